@@ -1,0 +1,16 @@
+#include "runner/error.h"
+
+#include <array>
+
+namespace runner {
+
+std::string_view to_string(Code code) {
+  constexpr std::array names{"argument", "graph",   "shape",  "dtype",  "unsupported", "limit", "io",
+                             "format",   "library", "device", "memory", "data",        "internal"};
+  return names.at(static_cast<std::size_t>(code));
+}
+
+Error::Error(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+Error::~Error() = default;
+
+}  // namespace runner
