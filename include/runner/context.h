@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "runner/device.h"
+#include "runner/export.h"
+#include "runner/options.h"
+#include "runner/statistics.h"
+#include "runner/tensor.h"
+
+namespace runner {
+
+struct OpDef;
+struct KernelDef;
+
+namespace detail {
+struct ContextState;
+}
+
+/// A device, the settings, the known ops and kernels, and what runners share. Copies refer to the
+/// same context, and every method may be called from any thread.
+class RUNNER_API Context {
+ public:
+  Context();
+  /// Reads the environment, this once.
+  explicit Context(const Options& options);
+
+  [[nodiscard]] Device device() const;
+  /// As they stand after the settings file and the environment.
+  [[nodiscard]] const Options& options() const;
+
+  /// Contiguous tensors on this context's device, from its allocator.
+  [[nodiscard]] Tensor empty(DType dtype, const Shape& shape) const;
+  [[nodiscard]] Tensor zeros(DType dtype, const Shape& shape) const;
+  /// Memory for any descriptor, such as one of `Plan::outputs()`.
+  [[nodiscard]] Tensor empty(const TensorDesc& desc) const;
+  /// `bytes` of u8, fit for a workspace.
+  [[nodiscard]] Tensor allocate(std::size_t bytes) const;
+  /// `tensor` itself if it is on this device and has `dtype`; otherwise a finished copy.
+  [[nodiscard]] Tensor to_device(const Tensor& tensor,
+                                 std::optional<DType> dtype = std::nullopt) const;
+
+  /// A non-blocking stream, for programs that include no CUDA header. Null on the CPU.
+  [[nodiscard]] std::shared_ptr<CUstream_st> create_stream() const;
+  void synchronize(Stream stream = nullptr) const;
+
+  /// A user's op or kernel needs a prefixed name, such as "acme.swish". Runners see what was
+  /// registered before they were made.
+  void register_op(OpDef def);
+  void register_kernel(KernelDef def);
+  /// Loads a library that defines `extern "C" void opsrunner_register(runner::Context&)`, and
+  /// calls that. The library stays loaded.
+  void load_plugin(const std::filesystem::path& library);
+  /// The ops, and the kernels for this device, that graphs can use.
+  [[nodiscard]] std::vector<OpDef> ops() const;
+  [[nodiscard]] std::vector<KernelDef> kernels() const;
+
+  [[nodiscard]] Statistics statistics() const;
+  void reset_statistics();
+
+ private:
+  friend struct detail::ContextState;
+  std::shared_ptr<detail::ContextState> state_;
+};
+
+}  // namespace runner

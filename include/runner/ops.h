@@ -1,0 +1,7 @@
+#pragma once
+
+// The built-in ops. docs/ops.md gives their operands and semantics.
+#include "runner/ops/elementwise.h"
+#include "runner/ops/nn.h"
+#include "runner/ops/transformer.h"
+#include "runner/ops/views.h"

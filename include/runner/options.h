@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/device.h"
+#include "runner/export.h"
+#include "runner/mem_solver.h"
+
+namespace runner {
+
+enum class LogLevel : std::uint8_t { trace, debug, info, warn, error, off };
+
+enum class Launch : std::uint8_t {
+  automatic,  ///< Launches new addresses directly, and replays a CUDA graph once they recur.
+  stream,     ///< Never captures.
+  graph,      ///< Captures at once.
+};
+
+enum class Tune : std::uint8_t { heuristic, measure };
+
+/// Pins a kernel or one of its choices for the nodes that match a pattern.
+struct Force {
+  std::string pattern;  ///< A glob on a node's path or its op's name.
+  std::string choice;   ///< "kernel", "choice" or "kernel:choice".
+};
+
+/// Supplies memory on the context's device, aligned to 256 bytes. Called from any thread.
+class RUNNER_API Allocator {
+ public:
+  virtual ~Allocator();
+  /// Returns null, or throws, if there is no memory.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release(void* data, std::size_t bytes) noexcept = 0;
+};
+
+/// How a context works. A file named by OPSRUNNER_CONFIG overrides these, and the environment
+/// overrides both. docs/settings.md explains each.
+struct Options {
+  Device device = Device::best();
+  std::shared_ptr<Allocator> allocator{};
+  /// Takes the log's messages in place of stderr.
+  std::function<void(LogLevel, std::string_view)> log_callback{};
+
+  LogLevel log = LogLevel::warn;
+  std::string log_file{};
+  Launch launch = Launch::automatic;
+  bool dependent_launch = true;
+  bool fuse = true;
+  bool tf32 = false;
+  mem::Strategy mem_solver = mem::Strategy::automatic;
+  Tune tune = Tune::heuristic;
+  bool deterministic = false;
+  std::vector<Force> force{};
+  std::optional<std::size_t> workspace_limit{};
+  std::size_t cache_plans = 64;
+  std::size_t cache_local = 1024;
+  std::size_t cache_global = 16384;
+  std::string cache_dir{};
+};
+
+struct SettingInfo {
+  std::string name;  ///< As in a settings file; the environment has OPSRUNNER_ and capitals.
+  std::string values;
+  std::string initial;
+  std::string help;
+};
+
+RUNNER_API std::vector<SettingInfo> list_settings();
+
+/// Sets one option from text, as the environment would.
+RUNNER_API void set_option(Options& options, std::string_view name, std::string_view value);
+
+}  // namespace runner

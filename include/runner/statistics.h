@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace runner {
+
+struct CacheCounters {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t evictions = 0;
+};
+
+/// What a context's runners have done since it was made, or since its statistics were reset.
+struct Statistics {
+  CacheCounters plans;
+  CacheCounters local;   ///< Choices, for each thread.
+  CacheCounters global;  ///< Choices, for the process.
+  CacheCounters disk;    ///< Measured choices.
+  /// Prepared kernels and the libraries' own objects.
+  CacheCounters prepared;
+  std::uint64_t library_plans = 0;  ///< cuDNN plans built, each of which takes 50 ms or more.
+  std::uint64_t captures = 0;       ///< CUDA graphs captured.
+  /// By kernel name. Replays of the runner's CUDA graphs count; those of a caller's own do not.
+  std::map<std::string, std::uint64_t> launches;
+};
+
+}  // namespace runner
