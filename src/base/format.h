@@ -38,7 +38,7 @@ using Printable = std::remove_cvref_t<decltype(printable(std::declval<const T&>(
 
 template <class... Args>
 std::string format_printable(fmt::string_view pattern, const Args&... arguments) {
-  return vformat(pattern, fmt::make_format_args(arguments...));
+  return detail::vformat(pattern, fmt::make_format_args(arguments...));
 }
 
 }  // namespace detail
