@@ -1,0 +1,71 @@
+# Sets with_cuda and with_cudnn to 0 or 1, and defines two interface targets:
+#   runner_cuda   the static runtime and the toolkit's headers
+#   runner_cudnn  the headers of cuDNN and cudnn-frontend
+# Both are empty where what they stand for is missing.
+add_library(runner_cuda INTERFACE)
+add_library(runner_cudnn INTERFACE)
+set(with_cuda 0)
+set(with_cudnn 0)
+set(cuda_architectures "")
+set(cuda_version "")
+
+if(OPSRUNNER_CUDA STREQUAL "AUTO")
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(OPSRUNNER_NVCC nvcc PATHS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
+                 PATH_SUFFIXES bin)
+    if(NOT OPSRUNNER_NVCC)
+      message(STATUS "opsrunner: no CUDA toolkit found, so only the CPU backend is built")
+      return()
+    endif()
+    set(CMAKE_CUDA_COMPILER "${OPSRUNNER_NVCC}" CACHE FILEPATH "The CUDA compiler" FORCE)
+  endif()
+elseif(NOT OPSRUNNER_CUDA)
+  message(STATUS "opsrunner: OPSRUNNER_CUDA is off, so only the CPU backend is built")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPU architectures to compile for")
+endif()
+# Only targets that link runner_cuda get the runtime.
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  # CMake learnt nvcc's flag in 3.25.2, and Debian 12 has 3.25.1.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
+endif()
+find_package(Threads REQUIRED)
+
+# Not FindCUDAToolkit: it insists on libraries that are only ever loaded at run time here.
+find_library(OPSRUNNER_CUDART cudart_static REQUIRED
+             HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}"
+             PATH_SUFFIXES lib64 lib)
+cmake_path(GET OPSRUNNER_CUDART PARENT_PATH cuda_library_dir)
+target_include_directories(runner_cuda SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(runner_cuda INTERFACE "${OPSRUNNER_CUDART}" Threads::Threads
+                      ${CMAKE_DL_LIBS} rt)
+
+set(with_cuda 1)
+set(cuda_version "${CMAKE_CUDA_COMPILER_VERSION}")
+list(JOIN CMAKE_CUDA_ARCHITECTURES "," cuda_architectures)
+message(STATUS "opsrunner: CUDA ${cuda_version}, for ${cuda_architectures}")
+
+find_path(OPSRUNNER_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
+          DOC "The folder of cudnn.h")
+find_path(OPSRUNNER_CUDNN_FRONTEND_DIR cudnn_frontend.h
+          HINTS "${PROJECT_SOURCE_DIR}/.deps/cudnn-frontend/include"
+          DOC "The folder of cudnn_frontend.h")
+if(NOT OPSRUNNER_CUDNN_INCLUDE_DIR)
+  message(STATUS "opsrunner: no cudnn.h, so the cuDNN kernels are left out. "
+                 "Install cuDNN 9, or set OPSRUNNER_CUDNN_INCLUDE_DIR.")
+elseif(NOT OPSRUNNER_CUDNN_FRONTEND_DIR)
+  message(STATUS "opsrunner: no cudnn_frontend.h, so the cuDNN kernels are left out. "
+                 "Run `make deps`, or set OPSRUNNER_CUDNN_FRONTEND_DIR.")
+else()
+  set(with_cudnn 1)
+  target_include_directories(runner_cudnn SYSTEM INTERFACE "${OPSRUNNER_CUDNN_INCLUDE_DIR}"
+                             "${OPSRUNNER_CUDNN_FRONTEND_DIR}")
+  message(STATUS "opsrunner: cudnn-frontend from ${OPSRUNNER_CUDNN_FRONTEND_DIR}")
+endif()

@@ -1,0 +1,59 @@
+# runner_base, libopsrunner.so and libopsrunner_models.so.
+find_package(Threads REQUIRED)
+
+# Only the headers of these are used, so that no copy in a host process can clash with ours.
+find_path(OPSRUNNER_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
+find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
+find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+add_library(runner_json INTERFACE)
+target_include_directories(runner_json SYSTEM INTERFACE "${OPSRUNNER_JSON_INCLUDE_DIR}")
+
+runner_sources(sources src/base)
+add_library(runner_base STATIC ${sources})
+target_include_directories(runner_base PUBLIC include src)
+target_include_directories(runner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}")
+# fmt 9 drops constexpr under nvcc, and then does not compile as C++20.
+target_compile_definitions(runner_base PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>")
+
+# The backends of this build, for the code that has to know.
+add_library(runner_backends INTERFACE)
+target_compile_definitions(runner_backends INTERFACE RUNNER_WITH_CUDA=${with_cuda}
+                           RUNNER_WITH_CUDNN=${with_cudnn})
+target_link_libraries(runner_backends INTERFACE runner_cuda)
+
+runner_sources(sources src)
+list(FILTER sources EXCLUDE REGEX "^src/base/")
+if(with_cuda)
+  list(FILTER sources EXCLUDE REGEX "^src/device/no_cuda/")
+else()
+  list(FILTER sources EXCLUDE REGEX "^src/(kernels/(cuda|cublas)|device/cuda)/")
+endif()
+if(NOT with_cudnn)
+  list(FILTER sources EXCLUDE REGEX "^src/kernels/cudnn/")
+endif()
+
+# Objects, so that tests of the internals can link them without compiling them again.
+add_library(runner_objects OBJECT ${sources})
+target_link_libraries(runner_objects PUBLIC runner_base runner_backends runner_cudnn runner_json
+                      Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(runner_objects SYSTEM PUBLIC "${OPSRUNNER_SPDLOG_INCLUDE_DIR}")
+
+list(FILTER sources INCLUDE REGEX "^src/kernels/cpu/")
+if(NOT OPSRUNNER_SANITIZE)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
+endif()
+set_property(SOURCE src/runner/build_info.cpp PROPERTY COMPILE_DEFINITIONS
+             RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
+             RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")
+
+runner_shared_library(runner opsrunner)
+target_link_libraries(runner PRIVATE runner_objects)
+add_library(opsrunner::runner ALIAS runner)
+
+runner_sources(sources models)
+if(sources)
+  runner_shared_library(runner_models opsrunner_models ${sources})
+  target_include_directories(runner_models PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(runner_models PUBLIC runner PRIVATE runner_base runner_json)
+  add_library(opsrunner::models ALIAS runner_models)
+endif()
