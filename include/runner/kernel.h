@@ -116,6 +116,8 @@ struct KernelDef {
   std::function<void(const Arguments&, Stream)> launch{};
   /// Words for what `launch` reported to `Arguments::fault`.
   std::function<std::string(const Case&, std::int64_t value, std::uint8_t code)> describe_fault{};
+  /// Choices on disk are used only while this stays the same, such as a library's version.
+  std::function<std::string()> version{};
 
   bool capturable = true;
   bool deterministic = true;

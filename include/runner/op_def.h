@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -70,6 +71,17 @@ struct View {
   std::int64_t offset = 0;  ///< In elements.
 };
 
+/// How an op reads an integer input.
+struct IndexUse {
+  enum class Kind : std::uint8_t {
+    row,       ///< Any of [0, limit).
+    length,    ///< Up to and including the limit.
+    position,  ///< Within [0, limit), and distinct along the last axis.
+  };
+  Kind kind = Kind::row;
+  Dim limit;
+};
+
 struct ParamDef {
   std::string name;
   ParamValue initial;
@@ -97,9 +109,8 @@ struct OpDef {
   /// empty. An input that was left out is null.
   std::function<Shape(const Op&, std::span<const TensorDesc* const> inputs, const Shape& shape)>
       axis_order{};
-  /// For an integer input whose values are indices or lengths: the end of their valid range, which
-  /// starts at 0. Synthetic data for tuning keeps within it.
-  std::function<std::optional<Dim>(const Inference&, std::size_t input)> index_limit{};
+  /// Says which integer inputs are indices, so that synthetic data for them is valid.
+  std::function<std::optional<IndexUse>(const Inference&, std::size_t input)> index_use{};
 };
 
 /// Completes `def` with the name and the parameters that T declares.

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runner/bindings.h"
 #include "runner/context.h"
@@ -60,6 +61,10 @@ class RUNNER_API OpsRunner {
   /// A seeded random tensor for each input and state of the plan, by name. Those that the graph
   /// uses as indices, positions, lengths or masks get valid values.
   [[nodiscard]] TensorMap random_tensors(const Plan& plan, std::uint64_t seed) const;
+
+  /// Every "kernel:choice" that can run this entry of `plan.kernels()`, for `Force::choice`.
+  [[nodiscard]] std::vector<std::string> candidates(const Plan& plan,
+                                                    std::size_t kernel_node) const;
 
   [[nodiscard]] const Context& context() const;
 
