@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mem_solver/budget.h"
 #include "mem_solver/problem.h"
 
 namespace runner::mem {
@@ -8,8 +9,10 @@ Placement place_without_reuse(const Problem& problem);
 
 Placement place_first_fit(const Problem& problem);
 
-/// The best of several orderings. It stops at a height of `target` or less, and starts no further
-/// ordering once `budget` is spent.
-Placement place_greedy(const Problem& problem, Units target, Work budget);
+/// In order of time, into the smallest gap. It takes O(n log n) however many items are live.
+Placement place_best_fit(const Problem& problem);
+
+/// The best of several orderings, stopping at the lower bound. Only best fit outlasts the budget.
+Placement place_greedy(const Problem& problem, Budget& budget);
 
 }  // namespace runner::mem

@@ -53,7 +53,7 @@ Units Occupancy::place(const Item& item) {
   gather(item);
   const Units offset = lowest_gap(item.size);
   for (Set* set : writes_) add(*set, {offset, offset + item.size});
-  work_ += 4 + std::ssize(writes_);
+  work_ += 16 + 4 * std::ssize(writes_);
   return offset;
 }
 
@@ -101,7 +101,7 @@ Units Occupancy::lowest_gap(Units size) {
       offset = range->end;
       agreed = 0;
     }
-    ++work_;
+    work_ += 4;
     if (++i == reads_.size()) i = 0;
   }
   return offset;
@@ -127,6 +127,7 @@ void Occupancy::add(Set& set, Range range) {
   } else if (to != from + 1) {
     std::copy(to, end, from + 1);
   }
+  work_ += (end - from) / 8;
   *from = range;
   set.count += 1 - static_cast<Index>(to - from);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "mem_solver/problem.h"
@@ -17,8 +18,8 @@ class Occupancy {
   /// Puts the item at the lowest offset that is free throughout its life, and returns that.
   Units place(const Item& item);
 
-  /// Grows with the time spent in place().
-  [[nodiscard]] Work work() const { return work_; }
+  /// The work done since the last call.
+  Work take_work() { return std::exchange(work_, 0); }
 
  private:
   struct Range {

@@ -32,6 +32,11 @@ struct Problem {
 
   [[nodiscard]] Index count() const { return static_cast<Index>(items.size()); }
   [[nodiscard]] Section sections() const { return static_cast<Section>(load.size()); }
+
+  /// Within 1% of the lower bound: not worth much more effort, unless the caller asks for it.
+  [[nodiscard]] bool is_close(Units height) const {
+    return height - lower_bound <= lower_bound / 100;
+  }
 };
 
 struct Placement {

@@ -123,6 +123,35 @@ inline Buffers tight(Random& random, int count, Bytes capacity, int holes_percen
   }
 }
 
+/// Another problem that fits wherever `solution` does: some buffers are dropped, some grow into the
+/// room above them, and some are cut in two, in time or in size. Sizes stay multiples of `unit`.
+inline Buffers perturbed(Random& random, const Buffers& buffers, const Solution& solution,
+                         Bytes unit) {
+  Buffers result;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (random.one_in(16)) continue;
+    auto [lower, upper, size] = buffers[i];
+    Bytes room = solution.height - solution.offsets[i];
+    for (std::size_t j = 0; j < buffers.size(); ++j) {
+      const Bytes above = solution.offsets[j] - solution.offsets[i];
+      const bool meets = buffers[j].lower < upper && lower < buffers[j].upper;
+      if (meets && above > 0) room = std::min(room, above);
+    }
+    if (random.one_in(4)) size = unit * random.between(size / unit, room / unit);
+    if (random.one_in(16) && upper - lower > 1) {
+      const Time cut = random.between(lower + 1, upper - 1);
+      result.push_back({cut, upper, size});
+      upper = cut;
+    } else if (random.one_in(16) && size > unit) {
+      const Bytes part = unit * random.between(1, size / unit - 1);
+      result.push_back({lower, upper, part});
+      size -= part;
+    }
+    result.push_back({lower, upper, size});
+  }
+  return result;
+}
+
 inline Buffers mirrored(Buffers buffers) {
   for (Buffer& buffer : buffers) buffer = {-buffer.upper, -buffer.lower, buffer.size};
   return buffers;
