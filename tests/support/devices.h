@@ -9,7 +9,6 @@
 
 namespace runner {
 
-// NOLINTNEXTLINE(readability-identifier-naming): the name that GoogleTest looks for.
 void PrintTo(Device device, std::ostream* out);
 
 }  // namespace runner

@@ -1,0 +1,41 @@
+# A thin front for the CMake presets that first gets what is missing. See docs/building.md.
+PRESET ?= release
+JOBS ?= $(shell nproc)
+FILES ?=
+
+build_dir := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
+compile := cmake --build --preset $(PRESET) --parallel $(JOBS)
+demo_arguments := configs/transformer_block.json --dim tokens=128 --random 1
+
+.PHONY: all deps configure demo test lint format clean
+.NOTPARALLEL:
+
+all: configure
+	$(compile)
+
+deps:
+	@scripts/deps.sh build
+
+configure: deps
+	cmake --preset $(PRESET) $(CMAKE_FLAGS)
+
+demo: configure
+	$(compile) --target opsrunner
+	$(build_dir)/bin/opsrunner plan $(demo_arguments)
+	$(build_dir)/bin/opsrunner run $(demo_arguments) --check
+
+test: configure
+	@scripts/deps.sh test
+	$(compile) $(if $(filter sanitize,$(PRESET)),--target tests)
+	@python3 scripts/run_tests.py $(build_dir) --jobs $(JOBS)
+
+lint: configure
+	@scripts/deps.sh lint
+	@.deps/venv/bin/python scripts/lint.py --build $(build_dir) --jobs $(JOBS) $(FILES)
+
+format:
+	@scripts/deps.sh lint
+	@.deps/venv/bin/python scripts/lint.py --format $(FILES)
+
+clean:
+	rm -rf build build-cpu build-sanitize

@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [lint]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly cudnn_frontend=1.19.1
+readonly llvm=22
+readonly venv=.deps/venv
+
+say() { echo "deps: $*" >&2; }
+
+has_program() { command -v "$1" >/dev/null; }
+has_header() { "${CXX:-g++}" -std=c++20 -E -x c++ - <<<"#if !__has_include(<$1>)
+#error
+#endif" >/dev/null 2>&1; }
+has_module() { python3 -c "import $1" 2>/dev/null; }
+
+# Each argument is KIND:NAME:PACKAGE, where has_KIND NAME tells whether PACKAGE is needed.
+need() {
+  local entry kind name package missing=() as_root=()
+  for entry in "$@"; do
+    IFS=: read -r kind name package <<<"$entry"
+    "has_$kind" "$name" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  if ! has_program apt-get || { ((EUID != 0)) && ! has_program sudo; }; then
+    say "please install these (the names are Debian's), and run this again: ${missing[*]}"
+    exit 1
+  fi
+  say "installing with apt: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq || say "the package lists could not be refreshed"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# For downloads that the project can do without. CI may not, or it would check less than it says.
+do_without() {
+  if [[ ${CI:-} == true ]]; then
+    say "error: cannot download $1"
+    exit 1
+  fi
+  say "cannot download $1, so $2"
+}
+
+make_venv() {
+  [[ -x $venv/bin/pip ]] && return
+  need program:python3:python3 module:ensurepip:python3-venv
+  say "making a Python environment in $venv"
+  python3 -m venv "$venv"
+}
+
+has_toolkit() {
+  has_program nvcc || [[ -n ${CUDACXX:-} || -x ${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/bin/nvcc ]]
+}
+
+get_cudnn_frontend() {
+  local folder=.deps/cudnn-frontend
+  [[ -f $folder/include/cudnn_frontend.h ]] && return
+  make_venv
+  say "getting the headers of cudnn-frontend $cudnn_frontend into $folder"
+  rm -rf "$folder" "$folder.part"
+  # Only the headers are used, so any Python version's wheel will do.
+  if "$venv/bin/pip" download -q --no-deps --only-binary=:all: --python-version 3.11 \
+    -d "$folder.part" "nvidia-cudnn-frontend==$cudnn_frontend"; then
+    python3 -m zipfile -e "$folder.part"/*.whl "$folder.part"
+    mkdir "$folder"
+    mv "$folder.part"/{include,*.dist-info} "$folder"
+  else
+    do_without cudnn-frontend "the cuDNN kernels are left out"
+  fi
+  rm -rf "$folder.part"
+}
+
+# The lines of scripts/models.txt are: SHA-256, repository, file.
+get_models() {
+  local sum repository file target
+  while read -r sum repository file; do
+    target=.deps/models/${repository#*/}/$file
+    [[ $sum == \#* || -f $target ]] && continue
+    say "downloading $repository/$file from huggingface.co"
+    if ! curl -fsSL --retry 2 --connect-timeout 20 --speed-limit 1 --speed-time 300 --create-dirs \
+      -o "$target.part" "https://huggingface.co/$repository/resolve/main/$file"; then
+      rm -f "$target.part"
+      do_without "$repository" "the tests on real checkpoints are skipped"
+      return
+    fi
+    if ! sha256sum --check --status <<<"$sum  $target.part"; then
+      rm "$target.part"
+      say "error: $repository/$file does not have the checksum in scripts/models.txt"
+      exit 1
+    fi
+    mv "$target.part" "$target"
+  done <scripts/models.txt
+}
+
+for_build() {
+  need "program:${CXX:-g++}:g++" program:cmake:cmake program:ninja:ninja-build
+  need header:fmt/format.h:libfmt-dev header:spdlog/spdlog.h:libspdlog-dev \
+    header:nlohmann/json.hpp:nlohmann-json3-dev header:CLI/CLI.hpp:libcli11-dev \
+    header:gtest/gtest.h:libgtest-dev header:gmock/gmock.h:libgmock-dev
+  if has_toolkit; then get_cudnn_frontend; fi
+}
+
+for_test() {
+  need program:python3:python3 program:curl:curl
+  get_models
+}
+
+for_lint() {
+  need "program:clang-format-$llvm:clang-format-$llvm" "program:clang-tidy-$llvm:clang-tidy-$llvm"
+  make_venv
+  cmp -s scripts/lint-requirements.txt "$venv/installed.txt" && return
+  say "installing scripts/lint-requirements.txt into $venv"
+  "$venv/bin/pip" install -q -r scripts/lint-requirements.txt
+  cp scripts/lint-requirements.txt "$venv/installed.txt"
+}
+
+for purpose in "${@:-build}"; do "for_$purpose"; done
