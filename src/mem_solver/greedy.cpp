@@ -12,6 +12,8 @@
 namespace runner::mem {
 namespace {
 
+constexpr Work kSortWorkPerItem = 50;
+constexpr std::size_t kFewSizes = 128;
 constexpr int kLots = 48;
 constexpr double kBlur = 6;  ///< The logarithm of the greatest factor.
 
@@ -64,10 +66,14 @@ Order by_lot(const Problem& problem, std::uint64_t lot) {
   return order;
 }
 
+/// Few distinct sizes are the mark of equal layers. With many, a lucky order is too unlikely.
 bool repeats_itself(const Problem& problem) {
+  const std::size_t few = std::min(problem.items.size() / 4, kFewSizes);
   std::unordered_set<Units> sizes;
-  for (const Item& item : problem.items) sizes.insert(item.size);
-  return sizes.size() <= problem.items.size() / 4;
+  return std::ranges::all_of(problem.items, [&](const Item& item) {
+    sizes.insert(item.size);
+    return sizes.size() <= few;
+  });
 }
 
 std::optional<Placement> place_in_order(const Problem& problem, const Order& order,
@@ -115,6 +121,7 @@ Placement place_greedy(const Problem& problem, Budget& budget) {
   Placement best{.offsets = {}, .height = std::numeric_limits<Units>::max()};
   const auto go_on = [&] { return best.height > problem.lower_bound && !budget.spent(); };
   const auto attempt = [&](Order order, int repairs) {
+    budget.spend(kSortWorkPerItem * problem.count());
     for (int pass = 0; pass <= repairs && go_on(); ++pass) {
       auto placement = place_in_order(problem, order, occupancy, budget);
       if (!placement) return;
