@@ -1,0 +1,93 @@
+#include <cuda.h>
+
+#include "base/format.h"
+#include "device/cuda/check.h"
+#include "device/cuda/stubs.h"
+#include "device/gpu.h"
+
+RUNNER_STUB(driver, cuCtxGetCurrent)
+RUNNER_STUB(driver, cuCtxGetDevice)
+RUNNER_STUB(driver, cuCtxSetCurrent)
+
+namespace runner {
+namespace {
+
+constexpr int least_compute_capability = 80;
+
+struct Inventory {
+  std::vector<GpuInfo> gpus;
+  std::string problem;
+};
+
+Inventory take_inventory() {
+  const SharedLibrary& driver = nvidia_library(Library::driver);
+  if (!driver.loaded()) return {{}, driver.problem()};
+  Inventory found;
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  for (int index = 0; status == cudaSuccess && index < count; ++index) {
+    cudaDeviceProp gpu{};
+    status = cudaGetDeviceProperties(&gpu, index);
+    found.gpus.push_back({index, gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
+                          gpu.totalGlobalMem, static_cast<std::size_t>(gpu.l2CacheSize)});
+  }
+  if (status != cudaSuccess) return {{}, cudaGetErrorString(status)};
+  return found;
+}
+
+const Inventory& inventory() {
+  // Never destroyed: static runners point into it.
+  static const Inventory& found = *new Inventory(take_inventory());
+  return found;
+}
+
+}  // namespace
+
+std::vector<GpuInfo> list_gpus() { return inventory().gpus; }
+
+namespace gpu {
+
+void raise(cudaError_t status, const char* doing) {
+  cudaGetLastError();  // Clears it, unless it is sticky.
+  fail(status == cudaErrorMemoryAllocation ? Code::memory : Code::device,
+       "CUDA failed while {}: {} ({})", doing, cudaGetErrorString(status),
+       cudaGetErrorName(status));
+}
+
+const GpuInfo& require(int index) {
+  const auto& [gpus, problem] = inventory();
+  if (index < 0 || static_cast<std::size_t>(index) >= gpus.size()) {
+    fail(nvidia_library(Library::driver).loaded() ? Code::device : Code::library,
+         "there is no GPU cuda:{}: {}", index,
+         problem.empty() ? text("CUDA sees {}", gpus.size()) : problem);
+  }
+  const GpuInfo& info = gpus[index];
+  if (info.compute_capability < least_compute_capability) {
+    fail(Code::device, "cuda:{} ({}) is sm_{}, and opsrunner needs sm_{} or newer", index,
+         info.name, info.compute_capability, least_compute_capability);
+  }
+  return info;
+}
+
+// Through the driver, because restoring with cudaSetDevice would make a context on GPU 0 for a
+// thread that had none.
+DeviceGuard::DeviceGuard(Device device) {
+  if (!device.is_cuda()) return;
+  require(device.index);
+  CUcontext current = nullptr;
+  CUdevice index = -1;
+  stub::cuCtxGetCurrent(&current);
+  if (current != nullptr && stub::cuCtxGetDevice(&index) == CUDA_SUCCESS && index == device.index) {
+    return;
+  }
+  check(cudaSetDevice(device.index), "selecting the device");
+  previous_ = current;
+  restore_ = current != nullptr || device.index != 0;
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (restore_) stub::cuCtxSetCurrent(static_cast<CUcontext>(previous_));
+}
+
+}  // namespace gpu
+}  // namespace runner

@@ -1,0 +1,54 @@
+#include "device/shared_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <utility>
+
+#include "base/format.h"
+
+namespace runner {
+namespace {
+
+std::atomic<bool> closing = false;
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(std::string title, const std::string& soname)
+    : title_(std::move(title)),
+      // The loader matches a soname against what is loaded before it searches any folder.
+      handle_(dlopen(soname.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (handle_ != nullptr) return;
+  const char* reason = dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it by thread.
+  problem_ = text("{} ({}) cannot be loaded: {}", title_, soname, reason != nullptr ? reason : "");
+}
+
+std::string SharedLibrary::path() const {
+  link_map* map = nullptr;
+  const bool known = loaded() && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0;
+  return known ? map->l_name : "";
+}
+
+void* SharedLibrary::handle() const {
+  if (!loaded()) throw Error(Code::library, problem_);
+  return handle_;
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* address = dlsym(handle(), name);
+  if (address == nullptr) fail(Code::library, "{} at {} has no symbol {}", title_, path(), name);
+  return address;
+}
+
+bool libraries_are_closing() { return closing; }
+
+void watch_for_exit() {
+  // Libraries finish loading their parts within the first few uses, and handlers are never freed.
+  constexpr int most_handlers = 256;
+  static std::atomic<int> handlers = 0;
+  if (handlers < most_handlers && std::atexit([] { closing = true; }) == 0) ++handlers;
+}
+
+}  // namespace runner

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "runner/kernel.h"
+
+namespace runner {
+
+using KernelDefs = std::vector<KernelDef>;
+
+/// The kernels that this build has for a backend.
+KernelDefs builtin_kernels(Backend backend);
+
+namespace cpu {
+void add_elementwise_kernels(KernelDefs& defs);
+void add_product_kernels(KernelDefs& defs);
+void add_row_kernels(KernelDefs& defs);
+void add_attention_kernel(KernelDefs& defs);
+void add_sequence_kernels(KernelDefs& defs);
+}  // namespace cpu
+
+namespace cuda {
+void add_elementwise_kernels(KernelDefs& defs);
+void add_matvec_kernels(KernelDefs& defs);
+void add_empty_product_kernels(KernelDefs& defs);
+void add_norm_kernels(KernelDefs& defs);
+void add_softmax_kernel(KernelDefs& defs);
+void add_argmax_kernel(KernelDefs& defs);
+void add_row_copy_kernels(KernelDefs& defs);
+void add_rope_kernel(KernelDefs& defs);
+void add_mask_lengths_kernel(KernelDefs& defs);
+void add_plain_attention_kernel(KernelDefs& defs);
+void add_tiled_attention_kernels(KernelDefs& defs);
+void add_cublaslt_kernels(KernelDefs& defs);
+void add_cudnn_attention_kernel(KernelDefs& defs);
+}  // namespace cuda
+
+}  // namespace runner

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernels/builtin.h"
+#include "runner/ops.h"
+
+// What an op's kernels share across the backends: reading parameters, and the words for faults.
+namespace runner {
+
+template <class T>
+Prepared prepared(T data, std::size_t scratch_bytes = 0) {
+  return {scratch_bytes, std::make_shared<const T>(std::move(data))};
+}
+
+inline Support any_strides(const Case& /*problem*/) { return Support::yes(); }
+
+/// The sizes in an attention case.
+struct AttentionShape {
+  explicit AttentionShape(const Case& problem);
+
+  std::int64_t batch, heads, kv_heads, tokens, slots, size, value_size;
+  float scale;
+  bool causal;
+
+  [[nodiscard]] std::int64_t group() const { return heads / kv_heads; }
+};
+
+/// How attention's kernels tell their two faults apart.
+enum AttentionFault : std::uint8_t { bad_kv_length, bad_query_length };
+
+struct NormShape {
+  explicit NormShape(const Case& problem);
+
+  std::size_t first_axis = 0;  ///< The normalised axes are this and those after it.
+  std::int64_t width = 1;
+  float eps = 0;
+  bool centred = false;  ///< layer_norm rather than rms_norm.
+};
+
+/// The axis of softmax or argmax, or nothing where it is all of them.
+std::optional<std::size_t> reduced_axis(const Case& problem);
+
+/// Each pair's frequency in 2^-64 turns for one position, so that the product with a position
+/// wraps to the exact angle.
+std::vector<std::uint64_t> rope_turns(const ops::Rope& rope, std::int64_t size);
+
+/// The strides along batch and tokens of positions that are [batch, tokens] or [tokens].
+std::pair<std::int64_t, std::int64_t> position_strides(const TensorDesc& positions);
+
+std::string describe_embedding_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+std::string describe_cache_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+std::string describe_attention_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+std::string describe_mask_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+
+}  // namespace runner

@@ -1,0 +1,160 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+#include "kernels/private_ops.h"
+#include "runner/export.h"
+#include "runner/kernel.h"
+#include "runner/ops.h"
+
+// The elementwise ops' arithmetic, for both backends. A function takes two floats, or two 64-bit
+// integers if it has that overload; one with one operand ignores the second.
+namespace runner::math {
+
+using Int = std::int64_t;
+
+/// a * b + c, wrapping.
+RUNNER_HOST_DEVICE inline Int multiply_add(Int a, Int b, Int c) {
+  return static_cast<Int>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b) +
+                          static_cast<std::uint64_t>(c));
+}
+
+struct Identity {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a; }
+};
+
+/// Also `sub`.
+struct Add {
+  float alpha = 1;
+  Int whole_alpha = 1;
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a + alpha * b; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(whole_alpha, b, a); }
+};
+
+struct Mul {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a * b; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(a, b, 0); }
+};
+
+struct Div {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
+};
+
+struct Extreme {
+  bool greatest = true;
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const {
+    return std::isnan(a) || (greatest ? a > b : a < b) ? a : b;
+  }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return (a > b) == greatest ? a : b; }
+};
+
+struct Neg {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return -a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return multiply_add(a, -1, 0); }
+};
+
+struct Relu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a < 0 ? 0 : a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a < 0 ? 0 : a; }
+};
+
+struct Gelu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    return 0.5F * a * (1 + erff(a * 0.70710678F));
+  }
+};
+
+struct GeluTanh {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    return 0.5F * a * (1 + tanhf(0.79788456F * (a + 0.044715F * a * a * a)));
+  }
+};
+
+/// a / (1 + e^-x), to within a few units in the last place.
+RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(a, 1 + expf(-x));
+#else
+  return a / (1 + expf(-x));
+#endif
+}
+
+struct Silu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(a, a); }
+};
+
+struct Sigmoid {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(1, a); }
+};
+
+struct Tanh {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return tanhf(a); }
+};
+
+template <class Activation>
+struct Gate {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return Activation{}(a, 0.F) * b; }
+};
+
+template <class Function>
+concept TakesIntegers = std::is_same_v<std::invoke_result_t<Function, Int, Int>, Int>;
+
+/// Calls `visit` with the function that a fused op's `activation` names.
+template <class Visitor>
+auto with_activation(std::string_view name, const Visitor& visit) {
+  if (name == "relu") return visit(Relu{});
+  if (name == "silu") return visit(Silu{});
+  return name == "gelu" ? visit(Gelu{}) : visit(GeluTanh{});
+}
+
+inline Add scaled_add(double alpha) {
+  return {static_cast<float>(alpha), std::abs(alpha) <= 0x1p53 ? static_cast<Int>(alpha) : 0};
+}
+
+/// The list of elementwise ops. Calls `add(op's name, pick)` for each, where `pick(op, use)`
+/// returns `use(function)`.
+template <class Adder>
+void for_each_elementwise_op(const Adder& add) {
+  const auto always = [](auto function) {
+    return [function](const Op& /*op*/, const auto& use) { return use(function); };
+  };
+  add(ops::Add::name,
+      [](const Op& op, const auto& use) { return use(scaled_add(op.as<ops::Add>().alpha)); });
+  add(ops::Sub::name,
+      [](const Op& op, const auto& use) { return use(scaled_add(-op.as<ops::Sub>().alpha)); });
+  add(ops::Mul::name, always(Mul{}));
+  add(ops::Div::name, always(Div{}));
+  add(ops::Maximum::name, always(Extreme{true}));
+  add(ops::Minimum::name, always(Extreme{false}));
+  add(ops::Neg::name, always(Neg{}));
+  add(ops::Relu::name, always(Relu{}));
+  add(ops::Gelu::name, [](const Op& op, const auto& use) {
+    return op.as<ops::Gelu>().approximate == "tanh" ? use(GeluTanh{}) : use(Gelu{});
+  });
+  add(ops::Silu::name, always(Silu{}));
+  add(ops::Sigmoid::name, always(Sigmoid{}));
+  add(ops::Tanh::name, always(Tanh{}));
+  add(ops::Cast::name, always(Identity{}));
+  add(ops::Copy::name, always(Identity{}));
+  add(ops::Relayout::name, always(Identity{}));
+}
+
+/// Which inputs are the function's two operands.
+inline std::array<std::size_t, 2> operands_of(const Case& problem) {
+  const std::size_t last = problem.inputs.size() - 1;
+  return {problem.op.name == ops::Copy::name ? last : 0, last};
+}
+
+/// Integers are computed as such only if no float takes part.
+inline bool is_all_integers(const Case& problem) {
+  const auto [a, b] = operands_of(problem);
+  return !is_floating(problem.outputs[0].dtype) && !is_floating(problem.inputs[a].dtype) &&
+         !is_floating(problem.inputs[b].dtype);
+}
+
+}  // namespace runner::math

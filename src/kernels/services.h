@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <typeindex>
+#include <unordered_map>
+
+#include "base/thread_pool.h"
+#include "cache/shared_cache.h"
+#include "runner/kernel.h"
+
+namespace runner::detail {
+
+/// What a context lends to the built-in kernels. Nothing in here may hold the context.
+struct KernelServices {
+  /// The context's one T, such as a library's handle, made on first use.
+  template <class T>
+  std::shared_ptr<T> resource() {
+    const std::scoped_lock lock(mutex);
+    std::shared_ptr<void>& slot = resources[typeid(T)];
+    if (slot == nullptr) slot = std::make_shared<T>();
+    return std::static_pointer_cast<T>(slot);
+  }
+
+  /// A library's plan, which is slow to build and serves many cases. `build` may return null.
+  template <class T, class Build>
+  std::shared_ptr<const T> library_plan(const std::string& key, const Build& build) {
+    constexpr std::size_t capacity = 512;
+    return std::static_pointer_cast<const T>(plans.get(key, capacity, plan_tally, build));
+  }
+
+  ThreadPool pool;
+  std::mutex mutex;
+  std::unordered_map<std::type_index, std::shared_ptr<void>> resources;
+  Tally plan_tally;
+  SharedCache<std::shared_ptr<const void>> plans;
+};
+
+}  // namespace runner::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "cache/disk_store.h"
+#include "cache/shared_cache.h"
+#include "kernels/services.h"
+#include "runner/context.h"
+#include "runner/fault_pool.h"
+#include "runner/log.h"
+#include "runner/registry.h"
+
+namespace runner {
+
+struct ReadyKernel;
+using Counter = std::atomic<std::uint64_t>;
+
+namespace detail {
+
+struct ContextState {
+  explicit ContextState(Options settled);
+  static ContextState& of(const Context& context) { return *context.state_; }
+
+  std::shared_ptr<const Registry> registry();
+  /// It stays where it is for the context's life.
+  Counter& launches_of(const std::string& kernel);
+
+  /// Whether kernels that can may start before the one before them has ended.
+  [[nodiscard]] bool launches_early() const {
+    return options.dependent_launch && gpu != nullptr && gpu->compute_capability >= 90;
+  }
+
+  const Options options;
+  const Log log;
+  const GpuInfo* const gpu;  ///< Null on the CPU.
+  KernelServices services;
+  FaultPool faults;
+
+  Tally plan_tally;
+  Tally local_tally;
+  Tally global_tally;
+  Tally disk_tally;
+  Tally prepared_tally;
+  Counter captures = 0;
+
+  std::optional<DiskStore> disk;
+  SharedCache<std::shared_ptr<const ReadyKernel>> prepared;
+  /// Two measurements at once would spoil each other.
+  std::mutex tuning;
+
+  /// A constant that was copied to the device, for as long as both it and a user live.
+  struct Upload {
+    std::weak_ptr<void> source;
+    std::weak_ptr<void> copy;
+    void* data = nullptr;
+  };
+
+  std::mutex mutex;  ///< Guards what follows.
+  std::shared_ptr<const Registry> current_registry;
+  std::map<std::string, Counter> launches;
+  std::map<std::pair<const void*, std::size_t>, Upload> uploads;
+};
+
+}  // namespace detail
+
+/// `tensor` on the context's device. Runners that use the same tensor share one copy.
+Tensor resident_constant(const Context& context, const Tensor& tensor);
+
+}  // namespace runner

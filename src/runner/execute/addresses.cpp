@@ -1,0 +1,150 @@
+#include "runner/execute/addresses.h"
+
+#include "base/format.h"
+#include "runner/plan/signature.h"
+#include "runner/values/layout.h"
+
+namespace runner {
+namespace {
+
+/// Calls `visit(port, kind, planned descriptor, tensor)` for each of the caller's tensors.
+template <class Visitor>
+void for_each_tensor(const Signature& signature, const Bindings& bindings, const Visitor& visit) {
+  std::size_t first_port = 0;
+  const auto list = [&](const std::vector<NamedDesc>& descs, const TensorList& tensors,
+                        std::string_view kind) {
+    if (tensors.size() < descs.size()) {
+      std::vector<bool> given(descs.size());
+      for (const NamedTensor& entry : tensors) {
+        given[port_of(descs, entry, &entry - tensors.begin(), kind)] = true;
+      }
+      const auto missing = std::find(given.begin(), given.end(), false) - given.begin();
+      fail(Code::argument, "the {} '{}' is missing", kind, descs[missing].name);
+    }
+    for (const NamedTensor& entry : tensors) {
+      const std::size_t index = port_of(descs, entry, &entry - tensors.begin(), kind);
+      visit(first_port + index, kind, descs[index], entry.tensor);
+    }
+    first_port += descs.size();
+  };
+  list(signature.inputs, bindings.inputs, "input");
+  list(signature.states, bindings.states, "state");
+  list(signature.outputs, bindings.outputs, "output");
+}
+
+void check_tensor(std::string_view kind, const NamedDesc& planned, const Tensor& tensor,
+                  Device device) {
+  const TensorDesc& desc = tensor.desc();
+  if (desc.dtype != planned.dtype || !same_layout(desc, planned)) {
+    fail(desc.dtype != planned.dtype ? Code::dtype : Code::shape,
+         "the {} '{}' is {}, but the plan was made for {}", kind, planned.name, desc, planned);
+  }
+  if (tensor.data() != nullptr && tensor.device() == device && desc.alignment >= planned.alignment) {
+    return;
+  }
+  if (desc.numel() == 0) return;
+  if (tensor.data() == nullptr) {
+    fail(Code::argument, "the {} '{}' is only a descriptor", kind, planned.name);
+  }
+  if (tensor.device() != device) {
+    fail(Code::argument, "the {} '{}' is on {}, but the plan runs on {}", kind, planned.name,
+         tensor.device(), device);
+  }
+  fail(Code::shape,
+       "the {} '{}' is aligned to {} bytes, but the plan was made for {}; give it to setup",
+       kind, planned.name, desc.alignment, planned.alignment);
+}
+
+void check_workspace(const PlanData& plan, const Tensor& memory, Device device) {
+  const std::size_t bytes = memory.data() == nullptr ? 0 : memory.bytes();
+  if (bytes < plan.workspace_bytes || !memory.desc().is_contiguous()) {
+    fail(Code::argument, "the workspace has {} bytes, but the plan needs {} in one piece", bytes,
+         plan.workspace_bytes);
+  }
+  if (reinterpret_cast<std::uintptr_t>(memory.data()) % Workspace::alignment != 0) {
+    fail(Code::argument, "the workspace at {} is not aligned to {} bytes",
+         static_cast<const void*>(memory.data()), Workspace::alignment);
+  }
+  if (memory.device() != device) {
+    fail(Code::argument, "the workspace is on {}, but the plan runs on {}", memory.device(), device);
+  }
+}
+
+void* workspace_of(const PlanData& plan, const Bindings& bindings) {
+  return plan.workspace_bytes == 0 ? nullptr : bindings.workspace.memory.data();
+}
+
+std::uint64_t mix(std::size_t port, const void* address) {
+  const std::uint64_t x = (reinterpret_cast<std::uintptr_t>(address) + port) * 0x9e3779b97f4a7c15U;
+  return (x ^ (x >> 29U)) * (2 * port + 1);
+}
+
+struct Extent {
+  std::string_view kind;
+  std::string_view name;
+  std::uintptr_t begin = 0;
+  std::size_t bytes = 0;
+  bool dense = true;
+  bool written = true;
+};
+
+/// Two tensors with gaps may interleave without touching, so they are only refused for one start.
+bool collide(const Extent& a, const Extent& b) {
+  if (a.bytes == 0 || b.bytes == 0) return false;
+  const auto covers_start = [](const Extent& outer, const Extent& inner) {
+    return inner.begin - outer.begin < (outer.dense ? outer.bytes : 1);
+  };
+  return covers_start(a, b) || covers_start(b, a);
+}
+
+}  // namespace
+
+std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
+  const Device device = plan.context().options.device;
+  if (plan.workspace_bytes > 0) check_workspace(plan, bindings.workspace.memory, device);
+  std::uint64_t hash = mix(plan.signature.ports(), workspace_of(plan, bindings));
+  for_each_tensor(plan.signature, bindings,
+                  [&](std::size_t port, std::string_view kind, const NamedDesc& planned,
+                      const Tensor& tensor) {
+                    check_tensor(kind, planned, tensor, device);
+                    hash += mix(port, tensor.data());
+                  });
+  return hash;
+}
+
+bool has_addresses(const PlanData& plan, const Bindings& bindings, const Addresses& addresses) {
+  bool same = addresses.back() == workspace_of(plan, bindings);
+  for_each_tensor(plan.signature, bindings,
+                  [&](std::size_t port, std::string_view, const NamedDesc&, const Tensor& tensor) {
+                    same = same && addresses[port] == tensor.data();
+                  });
+  return same;
+}
+
+Addresses addresses_of(const PlanData& plan, const Bindings& bindings) {
+  Addresses addresses(plan.signature.ports() + 1, workspace_of(plan, bindings));
+  std::vector<Extent> extents(addresses.size());
+  extents.back() = {"workspace", "workspace", reinterpret_cast<std::uintptr_t>(addresses.back()),
+                    plan.workspace_bytes};
+  for_each_tensor(
+      plan.signature, bindings,
+      [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
+        if (!extents[port].kind.empty()) {
+          fail(Code::argument, "the {} '{}' is given twice", kind, planned.name);
+        }
+        addresses[port] = tensor.data();
+        extents[port] = {kind,           planned.name,      reinterpret_cast<std::uintptr_t>(tensor.data()),
+                         tensor.bytes(), is_dense(planned), plan.written[port]};
+      });
+  for (const Extent& written : extents) {
+    for (std::size_t i = 0; written.written && i < extents.size(); ++i) {
+      if (&extents[i] != &written && collide(written, extents[i])) {
+        fail(Code::argument, "the {} '{}' is written, and overlaps the {} '{}'", written.kind,
+             written.name, extents[i].kind, extents[i].name);
+      }
+    }
+  }
+  return addresses;
+}
+
+}  // namespace runner

@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "runner/execute/execution_state.h"
+#include "runner/inference.h"
+#include "runner/probes/kernel_timer.h"
+
+namespace runner {
+namespace {
+
+void* address_of(const PlanData& plan, const Addresses& ports, const BufferRef& ref) {
+  if (ref.buffer == no_buffer) return nullptr;
+  const PlanBuffer& buffer = plan.buffers[ref.buffer];
+  void* base = buffer.space == PlanBuffer::Space::port ? ports[buffer.port]
+               : buffer.space == PlanBuffer::Space::workspace
+                   ? ports.back()
+                   : plan.program->graph.values[buffer.value].tensor.data();
+  return base == nullptr ? nullptr : static_cast<char*>(base) + buffer.offset + ref.offset;
+}
+
+void require_no_capture(Stream stream, std::string_view call) {
+  if (gpu::is_capturing(stream)) {
+    fail(Code::argument, "{} has to wait, which a stream that is being captured cannot", call);
+  }
+}
+
+}  // namespace
+
+namespace detail {
+
+ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses addresses)
+    : plan(std::move(data)), ports(std::move(addresses)) {
+  resolved.reserve(plan->refs.size());
+  for (const BufferRef& ref : plan->refs) resolved.push_back(address_of(*plan, ports, ref));
+  ContextState& context = plan->context();
+  may_capture = context.gpu != nullptr && context.options.launch != Launch::stream &&
+                plan->capturable && !plan->nodes.empty();
+  const gpu::DeviceGuard guard(context.options.device);
+  fault = context.faults.take();
+}
+
+ExecutionState::~ExecutionState() { plan->context().faults.give_back(fault); }
+
+void ExecutionState::enqueue(Stream stream, Probe* probe) const {
+  const bool early = probe == nullptr && plan->context().launches_early();
+  for (std::size_t i = 0; i < plan->nodes.size(); ++i) {
+    const KernelNode& node = plan->nodes[i];
+    const ReadyKernel& kernel = *node.kernel;
+    // The first kernel follows the caller's work, which may be what writes a constant.
+    const Arguments arguments{kernel.problem,
+                              kernel.choice,
+                              {&resolved[node.first_ref], kernel.problem.inputs.size()},
+                              {&resolved[node.first_output()], kernel.problem.outputs.size()},
+                              resolved[node.scratch_ref()],
+                              kernel.prepared.data.get(),
+                              {fault.record, fault.ticket, static_cast<std::uint32_t>(i)},
+                              early && i > 0 && kernel.def->dependent_launch};
+    at_place([&] { return text("{} ({})", node.path(), kernel.label()); },
+             [&] {
+               if (probe != nullptr) probe->before(i, arguments, stream);
+               kernel.def->launch(arguments, stream);
+               if (probe != nullptr) probe->after(i, arguments, stream);
+             });
+  }
+}
+
+void ExecutionState::capture() {
+  if (!may_capture || replay != nullptr) return;
+  const gpu::DeviceGuard guard(plan->context().options.device);
+  replay = gpu::capture([this](Stream stream) { enqueue(stream, nullptr); });
+  ++plan->context().captures;
+}
+
+void ExecutionState::count_launches() const {
+  for (const auto& [counter, count] : plan->launches) {
+    counter->fetch_add(count, std::memory_order_relaxed);
+  }
+}
+
+void ExecutionState::launch(Stream stream) {
+  const Options& options = plan->context().options;
+  const gpu::DeviceGuard guard(options.device);
+  const bool on_gpu = options.device.is_cuda();
+  const bool in_callers_capture = on_gpu && gpu::is_capturing(stream);
+  if (in_callers_capture && !plan->capturable) {
+    const auto node = std::find_if(plan->nodes.begin(), plan->nodes.end(), [](const KernelNode& n) {
+      return !n.kernel->def->capturable;
+    });
+    fail(Code::unsupported, "{}: the kernel {} cannot be captured", node->path(),
+         node->kernel->def->name);
+  }
+  if (!in_callers_capture && (launched || options.launch == Launch::graph)) capture();
+  last_stream.store(stream, std::memory_order_relaxed);
+  if (replay != nullptr && !in_callers_capture) {
+    gpu::launch(replay, stream);
+  } else {
+    // A library may load a kernel on its first launch.
+    const gpu::RelaxedCapture relaxed(on_gpu);
+    enqueue(stream, nullptr);
+  }
+  launched = true;
+  count_launches();
+}
+
+}  // namespace detail
+
+void Execution::launch(Stream stream) const { state_->launch(stream); }
+
+void Execution::check() const {
+  const PlanData& plan = *state_->plan;
+  if (const Device device = plan.context().options.device; device.is_cuda()) {
+    const gpu::DeviceGuard guard(device);
+    require_no_capture(state_->last_stream, "check()");
+    at_place([&] { return plan.program->graph.name; },
+             [&] { gpu::synchronize(state_->last_stream); });
+  }
+  const FaultSink::Record record = *state_->fault.record;
+  if (record.ticket != state_->fault.ticket) return;
+  state_->fault.record->ticket = 0;
+
+  const KernelNode& node = plan.nodes.at(record.node_and_code >> 8U);
+  const auto& describe = node.kernel->def->describe_fault;
+  const auto code = static_cast<std::uint8_t>(record.node_and_code);
+  fail(Code::data, "{}: {}", node.path(),
+       describe ? describe(node.kernel->problem, record.value, code)
+                : text("the kernel {} reported the value {} with code {}", node.kernel->def->name,
+                       record.value, code));
+}
+
+std::vector<double> Execution::time_kernels(Stream stream, int runs) const {
+  if (runs < 1) fail(Code::argument, "time_kernels needs at least one run, not {}", runs);
+  const PlanData& plan = *state_->plan;
+  const Device device = plan.context().options.device;
+  const gpu::DeviceGuard guard(device);
+  if (device.is_cuda()) require_no_capture(stream, "time_kernels()");
+  KernelTimer timer(plan.nodes.size(), device.is_cuda());
+  const auto enqueue = [&](Stream target) { state_->enqueue(target, &timer); };
+  // Replayed, so that the host's time to launch is not counted.
+  const gpu::Replay replay = device.is_cuda() && plan.capturable ? gpu::capture(enqueue) : nullptr;
+
+  std::vector<std::vector<double>> samples(plan.nodes.size());
+  state_->last_stream = stream;
+  for (int run = 0; run < runs; ++run) {
+    replay != nullptr ? gpu::launch(replay, stream) : enqueue(stream);
+    state_->count_launches();
+    check();
+    for (std::size_t i = 0; i < samples.size(); ++i) samples[i].push_back(timer.milliseconds(i));
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& times : samples) {
+    std::sort(times.begin(), times.end());
+    medians.push_back(times[times.size() / 2]);
+  }
+  return medians;
+}
+
+}  // namespace runner

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runner/graph_data.h"
+#include "runner/registry.h"
+
+namespace runner {
+
+struct FlatValue {
+  std::string name;  ///< With the path of the call that it lies in.
+  GraphData::Kind kind = GraphData::Kind::result;
+  ValueType type{};
+  Tensor tensor{};  ///< A constant's.
+  bool is_number = false;
+  /// The value that it is a view of, through any number of views; otherwise itself.
+  ValueId base = no_value;
+  bool overwritten = false;  ///< A node turns it into its next version.
+};
+
+struct FlatNode {
+  std::string path;
+  /// Null for the node that hands a value to the caller as output number `output`. As a node, it
+  /// is ordered like any other reader.
+  const OpEntry* entry = nullptr;
+  Op op{};  ///< Complete. Its Dims mention only the outermost graph's names.
+  bool dynamic_params = false;
+  std::vector<ValueId> inputs{};
+  std::vector<ValueId> outputs{};
+  std::size_t output = 0;
+  /// What a fused op stands for, in order. They run if no kernel takes the whole.
+  std::vector<FlatNode> parts{};
+};
+
+/// An equality that a call needs, and that only values for the names can settle.
+struct DimCheck {
+  Dim actual;
+  Dim declared;
+  std::string place;
+};
+
+/// A checked graph without calls. Once ordered, its nodes may run first to last.
+struct FlatGraph {
+  std::string name;
+  std::shared_ptr<const Registry> registry;
+  std::vector<FlatValue> values;
+  std::vector<FlatNode> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> states;
+  std::vector<Port> outputs;
+  std::vector<DimCheck> checks;
+  std::vector<std::string> dim_names;
+
+  /// A node's inputs for its shape rule, with types from `type_of(id)`.
+  template <class TypeOf>
+  void operands(const FlatNode& node, const TypeOf& type_of,
+                std::vector<Inference::Operand>& result) const {
+    result.clear();
+    for (const ValueId id : node.inputs) {
+      result.push_back(id == no_value
+                           ? Inference::Operand{}
+                           : Inference::Operand{type_of(id), values[id].name, values[id].is_number});
+    }
+  }
+
+  [[nodiscard]] std::vector<Inference::Operand> operands(const FlatNode& node) const {
+    std::vector<Inference::Operand> result;
+    operands(node, [&](ValueId id) { return &values[id].type; }, result);
+    return result;
+  }
+};
+
+}  // namespace runner

@@ -1,0 +1,45 @@
+#include "runner/index_uses.h"
+
+#include <algorithm>
+
+#include "runner/ops.h"
+
+namespace runner {
+namespace {
+
+void tighten(std::optional<IndexUse>& use, IndexUse other) {
+  if (use) {
+    // A length may equal its limit, which the other kinds may not.
+    const auto end = [](const IndexUse& own) {
+      return own.kind == IndexUse::Kind::length ? own.limit + 1 : own.limit;
+    };
+    const IndexUse::Kind kind = std::max(use->kind, other.kind);
+    other = {kind, min(end(*use), end(other)) - (kind == IndexUse::Kind::length ? 1 : 0)};
+  }
+  use = std::move(other);
+}
+
+}  // namespace
+
+std::vector<std::optional<IndexUse>> index_uses(const FlatGraph& graph, const DimValues& dims) {
+  std::vector<std::optional<IndexUse>> uses(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->entry == nullptr) continue;
+    const OpDef& def = node->entry->def;
+    for (const ValueId output : node->outputs) {
+      const std::optional<IndexUse>& use = uses[output];
+      if (use && (def.view || def.name == ops::Cast::name)) tighten(uses[node->inputs[0]], *use);
+    }
+    if (!def.index_use) continue;
+    const auto operands = graph.operands(*node);
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      if (node->inputs[i] == no_value) continue;
+      if (const auto use = def.index_use({def, node->op, operands}, i)) {
+        tighten(uses[node->inputs[i]], {use->kind, use->limit.substitute(dims)});
+      }
+    }
+  }
+  return uses;
+}
+
+}  // namespace runner

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "base/format.h"
+#include "runner/inference.h"
+#include "runner/op_def.h"
+#include "runner/ops.h"
+
+// What the built-in ops' shape rules share.
+namespace runner {
+
+using Types = std::vector<ValueType>;
+using OpDefs = std::vector<OpDef>;
+
+/// Every built-in op that graphs may use.
+OpDefs builtin_ops();
+
+void add_elementwise_ops(OpDefs& defs);
+void add_product_ops(OpDefs& defs);
+void add_row_ops(OpDefs& defs);
+void add_transformer_ops(OpDefs& defs);
+void add_view_ops(OpDefs& defs);
+
+void require_floating(const Inference& node, std::size_t index);
+void require_indices(const Inference& node, std::size_t index);
+
+/// Broadcasts `shape` with `other`, which is (part of) the shape of input `index`.
+Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims& other);
+
+/// An OpDef::axis_order that follows the first input which has the result's whole shape.
+Shape order_of_input(const Op& op, std::span<const TensorDesc* const> inputs, const Shape& shape);
+
+}  // namespace runner

@@ -1,0 +1,142 @@
+#include <cmath>
+
+#include "runner/ops/rules.h"
+
+namespace runner {
+namespace {
+
+enum Axis : std::uint8_t { batch, heads, tokens, size };
+
+Types infer_attention(const Inference& node) {
+  require_floating(node, 0);
+  for (std::size_t i = 0; i < 3; ++i) {
+    node.require_rank(i, 4);
+    node.require_same_dtype(i, 0);
+  }
+  const Dims& query = node.input(0).shape;
+  const Dims& key = node.input(1).shape;
+  node.require_size(1, batch, query[batch], "the query's batch");
+  node.require_size(1, size, query[size], "the query's head size");
+  node.require_size(2, batch, query[batch], "the query's batch");
+  node.require_size(2, heads, key[heads], "the key's number of heads");
+  node.require_size(2, tokens, key[tokens], "the key's number of slots");
+  if (key[heads] == 0 ? surely_differ(query[heads], 0) : surely_differ(query[heads] % key[heads], 0)) {
+    node.refuse(Code::shape, 1,
+                text("{} query heads are not a multiple of {} KV heads", query[heads], key[heads]));
+  }
+  for (const std::size_t lengths : {3, 4}) {
+    if (!node.has(lengths)) continue;
+    require_indices(node, lengths);
+    node.require_rank(lengths, 1);
+    node.require_size(lengths, 0, query[batch], "the query's batch");
+  }
+  if (const auto scale = node.params<ops::Attention>().scale; scale && !std::isfinite(*scale)) {
+    fail(Code::graph, "scale must be finite, not {}", *scale);
+  }
+  ValueType result = node.input(0);
+  result.shape[size] = node.input(2).shape[size];
+  return {std::move(result)};
+}
+
+std::optional<IndexUse> attention_lengths(const Inference& node, std::size_t input) {
+  if (input < 3) return std::nullopt;
+  return IndexUse{IndexUse::Kind::length, node.input(input == 3 ? 1 : 0).shape[tokens]};
+}
+
+Shape tokens_before_heads(const Op&, std::span<const TensorDesc* const>, const Shape&) {
+  return {batch, tokens, heads, size};
+}
+
+/// [tokens], [1, tokens] or [batch, tokens].
+void require_positions(const Inference& node, std::size_t index, const Dims& rows) {
+  require_indices(node, index);
+  const Dims& shape = node.input(index).shape;
+  if (shape.empty() || shape.size() > 2) {
+    node.refuse(Code::shape, index, "it must be [batch, tokens] or [tokens]");
+  }
+  node.require_size(index, -1, rows[tokens], "the number of tokens");
+  if (shape.size() == 2 && surely_differ(shape[0], 1)) {
+    node.require_size(index, 0, rows[batch], "the batch");
+  }
+}
+
+Types infer_kv_cache_write(const Inference& node) {
+  for (std::size_t i = 0; i < 4; ++i) {
+    node.require_rank(i, 4);
+    node.require_same_dtype(i, 0);
+    node.require_size(i, batch, node.input(0).shape[batch], "the key cache's batch");
+    node.require_size(i, heads, node.input(0).shape[heads], "the key cache's number of heads");
+  }
+  node.require_size(1, tokens, node.input(0).shape[tokens], "the key cache's number of slots");
+  node.require_size(2, size, node.input(0).shape[size], "the key cache's head size");
+  node.require_size(3, size, node.input(1).shape[size], "the value cache's head size");
+  node.require_size(3, tokens, node.input(2).shape[tokens], "the key's number of tokens");
+  require_positions(node, 4, node.input(2).shape);
+  return {node.input(0), node.input(1)};
+}
+
+std::optional<IndexUse> cache_positions(const Inference& node, std::size_t input) {
+  if (input != 4) return std::nullopt;
+  return IndexUse{IndexUse::Kind::position, node.input(0).shape[tokens]};
+}
+
+Types infer_rope(const Inference& node) {
+  require_floating(node, 0);
+  node.require_rank(0, 4);
+  if (surely_differ(node.input(0).shape[size] % 2, 0)) {
+    node.refuse(Code::shape, 0, "its head size must be even");
+  }
+  if (node.has(1)) require_positions(node, 1, node.input(0).shape);
+  const auto rope = node.params<ops::Rope>();
+  if (rope.rope_type != "default" && rope.rope_type != "linear" && rope.rope_type != "llama3") {
+    fail(Code::graph, "rope_type must be 'default', 'linear' or 'llama3', not '{}'", rope.rope_type);
+  }
+  if (!std::isnormal(rope.theta) || rope.theta < 0 || !std::isnormal(rope.factor) ||
+      rope.factor < 0) {
+    fail(Code::graph, "theta and factor must be positive, not {} and {}", rope.theta, rope.factor);
+  }
+  if (rope.rope_type == "default" && rope.factor != 1) {
+    fail(Code::graph, "factor is {}, which needs the rope_type 'linear' or 'llama3'", rope.factor);
+  }
+  if (!(rope.low_freq_factor < rope.high_freq_factor)) {
+    fail(Code::graph, "low_freq_factor must be below high_freq_factor, not {} and {}",
+         rope.low_freq_factor, rope.high_freq_factor);
+  }
+  return {node.input(0)};
+}
+
+Shape rope_order(const Op&, std::span<const TensorDesc* const> inputs, const Shape&) {
+  const Strides& strides = inputs[0]->strides;
+  return strides[tokens] > strides[heads] ? Shape{batch, tokens, heads, size} : Shape{};
+}
+
+Types infer_mask_lengths(const Inference& node) {
+  node.require_dtype(0, {DType::boolean, DType::i8, DType::u8, DType::i32, DType::i64});
+  node.require_rank(0, 2);
+  return {{DType::i32, {node.input(0).shape[0]}}};
+}
+
+std::optional<IndexUse> mask_values(const Inference& /*node*/, std::size_t /*input*/) {
+  return IndexUse{IndexUse::Kind::length, 1};
+}
+
+}  // namespace
+
+void add_transformer_ops(OpDefs& defs) {
+  defs.push_back(define_op<ops::Attention>(
+      {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?"},
+       .infer = infer_attention,
+       .axis_order = tokens_before_heads,
+       .index_use = attention_lengths}));
+  defs.push_back(define_op<ops::KvCacheWrite>(
+      {.inputs = {"key_cache", "value_cache", "key", "value", "positions"},
+       .infer = infer_kv_cache_write,
+       .writes = {0, 1},
+       .index_use = cache_positions}));
+  defs.push_back(define_op<ops::Rope>(
+      {.inputs = {"input", "positions?"}, .infer = infer_rope, .axis_order = rope_order}));
+  defs.push_back(define_op<ops::MaskLengths>(
+      {.inputs = {"mask"}, .infer = infer_mask_lengths, .index_use = mask_values}));
+}
+
+}  // namespace runner

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runner/flat_graph.h"
+
+// Each pass takes a flat graph whose nodes come after those that they read, and gives another.
+namespace runner {
+
+/// Drops the nodes that lead to no output and to no write.
+FlatGraph remove_dead_nodes(FlatGraph graph);
+
+/// linear, then an activation, then the sum with a residual; or either of the two.
+FlatGraph fuse_linear_epilogues(FlatGraph graph);
+
+/// activation(a) * b.
+FlatGraph fuse_gated_activations(FlatGraph graph);
+
+/// Moves each writer after all readers of the version that it overwrites. Throws for a cycle.
+FlatGraph order_writes(FlatGraph graph);
+
+}  // namespace runner

@@ -1,0 +1,149 @@
+#include "runner/plan/candidates.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace runner {
+namespace {
+
+constexpr auto any_choice = [](const std::string& /*name*/) { return true; };
+
+bool is_plain(const TensorDesc& desc) {
+  return desc.is_contiguous() && desc.alignment == max_alignment;
+}
+
+Support support_of(const KernelDef& def, const Case& problem) {
+  if (def.supports) return def.supports(problem);
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.has(i) && !is_plain(problem.inputs[i])) return Support::after_copy_of(i);
+  }
+  return Support::yes();
+}
+
+}  // namespace
+
+std::optional<ReadyKernel> Candidates::adapt(const std::shared_ptr<const KernelDef>& def) {
+  if (problem_->deterministic && !def->deterministic) {
+    decline(*def, "it is not deterministic");
+    return std::nullopt;
+  }
+  ReadyKernel kernel{def, {}, *problem_, {}, {}};
+  const std::vector<std::size_t>& writes = entry_->def.writes;
+  for (std::size_t i = writes.size(); !def->supports && i < kernel.problem.outputs.size(); ++i) {
+    TensorDesc& output = kernel.problem.outputs[i];
+    output = {output.dtype, output.shape};
+  }
+  for (;;) {
+    const Support support = support_of(*def, kernel.problem);
+    if (support.supported) return kernel;
+    const std::size_t index = support.copy_input.value_or(SIZE_MAX);
+    if (!kernel.problem.has(index) || is_plain(kernel.problem.inputs[index]) ||
+        std::find(writes.begin(), writes.end(), index) != writes.end()) {
+      decline(*def, support.reason);
+      return std::nullopt;
+    }
+    Case::Input& input = kernel.problem.inputs[index];
+    input = {{input.dtype, input.shape}, true, false};
+    kernel.copies.push_back(index);
+  }
+}
+
+std::shared_ptr<const ReadyKernel> Candidates::prepare(ReadyKernel kernel, Choice choice) {
+  const KernelDef& def = *kernel.def;
+  kernel.choice = std::move(choice);
+  if (def.prepare) kernel.prepared = def.prepare(kernel.problem, kernel.choice);
+  if (kernel.prepared.scratch_bytes > problem_->scratch_limit) {
+    decline(def, text("{} needs {} bytes of scratch, and the workspace limit leaves {}",
+                      kernel.choice.name, kernel.prepared.scratch_bytes, problem_->scratch_limit));
+    return nullptr;
+  }
+  kernel.launches = &context_->launches_of(def.name);
+  return std::make_shared<const ReadyKernel>(std::move(kernel));
+}
+
+template <class Wanted>
+void Candidates::collect(const std::shared_ptr<const KernelDef>& def, std::size_t most,
+                         const Wanted& wanted, std::size_t enough, ReadyKernels& found) {
+  if (found.size() >= enough) return;
+  try {
+    const std::optional<ReadyKernel> kernel = adapt(def);
+    if (!kernel) return;
+    auto choices = def->choices ? def->choices(kernel->problem, most) : std::vector<Choice>(1);
+    if (choices.empty()) decline(*def, "it has no algorithm for this case");
+    choices.resize(std::min(choices.size(), most));
+    for (Choice& choice : choices) {
+      if (found.size() >= enough || !wanted(choice.name)) continue;
+      if (auto ready = prepare(*kernel, std::move(choice))) found.push_back(std::move(ready));
+    }
+  } catch (const Error& error) {
+    if (error.code() != Code::library && error.code() != Code::unsupported) throw;
+    if (error.code() == Code::library) missing_library_ = error.what();
+    decline(*def, error.what());
+  }
+}
+
+std::shared_ptr<const ReadyKernel> Candidates::first() {
+  // Under a limit, the first choice may be too hungry where a later one is not.
+  const std::size_t most = problem_->scratch_limit == SIZE_MAX ? 1 : most_listed;
+  ReadyKernels found;
+  for (const auto& def : entry_->kernels) collect(def, most, any_choice, 1, found);
+  if (found.empty()) return nullptr;
+  if (!missing_library_.empty()) {
+    context_->log.warn_once(text("{}; {} serves instead", missing_library_, found[0]->def->name));
+  }
+  return found[0];
+}
+
+ReadyKernels Candidates::all(std::size_t most) {
+  ReadyKernels found;
+  for (const auto& def : entry_->kernels) collect(def, most, any_choice, SIZE_MAX, found);
+  return found;
+}
+
+std::shared_ptr<const ReadyKernel> Candidates::named(const std::string& name) {
+  const std::size_t colon = name.find(':');
+  const std::string kernel = name.substr(0, colon);
+  const std::string choice = colon == std::string::npos ? name : name.substr(colon + 1);
+  const auto wanted = [&](const std::string& own) { return own == choice; };
+  const bool names_kernel = std::any_of(entry_->kernels.begin(), entry_->kernels.end(),
+                                        [&](const auto& def) { return def->name == kernel; });
+  ReadyKernels found;
+  for (const auto& def : entry_->kernels) {
+    if (def->name == name) {
+      collect(def, problem_->scratch_limit == SIZE_MAX ? 1 : most_listed, any_choice, 1, found);
+    } else if (names_kernel ? def->name == kernel : colon == std::string::npos) {
+      collect(def, most_listed, wanted, 1, found);
+    }
+  }
+  return found.empty() ? nullptr : found[0];
+}
+
+std::shared_ptr<const ReadyKernel> Candidates::restore(const std::string& kernel,
+                                                       const Choice& choice) {
+  for (const auto& def : entry_->kernels) {
+    if (def->name != kernel) continue;
+    try {
+      if (auto adapted = adapt(def)) return prepare(std::move(*adapted), choice);
+    } catch (const Error& error) {
+      if (error.code() != Code::library && error.code() != Code::unsupported) throw;
+    }
+  }
+  return nullptr;
+}
+
+void Candidates::decline(const KernelDef& def, std::string_view reason) {
+  reasons_.push_back(text("{}: {}", def.name, reason));
+}
+
+void Candidates::refuse() const {
+  std::vector<std::string> operands;
+  for (const Case::Input& input : problem_->inputs) {
+    operands.push_back(input.given ? to_string(input) : "null");
+  }
+  fail(missing_library_.empty() ? Code::unsupported : Code::library,
+       "no kernel on {} can run {} on ({}){}{}", context_->options.device, problem_->op,
+       join(operands), reasons_.empty() ? "" : "; ", join(reasons_, "; "));
+}
+
+}  // namespace runner

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "runner/plan/plan_data.h"
+
+namespace runner {
+
+/// Finds each buffer's life, lets kernels write in place where that is safe, and gives every
+/// buffer its offset in the workspace. The solver tries harder if it must to meet `capacity`.
+PlanData place(PlanData plan, std::optional<std::size_t> capacity);
+
+}  // namespace runner

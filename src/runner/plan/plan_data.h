@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runner/context.h"
+#include "runner/flat_graph.h"
+#include "runner/plan.h"
+#include "runner/plan/candidates.h"
+
+namespace runner {
+
+/// What a runner and all its plans share.
+struct Program {
+  Context context;
+  FlatGraph graph;  ///< Ordered, with its constants on the context's device.
+};
+
+/// The caller's side of a plan.
+struct Signature {
+  std::vector<NamedDesc> inputs;
+  std::vector<NamedDesc> states;
+  std::vector<NamedDesc> outputs;
+  DimValues dims;
+
+  /// Inputs, states and outputs are numbered through, in that order.
+  [[nodiscard]] std::size_t ports() const { return inputs.size() + states.size() + outputs.size(); }
+};
+
+/// One piece of memory: a tensor with all its views, or a kernel's scratch.
+struct PlanBuffer {
+  enum class Space : std::uint8_t { port, constant, workspace };
+
+  Space space = Space::workspace;
+  ValueId value = no_value;  ///< The value that it is named after; none for scratch.
+  std::size_t bytes = 0;
+  std::size_t port = 0;
+  std::size_t offset = 0;  ///< In the workspace.
+  bool is_copy = false;
+};
+
+using BufferId = std::int32_t;
+inline constexpr BufferId no_buffer = -1;
+
+struct BufferRef {
+  BufferId buffer = no_buffer;
+  std::size_t offset = 0;  ///< In bytes.
+};
+
+struct KernelNode {
+  const FlatNode* source = nullptr;
+  /// Set if it only copies that input of its source, for the sake of strides or alignment.
+  std::optional<std::size_t> copied_input;
+  std::shared_ptr<const ReadyKernel> kernel;
+  /// Where its inputs, its outputs and then its scratch start in `PlanData::refs`.
+  std::size_t first_ref = 0;
+
+  [[nodiscard]] std::size_t first_output() const {
+    return first_ref + kernel->problem.inputs.size();
+  }
+  [[nodiscard]] std::size_t scratch_ref() const {
+    return first_output() + kernel->problem.outputs.size();
+  }
+  [[nodiscard]] std::string path() const {
+    return copied_input ? source->path + ":copy" + std::to_string(*copied_input) : source->path;
+  }
+};
+
+/// A stretch of the workspace, which buffers that are updated in place share.
+struct Slot {
+  BufferId first = no_buffer;
+  mem::Buffer span;
+};
+
+/// A plan's immutable part.
+struct PlanData {
+  std::shared_ptr<const Program> program;
+  Signature signature;
+  std::vector<KernelNode> nodes{};
+  std::vector<BufferRef> refs{};
+  std::vector<PlanBuffer> buffers{};
+  std::vector<Slot> slots{};
+  std::size_t workspace_bytes = 0;
+  std::size_t lower_bound_bytes = 0;
+  /// By port: whether a kernel writes it.
+  std::vector<bool> written{};
+  /// How often one launch runs each kernel.
+  std::vector<std::pair<Counter*, std::uint64_t>> launches{};
+  bool capturable = true;
+
+  [[nodiscard]] detail::ContextState& context() const {
+    return detail::ContextState::of(program->context);
+  }
+};
+
+}  // namespace runner

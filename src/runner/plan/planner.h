@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "runner/plan/plan_data.h"
+
+namespace runner {
+
+/// Lowers and places. Under a limit on the workspace, it gives up hungry choices until the plan
+/// fits, and throws if it never does.
+std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& program,
+                                          const Signature& signature,
+                                          std::optional<std::size_t> limit);
+
+}  // namespace runner

@@ -1,0 +1,155 @@
+#include "runner/plan/selection.h"
+
+#include "base/format.h"
+#include "cache/key.h"
+#include "runner/plan/tuner.h"
+
+namespace runner {
+namespace {
+
+using Ready = std::shared_ptr<const ReadyKernel>;
+
+/// What the tiers hold: plain data, which owns nothing of a GPU's.
+struct Decision {
+  std::string kernel;  ///< Empty if none takes this fused op.
+  Choice choice;
+};
+
+std::string encode(const Decision& decision) {
+  std::string bytes;
+  KeyWriter(bytes).word(decision.kernel).word(decision.choice.name).numbers(decision.choice.data);
+  return bytes;
+}
+
+SharedCache<Decision>& global_tier() {
+  // Never destroyed: other threads and static destructors may still set up at exit.
+  static auto& tier = *new SharedCache<Decision>;
+  return tier;
+}
+
+/// Null once this thread has begun to destroy its thread-local objects.
+Lru<Decision>* local_tier() {
+  thread_local bool gone = false;
+  struct Tier : Lru<Decision> {
+    ~Tier() { gone = true; }
+  };
+  if (gone) return nullptr;
+  thread_local Tier tier;
+  return &tier;
+}
+
+class Selection {
+ public:
+  Selection(const Context& context, const OpEntry& entry, const Case& problem,
+            const std::string& key, const std::string& forced, bool fused)
+      : context_(context),
+        state_(detail::ContextState::of(context)),
+        entry_(entry),
+        problem_(problem),
+        case_key_(key),
+        forced_(forced),
+        fused_(fused) {}
+
+  Ready select() {
+    const Options& options = state_.options;
+    std::string key = case_key_;
+    KeyWriter(key)
+        .word(forced_)
+        .number(entry_.user_stamp)
+        .number(static_cast<std::uint64_t>(options.tune))
+        .word(options.cache_dir);
+    const Decision decision = decide(key);
+    if (decision.kernel.empty()) return nullptr;
+
+    key += encode(decision);
+    return state_.prepared.get(key, options.cache_global, state_.prepared_tally, [&] {
+      if (fresh_ == nullptr) fresh_ = candidates().restore(decision.kernel, decision.choice);
+      if (fresh_ == nullptr) fresh_ = search();
+      return fresh_;
+    });
+  }
+
+ private:
+  [[nodiscard]] Candidates candidates() const { return {state_, entry_, problem_}; }
+
+  Decision decide(const std::string& key) {
+    const Options& options = state_.options;
+    Lru<Decision>* local = options.cache_local > 0 ? local_tier() : nullptr;
+    if (local != nullptr) {
+      if (const Decision* found = local->find(key)) {
+        ++state_.local_tally.hits;
+        return *found;
+      }
+      ++state_.local_tally.misses;
+    }
+    Decision decision = global_tier().get(key, options.cache_global, state_.global_tally, [&] {
+      fresh_ = search();
+      return fresh_ ? Decision{fresh_->def->name, fresh_->choice} : Decision{};
+    });
+    if (local != nullptr) {
+      state_.local_tally.evictions += local->insert(key, decision, options.cache_local).size();
+    }
+    return decision;
+  }
+
+  Ready search() {
+    Candidates asked = candidates();
+    Ready found = forced_.empty() ? measured_or_first(asked) : asked.named(forced_);
+    if (found != nullptr || fused_) return found;
+    if (forced_.empty()) asked.refuse();
+
+    std::vector<std::string> labels;
+    Candidates others = candidates();
+    for (const Ready& other : others.all(Candidates::most_listed)) labels.push_back(other->label());
+    if (labels.empty()) others.refuse();
+    fail(Code::unsupported, "the forced choice '{}' cannot run {} here; these can: {}", forced_,
+         problem_.op, join(labels));
+  }
+
+  Ready measured_or_first(Candidates& asked) {
+    if (Ready stored = from_disk(asked)) return stored;
+    if (state_.options.tune == Tune::heuristic) return asked.first();
+    const ReadyKernels all = asked.all(Candidates::most_listed);
+    if (all.size() < 2) return all.empty() ? nullptr : all[0];
+    Ready best = fastest(context_, entry_, all);
+    if (state_.disk) state_.disk->write(disk_key(), encode({best->def->name, best->choice}));
+    return best;
+  }
+
+  Ready from_disk(Candidates& asked) {
+    const auto& kernels = entry_.kernels;
+    const bool has_options = kernels.size() > 1 || (kernels.size() == 1 && kernels[0]->choices);
+    const auto bytes = state_.disk && has_options ? state_.disk->read(disk_key()) : std::nullopt;
+    if (!bytes) return nullptr;
+    KeyReader reader(*bytes);
+    const Decision stored{reader.word(), {reader.word(), reader.numbers()}};
+    return reader.read_exactly() ? asked.restore(stored.kernel, stored.choice) : nullptr;
+  }
+
+  /// Only what can be out of date is added, so that entries outlast new kernels.
+  [[nodiscard]] std::string disk_key() const {
+    std::string key = case_key_;
+    for (const auto& kernel : entry_.kernels) {
+      if (kernel->version) KeyWriter(key).word(kernel->name).word(kernel->version());
+    }
+    return key;
+  }
+
+  const Context& context_;
+  detail::ContextState& state_;
+  const OpEntry& entry_;
+  const Case& problem_;
+  const std::string& case_key_;
+  const std::string& forced_;
+  bool fused_;
+  Ready fresh_;  ///< What the search prepared, which need not be prepared again.
+};
+
+}  // namespace
+
+Ready select_kernel(const Context& context, const OpEntry& entry, const Case& problem,
+                    const std::string& key, const std::string& forced, bool fused) {
+  return Selection(context, entry, problem, key, forced, fused).select();
+}
+
+}  // namespace runner

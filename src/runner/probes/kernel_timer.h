@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <vector>
+
+#include "device/gpu.h"
+#include "runner/probes/probe.h"
+
+namespace runner {
+
+/// Times each kernel node: with events on a GPU, which a capture replays, and else by the clock.
+class KernelTimer : public Probe {
+ public:
+  KernelTimer(std::size_t nodes, bool on_gpu) : times_(nodes + 1) {
+    while (on_gpu && events_.size() <= nodes) events_.push_back(gpu::create_event());
+  }
+
+  void before(std::size_t node, const Arguments& /*arguments*/, Stream stream) override {
+    if (node == 0) mark(0, stream);
+  }
+  void after(std::size_t node, const Arguments& /*arguments*/, Stream stream) override {
+    mark(node + 1, stream);
+  }
+
+  /// For the last run, which must have finished.
+  [[nodiscard]] double milliseconds(std::size_t node) const {
+    if (!events_.empty()) return gpu::milliseconds_between(events_[node], events_[node + 1]);
+    return std::chrono::duration<double, std::milli>(times_[node + 1] - times_[node]).count();
+  }
+
+ private:
+  void mark(std::size_t index, Stream stream) {
+    if (!events_.empty()) gpu::record(events_[index], stream);
+    times_[index] = std::chrono::steady_clock::now();
+  }
+
+  std::vector<gpu::Event> events_;
+  std::vector<std::chrono::steady_clock::time_point> times_;
+};
+
+}  // namespace runner

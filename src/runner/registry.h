@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/kernel.h"
+#include "runner/op_def.h"
+
+namespace runner {
+
+/// An op with its kernels for one backend.
+struct OpEntry {
+  OpDef def;
+  bool is_private = false;
+  /// Highest priority first.
+  std::vector<std::shared_ptr<const KernelDef>> kernels{};
+  /// Different for each registration of a user's kernel, and 0 while there is none. It keeps the
+  /// process's caches from confusing two contexts' kernels of one name.
+  std::uint64_t user_stamp = 0;
+};
+
+/// The known ops and kernels. A context replaces its registry on each registration, so runners
+/// keep the one that they were made with.
+class Registry {
+ public:
+  /// The built-in ops, without kernels.
+  Registry();
+  explicit Registry(Backend backend);
+
+  void add_user_op(OpDef def);
+  /// One for another backend is checked and dropped.
+  void add_user_kernel(KernelDef def, Backend backend);
+
+  /// Throws unless graphs may use an op of this name.
+  [[nodiscard]] const OpEntry& public_op(std::string_view name) const;
+  [[nodiscard]] const OpEntry& private_op(std::string_view name) const;
+  [[nodiscard]] const auto& entries() const { return entries_; }
+
+ private:
+  OpEntry& add_kernel(KernelDef def);
+
+  std::map<std::string, OpEntry, std::less<>> entries_;
+};
+
+}  // namespace runner
