@@ -1,0 +1,26 @@
+#include <gtest/gtest.h>
+
+#include "generators.h"
+#include "runner/mem_csv.h"
+
+namespace runner::mem {
+namespace {
+
+// Six of MiniMalloc's "challenging" benchmarks (Michael D. Moffitt, ASPLOS 2023).
+TEST(MemHardProblems, FitAsGivenMirroredAndShuffled) {
+  const std::filesystem::path folder = OPSRUNNER_SOURCE_DIR "/../shared/mem_problems";
+  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "needs the problems in " << folder;
+  constexpr Bytes kCapacity = 1'048'576;
+  generate::Random random(1);
+  for (const char* name : {"A.csv", "C.csv", "E.csv", "G.csv", "I.csv", "K.csv"}) {
+    const generate::Buffers given = read_csv(folder / name).buffers;
+    for (const auto& buffers : {given, generate::shuffled(random, generate::mirrored(given))}) {
+      const Solution solution = solve(buffers, {.alignment = 1, .capacity = kCapacity});
+      EXPECT_EQ(validate(buffers, solution, 1), std::nullopt) << name;
+      EXPECT_LE(solution.height, kCapacity) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace runner::mem
