@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/format.h"
+#include "ops/cases/tables.h"
+
+namespace runner::test {
+namespace {
+
+/// How a projection leaves its heads, and how the GPU kernels lay out their result.
+Layout by_token() { return {.order = {0, 2, 1, 3}}; }
+
+struct Problem {
+  Index batch = 1;  ///< Or the number of lengths, if there are some.
+  Index heads = 4;
+  Index kv_heads = 2;
+  Index tokens = 1;
+  Index slots = 0;
+  Index size = 64;
+  Index value_size = 0;  ///< `size` if 0.
+  Sizes kv_lengths{};
+  Sizes query_lengths{};
+  bool causal = false;
+  bool nan_padding = true;
+};
+
+Fill nan_beyond(Sizes lengths) {
+  return [lengths = std::move(lengths)](Array& array, Random&) {
+    const Sizes& shape = array.shape;
+    for (Index row = 0; !lengths.empty() && row < shape[0] * shape[1] * shape[2]; ++row) {
+      if (row % shape[2] < lengths[row / shape[2] / shape[1]]) continue;
+      std::fill_n(array.reals.begin() + row * shape[3], shape[3], not_a_number);
+    }
+  };
+}
+
+std::vector<Input> inputs_of(DType dtype, const Problem& p) {
+  const Index batch = std::max({p.batch, std::ssize(p.kv_lengths), std::ssize(p.query_lengths)});
+  const auto padded = [&](Sizes shape, const Sizes& lengths) {
+    return tensor(dtype, std::move(shape)).with(nan_beyond(p.nan_padding ? lengths : Sizes{}));
+  };
+  const auto given = [&](const Sizes& lengths) {
+    return lengths.empty() ? Input{} : listed(dtype == f16 ? i64 : i32, lengths);
+  };
+  return {
+      padded({batch, p.heads, p.tokens, p.size}, p.query_lengths),
+      padded({batch, p.kv_heads, p.slots, p.size}, p.kv_lengths),
+      padded({batch, p.kv_heads, p.slots, p.value_size != 0 ? p.value_size : p.size}, p.kv_lengths),
+      given(p.kv_lengths), given(p.query_lengths)};
+}
+
+OpCase& add(Table& table, DType dtype, const Problem& p) {
+  OpCase& added = table.add(ops::Attention{p.causal}, inputs_of(dtype, p)).into(by_token());
+  if (p.kv_lengths.empty() && p.query_lengths.empty()) return added;
+  return added.note(text("kv_lengths [{}], query_lengths [{}]{}", join(p.kv_lengths),
+                         join(p.query_lengths), p.nan_padding ? ", NaN beyond" : ""));
+}
+
+/// Query, key and value as views of one projection, and the result merged again.
+void add_from_qkv(Table& table, DType dtype, const Problem& p) {
+  const Index heads = p.heads + 2 * p.kv_heads;
+  const Op swap = ops::Transpose{1, 2};
+  table.add_graph({tensor(dtype, {p.batch, p.tokens, heads * p.size}),
+                   p.kv_lengths.empty() ? Input{} : listed(i32, p.kv_lengths)},
+                  {{ops::Reshape{{p.batch, p.tokens, heads, p.size}}, {0}},
+                   {swap, {2}},
+                   {ops::Split{{p.heads, p.kv_heads, p.kv_heads}, 1}, {3}},
+                   {ops::Attention{p.causal}, {4, 5, 6, 1, 1}},
+                   {swap, {7}},
+                   {ops::Reshape{{p.batch, p.tokens, -1}}, {8}}});
+}
+
+void add_faults(Table& table, DType dtype, Index tokens) {
+  const Problem base{.tokens = tokens, .slots = 40, .causal = true};
+  for (const Index length : {41, -7}) {
+    Problem p = base;
+    p.kv_lengths = {30, length};
+    add(table, dtype, p).faults_on(length);
+  }
+  Problem p = base;
+  p.query_lengths = {977, 1};
+  add(table, dtype, p).faults_on(977);
+}
+
+}  // namespace
+
+void decode_cases(Table& table) {
+  TypeRota rota;
+  for (const DType dtype : floating_types) {
+    for (const Index group : {1, 3, 4, 7, 8, 32}) {
+      add(table, dtype, {.heads = 2 * group, .slots = 150, .kv_lengths = {150, 67}});
+    }
+    for (const Index size : {32, 80, 96, 128, 256}) {
+      add(table, dtype, {.slots = 200, .size = size, .kv_lengths = {3, 131}});
+    }
+    for (const Index tokens : {2, 3, 4}) {
+      add(table, dtype,
+          {.heads = 8,
+           .tokens = tokens,
+           .slots = 300,
+           .size = tokens == 3 ? 128 : 64,
+           .kv_lengths = {300, 129, 2},
+           .causal = true});
+    }
+    add(table, dtype, {.slots = 8, .kv_lengths = {5, 0}});
+    add(table, dtype,
+        {.kv_heads = 1, .slots = 3000, .kv_lengths = {3000, 0, 1, 1025}, .causal = true});
+    add(table, dtype,
+        {.tokens = 4,
+         .slots = 70,
+         .kv_lengths = {70, 33, 9},
+         .query_lengths = {1, 3, 0},
+         .causal = true});
+    add_faults(table, dtype, 1);
+  }
+  for (const Index slots : {0, 1, 2, 31, 32, 33, 127, 257, 1024, 2049}) {
+    add(table, rota.next(), {.slots = slots, .causal = slots % 2 == 1});
+  }
+  for (const Index size : {1, 7, 20, 33, 72, 130, 512}) {
+    add(table, rota.next(), {.slots = 90, .size = size, .kv_lengths = {90, 41}});
+  }
+  for (const Problem& p : std::vector<Problem>{
+           {.slots = 100, .size = 64, .value_size = 128},
+           {.slots = 100, .size = 192, .value_size = 128},
+           {.slots = 100, .size = 32, .value_size = 5},
+           {.heads = 14, .tokens = 3, .slots = 600},
+           {.heads = 32, .kv_heads = 1, .tokens = 4, .slots = 260, .size = 128, .causal = true},
+           {.heads = 9, .kv_heads = 3, .slots = 512, .kv_lengths = {40}, .nan_padding = false},
+           {.batch = 70, .heads = 8, .kv_heads = 4, .slots = 20, .size = 32},
+           {.batch = 35000, .heads = 2, .slots = 2, .size = 2},
+           {.tokens = 0, .slots = 8}}) {
+    add(table, rota.next(), p);
+  }
+  add(table, bf16,
+      {.heads = 32, .kv_heads = 8, .slots = 2048, .kv_lengths = {2001}, .causal = true});
+  add(table, f16, {.heads = 8, .kv_heads = 1, .slots = 2500, .size = 128}).into({});
+  add(table, f16, {.slots = 8, .kv_lengths = {4294967299}}).faults_on(4294967299);
+  table.add(ops::Attention{},
+            {tensor(f16, {0, 4, 1, 64}), tensor(f16, {0, 2, 8, 64}), tensor(f16, {0, 2, 8, 64})});
+
+  const Problem small{.slots = 70, .kv_lengths = {70, 33}, .nan_padding = false};
+  for (const DType dtype : {f32, f16})
+    table.add_layouts(ops::Attention{}, inputs_of(dtype, small), 4);
+  for (const DType dtype : floating_types) {
+    table.add(ops::Attention{.scale = 1}, inputs_of(dtype, {.slots = 700}));
+    table.add_chained(ops::Attention{}, inputs_of(dtype, {.slots = 700}));
+    OpCase& token_major = add(table, dtype, {.slots = 300, .kv_lengths = {300, 77}});
+    token_major.inputs[1].layout = token_major.inputs[2].layout = by_token();
+    add_from_qkv(table, dtype, {.batch = 2, .tokens = 2, .causal = true});
+  }
+}
+
+void prefill_cases(Table& table) {
+  for (const DType dtype : floating_types) {
+    for (const Index tokens : {5, 17, 128, 129, 300}) {
+      add(table, dtype, {.tokens = tokens, .slots = tokens, .causal = true});
+    }
+    add(table, dtype, {.batch = 2, .kv_heads = 4, .tokens = 129, .slots = 129, .size = 32});
+    add(table, dtype,
+        {.heads = 2, .kv_heads = 1, .tokens = 130, .slots = 130, .size = 128, .causal = true});
+    for (const bool causal : {false, true}) {
+      add(table, dtype, {.tokens = 17, .slots = 200, .causal = causal});
+      add(table, dtype, {.tokens = 70, .slots = 20, .causal = causal});
+      add(table, dtype,
+          {.tokens = 70,
+           .slots = 70,
+           .kv_lengths = {70, 17, 0},
+           .query_lengths = {70, 17, 0},
+           .causal = causal});
+      add(table, dtype,
+          {.tokens = 33, .slots = 256, .kv_lengths = {140, 33, 20}, .causal = causal});
+    }
+    add(table, dtype,
+        {.tokens = 40,
+         .slots = 300,
+         .kv_lengths = {300, 129, 5, 0},
+         .query_lengths = {40, 1, 9, 7},
+         .causal = true});
+    add(table, dtype,
+        {.tokens = 70,
+         .slots = 128,
+         .kv_lengths = {70, 17},
+         .query_lengths = {70, 17},
+         .causal = true,
+         .nan_padding = false});
+    add(table, dtype, {.tokens = 40, .slots = 50, .query_lengths = {40, 11}, .causal = true});
+    add_from_qkv(table, dtype,
+                 {.batch = 2, .heads = 9, .kv_heads = 3, .tokens = 37, .causal = true});
+    add_from_qkv(table, dtype,
+                 {.batch = 3, .kv_heads = 4, .tokens = 24, .size = 32, .kv_lengths = {24, 7, 13}});
+    table.add(ops::Attention{true, 1}, inputs_of(dtype, {.tokens = 128, .slots = 128}));
+    table.add_chained(ops::Attention{true}, inputs_of(dtype, {.tokens = 128, .slots = 128}));
+    add_faults(table, dtype, 20);
+  }
+  TypeRota rota;
+  for (const Index size : {8, 80, 7, 33, 96, 256, 512, 1, 20}) {
+    add(table, rota.next(), {.tokens = 35, .slots = 35, .size = size, .causal = true});
+  }
+  for (const Problem& p : std::vector<Problem>{
+           {.tokens = 40, .slots = 40, .size = 32, .value_size = 5},
+           {.tokens = 40, .slots = 40, .size = 64, .value_size = 128},
+           {.tokens = 40, .slots = 40, .size = 192, .value_size = 128, .causal = true},
+           {.heads = 14, .tokens = 9, .slots = 40, .causal = true},
+           {.tokens = 20, .slots = 0},
+           {.tokens = 20, .slots = 1}}) {
+    add(table, rota.next(), p);
+  }
+  add(table, bf16, {.heads = 32, .kv_heads = 8, .tokens = 64, .slots = 64, .causal = true});
+  add(table, bf16, {.heads = 1, .kv_heads = 1, .tokens = 1100, .slots = 1100, .causal = true});
+
+  const Problem small{
+      .tokens = 20, .slots = 24, .size = 32, .kv_lengths = {24, 21}, .nan_padding = false};
+  for (const DType dtype : {f32, bf16})
+    table.add_layouts(ops::Attention{true}, inputs_of(dtype, small), 4);
+}
+
+}  // namespace runner::test

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <limits>
+#include <string_view>
+
+#include "ops/harness/op_case.h"
+#include "runner/ops.h"
+
+namespace runner::test {
+
+using enum DType;
+
+inline constexpr std::array floating_types{f32, f16, bf16};
+inline constexpr std::array integer_types{i8, u8, i32, i64};
+inline constexpr std::array all_types{f32, f16, bf16, f8e4m3, i8, u8, i32, i64, boolean};
+
+inline constexpr double inf = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+/// Gives each floating type in turn, where a case is too costly to run in all three.
+class TypeRota {
+ public:
+  DType next() { return floating_types[turn_++ % floating_types.size()]; }
+
+ private:
+  std::size_t turn_ = 0;
+};
+
+void linear_cases(Table& table);
+void matmul_cases(Table& table);
+void fused_cases(Table& table);
+void binary_cases(Table& table);
+void unary_cases(Table& table);
+void cast_cases(Table& table);
+void norm_cases(Table& table);
+void softmax_cases(Table& table);
+void argmax_cases(Table& table);
+void embedding_cases(Table& table);
+void decode_cases(Table& table);
+void prefill_cases(Table& table);
+void kv_cache_cases(Table& table);
+void rope_cases(Table& table);
+void mask_cases(Table& table);
+void view_cases(Table& table);
+
+struct TableEntry {
+  std::string_view name;
+  void (*fill)(Table&);
+};
+
+/// Each is one test on each device.
+inline constexpr auto tables = std::to_array<TableEntry>({
+    {"binary", binary_cases},
+    {"unary", unary_cases},
+    {"cast", cast_cases},
+    {"view", view_cases},
+    {"norm", norm_cases},
+    {"softmax", softmax_cases},
+    {"argmax", argmax_cases},
+    {"embedding", embedding_cases},
+    {"kv_cache", kv_cache_cases},
+    {"rope", rope_cases},
+    {"mask", mask_cases},
+    {"linear", linear_cases},
+    {"matmul", matmul_cases},
+    {"fused", fused_cases},
+    {"decode", decode_cases},
+    {"prefill", prefill_cases},
+});
+
+}  // namespace runner::test

@@ -1,0 +1,137 @@
+#include "runner/ops/transformer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "ops/reference/reference.h"
+
+namespace runner::test {
+namespace {
+
+/// The start of row [b, h, t] of a tensor of rank 4.
+Index row_at(const Array& x, Index b, Index h, Index t) {
+  return ((b * x.shape[1] + h) * x.shape[2] + t) * x.shape[3];
+}
+
+Index length_of(const Array* lengths, Index b, Index all) {
+  return lengths != nullptr ? std::clamp<Index>(lengths->integers[b], 0, all) : all;
+}
+
+Index position_of(const Array* positions, Index b, Index t) {
+  if (positions == nullptr) return t;
+  return positions->integers[positions->rank() == 2 ? b * positions->shape[1] + t : t];
+}
+
+/// One query over the first `seen` keys and values.
+void attend(const double* query, const double* keys, const double* values, Index seen, Index size,
+            Index value_size, double scale, double* result) {
+  std::vector<double> weights(seen);
+  for (Index s = 0; s < seen; ++s) weights[s] = scale * dot(query, keys + s * size, size);
+  const double greatest = *std::ranges::max_element(weights);
+  double sum = 0;
+  for (double& weight : weights) sum += weight = std::exp(weight - greatest);
+  for (Index s = 0; s < seen; ++s) {
+    const double share = weights[s] / sum;
+    for (Index d = 0; d < value_size; ++d) result[d] += share * values[s * value_size + d];
+  }
+}
+
+Results attention(const Op& op, const Operands& operands) {
+  const auto params = op.as<ops::Attention>();
+  const Array& q = *operands[0];
+  const Array& k = *operands[1];
+  const Array& v = *operands[2];
+  const double scale = params.scale.value_or(1 / std::sqrt(q.shape[3]));
+  Array y(q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]});
+  for (Index b = 0; b < q.shape[0]; ++b) {
+    const Index keys = length_of(optional_operand(operands, 3), b, k.shape[2]);
+    const Index queries = length_of(optional_operand(operands, 4), b, q.shape[2]);
+    for (Index h = 0; h < q.shape[1]; ++h) {
+      const Index kv_head = h / (q.shape[1] / k.shape[1]);
+      for (Index t = 0; t < queries; ++t) {
+        const Index seen = params.is_causal ? t + keys - queries + 1 : keys;
+        if (seen <= 0) continue;
+        attend(q.reals.data() + row_at(q, b, h, t), k.reals.data() + row_at(k, b, kv_head, 0),
+               v.reals.data() + row_at(v, b, kv_head, 0), seen, q.shape[3], v.shape[3], scale,
+               y.reals.data() + row_at(y, b, h, t));
+      }
+    }
+  }
+  return only(std::move(y));
+}
+
+Array written(Array cache, const Array& fresh, const Array& positions) {
+  for (Index b = 0; b < fresh.shape[0]; ++b) {
+    for (Index t = 0; t < fresh.shape[2]; ++t) {
+      const Index slot = position_of(&positions, b, t);
+      if (slot < 0 || slot >= cache.shape[2]) continue;
+      for (Index h = 0; h < fresh.shape[1]; ++h) {
+        for (Index d = 0; d < fresh.shape[3]; ++d) {
+          cache.set(row_at(cache, b, h, slot) + d, fresh[row_at(fresh, b, h, t) + d]);
+        }
+      }
+    }
+  }
+  return cache;
+}
+
+Results kv_cache_write(const Op& /*op*/, const Operands& x) {
+  return {written(*x[0], *x[2], *x[4]), written(*x[1], *x[3], *x[4])};
+}
+
+double frequency(const ops::Rope& rope, Index pair, Index size) {
+  const double f =
+      std::pow(rope.theta, -2.0 * static_cast<double>(pair) / static_cast<double>(size));
+  if (rope.rope_type == "default") return f;
+  if (rope.rope_type == "linear") return f / rope.factor;
+  const double turns =
+      static_cast<double>(rope.original_max_position_embeddings) * f / (2 * std::numbers::pi);
+  const double s = std::clamp(
+      (turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.0, 1.0);
+  return f * (s + (1 - s) / rope.factor);
+}
+
+Results rope(const Op& op, const Operands& operands) {
+  const auto params = op.as<ops::Rope>();
+  const Array& x = *operands[0];
+  const Index size = x.shape[3];
+  Array y(x.dtype, x.shape);
+  for (Index pair = 0; pair < size / 2; ++pair) {
+    const double f = frequency(params, pair, size);
+    for (Index b = 0; b < x.shape[0]; ++b) {
+      for (Index t = 0; t < x.shape[2]; ++t) {
+        const double angle =
+            f * static_cast<double>(position_of(optional_operand(operands, 1), b, t));
+        const double cos = std::cos(angle);
+        const double sin = std::sin(angle);
+        for (Index h = 0; h < x.shape[1]; ++h) {
+          const Index first = row_at(x, b, h, t) + (params.interleaved ? 2 * pair : pair);
+          const Index second = first + (params.interleaved ? 1 : size / 2);
+          y.reals[first] = x[first] * cos - x[second] * sin;
+          y.reals[second] = x[second] * cos + x[first] * sin;
+        }
+      }
+    }
+  }
+  return only(std::move(y));
+}
+
+Results mask_lengths(const Op& /*op*/, const Operands& operands) {
+  const Array& mask = *operands[0];
+  Array y(DType::i32, {mask.shape[0]});
+  for (Index i = 0; i < mask.size(); ++i) y.integers[i / mask.shape[1]] += mask[i] != 0 ? 1 : 0;
+  return only(std::move(y));
+}
+
+}  // namespace
+
+References transformer_references() {
+  return {{"attention", {attention}},
+          {"kv_cache_write", {kv_cache_write, true}},
+          {"rope", {rope}},
+          {"mask_lengths", {mask_lengths, true}}};
+}
+
+}  // namespace runner::test
