@@ -11,6 +11,7 @@ target_include_directories(runner_json SYSTEM INTERFACE "${OPSRUNNER_JSON_INCLUD
 runner_sources(sources src/base)
 add_library(runner_base STATIC ${sources})
 target_include_directories(runner_base PUBLIC include src)
+target_link_libraries(runner_base PRIVATE runner_json)
 target_include_directories(runner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}")
 # fmt 9 drops constexpr under nvcc, and then does not compile as C++20.
 target_compile_definitions(runner_base PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>")

@@ -6,6 +6,7 @@
 #include "runner/device.h"
 #include "runner/error.h"
 #include "runner/graph.h"
+#include "runner/io.h"
 #include "runner/kernel.h"
 #include "runner/op_def.h"
 #include "runner/ops.h"

@@ -1,0 +1,146 @@
+#include "io/graph_fields.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/suggest.h"
+
+namespace runner {
+namespace {
+
+// One number can fill a constant, so the size of the file does not bound this.
+constexpr std::int64_t max_inline_elements = std::int64_t{1} << 24;
+
+DType read_dtype(const Json& json, Retype retype, std::string_view what) {
+  const std::string& name = json.string(what);
+  return retype(json.blame(what, [&] { return parse_dtype(name); }));
+}
+
+Dim read_dim(const Json& json, std::string_view what) {
+  const auto* expression = json.get_if<std::string>();
+  if (expression == nullptr) return json.integer(what);
+  return json.blame(what, [&] { return Dim(*expression); });
+}
+
+Dims read_dims(const Json& json, std::string_view what) {
+  const std::string item = text("a size in {}", what);
+  Dims dims;
+  for (const Json& size : json.array(what)) dims.push_back(read_dim(size, item));
+  return dims;
+}
+
+template <class T>
+bool has_type(const ParamDef& param) {
+  return param.type == ParamValue(std::in_place_type<T>).index();
+}
+
+ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
+                      std::string_view what) {
+  if (json.is_null() && param.optional) return {};
+  if (has_type<bool>(param)) return json.boolean(what);
+  if (has_type<std::int64_t>(param)) return json.integer(what);
+  if (has_type<double>(param)) return json.number(what);
+  if (has_type<std::string>(param)) return json.string(what);
+  if (has_type<DType>(param)) return read_dtype(json, retype, what);
+  if (has_type<Dim>(param)) return read_dim(json, what);
+  if (has_type<Dims>(param)) return read_dims(json, what);
+  std::vector<std::int64_t> list;
+  for (const Json& item : json.array(what)) list.push_back(item.integer(what));
+  return list;
+}
+
+void flatten(const Json& json, const Shape& shape, std::size_t axis, std::string_view what,
+             std::vector<const Json*>& leaves) {
+  if (axis == shape.size()) {
+    leaves.push_back(&json);
+    return;
+  }
+  const Json::Array& items = json.array(what);
+  if (std::ssize(items) != shape[axis]) {
+    json.refuse(Code::shape, "{} has a list of {} where the shape {} needs {}", what, items.size(),
+                shape, shape[axis]);
+  }
+  for (const Json& item : items) flatten(item, shape, axis + 1, what, leaves);
+}
+
+template <class T>
+Tensor filled(const std::vector<const Json*>& leaves, const TensorDesc& desc, const auto& read) {
+  std::vector<T> values;
+  values.reserve(leaves.size());
+  for (const Json* leaf : leaves) values.push_back(read(*leaf));
+  if (values.size() == 1) values.assign(static_cast<std::size_t>(desc.numel()), T{values[0]});
+  return Tensor::from(desc.shape, values).cpu(desc.dtype);
+}
+
+/// Refuses a finite number that would round to infinity, or that f8e4m3 would clamp.
+float read_real(const Json& json, DType dtype, std::string_view what) {
+  const double value = json.number(what);
+  double too_large = dtype == DType::f32 ? 0x1.ffffffp127 : 0x1.ffp127;
+  if (dtype == DType::f16) too_large = 65520;
+  if (dtype == DType::f8e4m3) too_large = 464;
+  if (std::isfinite(value) && std::abs(value) >= too_large) {
+    json.refuse(Code::dtype, "{} holds {}, which does not fit {}", what, value, dtype);
+  }
+  return static_cast<float>(value);
+}
+
+std::int64_t read_integer(const Json& json, DType dtype, std::string_view what) {
+  const auto* truth = json.get_if<bool>();
+  if (truth != nullptr && dtype == DType::boolean) return *truth ? 1 : 0;
+  const std::int64_t value = json.integer(what);
+  const bool fits =
+      dtype == DType::i64 || (dtype == DType::i32 && std::in_range<std::int32_t>(value)) ||
+      (dtype == DType::i8 && std::in_range<std::int8_t>(value)) ||
+      (dtype == DType::u8 && std::in_range<std::uint8_t>(value)) || value == 0 || value == 1;
+  if (!fits) json.refuse(Code::dtype, "{} holds {}, which does not fit {}", what, value, dtype);
+  return value;
+}
+
+}  // namespace
+
+ValueType read_type(const Json& declaration, Retype retype, std::string_view what) {
+  return {read_dtype(declaration.at("dtype", what), retype, text("the dtype of {}", what)),
+          read_dims(declaration.at("shape", what), text("the shape of {}", what))};
+}
+
+Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view what) {
+  Op op(def.name);
+  if (params == nullptr || params->is_null()) return op;
+  for (const auto& [name, value] : params->object(text("the params of {}", what))) {
+    const auto param = std::ranges::find(def.params, name, &ParamDef::name);
+    if (param == def.params.end()) {
+      std::vector<std::string> known;
+      for (const ParamDef& each : def.params) known.push_back(each.name);
+      value.refuse(Code::graph, "{}: {} has no parameter '{}'{}", what, def.name, name,
+                   suggest(name, known));
+    }
+    op.params.push_back(
+        {name, read_param(*param, value, retype, text("parameter '{}' of {}", name, what))});
+  }
+  return op;
+}
+
+Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what) {
+  const std::string subject = text("the value of {}", what);
+  if (desc.numel() > max_inline_elements) {
+    value.refuse(Code::limit, "{} exceeds the limit of {} elements; use a weights file", subject,
+                 max_inline_elements);
+  }
+  std::vector<const Json*> leaves;
+  const auto* items = value.get_if<Json::Array>();
+  if (items == nullptr) {
+    leaves.push_back(&value);
+  } else {
+    const bool nested = !items->empty() && items->front().get_if<Json::Array>() != nullptr;
+    flatten(value, nested ? desc.shape : Shape{desc.numel()}, 0, subject, leaves);
+  }
+  if (is_floating(desc.dtype)) {
+    return filled<float>(leaves, desc,
+                         [&](const Json& leaf) { return read_real(leaf, desc.dtype, subject); });
+  }
+  return filled<std::int64_t>(
+      leaves, desc, [&](const Json& leaf) { return read_integer(leaf, desc.dtype, subject); });
+}
+
+}  // namespace runner
