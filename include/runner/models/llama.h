@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runner/context.h"
+#include "runner/export.h"
+#include "runner/graph.h"
+#include "runner/io.h"
+#include "runner/ops/transformer.h"
+
+namespace runner::models {
+
+/// The fields are named as in Hugging Face's config.json, where it has them.
+struct LlamaConfig {
+  DType dtype = DType::f32;  ///< Of the weights, the activations and the KV caches.
+  std::int64_t vocab_size = 0;
+  std::int64_t hidden_size = 0;
+  std::int64_t intermediate_size = 0;
+  std::int64_t num_hidden_layers = 0;
+  std::int64_t num_attention_heads = 0;
+  std::int64_t num_key_value_heads = 0;
+  std::int64_t head_dim = 0;
+  double rms_norm_eps = 1e-6;
+  ops::Rope rope{};
+  bool qkv_bias = false;
+  bool output_bias = false;  ///< On attention's output projection.
+  bool mlp_bias = false;
+  bool tie_word_embeddings = false;
+  std::vector<std::int64_t> eos_token_ids{};
+};
+
+/// Reads config.json, and the end-of-sequence ids from generation_config.json if they are there.
+/// Refuses, by name, any option that is not supported or not known.
+RUNNER_API LlamaConfig read_llama_config(const std::filesystem::path& folder);
+
+struct LlamaGraphOptions {
+  bool attention_mask = false;  ///< Adds that input: i64 [batch, tokens], padded on the right.
+};
+
+struct LlamaStepOptions {
+  bool next_ids = false;  ///< Adds that output: i64 [batch], the argmax of the logits.
+};
+
+/// The weights of a Llama 2, Llama 3, SmolLM2 or Qwen2 model on a context's device, and graphs
+/// over them. Copies and graphs share the weights. To generate, see runner/models/decoder.h.
+class RUNNER_API Llama {
+ public:
+  /// From a Hugging Face folder, in the config's dtype unless another is given.
+  Llama(const Context& context, const std::filesystem::path& folder,
+        std::optional<DType> dtype = {});
+  /// `weights` is asked once for each tensor, by Hugging Face's name, and may answer in f32, f16
+  /// or bf16. The model keeps a copy.
+  Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights);
+
+  [[nodiscard]] const Context& context() const;
+  [[nodiscard]] const LlamaConfig& config() const;
+
+  /// Without a cache: `input_ids` i64 [batch, tokens] to `logits` [batch, tokens, vocab_size].
+  [[nodiscard]] Graph graph(const LlamaGraphOptions& options = {}) const;
+
+  /// One step over KV caches, be it a prompt or a single token. Rows are padded on the right.
+  ///
+  ///     inputs   input_ids      i64 [batch, tokens]  any valid id on padding
+  ///              position_ids   i64 [batch, tokens]  also the slots to write; -1 on padding
+  ///              kv_lengths     i32 [batch]          slots in use after this step
+  ///              query_lengths  i32 [batch]          real tokens in this step
+  ///              last_rows      i32 [batch]          b * tokens + the last real token's index
+  ///     states   key_cache.N, value_cache.N  [batch, num_key_value_heads, slots, head_dim]
+  ///     output   logits  [batch, vocab_size], of the tokens at `last_rows`
+  [[nodiscard]] Graph step_graph(const LlamaStepOptions& options = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace runner::models

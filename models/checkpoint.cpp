@@ -1,0 +1,66 @@
+#include "models/checkpoint.h"
+
+#include <map>
+#include <system_error>
+#include <utility>
+
+#include "models/config_reader.h"
+
+namespace runner::models {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The file that holds each tensor.
+using Holders = std::map<std::string, SafetensorsFile, std::less<>>;
+
+bool is_present(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+Holders open_shards(const fs::path& folder, const Json& index) {
+  Holders holders;
+  std::map<std::string, SafetensorsFile> shards;
+  for (const auto& [name, value] : index.at("weight_map", "the index").object("weight_map")) {
+    const std::string& file = value.string("a shard's name");
+    if (fs::path(file).has_parent_path()) {
+      value.refuse(Code::format, "the shard '{}' is not a file of this folder", file);
+    }
+    holders.emplace(name, shards.try_emplace(file, folder / file).first->second);
+  }
+  return holders;
+}
+
+Holders open_files(const fs::path& folder) {
+  if (const fs::path single = folder / "model.safetensors"; is_present(single)) {
+    const SafetensorsFile file(single);
+    Holders holders;
+    for (const std::string& name : file.names()) holders.emplace(name, file);
+    return holders;
+  }
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (!is_present(index)) {
+    const bool pickled = is_present(folder / "pytorch_model.bin") ||
+                         is_present(folder / "pytorch_model.bin.index.json");
+    fail(Code::io, "{}: there is no model.safetensors or model.safetensors.index.json{}", folder,
+         pickled ? "; pytorch_model.bin is not read, so save the model again as safetensors" : "");
+  }
+  return with_json_file(index, [&](const Json& json) { return open_shards(folder, json); });
+}
+
+}  // namespace
+
+WeightSource open_checkpoint(const fs::path& folder, Aliases aliases) {
+  return [folder, holders = open_files(folder), aliases = std::move(aliases)](
+             const std::string& name, const TensorDesc& /*desc*/) {
+    if (holders.contains(name)) return holders.at(name).at(name);
+    for (const std::string& alias : aliases(name)) {
+      if (holders.contains(alias)) return holders.at(alias).at(alias);
+    }
+    fail(Code::format, "{}: the checkpoint lacks the tensor '{}', which its config calls for",
+         folder, name);
+  };
+}
+
+}  // namespace runner::models

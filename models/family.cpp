@@ -1,0 +1,16 @@
+#include "runner/models/family.h"
+
+#include "models/config_reader.h"
+
+namespace runner::models {
+
+Family read_family(const std::filesystem::path& folder) {
+  return with_json_file(folder / "config.json", [](const Json& json) {
+    ConfigReader config(json);
+    static_cast<void>(config.at("model_type").string("model_type"));
+    const bool bert = config.choice("model_type", {"llama", "qwen2", "bert"}) == "bert";
+    return bert ? Family::bert : Family::llama;
+  });
+}
+
+}  // namespace runner::models

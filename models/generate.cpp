@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <limits>
+
+#include "base/format.h"
+#include "runner/models/decoder.h"
+
+namespace runner::models {
+namespace {
+
+void check(const std::vector<TokenIds>& prompts, const GenerateOptions& options) {
+  if (options.max_new_tokens < 0) {
+    fail(Code::argument, "max_new_tokens is {}, but must not be negative", options.max_new_tokens);
+  }
+  for (std::size_t b = 0; b < prompts.size(); ++b) {
+    if (prompts[b].empty()) fail(Code::argument, "prompt {} is empty", b);
+  }
+}
+
+}  // namespace
+
+std::vector<TokenIds> generate(Decoder& decoder, const std::vector<TokenIds>& prompts,
+                               const GenerateOptions& options) {
+  check(prompts, options);
+  const std::size_t batch = decoder.lengths().size();
+  if (prompts.size() > batch) {
+    fail(Code::argument, "{} prompts do not fit a decoder of {} sequences", prompts.size(), batch);
+  }
+  const TokenIds& eos = decoder.model().config().eos_token_ids;
+  decoder.reset();
+  std::vector<TokenIds> results(prompts.size());
+  std::vector<TokenIds> pending = prompts;
+  pending.resize(batch);
+  std::size_t active = prompts.size();
+  for (std::int64_t made = 0; made < options.max_new_tokens && active > 0; ++made) {
+    const TokenIds next = decoder.step(pending);
+    for (std::size_t b = 0; b < prompts.size(); ++b) {
+      if (pending[b].empty()) continue;
+      results[b].push_back(next[b]);
+      const bool wanted = !options.on_token || options.on_token(b, next[b]);
+      const bool ended = options.stop_at_eos && std::ranges::find(eos, next[b]) != eos.end();
+      pending[b].assign(wanted && !ended ? 1 : 0, next[b]);
+      if (pending[b].empty()) --active;
+    }
+  }
+  return results;
+}
+
+std::vector<TokenIds> generate(const Llama& model, const std::vector<TokenIds>& prompts,
+                               const GenerateOptions& options) {
+  check(prompts, options);
+  if (prompts.empty()) return {};
+  std::int64_t longest = 0;
+  for (const TokenIds& prompt : prompts) longest = std::max(longest, std::ssize(prompt));
+  const std::int64_t room = std::numeric_limits<std::int64_t>::max() - longest;
+  Decoder decoder(model, std::ssize(prompts), longest + std::min(options.max_new_tokens, room));
+  return generate(decoder, prompts, options);
+}
+
+}  // namespace runner::models

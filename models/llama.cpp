@@ -1,0 +1,91 @@
+#include "runner/models/llama.h"
+
+#include "base/format.h"
+#include "models/llama_config.h"
+#include "models/llama_layer.h"
+#include "runner/ops.h"
+
+namespace runner::models {
+
+struct Llama::State {
+  State(Context owner, LlamaConfig sizes, const WeightSource& source)
+      : context(std::move(owner)), config(std::move(sizes)) {
+    check_config(config);
+    weights = load_weights(context, config, source);
+  }
+
+  /// The last layer's output, [batch, tokens, hidden_size].
+  Value layers(Graph& graph, const Value& ids, const Value& table, AttentionState state) const {
+    Value hidden = graph.add(ops::Embedding{}, {ids, table}, "embed");
+    for (std::size_t i = 0; i < weights.layers.size(); ++i) {
+      if (state.positions) {
+        state.key_cache = declare_cache(graph, config, text("key_cache.{}", i));
+        state.value_cache = declare_cache(graph, config, text("value_cache.{}", i));
+      }
+      hidden = call_layer(graph, config, weights.layers[i], hidden, state, text("layer.{}", i));
+    }
+    return hidden;
+  }
+
+  Value logits(Graph& graph, const Value& hidden, const Value& table) const {
+    const Value normed =
+        weights.final_norm.apply(graph, ops::RmsNorm{.eps = config.rms_norm_eps}, hidden, "norm");
+    const Value head = weights.head ? weights.head->declare_weight(graph) : table;
+    return graph.add(ops::Linear{}, {normed, head}, "lm_head");
+  }
+
+  Context context;
+  LlamaConfig config;
+  LlamaWeights weights;
+};
+
+Llama::Llama(const Context& context, const std::filesystem::path& folder,
+             std::optional<DType> dtype) {
+  LlamaConfig config = read_llama_config(folder);
+  config.dtype = dtype.value_or(config.dtype);
+  state_ = std::make_shared<State>(context, config, open_llama_checkpoint(folder, config));
+}
+
+Llama::Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights)
+    : state_(std::make_shared<State>(context, config, weights)) {}
+
+const Context& Llama::context() const { return state_->context; }
+const LlamaConfig& Llama::config() const { return state_->config; }
+
+Graph Llama::graph(const LlamaGraphOptions& options) const {
+  Graph graph("llama");
+  const Value ids = graph.input("input_ids", DType::i64, {"batch", "tokens"});
+  AttentionState state;
+  if (options.attention_mask) {
+    const Value mask = graph.input("attention_mask", DType::i64, {"batch", "tokens"});
+    // The causal mask lines the last query up with the last key, so both need the length.
+    state.kv_lengths = state.query_lengths = graph.add(ops::MaskLengths{}, {mask}, "lengths");
+  }
+  const Value table = state_->weights.embedding.declare_weight(graph);
+  graph.output("logits", state_->logits(graph, state_->layers(graph, ids, table, state), table));
+  return graph;
+}
+
+Graph Llama::step_graph(const LlamaStepOptions& options) const {
+  Graph graph("llama_step");
+  const Value ids = graph.input("input_ids", DType::i64, {"batch", "tokens"});
+  const AttentionState state{
+      .positions = graph.input("position_ids", DType::i64, {"batch", "tokens"}),
+      .kv_lengths = graph.input("kv_lengths", DType::i32, {"batch"}),
+      .query_lengths = graph.input("query_lengths", DType::i32, {"batch"}),
+  };
+  const Value last_rows = graph.input("last_rows", DType::i32, {"batch"});
+  const Value table = state_->weights.embedding.declare_weight(graph);
+
+  Value hidden = state_->layers(graph, ids, table, state);
+  hidden = graph.add(ops::Reshape{{"batch*tokens", config().hidden_size}}, {hidden}, "rows");
+  hidden = graph.add(ops::Embedding{}, {last_rows, hidden}, "last_tokens");
+  const Value logits = state_->logits(graph, hidden, table);
+  graph.output("logits", logits);
+  if (options.next_ids) {
+    graph.output("next_ids", graph.add(ops::Argmax{.dim = -1}, {logits}, "argmax"));
+  }
+  return graph;
+}
+
+}  // namespace runner::models

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "models/weights.h"
+#include "runner/models/llama.h"
+
+namespace runner::models {
+
+struct LlamaLayer {
+  Module attention_norm;
+  Module qkv;
+  Module attention_out;
+  Module mlp_norm;
+  Module gate_up;
+  Module down;
+};
+
+struct LlamaWeights {
+  Module embedding;
+  std::vector<LlamaLayer> layers;
+  Module final_norm;
+  std::optional<Module> head;  ///< None if it is tied to the embedding.
+};
+
+WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const LlamaConfig& config);
+LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
+                          const WeightSource& source);
+
+}  // namespace runner::models

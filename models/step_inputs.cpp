@@ -1,0 +1,54 @@
+#include "models/step_inputs.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace runner::models {
+
+StepInputs::StepInputs(const Context& context, std::int64_t batch, std::int64_t tokens)
+    : tokens_(tokens) {
+  std::size_t bytes = 0;
+  for (std::size_t field = 0; field < field_count; ++field) {
+    descs_[field] = field <= positions ? TensorDesc(DType::i64, {batch, tokens})
+                                       : TensorDesc(DType::i32, {batch});
+    offsets_[field] = bytes;
+    bytes += (descs_[field].bytes() + max_alignment - 1) / max_alignment * max_alignment;
+  }
+  device_ = context.allocate(bytes);
+  host_ = Tensor::host(DType::u8, device_.shape());
+  std::memset(host_.data(), 0, host_.bytes());
+}
+
+TensorList StepInputs::tensors() const {
+  TensorList list;
+  for (std::size_t field = 0; field < field_count; ++field) {
+    list.push_back(device_.view(descs_[field], offsets_[field]));
+  }
+  return list;
+}
+
+template <class T>
+T* StepInputs::staged(Field field) const {
+  return static_cast<T*>(host_.data()) + offsets_[field] / sizeof(T);
+}
+
+void StepInputs::upload(const std::vector<TokenIds>& tokens,
+                        const std::vector<std::int64_t>& lengths, Stream stream) const {
+  for (std::int64_t b = 0; b < std::ssize(tokens); ++b) {
+    const std::int64_t count = std::ssize(tokens[b]);
+    const std::int64_t row = b * tokens_;
+    for (std::int64_t t = 0; t < tokens_; ++t) {
+      staged<std::int64_t>(ids)[row + t] = t < count ? tokens[b][t] : 0;
+      staged<std::int64_t>(positions)[row + t] = t < count ? lengths[b] + t : -1;
+    }
+    // An idle sequence attends to nothing, which spares reading its cache.
+    const std::int64_t keys = count > 0 ? lengths[b] + count : 0;
+    const std::int64_t last = row + std::max<std::int64_t>(count - 1, 0);
+    staged<std::int32_t>(kv_lengths)[b] = static_cast<std::int32_t>(keys);
+    staged<std::int32_t>(query_lengths)[b] = static_cast<std::int32_t>(count);
+    staged<std::int32_t>(last_rows)[b] = static_cast<std::int32_t>(last);
+  }
+  copy(device_, host_, stream);
+}
+
+}  // namespace runner::models

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/context.h"
+#include "runner/graph.h"
+#include "runner/io.h"
+
+namespace runner::models {
+
+/// The weights of a linear layer, a norm or an embedding.
+struct Module {
+  std::string name;  ///< Its constants are this with ".weight" and ".bias".
+  Tensor weight;
+  std::optional<Tensor> bias;
+
+  Value declare_weight(Graph& graph) const { return graph.constant(name + ".weight", weight); }
+  /// Adds the node op(input, weight, bias).
+  Value apply(Graph& graph, const Op& op, const Value& input, const std::string& node) const;
+};
+
+/// Checks a source's tensors and brings them to the device, in the model's dtype.
+class WeightLoader {
+ public:
+  /// A module of the checkpoint, and the size of its weight's first axis.
+  struct Part {
+    std::string name;
+    std::int64_t rows = 0;
+  };
+
+  WeightLoader(const Context& context, const WeightSource& source, DType dtype);
+
+  [[nodiscard]] Module norm(const std::string& name, std::int64_t size, bool bias) const;
+  [[nodiscard]] Module matrix(const std::string& name, std::int64_t rows, std::int64_t columns,
+                              bool bias = false) const;
+  /// Several linear layers on one input as a single layer, with their rows one after another.
+  [[nodiscard]] Module joined(const std::string& name, const std::vector<Part>& parts,
+                              std::int64_t columns, bool bias) const;
+
+ private:
+  [[nodiscard]] Tensor fetch(const std::string& name, const Shape& shape) const;
+  [[nodiscard]] Tensor load(const std::vector<Part>& parts, const std::string& suffix,
+                            std::optional<std::int64_t> columns) const;
+
+  const Context& context_;
+  const WeightSource& source_;
+  DType dtype_;
+};
+
+}  // namespace runner::models

@@ -1,0 +1,166 @@
+#include <gmock/gmock.h>
+
+#include "models/synthetic.h"
+#include "runner/models/bert.h"
+#include "runner/models/family.h"
+#include "runner/models/llama.h"
+#include "runner/ops_runner.h"
+
+namespace runner::models {
+namespace {
+
+using test::TempDir;
+using testing::ElementsAre;
+
+/// Against transformers, on the padded batch that scripts/record_transformers.py used.
+double error_of(const Bert& model, const std::string& name) {
+  const Json batch = test::recorded(name, "ids");
+  std::vector<std::int64_t> ids;
+  std::vector<std::int64_t> mask;
+  std::vector<std::int64_t> types;
+  for (const Json& row : batch.array("ids")) {
+    int token = 0;
+    for (const std::int64_t id : test::integers(row)) {
+      ids.push_back(id);
+      mask.push_back(id != 0 ? 1 : 0);
+      types.push_back(token++ >= 3 ? 1 : 0);
+    }
+  }
+  const Shape shape{2, std::ssize(ids) / 2};
+  const OpsRunner runner(model.context(),
+                         model.graph({.attention_mask = true, .token_type_ids = true}));
+  const std::vector<float> all = runner
+                                     .run({{"input_ids", Tensor::from(shape, ids)},
+                                           {"attention_mask", Tensor::from(shape, mask)},
+                                           {"token_type_ids", Tensor::from(shape, types)}})
+                                     .at("last_hidden_state")
+                                     .to_vector<float>();
+  std::vector<float> sampled;
+  const std::int64_t stride = test::recorded(name, "stride").integer("stride");
+  for (std::size_t i = 0; i < all.size(); i += stride) sampled.push_back(all[i]);
+  return relative_error(Tensor::from({std::ssize(sampled)}, sampled), test::recorded_values(name));
+}
+
+using BertModel = test::OnEachDevice;
+INSTANTIATE_ON_EACH_DEVICE(BertModel);
+
+TEST_P(BertModel, AgreesWithTransformersUnderEveryNaming) {
+  const Context context({.device = device()});
+  const TempDir folder;
+  test::write_config(folder, "bert");
+  const TensorMap plain = test::synthetic_checkpoint<Bert>(read_bert_config(folder.path()));
+  for (const std::string prefix : {"", "bert."}) {
+    for (const bool early : {false, true}) {
+      TensorMap renamed;
+      for (const auto& [name, tensor] : plain) {
+        const bool norm = early && name.find("LayerNorm") != std::string::npos;
+        const std::string other =
+            name.substr(0, name.rfind('.')) + (name.ends_with("bias") ? ".beta" : ".gamma");
+        renamed.emplace(prefix + (norm ? other : name), tensor);
+      }
+      save_safetensors(folder / "model.safetensors", renamed);
+      EXPECT_LT(error_of(Bert(context, folder.path()), "bert"), 1e-5) << prefix << early;
+    }
+  }
+  EXPECT_LT(error_of(Bert(context, folder.path(), DType::f16), "bert"), 1e-2);
+}
+
+TEST_P(BertModel, OptionalInputsDefaultAndBadOnesAreRefused) {
+  const TempDir folder;
+  test::write_config(folder, "bert");
+  const Context context({.device = device()});
+  const Bert model(context, read_bert_config(folder.path()), test::synthetic_weight);
+  const auto row = [](const std::vector<std::int64_t>& values) {
+    return Tensor::from({1, std::ssize(values)}, values);
+  };
+  const OpsRunner bare(context, model.graph());
+  const OpsRunner full(context, model.graph({.attention_mask = true, .token_type_ids = true}));
+  EXPECT_ERROR(bare.run({row({1, 40, 3})}), Code::data, "words", "40");
+  EXPECT_ERROR(bare.run({row(std::vector<std::int64_t>(17, 1))}), Code::shape, "position");
+  EXPECT_ERROR(full.run({row({1, 2, 3}), row({0, 1, 1}), row({0, 0, 0})}), Code::data, "lengths");
+  EXPECT_LT(relative_error(bare.run({row({1, 2, 3})})[0],
+                           full.run({row({1, 2, 3}), row({1, 1, 1}), row({0, 0, 0})})[0]),
+            1e-5);
+}
+
+TEST_P(BertModel, MiniLmAgreesWithTransformers) {
+  const std::string name = "all-MiniLM-L6-v2";
+  const auto folder = test::downloaded_model(name);
+  if (!folder) GTEST_SKIP() << "needs " << name << ", which `make test` downloads";
+  const Context context({.device = device()});
+  EXPECT_LT(error_of(Bert(context, *folder), name), 1e-5);
+  EXPECT_LT(error_of(Bert(context, *folder, DType::f16), name), 1e-2);
+}
+
+TEST(ModelConfig, ReadsTheFormBeforeTransformers5) {
+  const TempDir folder;
+  folder.write("config.json", R"({
+    "architectures": ["LlamaForCausalLM"], "model_type": "llama", "torch_dtype": "bfloat16",
+    "vocab_size": 100, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+    "num_attention_heads": 4, "rms_norm_eps": 1e-5, "eos_token_id": 2, "rope_theta": 500000.0,
+    "rope_scaling": {"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 2.0,
+                     "high_freq_factor": 5.0, "original_max_position_embeddings": 4096}})");
+  const LlamaConfig config = read_llama_config(folder.path());
+  EXPECT_EQ(read_family(folder.path()), Family::llama);
+  EXPECT_EQ(config.dtype, DType::bf16);
+  EXPECT_EQ(config.num_key_value_heads, 4);
+  EXPECT_EQ(config.head_dim, 16);
+  EXPECT_EQ(config.rms_norm_eps, 1e-5);
+  EXPECT_TRUE(Op(config.rope) == Op(ops::Rope{500000, false, "llama3", 32, 2, 5, 4096}));
+  EXPECT_THAT(config.eos_token_ids, ElementsAre(2));
+
+  folder.write("generation_config.json", R"({"eos_token_id": [7, 9], "temperature": 0.6})");
+  EXPECT_THAT(read_llama_config(folder.path()).eos_token_ids, ElementsAre(7, 9));
+}
+
+TEST(ModelConfig, RefusesByNameWhatItDoesNotSupport) {
+  struct Row {
+    const char* model;
+    const char* changes;
+    Code code;
+    const char* word;
+  };
+  constexpr Code unsupported = Code::unsupported;
+  const TempDir folder;
+  for (const Row& row : std::vector<Row>{
+           {"llama3", R"({"model_type": "mamba"})", unsupported, "model_type 'mamba'"},
+           {"llama3", R"({"hidden_act": "gelu"})", unsupported, "hidden_act 'gelu'"},
+           {"llama3", R"({"rope_parameters": {"rope_type": "yarn"}})", unsupported, "'yarn'"},
+           {"llama3", R"({"rope_parameters": {"mscale": 1}})", unsupported, "'mscale'"},
+           {"llama3", R"({"rope_parameters": {"type": "linear"}})", Code::format, "'factor'"},
+           {"llama3", R"({"rope_scaling": {"type": "linear", "factor": 2}})", Code::format,
+            "disagree"},
+           {"llama3", R"({"rope_interleaved": true})", unsupported, "rope_interleaved"},
+           {"llama3", R"({"partial_rotary_factor": 0.5})", unsupported, "partial_rotary_factor"},
+           {"llama3", R"({"sliding_window": 128})", unsupported, "sliding_window"},
+           {"llama3", R"({"quantization_config": {}})", unsupported, "quantization_config"},
+           {"llama3", R"({"logit_softcapping": 30})", unsupported, "logit_softcapping"},
+           {"llama3", R"({"rope_thetta": 1})", unsupported, "did you mean 'rope_theta'"},
+           {"llama3", R"({"architectures": ["LlamaForTokenClassification"]})", unsupported,
+            "Token"},
+           {"llama3", R"({"dtype": "int8"})", unsupported, "i8"},
+           {"llama3", R"({"num_key_value_heads": 3})", Code::shape, "num_key_value_heads (3)"},
+           {"llama3", R"({"num_attention_heads": 0})", Code::argument, "num_attention_heads"},
+           {"llama3", R"({"hidden_size": "64"})", Code::format, "hidden_size"},
+           {"qwen2", R"({"use_sliding_window": true})", unsupported, "use_sliding_window"},
+           {"qwen2", R"({"layer_types": ["sliding_attention"]})", unsupported, "layer_types"},
+           {"bert", R"({"position_embedding_type": "relative_key"})", unsupported, "relative_key"},
+           {"bert", R"({"is_decoder": true})", unsupported, "is_decoder"},
+           {"bert", R"({"hidden_act": "mish"})", unsupported, "hidden_act 'mish'"},
+           {"bert", R"({"pruned_heads": {"0": [1]}})", unsupported, "pruned_heads"},
+           {"bert", R"({"embedding_size": 128})", unsupported, "embedding_size"},
+           {"bert", R"({"num_attention_heads": 5})", Code::shape, "num_attention_heads (5)"},
+       }) {
+    test::write_config(folder, row.model, row.changes);
+    const auto read = [&] {
+      const bool bert = read_family(folder.path()) == Family::bert;
+      return bert ? read_bert_config(folder.path()).dtype : read_llama_config(folder.path()).dtype;
+    };
+    EXPECT_ERROR(read(), row.code, "config.json", row.word) << row.changes;
+  }
+  EXPECT_ERROR(read_llama_config(folder.path()), Code::unsupported, "model_type 'bert'");
+  EXPECT_ERROR(read_family(folder / "absent"), Code::io, "absent/config.json");
+}
+
+}  // namespace
+}  // namespace runner::models
