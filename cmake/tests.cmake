@@ -54,7 +54,7 @@ foreach(folder IN LISTS folders)
   string(APPEND test_binaries "bin/${target}\n")
 endforeach()
 if(TARGET tools_tests AND TARGET opsrunner)
-  add_dependencies(tools_tests opsrunner)
+  add_dependencies(tools_tests opsrunner test_programs)
 endif()
 
 # What scripts/run_tests.py runs. A list, so that it misses no binary and runs no stale one.

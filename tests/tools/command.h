@@ -1,0 +1,49 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <string>
+
+#include "base/json.h"
+#include "support/support.h"
+
+namespace runner::test {
+
+struct Outcome {
+  int status = -1;
+  std::string out;
+  std::string err;
+
+  [[nodiscard]] Json field(std::string_view key) const { return parse_json(out).at(key, "stdout"); }
+};
+
+/// Runs the built `opsrunner` in a folder of its own, where configs/ can be reached too.
+class Command {
+ public:
+  Command() {
+    std::filesystem::create_directory_symlink(source_dir() / "configs", folder / "configs");
+  }
+
+  /// Both are words for the shell.
+  Outcome operator()(const std::string& arguments, const std::string& environment = "") const {
+    const std::string line = text("cd '{}' && {} '{}' {} >stdout 2>stderr", folder.path(),
+                                  environment, bin_dir() / "opsrunner", arguments);
+    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"),
+            read_file(folder / "stderr")};
+  }
+
+  /// Expects this exit status, and returns the outcome.
+  Outcome expect(int status, const std::string& arguments,
+                 const std::string& environment = "") const {
+    Outcome outcome = (*this)(arguments, environment);
+    EXPECT_EQ(outcome.status, status) << arguments << '\n' << outcome.out << outcome.err;
+    return outcome;
+  }
+
+  TempDir folder;
+};
+
+}  // namespace runner::test

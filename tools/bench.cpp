@@ -1,0 +1,62 @@
+#include <iostream>
+
+#include "tools/inputs.h"
+#include "tools/kernel_table.h"
+#include "tools/report.h"
+#include "tools/timing.h"
+
+namespace runner::tools {
+
+int bench_command(const Flags& flags) {
+  constexpr int batches = 9;
+  Model model(flags, WeightUse::values);
+  const Context context = make_context(flags);
+  const auto stream = context.create_stream();
+  const Graph graph = model.graph(context);
+  const OpsRunner runner(context, graph);
+  const DimValues dims = dimensions(model, graph);
+
+  const Stopwatch watch;
+  const Plan plan = runner.setup_for(dims);
+  const double setup_ms = 1000 * watch.seconds();
+  const Inputs tensors = gather_inputs(model, runner, plan);
+  const Execution execution = plan.bind({tensors.inputs, tensors.states, plan.allocate_outputs(),
+                                         context.allocate(plan.workspace_bytes())});
+  context.synchronize();
+
+  const bool gpu = context.device().is_cuda();
+  const std::int64_t launches = flags.launches.value_or(gpu ? 20 : 1);
+  const auto times = time_launches(execution, context, stream.get(), batches, launches);
+  const std::vector<KernelNodeInfo> nodes = plan.kernels();
+  const std::vector<double> by_kernel = execution.time_kernels(stream.get(), gpu ? 10 : 3);
+  execution.check();
+
+  if (!flags.json) {
+    std::cout << heading(graph, context.device(), plan)
+              << text("{:.4f} ms a launch: the median of {} batches of {}, from {:.4f} to {:.4f}\n",
+                      times[batches / 2], batches, launches, times.front(), times.back())
+              << text("first setup {:.1f} ms; workspace {}\n\n", setup_ms,
+                      format_bytes(plan.workspace_bytes()))
+              << kernel_table(nodes, by_kernel);
+    return succeeded;
+  }
+  Json::Array kernels;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    kernels.emplace_back(Json::Object{{"path", nodes[i].path},
+                                      {"op", nodes[i].op.name},
+                                      {"kernel", nodes[i].kernel},
+                                      {"choice", nodes[i].choice},
+                                      {"ms", by_kernel[i]}});
+  }
+  Json::Object report = json_heading(graph, context.device(), plan);
+  report.insert(report.end(), {{"ms", times[batches / 2]},
+                               {"least_ms", times.front()},
+                               {"greatest_ms", times.back()},
+                               {"setup_ms", setup_ms},
+                               {"workspace_bytes", plan.workspace_bytes()},
+                               {"kernels", std::move(kernels)}});
+  std::cout << pretty(std::move(report));
+  return succeeded;
+}
+
+}  // namespace runner::tools

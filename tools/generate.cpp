@@ -1,0 +1,56 @@
+#include <iostream>
+
+#include "base/json.h"
+#include "runner/models/decoder.h"
+#include "tools/model.h"
+#include "tools/timing.h"
+#include "tools/words.h"
+
+namespace runner::tools {
+
+int generate_command(const Flags& flags) {
+  std::vector<models::TokenIds> prompts;
+  std::size_t prompt_tokens = 0;
+  for (const std::string& list : flags.prompts) {
+    prompts.push_back(parse_ids(list));
+    prompt_tokens += prompts.back().size();
+  }
+  Model model(flags, WeightUse::values);
+  const Context context = make_context(flags);
+  const models::Llama llama = model.llama(context);
+
+  // Each sequence's first token comes from the prompt's step, and the rest from decoding.
+  const Stopwatch watch;
+  std::size_t made = 0;
+  double first_seconds = 0;
+  double last_seconds = 0;
+  const auto on_token = [&](std::size_t /*sequence*/, std::int64_t /*id*/) {
+    last_seconds = watch.seconds();
+    if (++made <= prompts.size()) first_seconds = last_seconds;
+    return true;
+  };
+  const std::vector<models::TokenIds> results = models::generate(
+      llama, prompts,
+      {.max_new_tokens = flags.max_new, .stop_at_eos = !flags.ignore_eos, .on_token = on_token});
+
+  // With nothing decoded, the rate is that of the first tokens.
+  const bool decoded = made > prompts.size();
+  const double seconds = decoded ? last_seconds - first_seconds : first_seconds;
+  const double rate =
+      made == 0 ? 0 : static_cast<double>(decoded ? made - prompts.size() : made) / seconds;
+  if (flags.json) {
+    Json::Array ids;
+    for (const models::TokenIds& result : results) ids.push_back(Json::array_of(result));
+    std::cout << pretty(Json::Object{{"ids", std::move(ids)},
+                                     {"first_token_seconds", first_seconds},
+                                     {"tokens_per_second", rate}});
+  } else {
+    for (const models::TokenIds& result : results) std::cout << join(result, ",") << '\n';
+  }
+  std::cerr << text(
+      "{} prompt tokens and {} new on {} in {}: the first after {:.3f} s, {:.1f} tokens/s\n",
+      prompt_tokens, made, context.device(), llama.config().dtype, first_seconds, rate);
+  return succeeded;
+}
+
+}  // namespace runner::tools

@@ -1,0 +1,71 @@
+#include <iostream>
+
+#include "base/json.h"
+#include "runner/device.h"
+#include "tools/commands.h"
+#include "tools/words.h"
+
+namespace runner::tools {
+namespace {
+
+Json json_info(const BuildInfo& build) {
+  Json::Array gpus;
+  for (const GpuInfo& gpu : list_gpus()) {
+    gpus.emplace_back(Json::Object{{"index", gpu.index},
+                                   {"name", gpu.name},
+                                   {"compute_capability", gpu.compute_capability},
+                                   {"multiprocessors", gpu.multiprocessors},
+                                   {"memory_bytes", gpu.memory_bytes},
+                                   {"l2_bytes", gpu.l2_bytes}});
+  }
+  Json::Array libraries;
+  for (const LibraryInfo& library : list_libraries()) {
+    libraries.emplace_back(Json::Object{{"name", library.name},
+                                        {"available", library.available},
+                                        {"version", library.version},
+                                        {"path", library.path},
+                                        {"problem", library.problem}});
+  }
+  return Json::Object{{"version", build.version},
+                      {"compiler", build.compiler},
+                      {"cuda_version", build.cuda_version},
+                      {"cuda_architectures", build.cuda_architectures},
+                      {"cudnn", build.cudnn},
+                      {"default_device", to_string(Device::best())},
+                      {"gpus", std::move(gpus)},
+                      {"libraries", std::move(libraries)}};
+}
+
+std::string text_info(const BuildInfo& build) {
+  const std::string backends =
+      build.cuda_version.empty() ? "CPU only"
+                                 : text("CUDA {} for {}, {} cuDNN", build.cuda_version,
+                                        build.cuda_architectures, build.cudnn ? "with" : "without");
+  std::vector<std::vector<std::string>> rows{{"opsrunner", build.version},
+                                             {"compiler", build.compiler},
+                                             {"build", backends},
+                                             {"default device", to_string(Device::best())}};
+  const std::vector<GpuInfo> gpus = list_gpus();
+  if (gpus.empty()) rows.push_back({"GPUs", "none"});
+  for (const GpuInfo& gpu : gpus) {
+    rows.push_back({to_string(Device::cuda(gpu.index)),
+                    text("{}: sm_{}, {} multiprocessors, {} of memory, {} of L2", gpu.name,
+                         gpu.compute_capability, gpu.multiprocessors,
+                         format_bytes(gpu.memory_bytes), format_bytes(gpu.l2_bytes))});
+  }
+  for (const LibraryInfo& library : list_libraries()) {
+    rows.push_back({library.name, library.available
+                                      ? text("{} from {}", library.version, library.path)
+                                      : text("not available: {}", library.problem)});
+  }
+  return format_table(rows, "ll");
+}
+
+}  // namespace
+
+int info_command(const Flags& flags) {
+  std::cout << (flags.json ? pretty(json_info(build_info())) : text_info(build_info()));
+  return succeeded;
+}
+
+}  // namespace runner::tools

@@ -1,0 +1,151 @@
+#include "tools/inputs.h"
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "base/format.h"
+#include "base/suggest.h"
+#include "tools/words.h"
+
+namespace runner::tools {
+namespace {
+
+std::vector<Port> ports_of(const Graph& graph) {
+  std::vector<Port> ports = graph.inputs();
+  std::ranges::move(graph.states(), std::back_inserter(ports));
+  return ports;
+}
+
+void bind_given(const Port& port, const Tensor& tensor, DimRanges& ranges) {
+  if (tensor.shape().size() != port.type.shape.size()) {
+    fail(Code::shape, "--inputs: '{}' is {}, but the graph takes {}", port.name, tensor.desc(),
+         port.type);
+  }
+  for (std::size_t axis = 0; axis < port.type.shape.size(); ++axis) {
+    if (!port.type.shape[axis].is_name()) continue;
+    const std::string name = to_string(port.type.shape[axis]);
+    const std::int64_t size = tensor.shape()[axis];
+    const DimRange& range = ranges.emplace(name, DimRange{size, size}).first->second;
+    if (size < range.least || size > range.greatest) {
+      fail(Code::shape, "--inputs: '{}' is {}, which makes {} = {}, but elsewhere it is {}",
+           port.name, tensor.desc(), name, size, range.greatest);
+    }
+  }
+}
+
+void warn_of_strays(const TensorMap& given, const std::vector<Port>& ports) {
+  std::vector<std::string> known;
+  known.reserve(ports.size());
+  for (const Port& port : ports) known.push_back(port.name);
+  for (const auto& entry : given) {
+    if (std::ranges::find(known, entry.first) != known.end()) continue;
+    std::cerr << text("opsrunner: --inputs: the graph has no use for '{}'{}\n", entry.first,
+                      suggest(entry.first, known));
+  }
+}
+
+void add_folder_defaults(bool step, DimRanges& ranges) {
+  const auto fall_back = [&](const char* name, std::int64_t size) {
+    ranges.emplace(name, DimRange{size, size});
+  };
+  fall_back("batch", 1);
+  fall_back("tokens", step ? 1 : 128);
+  if (step) fall_back("slots", std::max<std::int64_t>(512, ranges.at("tokens").greatest));
+}
+
+/// For a Llama step whose tokens fill the last slots of caches that are full otherwise. Random
+/// lengths would be valid too, but would make its time a matter of luck.
+TensorMap full_step(const DimValues& dims) {
+  const std::int64_t batch = dims.at("batch").value();
+  const std::int64_t tokens = dims.at("tokens").value();
+  const std::int64_t slots = dims.at("slots").value();
+  if (tokens > slots) fail(Code::argument, "{} tokens do not fit {} slots", tokens, slots);
+  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> last_rows;
+  for (std::int64_t b = 0; b < batch; ++b) {
+    for (std::int64_t t = slots - tokens; t < slots; ++t) positions.push_back(t);
+    last_rows.push_back((b + 1) * tokens - 1);
+  }
+  return {{"position_ids", Tensor::from({batch, tokens}, positions)},
+          {"kv_lengths", Tensor::from({batch}, std::vector(last_rows.size(), slots))},
+          {"query_lengths", Tensor::from({batch}, std::vector(last_rows.size(), tokens))},
+          {"last_rows", Tensor::from({batch}, last_rows)}};
+}
+
+/// --dtype converts floating tensors, and a folder's ids and masks come in any narrower integer.
+void check_given(const Model& model, const Tensor& tensor, const NamedDesc& desc) {
+  const bool converts =
+      is_floating(desc.dtype)
+          ? is_floating(tensor.dtype()) && !model.flags().dtype.empty()
+          : desc.dtype == DType::i64 && !is_floating(tensor.dtype()) && model.is_folder();
+  if (tensor.shape() == desc.shape && (tensor.dtype() == desc.dtype || converts)) return;
+  fail(tensor.shape() == desc.shape ? Code::dtype : Code::shape,
+       "--inputs: '{}' is {}, but the graph takes {}{}", desc.name, tensor.desc(), desc.dtype,
+       desc.shape);
+}
+
+}  // namespace
+
+DimRanges dimension_ranges(const Model& model, const Graph& graph) {
+  const std::vector<Port> ports = ports_of(graph);
+  std::set<std::string> names;
+  for (const Port& port : ports) {
+    for (const Dim& dim : port.type.shape) {
+      for (const std::string& name : dim.names()) names.insert(name);
+    }
+  }
+  DimRanges ranges = parse_dims(model.flags().dims);
+  for (const auto& entry : ranges) {
+    if (names.contains(entry.first)) continue;
+    fail(Code::argument, "--dim: the graph has no dimension '{}'{}", entry.first,
+         suggest(entry.first, std::vector<std::string>(names.begin(), names.end())));
+  }
+  warn_of_strays(model.given(), ports);
+  for (const Port& port : ports) {
+    const auto given = model.given().find(port.name);
+    if (given != model.given().end()) bind_given(port, given->second, ranges);
+  }
+  if (model.is_folder()) add_folder_defaults(model.flags().step, ranges);
+  for (const std::string& name : names) {
+    if (ranges.contains(name)) continue;
+    fail(Code::argument, "the dimension '{0}' has no size; pass --dim {0}=N or --inputs FILE",
+         name);
+  }
+  return ranges;
+}
+
+DimValues dimensions(const Model& model, const Graph& graph) {
+  DimValues dims;
+  for (const auto& [name, range] : dimension_ranges(model, graph)) {
+    if (range.least != range.greatest)
+      fail(Code::argument, "--dim {}: only tune takes a range", name);
+    dims.emplace(name, range.least);
+  }
+  return dims;
+}
+
+Inputs gather_inputs(const Model& model, const OpsRunner& runner, const Plan& plan) {
+  const Context& context = runner.context();
+  const std::optional<std::int64_t> seed = model.flags().seed;
+  const TensorMap step = model.flags().step && seed ? full_step(plan.dims()) : TensorMap();
+  std::optional<TensorMap> random;
+  const auto tensor_for = [&](const NamedDesc& desc) {
+    if (const auto given = model.given().find(desc.name); given != model.given().end()) {
+      check_given(model, given->second, desc);
+      return clone(context, given->second, desc.dtype);
+    }
+    if (!seed) {
+      fail(Code::argument, "'{}' was not given; pass --inputs FILE or --random SEED", desc.name);
+    }
+    if (step.contains(desc.name)) return clone(context, step.at(desc.name), desc.dtype);
+    if (!random) random = runner.random_tensors(plan, static_cast<std::uint64_t>(*seed));
+    return context.to_device(random->at(desc.name));
+  };
+  Inputs result;
+  for (const NamedDesc& desc : plan.inputs()) result.inputs.emplace(desc.name, tensor_for(desc));
+  for (const NamedDesc& desc : plan.states()) result.states.emplace(desc.name, tensor_for(desc));
+  return result;
+}
+
+}  // namespace runner::tools

@@ -1,0 +1,167 @@
+#include "tools/model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <system_error>
+
+#include "base/format.h"
+#include "base/suggest.h"
+#include "runner/models/bert.h"
+
+namespace runner::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+Context with_plugins(const Options& options, const Flags& flags) {
+  Context context(options);
+  for (const std::string& plugin : flags.plugins) {
+    // The loader would search its own path for a bare name, but not the current folder.
+    std::error_code error;
+    context.load_plugin(fs::exists(plugin, error) ? fs::absolute(plugin) : fs::path(plugin));
+  }
+  return context;
+}
+
+/// FNV-1a, which unlike std::hash is the same in every build.
+std::uint64_t seed_for(std::uint64_t seed, std::string_view name) {
+  std::uint64_t hash = 0xCBF29CE484222325 ^ seed;
+  for (const unsigned char letter : name) hash = (hash ^ letter) * 0x100000001B3;
+  return hash;
+}
+
+/// Keeps activations near unit size: a matrix preserves the variance of what it multiplies, a
+/// bias is small, and any other vector is taken for a scale.
+RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
+  if (shape.size() >= 2) {
+    return {.deviation =
+                1 / std::sqrt(static_cast<float>(std::max<std::int64_t>(shape.back(), 1)))};
+  }
+  const bool bias = name.find("bias") != std::string_view::npos;
+  return {.mean = bias ? 0.0F : 1.0F, .deviation = 0.1F};
+}
+
+}  // namespace
+
+Context make_context(const Flags& flags) {
+  // The environment overrides a context's options, but a flag should override the environment.
+  if (!flags.cache_dir.empty()) setenv("OPSRUNNER_CACHE_DIR", flags.cache_dir.c_str(), 1);
+  return with_plugins({.device = Device::parse(flags.device)}, flags);
+}
+
+Context make_reference_context(const Flags& flags) {
+  unsetenv("OPSRUNNER_CONFIG");
+  for (SettingInfo setting : list_settings()) {
+    for (char& letter : setting.name) letter = static_cast<char>(std::toupper(letter));
+    unsetenv(("OPSRUNNER_" + setting.name).c_str());
+  }
+  return with_plugins({.device = Device::cpu(), .fuse = false, .mem_solver = mem::Strategy::greedy},
+                      flags);
+}
+
+Tensor clone(const Context& context, const Tensor& tensor, DType dtype) {
+  Tensor result = context.empty(dtype, tensor.shape());
+  copy(result, tensor.cpu(dtype));
+  context.synchronize();
+  return result;
+}
+
+Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
+  if (!flags.dtype.empty()) dtype_ = parse_dtype(flags.dtype);
+  const fs::path path = flags.model;
+  if (std::error_code error; fs::is_directory(path, error)) {
+    family_ = models::read_family(path);
+  } else if (path.extension() == ".safetensors") {
+    fail(Code::argument, "{} holds only tensors; give its folder, or a graph file and --weights",
+         path);
+  }
+  if (flags.step && family_ != models::Family::llama) {
+    fail(Code::argument, "--step needs a folder of the Llama family");
+  }
+  for (const std::string& file : flags.weights) files_.emplace_back(file);
+  for (const std::string& name : flags.inputs) {
+    const SafetensorsFile file(name);
+    for (const std::string& key : file.names()) {
+      if (!given_.emplace(key, file.at(key)).second) {
+        fail(Code::argument, "{}: an earlier --inputs file also has '{}'", name, key);
+      }
+    }
+  }
+}
+
+Graph Model::build(const Context& context, std::optional<DType> dtype) {
+  if (!family_) return load_graph(context, flags_.model, weights(context), dtype);
+  const bool masked = given_.contains("attention_mask");
+  if (family_ == models::Family::llama) {
+    const models::Llama model = load_llama(context, dtype);
+    return flags_.step ? model.step_graph() : model.graph({.attention_mask = masked});
+  }
+  const models::BertGraphOptions options{.attention_mask = masked,
+                                         .token_type_ids = given_.contains("token_type_ids")};
+  if (reads_checkpoint()) return models::Bert(context, flags_.model, dtype).graph(options);
+  models::BertConfig config = models::read_bert_config(flags_.model);
+  config.dtype = dtype.value_or(config.dtype);
+  return models::Bert(context, config, weights(context)).graph(options);
+}
+
+models::Llama Model::load_llama(const Context& context, std::optional<DType> dtype) {
+  if (family_ != models::Family::llama) {
+    fail(Code::argument, "{} is not a folder of the Llama family", flags_.model);
+  }
+  if (reads_checkpoint()) return {context, flags_.model, dtype};
+  models::LlamaConfig config = models::read_llama_config(flags_.model);
+  config.dtype = dtype.value_or(config.dtype);
+  return {context, config, weights(context)};
+}
+
+/// A folder with nothing but its config will do if the weights can be made up.
+bool Model::reads_checkpoint() const {
+  if (!files_.empty()) return false;
+  if (use_ == WeightUse::values && !flags_.seed) return true;
+  std::error_code error;
+  return std::ranges::any_of(fs::directory_iterator(flags_.model, error), [](const auto& entry) {
+    return entry.path().extension() == ".safetensors";
+  });
+}
+
+WeightSource Model::weights(const Context& context) {
+  return [this, context](const std::string& name, const TensorDesc& desc) {
+    if (const auto kept = kept_.find(name); kept != kept_.end()) return kept->second;
+    Tensor tensor = find_weight(context, name, desc);
+    if (flags_.check) kept_.emplace(name, tensor);
+    return tensor;
+  };
+}
+
+Tensor Model::find_weight(const Context& context, const std::string& name,
+                          const TensorDesc& desc) const {
+  const auto holds = [&](const SafetensorsFile& file) { return file.contains(name); };
+  if (std::ranges::count_if(files_, holds) > 1) {
+    fail(Code::argument, "more than one --weights file has '{}'", name);
+  }
+  if (const auto file = std::ranges::find_if(files_, holds); file != files_.end()) {
+    const Tensor stored = file->at(name);
+    return clone(context, stored, stored.dtype());
+  }
+  if (use_ == WeightUse::shapes) return context.zeros(desc.dtype, desc.shape);
+  if (files_.empty() && !flags_.seed) {
+    fail(Code::argument, "no weights were given; pass --weights FILE or --random SEED");
+  }
+  if (!flags_.seed) {
+    std::vector<std::string> known;
+    for (const SafetensorsFile& file : files_) {
+      std::ranges::move(file.names(), std::back_inserter(known));
+    }
+    fail(Code::argument, "no --weights file has '{}'{}", name, suggest(name, known));
+  }
+  if (!files_.empty())
+    std::cerr << text("opsrunner: no --weights file has '{}', so it is random\n", name);
+  Tensor tensor = context.empty(desc);
+  random_fill(tensor, seed_for(static_cast<std::uint64_t>(*flags_.seed), name),
+              weight_distribution(name, desc.shape));
+  return tensor;
+}
+
+}  // namespace runner::tools

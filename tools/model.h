@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "runner/io.h"
+#include "runner/models/family.h"
+#include "runner/models/llama.h"
+#include "tools/commands.h"
+
+namespace runner::tools {
+
+/// With the flags' device, cache folder and plugins.
+Context make_context(const Flags& flags);
+/// The CPU, without fusion, whatever the environment asks of the context under test.
+Context make_reference_context(const Flags& flags);
+
+/// Whether a command looks at the weights' values. If not, missing ones are zeros.
+enum class WeightUse : std::uint8_t { values, shapes };
+
+/// MODEL with its --weights and --inputs.
+class Model {
+ public:
+  Model(const Flags& flags, WeightUse use);
+
+  [[nodiscard]] const Flags& flags() const { return flags_; }
+  [[nodiscard]] bool is_folder() const { return family_.has_value(); }
+  /// The tensors of --inputs, on the CPU.
+  [[nodiscard]] const TensorMap& given() const { return given_; }
+
+  Graph graph(const Context& context) { return build(context, dtype_); }
+  /// After `graph` under --check: the same graph and weights, in f32.
+  Graph reference_graph(const Context& context) { return build(context, DType::f32); }
+  models::Llama llama(const Context& context) { return load_llama(context, dtype_); }
+
+ private:
+  Graph build(const Context& context, std::optional<DType> dtype);
+  models::Llama load_llama(const Context& context, std::optional<DType> dtype);
+  [[nodiscard]] bool reads_checkpoint() const;
+  WeightSource weights(const Context& context);
+  [[nodiscard]] Tensor find_weight(const Context& context, const std::string& name,
+                                   const TensorDesc& desc) const;
+
+  const Flags& flags_;
+  WeightUse use_;
+  std::optional<DType> dtype_;
+  std::optional<models::Family> family_;
+  std::vector<SafetensorsFile> files_;
+  TensorMap given_;
+  TensorMap kept_;  ///< For the reference.
+};
+
+/// A contiguous copy on the context's device, which shares no memory with `tensor`.
+Tensor clone(const Context& context, const Tensor& tensor, DType dtype);
+
+}  // namespace runner::tools

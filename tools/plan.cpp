@@ -1,0 +1,106 @@
+#include <iostream>
+
+#include "tools/drawings.h"
+#include "tools/inputs.h"
+#include "tools/report.h"
+
+namespace runner::tools {
+namespace {
+
+/// For each kernel node, or empty if they were not asked for.
+using Candidates = std::vector<std::vector<std::string>>;
+
+Json json_tensors(const std::vector<NamedDesc>& descs) {
+  Json::Array list;
+  for (const NamedDesc& desc : descs) list.emplace_back(json_tensor(desc.name, desc));
+  return list;
+}
+
+Json json_plan(Json::Object report, const Plan& plan, const Candidates& candidates) {
+  Json::Array kernels;
+  for (const KernelNodeInfo& node : plan.kernels()) {
+    Json::Object entry{{"path", node.path},
+                       {"op", node.op.name},
+                       {"fused", Json::array_of(node.fused)},
+                       {"kernel", node.kernel},
+                       {"choice", node.choice},
+                       {"scratch_bytes", node.scratch_bytes},
+                       {"inputs", json_tensors(node.inputs)},
+                       {"outputs", json_tensors(node.outputs)}};
+    if (!candidates.empty()) {
+      entry.push_back({"candidates", Json::array_of(candidates[kernels.size()])});
+    }
+    kernels.emplace_back(std::move(entry));
+  }
+  Json::Array buffers;
+  for (const BufferInfo& buffer : plan.buffers()) {
+    buffers.emplace_back(Json::Object{{"name", buffer.name},
+                                      {"lower", buffer.lower},
+                                      {"upper", buffer.upper},
+                                      {"size", buffer.size},
+                                      {"offset", buffer.offset}});
+  }
+  report.push_back({"workspace_bytes", plan.workspace_bytes()});
+  report.push_back({"lower_bound_bytes", plan.lower_bound_bytes()});
+  report.push_back({"inputs", json_tensors(plan.inputs())});
+  report.push_back({"states", json_tensors(plan.states())});
+  report.push_back({"outputs", json_tensors(plan.outputs())});
+  report.push_back({"kernels", std::move(kernels)});
+  report.push_back({"buffers", std::move(buffers)});
+  return report;
+}
+
+std::string kernel_list(const Plan& plan, const Candidates& candidates) {
+  std::vector<std::vector<std::string>> rows{{"#", "node", "op", "kernel:choice", "result"}};
+  const std::vector<KernelNodeInfo> nodes = plan.kernels();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const KernelNodeInfo& node = nodes[i];
+    std::vector<std::string> results;
+    for (const NamedDesc& output : node.outputs)
+      results.push_back(text("{}{}", output.dtype, output.shape));
+    rows.push_back({text("{}", i), node.path, node.op.name, text("{}:{}", node.kernel, node.choice),
+                    join(results)});
+    if (candidates.empty()) continue;
+    for (const std::string& name : candidates[i]) rows.push_back({"", "", "", "  " + name});
+  }
+  return format_table(rows, "rllll");
+}
+
+std::string buffer_list(const Plan& plan) {
+  std::vector<std::vector<std::string>> rows{{"offset", "size", "kernels", "buffer"}};
+  std::size_t unshared = 0;
+  for (const BufferInfo& buffer : plan.buffers()) {
+    rows.push_back({text("{}", buffer.offset), text("{}", buffer.size),
+                    text("{}..{}", buffer.lower, buffer.upper - 1), buffer.name});
+    unshared += buffer.size;
+  }
+  return (rows.size() > 1 ? format_table(rows, "rrrl") + '\n' : "") +
+         text("workspace: {} bytes ({}); lower bound {}; without reuse {}\n",
+              plan.workspace_bytes(), format_bytes(plan.workspace_bytes()),
+              plan.lower_bound_bytes(), unshared);
+}
+
+}  // namespace
+
+int plan_command(const Flags& flags) {
+  Model model(flags, WeightUse::shapes);
+  const Context context = make_context(flags);
+  const Graph graph = model.graph(context);
+  const OpsRunner runner(context, graph);
+  const Plan plan = runner.setup_for(dimensions(model, graph));
+
+  Candidates candidates(flags.candidates ? plan.kernels().size() : 0);
+  for (std::size_t i = 0; i < candidates.size(); ++i) candidates[i] = runner.candidates(plan, i);
+  std::string title = heading(graph, context.device(), plan);
+  title.pop_back();
+  if (!flags.svg.empty()) write_text_file(flags.svg, arena_svg(plan, title));
+  if (!flags.dot.empty()) write_text_file(flags.dot, kernels_dot(plan, title));
+  if (flags.json) {
+    std::cout << pretty(json_plan(json_heading(graph, context.device(), plan), plan, candidates));
+  } else {
+    std::cout << title << "\n\n" << kernel_list(plan, candidates) << '\n' << buffer_list(plan);
+  }
+  return succeeded;
+}
+
+}  // namespace runner::tools

@@ -1,0 +1,147 @@
+#include <algorithm>
+#include <iostream>
+
+#include "tools/inputs.h"
+#include "tools/report.h"
+
+namespace runner::tools {
+namespace {
+
+constexpr std::int64_t shown_values = 6;
+
+/// An output, or a state as the run left it.
+struct Result {
+  std::string name;
+  Tensor tensor;
+  double error = 0;
+  double tolerance = 0;
+
+  [[nodiscard]] bool agrees() const { return error <= tolerance; }
+};
+
+std::vector<Result> run_once(const OpsRunner& runner, const Inputs& tensors) {
+  std::vector<Result> results;
+  for (const NamedTensor& output : runner.run(tensors.inputs, tensors.states)) {
+    results.push_back({output.name, output.tensor.cpu()});
+  }
+  for (const auto& [name, state] : tensors.states) results.push_back({name, state.cpu()});
+  return results;
+}
+
+std::vector<Result> run_reference(Model& model, const Inputs& tensors) {
+  const Context context = make_reference_context(model.flags());
+  const Graph graph = model.reference_graph(context);
+  const auto widened = [&](const std::vector<Port>& ports, const TensorMap& from) {
+    TensorMap to;
+    for (const Port& port : ports) {
+      to.emplace(port.name, clone(context, from.at(port.name), port.type.dtype));
+    }
+    return to;
+  };
+  return run_once(OpsRunner(context, graph), {widened(graph.inputs(), tensors.inputs),
+                                              widened(graph.states(), tensors.states)});
+}
+
+/// Rounding adds up over a graph, so these are some times what a single op is held to.
+double tolerance_of(DType dtype) {
+  if (dtype == DType::f8e4m3) return 1e-1;
+  if (dtype == DType::bf16) return 5e-2;
+  return dtype == DType::f16 ? 1e-2 : 1e-4;
+}
+
+/// That of the coarsest type that any kernel writes.
+double default_tolerance(const Plan& plan, const Options& options) {
+  double tolerance = tolerance_of(options.tf32 ? DType::f16 : DType::f32);
+  for (const KernelNodeInfo& node : plan.kernels()) {
+    for (const NamedDesc& output : node.outputs) {
+      tolerance = std::max(tolerance, tolerance_of(output.dtype));
+    }
+  }
+  return tolerance;
+}
+
+std::string preview(const Tensor& tensor) {
+  const std::int64_t count = std::min(tensor.numel(), shown_values);
+  const Tensor first = tensor.view(TensorDesc(tensor.dtype(), {count}));
+  std::vector<std::string> items;
+  if (is_floating(tensor.dtype())) {
+    for (const float value : first.to_vector<float>()) items.push_back(text("{:.5g}", value));
+  } else {
+    for (const auto value : first.to_vector<std::int64_t>()) items.push_back(text("{}", value));
+  }
+  if (count < tensor.numel()) items.emplace_back("...");
+  return text("[{}]", join(items));
+}
+
+void print_text(const std::vector<Result>& results, bool checked) {
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(results.size());
+  for (const Result& result : results) {
+    rows.push_back({result.name, to_string(result.tensor.desc()), preview(result.tensor)});
+  }
+  std::cout << format_table(rows, "lll");
+  if (!checked) return;
+  rows = {{"tensor", "relative error", "tolerance"}};
+  for (const Result& result : results) {
+    rows.push_back({result.name, text("{:.2e}", result.error), text("{:g}", result.tolerance),
+                    result.agrees() ? "ok" : "FAILED"});
+  }
+  std::cout << "\nAgainst the CPU reference (f32, unfused):\n" << format_table(rows, "lrrl");
+}
+
+Json::Array json_results(const std::vector<Result>& results, bool checked) {
+  Json::Array list;
+  for (const Result& result : results) {
+    Json::Object entry = json_tensor(result.name, result.tensor.desc());
+    if (checked) {
+      entry.insert(
+          entry.end(),
+          {{"error", result.error}, {"tolerance", result.tolerance}, {"ok", result.agrees()}});
+    }
+    list.emplace_back(std::move(entry));
+  }
+  return list;
+}
+
+}  // namespace
+
+int run_command(const Flags& flags) {
+  if (flags.tolerance && !flags.check) fail(Code::argument, "--tolerance needs --check");
+  Model model(flags, WeightUse::values);
+  const Context context = make_context(flags);
+  const Graph graph = model.graph(context);
+  const OpsRunner runner(context, graph);
+  const Plan plan = runner.setup_for(dimensions(model, graph));
+  const Inputs tensors = gather_inputs(model, runner, plan);
+
+  // The reference goes first, while the states are as they were given.
+  const std::vector<Result> expected =
+      flags.check ? run_reference(model, tensors) : std::vector<Result>();
+  std::vector<Result> results = run_once(runner, tensors);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    Result& result = results[i];
+    const bool exact = !is_floating(result.tensor.dtype());
+    result.error = relative_error(result.tensor, expected[i].tensor);
+    result.tolerance =
+        flags.tolerance.value_or(exact ? 0 : default_tolerance(plan, context.options()));
+  }
+  const bool agrees = std::ranges::all_of(results, &Result::agrees);
+
+  if (!flags.out.empty()) {
+    TensorMap saved;
+    for (const Result& result : results) saved.emplace(result.name, result.tensor);
+    save_safetensors(flags.out, saved);
+  }
+  if (flags.json) {
+    Json::Object report = json_heading(graph, context.device(), plan);
+    report.push_back({"outputs", json_results(results, flags.check)});
+    if (flags.check) report.push_back({"ok", agrees});
+    std::cout << pretty(std::move(report));
+  } else {
+    std::cout << heading(graph, context.device(), plan);
+    print_text(results, flags.check);
+  }
+  return agrees ? succeeded : failed;
+}
+
+}  // namespace runner::tools
