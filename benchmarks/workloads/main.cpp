@@ -1,0 +1,155 @@
+// Times Llama and BERT workloads through the public API, and checks each against an f32 run.
+#include <getopt.h>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <iostream>
+
+#include "base/json.h"
+#include "base/suggest.h"
+#include "benchmarks/workloads/workloads.h"
+#include "tools/kernel_table.h"
+#include "tools/timing.h"
+
+namespace runner::workloads {
+namespace {
+
+constexpr int timed_batches = 9;
+constexpr std::string_view usage = R"(Usage: opsrunner_workloads [NAME...] [OPTIONS]
+
+Times each workload, all of them by default, and gives its relative error against an f32 run.
+
+  --json          Print {"NAME": {"ms": ..., "error": ...}, ...}
+  --kernels       Also print the time by kernel, on stderr
+  --device D      cpu or cuda[:N] (default: cuda)
+  --layers N      Build N layers, for a quick trial
+  --launches N    Launches in each of the ten batches (default: 20)
+  --no-error      Leave out the f32 run
+
+Example: opsrunner_workloads llama1b-decode-b1 bert-b1 --json
+)";
+
+struct Flags {
+  std::vector<Workload> workloads;
+  Device device = Device::cuda();
+  std::optional<std::int64_t> layers;
+  std::int64_t launches = 20;
+  bool json = false;
+  bool kernels = false;
+  bool error = true;
+  bool help = false;
+};
+
+std::int64_t positive(std::string_view flag, std::string_view digits) {
+  std::int64_t value = 0;
+  const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
+  if (problem != std::errc() || end != digits.end() || value < 1) {
+    fail(Code::argument, "{} takes a positive integer, not '{}'", flag, digits);
+  }
+  return value;
+}
+
+Workload workload_named(const std::string& name) {
+  std::vector<std::string> known;
+  for (const Workload& workload : all_workloads()) {
+    if (workload.name == name) return workload;
+    known.push_back(workload.name);
+  }
+  fail(Code::argument, "unknown workload '{}'{}", name, suggest(name, known));
+}
+
+Flags parse_flags(int count, char** words) {
+  constexpr std::array<option, 8> options{{{"json", no_argument, nullptr, 'j'},
+                                           {"kernels", no_argument, nullptr, 'k'},
+                                           {"device", required_argument, nullptr, 'd'},
+                                           {"layers", required_argument, nullptr, 'l'},
+                                           {"launches", required_argument, nullptr, 'n'},
+                                           {"no-error", no_argument, nullptr, 'e'},
+                                           {"help", no_argument, nullptr, 'h'},
+                                           {}}};
+  Flags flags;
+  for (int key = 0; (key = getopt_long(count, words, "h", options.data(), nullptr)) != -1;) {
+    if (key == 'j') flags.json = true;
+    if (key == 'k') flags.kernels = true;
+    if (key == 'd') flags.device = Device::parse(optarg);
+    if (key == 'l') flags.layers = positive("--layers", optarg);
+    if (key == 'n') flags.launches = positive("--launches", optarg);
+    if (key == 'e') flags.error = false;
+    if (key == 'h') flags.help = true;
+    if (key == '?') fail(Code::argument, "see --help");
+  }
+  for (int i = optind; i < count; ++i) flags.workloads.push_back(workload_named(words[i]));
+  if (flags.workloads.empty()) flags.workloads = all_workloads();
+  return flags;
+}
+
+struct Timed {
+  double ms = 0;
+  Tensor output;  ///< Of the last timed launch, on the CPU.
+};
+
+Timed time_workload(const Workload& workload, const Context& context, const Flags& flags) {
+  const auto stream = context.create_stream();
+  const Instance instance = workload.build(context, workload.dtype, flags.layers);
+  const Plan plan = instance.runner.setup(instance.inputs, instance.states);
+  const TensorList outputs = plan.allocate_outputs();
+  const Execution execution = plan.bind(
+      {instance.inputs, instance.states, outputs, context.allocate(plan.workspace_bytes())});
+  context.synchronize();
+
+  const std::vector<double> times =
+      tools::time_launches(execution, context, stream.get(), timed_batches, flags.launches);
+  Timed timed{times[timed_batches / 2], outputs[0].cpu(DType::f32)};
+  if (flags.kernels) {
+    std::cerr << workload.name << ":\n"
+              << tools::kernel_table(plan.kernels(), execution.time_kernels(stream.get()));
+  }
+  return timed;
+}
+
+/// Returns whether every workload ran and gave finite outputs.
+bool run_all(const Flags& flags) {
+  const Context context({.device = flags.device});
+  const Context plain({.device = flags.device, .launch = Launch::stream, .fuse = false});
+  Json::Object results;
+  bool sound = true;
+  for (const Workload& workload : flags.workloads) {
+    try {
+      const Timed timed = time_workload(workload, context, flags);
+      Json::Object result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
+      std::string line = text("{:<22}{:10.4f} ms", workload.name, timed.ms);
+      if (flags.error) {
+        const Instance wide = workload.build(plain, DType::f32, flags.layers);
+        const double error =
+            relative_error(timed.output, wide.runner.run(wide.inputs, wide.states)[0]);
+        result.push_back({"error", error});
+        line += text("   error {:.2e}", error);
+        sound = sound && std::isfinite(error);
+      }
+      results.push_back({workload.name, std::move(result)});
+      (flags.json ? std::cerr : std::cout) << line << '\n' << std::flush;
+    } catch (const Error& error) {
+      std::cerr << text("{}: {}\n", workload.name, error.what());
+      results.push_back({workload.name, {}});
+      sound = false;
+    }
+  }
+  if (flags.json) std::cout << pretty(std::move(results));
+  return sound;
+}
+
+}  // namespace
+}  // namespace runner::workloads
+
+int main(int count, char** words) {
+  using namespace runner;
+  try {
+    const workloads::Flags flags = workloads::parse_flags(count, words);
+    if (flags.help) std::cout << workloads::usage;
+    return flags.help || workloads::run_all(flags) ? 0 : 1;
+  } catch (const Error& error) {
+    std::cerr << "opsrunner_workloads: " << error.what() << '\n';
+    return error.code() == Code::argument ? 2 : 1;
+  }
+}

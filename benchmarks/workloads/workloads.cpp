@@ -1,0 +1,92 @@
+#include "benchmarks/workloads/workloads.h"
+
+#include "runner/models/bert.h"
+#include "runner/models/llama.h"
+
+namespace runner::workloads {
+namespace {
+
+models::LlamaConfig llama_config(std::int64_t layers, std::int64_t hidden, std::int64_t inner,
+                                 double rope_factor) {
+  return {.vocab_size = 128256,
+          .hidden_size = hidden,
+          .intermediate_size = inner,
+          .num_hidden_layers = layers,
+          .num_attention_heads = 32,
+          .num_key_value_heads = 8,
+          .head_dim = hidden / 32,
+          .rms_norm_eps = 1e-5,
+          .rope = {.theta = 500000, .rope_type = "llama3", .factor = rope_factor}};
+}
+
+/// A step whose tokens fill the last slots of caches that are full otherwise.
+struct LlamaStep {
+  models::LlamaConfig shape;
+  std::int64_t batch = 1;
+  std::int64_t tokens = 1;
+  std::int64_t slots = 1;
+
+  Instance operator()(const Context& context, DType dtype,
+                      std::optional<std::int64_t> layers) const {
+    models::LlamaConfig config = shape;
+    config.dtype = dtype;
+    config.num_hidden_layers = layers.value_or(config.num_hidden_layers);
+    const RandomTensors random(context, DType::bf16);
+    const Graph graph = models::Llama(context, config, random.weights()).step_graph();
+
+    std::vector<std::int64_t> positions;
+    std::vector<std::int32_t> last_rows;
+    for (std::int64_t b = 0; b < batch; ++b) {
+      for (std::int64_t t = slots - tokens; t < slots; ++t) positions.push_back(t);
+      last_rows.push_back(static_cast<std::int32_t>((b + 1) * tokens - 1));
+    }
+    const auto lengths = [&](std::int64_t length) {
+      const std::vector values(last_rows.size(), static_cast<std::int32_t>(length));
+      return context.to_device(Tensor::from({batch}, values));
+    };
+    const TensorList inputs{
+        {"input_ids", random.token_ids(batch, tokens, config.vocab_size)},
+        {"position_ids", context.to_device(Tensor::from({batch, tokens}, positions))},
+        {"kv_lengths", lengths(slots)},
+        {"query_lengths", lengths(tokens)},
+        {"last_rows", context.to_device(Tensor::from({batch}, last_rows))}};
+
+    const TensorDesc cache(dtype, {batch, config.num_key_value_heads, slots, config.head_dim});
+    TensorList caches;
+    for (const Port& port : graph.states()) caches.push_back(random.normal(port.name, cache, 0, 1));
+    return {OpsRunner(context, graph), inputs, caches};
+  }
+};
+
+/// BERT base on sequences that all have full length.
+struct BertBatch {
+  std::int64_t batch = 1;
+  std::int64_t tokens = 1;
+
+  Instance operator()(const Context& context, DType dtype,
+                      std::optional<std::int64_t> layers) const {
+    models::BertConfig config{.dtype = dtype, .layer_norm_eps = 1e-5};
+    config.num_hidden_layers = layers.value_or(config.num_hidden_layers);
+    const RandomTensors random(context, DType::f16);
+    return {OpsRunner(context, models::Bert(context, config, random.weights()).graph()),
+            {random.token_ids(batch, tokens, config.vocab_size)},
+            {}};
+  }
+};
+
+}  // namespace
+
+std::vector<Workload> all_workloads() {
+  const models::LlamaConfig llama_1b = llama_config(16, 2048, 8192, 32);
+  const models::LlamaConfig llama_8b = llama_config(32, 4096, 14336, 8);
+  return {
+      {"llama1b-decode-b1", DType::bf16, LlamaStep{llama_1b, 1, 1, 512}},
+      {"llama8b-decode-b1", DType::bf16, LlamaStep{llama_8b, 1, 1, 512}},
+      {"llama1b-decode-b32", DType::bf16, LlamaStep{llama_1b, 32, 1, 1024}},
+      {"llama1b-prefill-2048", DType::bf16, LlamaStep{llama_1b, 1, 2048, 2048}},
+      {"bert-b1", DType::f16, BertBatch{1, 128}},
+      {"bert-b32", DType::f16, BertBatch{32, 128}},
+  };
+}
+
+}  // namespace runner::workloads
