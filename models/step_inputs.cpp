@@ -29,7 +29,7 @@ TensorList StepInputs::tensors() const {
 
 template <class T>
 T* StepInputs::staged(Field field) const {
-  return static_cast<T*>(host_.data()) + offsets_[field] / sizeof(T);
+  return reinterpret_cast<T*>(static_cast<std::byte*>(host_.data()) + offsets_[field]);
 }
 
 void StepInputs::upload(const std::vector<TokenIds>& tokens,

@@ -44,7 +44,7 @@ inline std::string kernel_table(const std::vector<KernelNodeInfo>& nodes,
     width = std::max(width, path.size());
   }
   std::vector<std::pair<PathAndKernel, Row>> rows(groups.begin(), groups.end());
-  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.total; });
+  std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.total; });
 
   const double sum = std::accumulate(milliseconds.begin(), milliseconds.end(), 0.0);
   std::string table = text("{:>10} {:>6} {:>5} {:>10}  {:<{}}  kernel\n", "total ms", "share",

@@ -74,6 +74,7 @@ class CommandLine {
   int run(int count, char** words) {
     if (count > 1 && words[1][0] != '-' && !commands_.contains(words[1])) {
       std::vector<std::string> known;
+      known.reserve(commands_.size());
       for (const auto& entry : commands_) known.push_back(entry.first);
       fail(Code::argument, "unknown command '{}'{}", words[1], suggest(words[1], known));
     }

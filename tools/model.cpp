@@ -1,12 +1,13 @@
 #include "tools/model.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <system_error>
 
-#include "base/format.h"
+#include "base/json.h"
 #include "base/suggest.h"
 #include "runner/models/bert.h"
 
@@ -23,6 +24,11 @@ Context with_plugins(const Options& options, const Flags& flags) {
     context.load_plugin(fs::exists(plugin, error) ? fs::absolute(plugin) : fs::path(plugin));
   }
   return context;
+}
+
+bool is_model_config(const fs::path& path) {
+  const auto read = [&] { return read_json(path, std::size_t{256} << 20U); };
+  return in_file(path, read).find("model_type") != nullptr;
 }
 
 /// FNV-1a, which unlike std::hash is the same in every build.
@@ -76,6 +82,8 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   } else if (path.extension() == ".safetensors") {
     fail(Code::argument, "{} holds only tensors; give its folder, or a graph file and --weights",
          path);
+  } else if (path.filename() == "config.json" && is_model_config(path)) {
+    fail(Code::argument, "{} is not a graph file; give the folder that holds it", path);
   }
   if (flags.step && family_ != models::Family::llama) {
     fail(Code::argument, "--step needs a folder of the Llama family");

@@ -54,6 +54,7 @@ int tune_command(const Flags& flags) {
   const std::size_t workspace = runner.prepare(dimension_ranges(model, graph), ProgressBar());
   const double seconds = watch.seconds();
   const CacheCounters disk = context.statistics().disk;
+  if (disk.hits + disk.misses == 0) std::cerr << "opsrunner: no kernel had candidates to measure\n";
   if (flags.json) {
     std::cout << pretty(Json::Object{{"graph", graph.name()},
                                      {"device", to_string(context.device())},

@@ -46,8 +46,8 @@ class JsonBuilder {
     source_ = source;
     counted_ = last_read_ = source.data();
     nlohmann::json::sax_parse(
-        Cursor{source.data(), &last_read_}, Cursor{source.data() + source.size(), &last_read_},
-        this, nlohmann::json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+        Cursor{counted_, &last_read_}, Cursor{counted_ + source.size(), &last_read_}, this,
+        nlohmann::json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
     // nlohmann takes a zero byte for the end.
     if (*last_read_ == '\0') fail(Code::format, "line {}: there is a zero byte", line());
     return std::move(root_);
@@ -79,6 +79,12 @@ class JsonBuilder {
     if (follows_comma() && (*last_read_ == ']' || *last_read_ == '}')) {
       fail(Code::format, "line {}: JSON allows no comma before '{}'", line(), *last_read_);
     }
+    // Python's json module writes these bare.
+    const std::string_view rest = source_.substr(last_read_ - source_.data());
+    if (rest.starts_with("NaN") || rest.starts_with("Infinity") || rest.starts_with("inf")) {
+      fail(Code::format, R"(line {}: a number that is not finite needs quotes, as in "-inf")",
+           line());
+    }
     // Its messages read "[id] parse error at <place>: syntax error while parsing <x> - <cause>".
     std::string_view cause = error.what();
     const std::size_t dash = cause.find(" - ");
@@ -95,7 +101,7 @@ class JsonBuilder {
   }
 
   [[nodiscard]] bool follows_comma() const {
-    const std::string_view before(source_.data(), last_read_);
+    const std::string_view before = source_.substr(0, last_read_ - source_.data());
     const std::size_t last = before.find_last_not_of(" \t\r\n");
     return last != std::string_view::npos && before[last] == ',';
   }

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -23,16 +24,14 @@ class Json {
   using Array = std::vector<Json>;
   using Object = std::vector<Member>;  ///< In the file's order.
 
-  Json() = default;
-  template <std::same_as<bool> T>
-  Json(T value) : held_(value) {}
+  // Defined below, where Member is complete.
+  Json();
   template <std::integral T>
-    requires(!std::same_as<T, bool>)
-  Json(T value) : held_(static_cast<std::int64_t>(value)) {}
-  Json(double value) : held_(value) {}
-  Json(std::string value) : held_(std::move(value)) {}
-  Json(std::string_view value) : held_(std::string(value)) {}
-  Json(const char* value) : held_(std::string(value)) {}
+  Json(T value);
+  Json(double value);
+  Json(std::string value);
+  Json(std::string_view value);
+  Json(const char* value);
   Json(Array value);
   Json(Object value);
 
@@ -95,6 +94,14 @@ struct Json::Member {
   Json value;
 };
 
+inline Json::Json() = default;
+template <std::integral T>
+Json::Json(T value)
+    : held_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, std::int64_t>>(value)) {}
+inline Json::Json(double value) : held_(value) {}
+inline Json::Json(std::string value) : held_(std::move(value)) {}
+inline Json::Json(std::string_view value) : held_(std::string(value)) {}
+inline Json::Json(const char* value) : held_(std::string(value)) {}
 inline Json::Json(Array value) : held_(std::move(value)) {}
 inline Json::Json(Object value) : held_(std::move(value)) {}
 

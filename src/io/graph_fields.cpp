@@ -111,6 +111,7 @@ Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view
     const auto param = std::ranges::find(def.params, name, &ParamDef::name);
     if (param == def.params.end()) {
       std::vector<std::string> known;
+      known.reserve(def.params.size());
       for (const ParamDef& each : def.params) known.push_back(each.name);
       value.refuse(Code::graph, "{}: {} has no parameter '{}'{}", what, def.name, name,
                    suggest(name, known));

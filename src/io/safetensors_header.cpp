@@ -83,7 +83,7 @@ void refuse_overlaps(const Entries& entries) {
   for (const auto& entry : entries) {
     if (entry.second.bytes > 0) placed.push_back(&entry);
   }
-  std::ranges::stable_sort(placed, {}, [](const auto* entry) { return entry->second.offset; });
+  std::ranges::sort(placed, {}, [](const auto* entry) { return entry->second.offset; });
   for (std::size_t i = 1; i < placed.size(); ++i) {
     const auto& [name, before] = *placed[i - 1];
     if (before.offset + before.bytes > placed[i]->second.offset) {

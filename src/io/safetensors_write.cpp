@@ -43,8 +43,11 @@ void save_safetensors(const std::filesystem::path& path, const TensorMap& tensor
   std::vector<Item> items;
   for (const auto& item : tensors) items.push_back(&item);
   // The format allows no gaps. With the widest types first, each tensor is aligned to its own.
-  std::ranges::stable_sort(items, std::greater(),
-                           [](Item item) { return size_of(item->second.dtype()); });
+  std::ranges::sort(items, [](Item a, Item b) {
+    const std::size_t wide_a = size_of(a->second.dtype());
+    const std::size_t wide_b = size_of(b->second.dtype());
+    return wide_a != wide_b ? wide_a > wide_b : a->first < b->first;
+  });
   const std::string header = in_file(path, [&] { return make_header(items); });
   const std::uint64_t header_bytes = header.size();
 

@@ -157,7 +157,7 @@ TEST_F(GraphFile, FetchesChecksAndConvertsWeights) {
   std::vector<std::string> asked;
   graph_from_json(context(), json, [&](const std::string& name, const TensorDesc& desc) {
     asked.push_back(text("{} {}", name, desc));
-    return weight;
+    return weight.cpu(desc.dtype);
   });
   EXPECT_THAT(asked, ElementsAre("stored f32[2]"));
 }
@@ -174,6 +174,7 @@ TEST_F(GraphFile, SaysWhereAndWhatIsWrong) {
                "twice");
   EXPECT_ERROR(edited("0.5", "[0.5]"), Code::format, "node 'plus'", "a name, a number or null");
   EXPECT_ERROR(edited("0.5", "0.5,"), Code::format, "line 8", "no comma");
+  EXPECT_ERROR(edited("0.5", "-Infinity"), Code::format, "line 8", "needs quotes");
   EXPECT_ERROR(edited("0.5", "1e999"), Code::format, "line 8", "1e999");
   EXPECT_ERROR(edited(R"("op": "mul", )", ""), Code::format, "node 'times' lacks the key 'op'");
   EXPECT_ERROR(edited("f32", "f33"), Code::dtype, "line 4", "input 'x'", "f33");

@@ -116,6 +116,7 @@ TEST_P(CommandOnDevice, FoldersRunWithOrWithoutWeights) {
 
   std::filesystem::remove(folder() / "model.safetensors");
   test::write_config(folder(), "bert");
+  EXPECT_THAT(expect(2, "run config.json").err, HasSubstr("give the folder"));
   EXPECT_THAT(expect(2, "run . --inputs in").err, HasSubstr("no model.safetensors"));
   EXPECT_THAT(expect(0, "run . --inputs in --random 1 --dtype f16 --check").out,
               HasSubstr("last_hidden_state  f16[1, 3, 64]"));
