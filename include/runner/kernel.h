@@ -50,8 +50,11 @@ struct Support {
   std::string reason{};
   /// It would take the case if this input were contiguous and aligned; the runner then copies it.
   std::optional<std::size_t> copy_input{};
+  /// It can, but kernels that are not reluctant come first, whatever their priority.
+  bool reluctant = false;
 
   static Support yes() { return {}; }
+  static Support reluctantly() { return {.reluctant = true}; }
   static Support no(std::string why) { return {false, std::move(why)}; }
   static Support after_copy_of(std::size_t input) {
     return {false, "an input's strides or alignment do not suit it", input};

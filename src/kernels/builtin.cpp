@@ -10,7 +10,25 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_row_kernels(defs);
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
+    return defs;
   }
+#if RUNNER_WITH_CUDA
+  cuda::add_elementwise_kernels(defs);
+  cuda::add_matvec_kernels(defs);
+  cuda::add_empty_product_kernels(defs);
+  cuda::add_norm_kernels(defs);
+  cuda::add_softmax_kernel(defs);
+  cuda::add_argmax_kernel(defs);
+  cuda::add_row_copy_kernels(defs);
+  cuda::add_rope_kernel(defs);
+  cuda::add_mask_lengths_kernel(defs);
+  cuda::add_plain_attention_kernel(defs);
+  cuda::add_tiled_attention_kernels(defs);
+  cuda::add_cublaslt_kernels(defs);
+#endif
+#if RUNNER_WITH_CUDNN
+  cuda::add_cudnn_attention_kernel(defs);
+#endif
   return defs;
 }
 

@@ -36,6 +36,10 @@ std::optional<ReadyKernel> Candidates::adapt(const std::shared_ptr<const KernelD
   }
   for (;;) {
     const Support support = support_of(*def, kernel.problem);
+    if (support.supported && support.reluctant && putting_off_) {
+      put_off_.push_back(def);
+      return std::nullopt;
+    }
     if (support.supported) return kernel;
     const std::size_t index = support.copy_input.value_or(SIZE_MAX);
     if (!kernel.problem.has(index) || is_plain(kernel.problem.inputs[index]) ||
@@ -87,7 +91,10 @@ std::shared_ptr<const ReadyKernel> Candidates::first() {
   // Under a limit, the first choice may be too hungry where a later one is not.
   const std::size_t most = problem_->scratch_limit == SIZE_MAX ? 1 : most_listed;
   ReadyKernels found;
+  putting_off_ = true;
   for (const auto& def : entry_->kernels) collect(def, most, any_choice, 1, found);
+  putting_off_ = false;
+  for (const auto& def : put_off_) collect(def, most, any_choice, 1, found);
   if (found.empty()) return nullptr;
   if (!missing_library_.empty()) {
     context_->log.warn_once(text("{}; {} serves instead", missing_library_, found[0]->def->name));

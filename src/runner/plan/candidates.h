@@ -59,6 +59,8 @@ class Candidates {
   const Case* problem_;
   std::vector<std::string> reasons_;
   std::string missing_library_;
+  bool putting_off_ = false;
+  std::vector<std::shared_ptr<const KernelDef>> put_off_;  ///< Reluctant kernels.
 };
 
 }  // namespace runner

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include "base/format.h"
+#include "device/cuda/stubs.h"
+
+// The `_internal` names are what the header's inline functions call to fill in descriptors that
+// the caller owns, which is how a launch gets its own without allocating.
+RUNNER_STUB(cublaslt, cublasLtCreate)
+RUNNER_STUB(cublaslt, cublasLtDestroy)
+RUNNER_STUB(cublaslt, cublasLtGetStatusName)
+RUNNER_STUB(cublaslt, cublasLtMatmul)
+RUNNER_STUB(cublaslt, cublasLtMatmulAlgoCheck)
+RUNNER_STUB(cublaslt, cublasLtMatmulAlgoConfigGetAttribute)
+RUNNER_STUB(cublaslt, cublasLtMatmulAlgoGetHeuristic)
+RUNNER_STUB(cublaslt, cublasLtMatmulDescInit_internal)
+RUNNER_STUB(cublaslt, cublasLtMatmulDescSetAttribute)
+RUNNER_STUB(cublaslt, cublasLtMatmulPreferenceInit_internal)
+RUNNER_STUB(cublaslt, cublasLtMatmulPreferenceSetAttribute)
+RUNNER_STUB(cublaslt, cublasLtMatrixLayoutInit_internal)
+RUNNER_STUB(cublaslt, cublasLtMatrixLayoutSetAttribute)
+
+namespace runner::cublas {
+
+inline void check(cublasStatus_t status, const char* doing) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::memory : Code::device,
+       "cuBLASLt failed while {}: {}", doing, stub::cublasLtGetStatusName(status));
+}
+
+/// One for each context. Threads may share it, and each call names its stream.
+class Handle {
+ public:
+  Handle() {
+    check(stub::cublasLtCreate(&handle_), "starting");
+    watch_for_exit();
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() {
+    if (!libraries_are_closing()) stub::cublasLtDestroy(handle_);
+  }
+
+  [[nodiscard]] cublasLtHandle_t get() const { return handle_; }
+
+ private:
+  cublasLtHandle_t handle_ = nullptr;
+};
+
+}  // namespace runner::cublas

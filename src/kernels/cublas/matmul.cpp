@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <iterator>
+
+#include "kernels/common.h"
+#include "kernels/cublas/product.h"
+#include "kernels/private_ops.h"
+#include "kernels/services.h"
+
+namespace runner::cuda {
+namespace {
+
+using cublas::Handle;
+using cublas::Product;
+
+struct Ready {
+  std::shared_ptr<const Handle> handle;
+  Product product;
+  cublasLtMatmulAlgo_t algorithm{};
+  std::size_t scratch_bytes = 0;
+};
+
+Support supports_epilogue(const Case& problem) {
+  const std::string activation = problem.op.as<ops::FusedLinear>().activation;
+  // Its GELU is the tanh form, and too coarse for f32.
+  const bool has_it = activation == "relu" || (activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32);
+  if (activation != "none" && !has_it) return Support::no("it has no such epilogue");
+  if (activation != "none" && problem.has(3)) {
+    return Support::no("it adds a residual only before the activation");
+  }
+  for (const std::size_t i : {2, 3}) {
+    if (problem.has(i) && (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < max_alignment)) {
+      return Support::after_copy_of(i);
+    }
+  }
+  return Support::yes();
+}
+
+Support supports(const Case& problem) {
+  const MatmulShape shape(problem);
+  if (shape.depth == 0) return Support::no("the depth is 0");
+  if (std::max({shape.rows, shape.columns, shape.depth, shape.batch.count}) > INT32_MAX) {
+    return Support::no("a size is above 32 bits");
+  }
+  if (Support epilogue = supports_epilogue(problem); !epilogue.supported) return epilogue;
+  const bool is_linear = problem.op.name != ops::Matmul::name;
+  if (!cublas::storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row) ||
+      (is_linear && shape.batch.count > 1)) {
+    return Support::after_copy_of(0);
+  }
+  if (!cublas::storage_of(shape.columns, shape.depth, shape.b_column, shape.b_depth)) {
+    return Support::after_copy_of(1);
+  }
+  // A copy may merge the batch axes, and then costs less than many calls.
+  constexpr std::int64_t few_calls = 4;
+  for (const std::size_t i : {0, 1}) {
+    if (shape.batch.count > few_calls * shape.batch.inner_size() && !problem.inputs[i].is_contiguous()) {
+      return Support::after_copy_of(i);
+    }
+  }
+  return Support::yes();
+}
+
+template <class T>
+T setting(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
+  T value{};
+  std::size_t written = 0;
+  cublas::check(stub::cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+                "reading an algorithm");
+  return value;
+}
+
+std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
+  std::string name = text("algo{}", setting<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_ID));
+  const auto add = [&](std::string_view word, std::uint32_t value, std::uint32_t usual) {
+    if (value != usual) name += text("_{}{}", word, value);
+  };
+  add("tile", setting<std::uint32_t>(algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID), 0);
+  add("stages", setting<std::uint32_t>(algorithm, CUBLASLT_ALGO_CONFIG_STAGES_ID), 0);
+  add("cluster", setting<std::uint16_t>(algorithm, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID), 0);
+  add("split", setting<std::uint32_t>(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1);
+  add("swizzle", setting<std::uint32_t>(algorithm, CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING), 0);
+  add("option", setting<std::uint32_t>(algorithm, CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION), 0);
+  return name;
+}
+
+std::vector<Choice> choices(const Case& problem, std::size_t most) {
+  const auto handle = problem.services->resource<Handle>();
+  std::vector<Choice> found;
+  for (const auto& result : Product(problem).heuristics(*handle, most, problem.scratch_limit)) {
+    Choice choice{name_of(result.algo), {std::begin(result.algo.data), std::end(result.algo.data)}};
+    const auto same_name = [&](const Choice& other) { return other.name == choice.name; };
+    if (std::none_of(found.begin(), found.end(), same_name)) found.push_back(std::move(choice));
+  }
+  return found;
+}
+
+Prepared prepare(const Case& problem, const Choice& choice) {
+  Ready ready{problem.services->resource<Handle>(), Product(problem)};
+  std::optional<std::size_t> scratch_bytes;
+  if (choice.data.size() == std::size(ready.algorithm.data)) {
+    std::copy(choice.data.begin(), choice.data.end(), ready.algorithm.data);
+    scratch_bytes = ready.product.scratch_bytes(*ready.handle, ready.algorithm);
+  }
+  if (!scratch_bytes) fail(Code::unsupported, "cuBLASLt declines {}", choice.name);
+  ready.scratch_bytes = *scratch_bytes;
+  return prepared(std::move(ready), *scratch_bytes);
+}
+
+void launch(const Arguments& arguments, Stream stream) {
+  const auto& [handle, product, algorithm, scratch_bytes] = arguments.data<Ready>();
+  product.launch(*handle, algorithm, arguments, scratch_bytes, stream);
+}
+
+}  // namespace
+
+void add_cublaslt_kernels(KernelDefs& defs) {
+  for (const auto op : {ops::Linear::name, ops::FusedLinear::name, ops::Matmul::name}) {
+    defs.push_back({.name = "cublaslt.matmul",
+                    .op = std::string(op),
+                    .priority = 10,
+                    .supports = supports,
+                    .choices = choices,
+                    .prepare = prepare,
+                    .launch = launch,
+                    .version = [] { return library_info(Library::cublaslt).version; }});
+  }
+}
+
+}  // namespace runner::cuda
