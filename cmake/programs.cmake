@@ -8,6 +8,7 @@ runner_sources(sources tools)
 if(sources)
   runner_program(opsrunner ${sources})
   runner_link(opsrunner runner_cli11)
+  runner_precompile(opsrunner)
 endif()
 
 runner_sources(sources benchmarks/workloads)

@@ -44,3 +44,15 @@ function(runner_program target)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
   runner_link(${target} runner_models runner runner_base runner_json Threads::Threads)
 endfunction()
+
+# Precompiles the standard headers that nearly every file includes, and any others given. That saves
+# about a second a file, but a compiler cache saves more, and would skip the files that use them.
+function(runner_precompile target)
+  if(CMAKE_CXX_COMPILER_LAUNCHER)
+    return()
+  endif()
+  foreach(header algorithm array chrono cmath filesystem functional map memory mutex optional span
+          string unordered_map variant vector ${ARGN})
+    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
+  endforeach()
+endfunction()
