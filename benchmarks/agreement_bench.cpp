@@ -49,8 +49,9 @@ void decode_case(const models::Llama& model, const SafetensorsFile& file, const 
 TensorMap decode(const models::Llama& model, const SafetensorsFile& file) {
   TensorMap results;
   for (const std::string& name : file.names()) {
-    if (name.ends_with(".forced"))
+    if (name.ends_with(".forced")) {
       decode_case(model, file, name.substr(0, name.rfind('.')), results);
+    }
   }
   return results;
 }

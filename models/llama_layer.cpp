@@ -13,8 +13,9 @@ struct Block {
       : graph(name),
         hidden(graph.input("hidden", config.dtype, {"batch", "tokens", config.hidden_size})),
         operands{outer_hidden} {
-    if (outer.positions)
+    if (outer.positions) {
       state.positions = graph.input("positions", DType::i64, {"batch", "tokens"});
+    }
     if (outer.kv_lengths) {
       state.kv_lengths = graph.input("kv_lengths", DType::i32, {"batch"});
       state.query_lengths = graph.input("query_lengths", DType::i32, {"batch"});

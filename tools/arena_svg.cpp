@@ -84,8 +84,9 @@ std::string draw_buffer(const Frame& frame, const BufferInfo& buffer, std::strin
   const bool with_size = !upright && tall >= 2.5 * line_height && room >= 9;
   const double middle = y + tall / 2 - (with_size ? line_height / 2 : 0);
   svg += label(x + wide / 2, middle, "middle", shortened(buffer.name, room), upright ? -90 : 0);
-  if (with_size)
+  if (with_size) {
     svg += label(x + wide / 2, middle + line_height, "middle", format_bytes(buffer.size));
+  }
   return svg;
 }
 

@@ -118,8 +118,9 @@ DimRanges dimension_ranges(const Model& model, const Graph& graph) {
 DimValues dimensions(const Model& model, const Graph& graph) {
   DimValues dims;
   for (const auto& [name, range] : dimension_ranges(model, graph)) {
-    if (range.least != range.greatest)
+    if (range.least != range.greatest) {
       fail(Code::argument, "--dim {}: only tune takes a range", name);
+    }
     dims.emplace(name, range.least);
   }
   return dims;

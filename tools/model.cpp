@@ -164,8 +164,9 @@ Tensor Model::find_weight(const Context& context, const std::string& name,
     }
     fail(Code::argument, "no --weights file has '{}'{}", name, suggest(name, known));
   }
-  if (!files_.empty())
+  if (!files_.empty()) {
     std::cerr << text("opsrunner: no --weights file has '{}', so it is random\n", name);
+  }
   Tensor tensor = context.empty(desc);
   random_fill(tensor, seed_for(static_cast<std::uint64_t>(*flags_.seed), name),
               weight_distribution(name, desc.shape));

@@ -57,8 +57,9 @@ std::string kernel_list(const Plan& plan, const Candidates& candidates) {
     const KernelNodeInfo& node = nodes[i];
     std::vector<std::string> results;
     results.reserve(node.outputs.size());
-    for (const NamedDesc& output : node.outputs)
+    for (const NamedDesc& output : node.outputs) {
       results.push_back(text("{}{}", output.dtype, output.shape));
+    }
     rows.push_back({text("{}", i), node.path, node.op.name, text("{}:{}", node.kernel, node.choice),
                     join(results)});
     if (candidates.empty()) continue;

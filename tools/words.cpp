@@ -126,8 +126,9 @@ void write_text_file(const std::string& path, std::string_view contents) {
   std::ofstream file(path, std::ios::binary);
   file << contents;
   file.close();
-  if (!file)
+  if (!file) {
     fail(Code::io, "{}: cannot write it: {}", path, std::generic_category().message(errno));
+  }
 }
 
 }  // namespace runner::tools

@@ -207,8 +207,9 @@ TEST(CommandLine, SolveTellsItsAnswersApart) {
 
   // Without time to search, only luck would pack this many buffers to their lower bound.
   std::string rows = "id,lower,upper,size\n";
-  for (int i = 0; i < 300; ++i)
+  for (int i = 0; i < 300; ++i) {
     rows += text("{},{},{},{}\n", i, i / 3, i / 3 + 1 + i * 7 % 23, 1 + i * 37 % 101);
+  }
   command.folder.write("hard.csv", rows);
   const std::int64_t bound = command.expect(0, "solve hard.csv --strategy none --json")
                                  .field("lower_bound")
