@@ -44,6 +44,9 @@ list(FILTER sources INCLUDE REGEX "^src/kernels/cpu/")
 if(NOT OPSRUNNER_SANITIZE)
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 endif()
+# cudnn-frontend takes minutes to optimise, and its time at run time is all inside cuDNN.
+set_property(SOURCE src/kernels/cudnn/sdpa.cpp PROPERTY COMPILE_OPTIONS
+             "$<$<NOT:$<CONFIG:Debug>>:-Og>")
 set_property(SOURCE src/runner/build_info.cpp PROPERTY COMPILE_DEFINITIONS
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
              RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")

@@ -6,6 +6,8 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 foreach(language CXX CUDA)
+  # -O3 gains the host code nothing but for the CPU kernels, and takes much longer to compile.
+  string(REPLACE -O3 -O2 CMAKE_${language}_FLAGS_RELEASE "${CMAKE_${language}_FLAGS_RELEASE}")
   set(CMAKE_${language}_STANDARD 20)
   set(CMAKE_${language}_STANDARD_REQUIRED ON)
   set(CMAKE_${language}_EXTENSIONS OFF)

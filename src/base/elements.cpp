@@ -48,8 +48,8 @@ struct Narrow {
       magnitude = std::bit_cast<std::uint32_t>(shifted) - subnormal_unit;
     } else {
       const std::uint32_t to_nearest_even = (1U << (dropped - 1)) - 1 + ((wide >> dropped) & 1U);
-      magnitude = std::min((wide - rebias + to_nearest_even) >> dropped,
-                           has_infinity ? infinity : nan - 1);
+      magnitude =
+          std::min((wide - rebias + to_nearest_even) >> dropped, has_infinity ? infinity : nan - 1);
     }
     return {static_cast<Bits>(((all & 0x80000000U) >> sign_shift) | magnitude)};
   }

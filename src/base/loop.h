@@ -82,7 +82,8 @@ Loop<N> broadcast_loop(const std::array<const TensorDesc*, N>& tensors) {
   loop.push(1, {});
   for (const std::int64_t axis : axes_by_stride(first)) {
     typename Loop<N>::Offsets steps{};
-    for (std::size_t t = 0; t < N; ++t) steps[t] = broadcast_stride(*tensors[t], axis, first.rank());
+    for (std::size_t t = 0; t < N; ++t)
+      steps[t] = broadcast_stride(*tensors[t], axis, first.rank());
     loop.push(first.shape[axis], steps);
   }
   return loop;

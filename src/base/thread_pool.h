@@ -25,9 +25,10 @@ class ThreadPool {
   /// `body` must not throw.
   template <class Body>
   void for_ranges(std::int64_t count, std::int64_t cost, const Body& body) {
-    run(count, cost, &body, [](const void* erased, std::int64_t begin, std::int64_t end, int worker) {
-      (*static_cast<const Body*>(erased))(begin, end, worker);
-    });
+    run(count, cost, &body,
+        [](const void* erased, std::int64_t begin, std::int64_t end, int worker) {
+          (*static_cast<const Body*>(erased))(begin, end, worker);
+        });
   }
 
  private:

@@ -101,7 +101,8 @@ void DiskStore::evict_oldest() {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   std::error_code error;
   for (const fs::directory_entry& file : fs::directory_iterator(folder_)) {
-    if (file.path().extension() == extension) entries.emplace_back(file.last_write_time(error), file);
+    if (file.path().extension() == extension)
+      entries.emplace_back(file.last_write_time(error), file);
   }
   if (entries.size() <= capacity_) return;
   std::sort(entries.begin(), entries.end());

@@ -53,7 +53,8 @@ std::vector<std::uint64_t> rope_turns(const ops::Rope& rope, std::int64_t size) 
     if (rope.rope_type == "llama3") {
       const double periods = static_cast<double>(rope.original_max_position_embeddings) * plain;
       kept = std::clamp(
-          (periods - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0., 1.);
+          (periods - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.,
+          1.);
     }
     const double scaled = plain * (kept + (1 - kept) / rope.factor);
     const double fraction = std::isfinite(scaled) ? scaled - std::floor(scaled) : 0;

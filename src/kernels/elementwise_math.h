@@ -6,6 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "kernels/power_of_two.h"
 #include "kernels/private_ops.h"
 #include "runner/export.h"
 #include "runner/kernel.h"
@@ -65,7 +66,18 @@ struct Relu {
 
 struct Gelu {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+#ifdef __CUDA_ARCH__
+    // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun. Its error of
+    // 7.5e-8 is that of rounding 1 + erf to f32, at half of erff's instructions.
+    const float t = __fdividef(1, 1 + 0.2316419F * fabsf(a));
+    const float series =
+        t * (0.31938153F +
+             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+    const float tail = series * power_of_two(a * a * -0.72134752F - 1.32574806F);
+    return a * (a < 0 ? tail : 1 - tail);
+#else
     return 0.5F * a * (1 + erff(a * 0.70710678F));
+#endif
   }
 };
 
@@ -75,10 +87,10 @@ struct GeluTanh {
   }
 };
 
-/// a / (1 + e^-x), to within a few units in the last place.
+/// a / (1 + e^-x).
 RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(a, 1 + expf(-x));
+  return __fdividef(a, 1 + power_of_two(x * -1.44269504F));
 #else
   return a / (1 + expf(-x));
 #endif

@@ -7,8 +7,9 @@
 
 namespace runner {
 
-/// linear or matmul as a batch of products: out[rows, columns] = a[rows, depth] * b[depth, columns].
-/// Axes along which only `a` and the output move are merged into the rows where strides allow.
+/// linear or matmul as a batch of products: out[rows, columns] = a[rows, depth] * b[depth,
+/// columns]. Axes along which only `a` and the output move are merged into the rows where strides
+/// allow.
 struct MatmulShape {
   explicit MatmulShape(const Case& problem);
 

@@ -101,7 +101,8 @@ Tensor Context::empty(const TensorDesc& desc) const {
   const std::size_t bytes = TensorDesc(desc.dtype, desc.shape, desc.strides).bytes();
   if (bytes == 0) return Tensor::borrow(nullptr, desc, device());
   const gpu::DeviceGuard guard(device());
-  const std::shared_ptr<void> memory = options().allocator ? allocate_with(options().allocator, bytes)
+  const std::shared_ptr<void> memory = options().allocator
+                                           ? allocate_with(options().allocator, bytes)
                                        : device().is_cuda() ? gpu::allocate(bytes)
                                                             : allocate_host(bytes);
   return Tensor::borrow(memory.get(), desc, device(), memory);
@@ -204,8 +205,9 @@ Statistics Context::statistics() const {
 }
 
 void Context::reset_statistics() {
-  for (Tally* tally : {&state_->plan_tally, &state_->local_tally, &state_->global_tally,
-                       &state_->disk_tally, &state_->prepared_tally, &state_->services.plan_tally}) {
+  for (Tally* tally :
+       {&state_->plan_tally, &state_->local_tally, &state_->global_tally, &state_->disk_tally,
+        &state_->prepared_tally, &state_->services.plan_tally}) {
     tally->hits = tally->misses = tally->evictions = 0;
   }
   state_->captures = 0;

@@ -59,9 +59,9 @@ struct FlatGraph {
                 std::vector<Inference::Operand>& result) const {
     result.clear();
     for (const ValueId id : node.inputs) {
-      result.push_back(id == no_value
-                           ? Inference::Operand{}
-                           : Inference::Operand{type_of(id), values[id].name, values[id].is_number});
+      result.push_back(
+          id == no_value ? Inference::Operand{}
+                         : Inference::Operand{type_of(id), values[id].name, values[id].is_number});
     }
   }
 

@@ -21,7 +21,8 @@ Tensor number_tensor(const GraphData::Input& input) {
   const double value = std::get<double>(input);
   const bool too_large = std::abs(value) >= 0x1.ffffffp127;
   return Tensor::from<float>(
-      {}, {static_cast<float>(too_large ? value * std::numeric_limits<double>::infinity() : value)});
+      {},
+      {static_cast<float>(too_large ? value * std::numeric_limits<double>::infinity() : value)});
 }
 
 void bind_names(const ValueType& declared, const Dims& sizes, DimValues& dims) {
@@ -111,7 +112,8 @@ void Flattener::add_node(const GraphData& graph, const GraphData::Node& node, Sc
     const GraphData& callee = *node.callee;
     Scope inner = at_place(place, [&] { return enter(callee, path, flat.inputs); });
     for (const GraphData::Node& nested : callee.nodes) add_node(callee, nested, inner);
-    for (const auto& output : callee.outputs) results.push_back(resolve(callee, inner, output.value));
+    for (const auto& output : callee.outputs)
+      results.push_back(resolve(callee, inner, output.value));
   }
   for (std::size_t i = 0; i < results.size(); ++i) scope.values[node.outputs[i]] = results[i];
 }
@@ -144,10 +146,10 @@ std::vector<ValueId> Flattener::add_op(const GraphData::Node& node, FlatNode fla
 void Flattener::mark_written(const FlatNode& node) {
   for (const std::size_t index : node.entry->def.writes) {
     FlatValue& value = flat_.values[node.inputs[index]];
-    const char* what = value.kind == Kind::input           ? "an input"
-                       : value.kind == Kind::constant      ? "a constant"
+    const char* what = value.kind == Kind::input          ? "an input"
+                       : value.kind == Kind::constant     ? "a constant"
                        : value.base != node.inputs[index] ? "a view"
-                                                           : nullptr;
+                                                          : nullptr;
     if (what != nullptr) {
       fail(Code::graph, "{} writes '{}', which is {}; only a whole state or result can be written",
            node.op.name, value.name, what);
@@ -189,7 +191,8 @@ Flattener::Scope Flattener::enter(const GraphData& callee, const std::string& pa
       if (surely_differ(declared, given[axis])) {
         fail(Code::shape, "{}: axis {} must have size {}", mismatch(i), axis, declared);
       }
-      flat_.checks.push_back({given[axis], declared, text("{}: {}: axis {}", path, mismatch(i), axis)});
+      flat_.checks.push_back(
+          {given[axis], declared, text("{}: {}: axis {}", path, mismatch(i), axis)});
     }
   }
   return scope;

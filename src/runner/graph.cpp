@@ -67,7 +67,7 @@ struct detail::GraphState {
     return value.id_;
   }
 
-  ValueId declare(GraphData::ValueData value, std::vector<ValueId> GraphData::*list) {
+  ValueId declare(GraphData::ValueData value, std::vector<ValueId> GraphData::* list) {
     value_names.require_free(value.name, "an input, state or constant", *data);
     if (value.type.shape.size() > max_rank) {
       fail(Code::limit, "'{}' is {}, above the limit of rank {}", value.name, value.type, max_rank);
@@ -93,7 +93,8 @@ struct detail::GraphState {
     const std::string stem = !node.name.empty() ? node.name
                              : node.callee      ? node.callee->name
                                                 : node.op.name;
-    if (!node.name.empty() || stem.empty()) self.node_names.require_free(stem, "a node", *self.data);
+    if (!node.name.empty() || stem.empty())
+      self.node_names.require_free(stem, "a node", *self.data);
     for (const Operand& operand : inputs) {
       std::visit(
           [&]<class T>(const T& held) {
@@ -133,10 +134,11 @@ struct detail::GraphState {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       node.outputs.push_back(static_cast<ValueId>(data.values.size()));
       results.push_back(value(graph, node.outputs.back()));
-      data.values.push_back({!outputs[i].empty()
-                                 ? outputs[i]
-                                 : self.value_names.take(
-                                       outputs.size() == 1 ? node.name : text("{}.{}", node.name, i))});
+      data.values.push_back(
+          {!outputs[i].empty()
+               ? outputs[i]
+               : self.value_names.take(outputs.size() == 1 ? node.name
+                                                           : text("{}.{}", node.name, i))});
     }
     data.nodes.push_back(std::move(node));
     return results;
@@ -243,8 +245,9 @@ std::vector<Value> Graph::call(const Graph& callee, const std::vector<Operand>& 
     fail(Code::graph, "'{}' has {} outputs, but the call '{}' names {}", data->name,
          data->outputs.size(), name, outputs.size());
   }
-  return GraphState::add(*this, {std::move(name), Op("call"), data, {}, {}}, inputs,
-                         outputs.empty() ? std::vector<std::string>(data->outputs.size()) : outputs);
+  return GraphState::add(
+      *this, {std::move(name), Op("call"), data, {}, {}}, inputs,
+      outputs.empty() ? std::vector<std::string>(data->outputs.size()) : outputs);
 }
 
 void Graph::output(std::string name, const Value& value) {

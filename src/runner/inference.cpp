@@ -38,7 +38,8 @@ void Inference::refuse(Code code, std::size_t index, std::string_view rule) cons
 }
 
 void Inference::require_rank(std::size_t index, std::size_t rank) const {
-  if (input(index).shape.size() != rank) refuse(Code::shape, index, text("its rank must be {}", rank));
+  if (input(index).shape.size() != rank)
+    refuse(Code::shape, index, text("its rank must be {}", rank));
 }
 
 void Inference::require_min_rank(std::size_t index, std::size_t rank) const {

@@ -22,7 +22,8 @@ constexpr std::array levels{spdlog::level::trace, spdlog::level::debug, spdlog::
 
 class CallbackSink : public spdlog::sinks::base_sink<std::mutex> {
  public:
-  explicit CallbackSink(decltype(Options::log_callback) callback) : callback_(std::move(callback)) {}
+  explicit CallbackSink(decltype(Options::log_callback) callback)
+      : callback_(std::move(callback)) {}
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {

@@ -61,7 +61,8 @@ template <class AnyOp, class Visitor>
 void for_each_dim(AnyOp& op, const Visitor& visit) {
   for (auto& param : op.params) {
     if (auto* dim = std::get_if<Dim>(&param.value)) visit(*dim);
-    if (auto* dims = std::get_if<Dims>(&param.value)) std::for_each(dims->begin(), dims->end(), visit);
+    if (auto* dims = std::get_if<Dims>(&param.value))
+      std::for_each(dims->begin(), dims->end(), visit);
   }
 }
 

@@ -161,7 +161,8 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
   Bindings bindings{.states = states};
   for (const auto& [name, tensor] : inputs) {
     // A bare descriptor is left for `execute` to refuse by name.
-    bindings.inputs.push_back({name, tensor.data() != nullptr ? context().to_device(tensor) : tensor});
+    bindings.inputs.push_back(
+        {name, tensor.data() != nullptr ? context().to_device(tensor) : tensor});
   }
   const Plan plan = setup(bindings.inputs, states);
   bindings.outputs = plan.allocate_outputs();
@@ -208,7 +209,8 @@ std::vector<std::string> OpsRunner::candidates(const Plan& plan, std::size_t ker
   const Case& problem = data.nodes[kernel_node].kernel->problem;
   const OpEntry& entry = state_->program->graph.registry->entries().at(problem.op.name);
   std::vector<std::string> labels;
-  for (const auto& kernel : Candidates(data.context(), entry, problem).all(Candidates::most_listed)) {
+  for (const auto& kernel :
+       Candidates(data.context(), entry, problem).all(Candidates::most_listed)) {
     labels.push_back(kernel->label());
   }
   return labels;

@@ -33,8 +33,14 @@ std::vector<KernelNodeInfo> Plan::kernels() const {
   std::vector<KernelNodeInfo> infos;
   for (const KernelNode& node : plan.nodes) {
     const ReadyKernel& kernel = *node.kernel;
-    KernelNodeInfo info{node.path(),        {}, kernel.problem.op, kernel.def->name,
-                        kernel.choice.name, kernel.prepared.scratch_bytes, {}, {}};
+    KernelNodeInfo info{node.path(),
+                        {},
+                        kernel.problem.op,
+                        kernel.def->name,
+                        kernel.choice.name,
+                        kernel.prepared.scratch_bytes,
+                        {},
+                        {}};
     for (const FlatNode& part : node.source->parts) {
       if (!node.copied_input) info.fused.push_back(part.path);
     }

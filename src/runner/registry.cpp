@@ -69,8 +69,9 @@ void Registry::add_user_kernel(KernelDef def, Backend backend) {
 
 OpEntry& Registry::add_kernel(KernelDef def) {
   OpEntry& entry = entries_.at(def.op);
-  const auto place = std::find_if(entry.kernels.begin(), entry.kernels.end(),
-                                  [&](const auto& other) { return other->priority < def.priority; });
+  const auto place =
+      std::find_if(entry.kernels.begin(), entry.kernels.end(),
+                   [&](const auto& other) { return other->priority < def.priority; });
   entry.kernels.insert(place, std::make_shared<const KernelDef>(std::move(def)));
   return entry;
 }

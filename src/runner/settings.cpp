@@ -29,7 +29,8 @@ std::string_view trimmed(std::string_view value) {
 std::string folded(std::string_view word, char dash) {
   std::string result(word);
   for (char& c : result) {
-    c = c == '-' || c == '_' ? dash : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    c = c == '-' || c == '_' ? dash
+                             : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   }
   return result;
 }
@@ -47,7 +48,7 @@ const Options& initial() {
 
 /// `words` are in the enum's order.
 template <class Enum>
-Setting one_of(const char* name, Enum Options::*field, const Words& words, const char* help) {
+Setting one_of(const char* name, Enum Options::* field, const Words& words, const char* help) {
   return {{name, join(words), words.at(static_cast<std::size_t>(initial().*field)), help},
           [=](Options& options, std::string_view value) {
             const auto found = std::find(words.begin(), words.end(), folded(value, '-'));
@@ -56,7 +57,7 @@ Setting one_of(const char* name, Enum Options::*field, const Words& words, const
           }};
 }
 
-Setting flag(const char* name, bool Options::*field, const char* help) {
+Setting flag(const char* name, bool Options::* field, const char* help) {
   return {{name, "on, off", initial().*field ? "on" : "off", help},
           [=](Options& options, std::string_view value) {
             const Words words{"off", "on", "0", "1", "false", "true", "no", "yes"};
@@ -66,14 +67,14 @@ Setting flag(const char* name, bool Options::*field, const char* help) {
           }};
 }
 
-Setting path(const char* name, std::string Options::*field, const char* help) {
+Setting path(const char* name, std::string Options::* field, const char* help) {
   return {{name, "a path", "", help}, [=](Options& options, std::string_view value) {
             options.*field = value;
             return true;
           }};
 }
 
-Setting count(const char* name, std::size_t Options::*field, const char* help) {
+Setting count(const char* name, std::size_t Options::* field, const char* help) {
   return {{name, "a number of entries; 0 is off", std::to_string(initial().*field), help},
           [=](Options& options, std::string_view value) {
             std::size_t number = 0;
@@ -170,7 +171,8 @@ void apply_file(Options& options, const std::filesystem::path& file) {
   for (const Json::Member& member : json.object("a settings file")) {
     if (member.key != "format") {
       if (member.value.is_null()) continue;
-      member.value.blame(member.key, [&] { set_option(options, member.key, as_text(member.value)); });
+      member.value.blame(member.key,
+                         [&] { set_option(options, member.key, as_text(member.value)); });
     } else if (const auto format = member.value.integer("format"); format != 1) {
       member.value.refuse(Code::format, "this version reads format 1, not {}", format);
     }
@@ -212,7 +214,8 @@ Options with_environment(Options options, std::vector<std::string>& warnings) {
     if (std::find(names.begin(), names.end(), key) == names.end()) {
       warnings.push_back(text("{} is not a setting{}", name, suggest(key, names)));
     } else {
-      at_place([&] { return name; }, [&] { set_option(options, key, line.substr(name.size() + 1)); });
+      at_place([&] { return name; },
+               [&] { set_option(options, key, line.substr(name.size() + 1)); });
     }
   }
   return options;

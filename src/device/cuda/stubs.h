@@ -38,7 +38,9 @@ class Stub<library, Result(Parameters...)> {
 /// Defines `runner::stub::function` with the signature that the installed header gives it.
 /// The second step expands the name, which the header may have mapped to a versioned one.
 #define RUNNER_STUB(library, function) RUNNER_STUB_EXPANDED(library, function)
-#define RUNNER_STUB_EXPANDED(library, function)                                  \
-  namespace runner::stub {                                                       \
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared.
+#define RUNNER_STUB_EXPANDED(library, function)                                            \
+  namespace runner::stub {                                                                 \
   inline constinit const Stub<Library::library, decltype(::function)> function{#function}; \
   }
+// NOLINTEND(bugprone-macro-parentheses)

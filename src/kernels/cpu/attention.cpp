@@ -27,7 +27,8 @@ std::int64_t given_length(const Arguments& arguments, std::size_t input, std::in
 void attend(const Arguments& arguments, std::int64_t item, std::int64_t head, std::int64_t token,
             std::int64_t visible, float* scratch) {
   const auto& shape = arguments.data<AttentionShape>();
-  const auto row = [&](std::size_t input, std::int64_t own_head, std::int64_t index, float* buffer) {
+  const auto row = [&](std::size_t input, std::int64_t own_head, std::int64_t index,
+                       float* buffer) {
     const TensorDesc& desc = arguments.problem.inputs[input];
     const std::int64_t offset =
         item * desc.strides[0] + own_head * desc.strides[1] + index * desc.strides[2];
@@ -40,12 +41,14 @@ void attend(const Arguments& arguments, std::int64_t item, std::int64_t head, st
   float greatest = std::numeric_limits<float>::lowest();
   float total = 0;
   for (std::int64_t slot = 0; slot < visible; ++slot) {
-    const float score = shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size);
+    const float score =
+        shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size);
     const float shrink = score > greatest ? std::exp(greatest - score) : 1;
     greatest = std::max(greatest, score);
     const float weight = std::exp(score - greatest);
     const float* value = row(2, head / shape.group(), slot, buffer);
-    for (std::int64_t i = 0; i < shape.value_size; ++i) sum[i] = sum[i] * shrink + weight * value[i];
+    for (std::int64_t i = 0; i < shape.value_size; ++i)
+      sum[i] = sum[i] * shrink + weight * value[i];
     total = total * shrink + weight;
   }
   for (std::int64_t i = 0; total != 0 && i < shape.value_size; ++i) sum[i] /= total;

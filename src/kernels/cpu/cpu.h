@@ -60,7 +60,8 @@ inline float dot(const float* a, const float* b, std::int64_t count) {
 inline const float* floats(const Arguments& arguments, std::size_t input, std::int64_t offset,
                            std::int64_t stride, std::int64_t count, float* buffer) {
   const DType dtype = arguments.problem.inputs[input].dtype;
-  if (dtype == DType::f32 && stride == 1 && count > 0) return arguments.input<float>(input) + offset;
+  if (dtype == DType::f32 && stride == 1 && count > 0)
+    return arguments.input<float>(input) + offset;
   load_elements(arguments.inputs[input], dtype, offset, stride, count, buffer);
   return buffer;
 }
@@ -71,9 +72,9 @@ inline std::int64_t integer(const Arguments& arguments, std::size_t input, std::
 }
 
 /// Copies `count` elements bit for bit. Offsets and strides count elements of `bytes` bytes.
-inline void copy_elements(void* to, std::int64_t to_offset, std::int64_t to_stride, const void* from,
-                          std::int64_t from_offset, std::int64_t from_stride, std::int64_t count,
-                          std::size_t bytes) {
+inline void copy_elements(void* to, std::int64_t to_offset, std::int64_t to_stride,
+                          const void* from, std::int64_t from_offset, std::int64_t from_stride,
+                          std::int64_t count, std::size_t bytes) {
   for (std::int64_t i = 0; i < count; ++i) {
     std::memcpy(static_cast<char*>(to) + (to_offset + i * to_stride) * bytes,
                 static_cast<const char*>(from) + (from_offset + i * from_stride) * bytes, bytes);

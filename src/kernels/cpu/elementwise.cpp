@@ -52,16 +52,18 @@ Run runner_for(const Case& problem, Function function) {
 void add_elementwise_kernels(KernelDefs& defs) {
   math::for_each_elementwise_op([&](std::string_view op, auto pick) {
     const auto prepare = [pick](const Case& problem, const Choice&) {
-      return prepared(pick(problem.op, [&](auto function) { return runner_for(problem, function); }));
+      return prepared(
+          pick(problem.op, [&](auto function) { return runner_for(problem, function); }));
     };
-    defs.push_back({.name = "cpu.elementwise",
-                    .op = std::string(op),
-                    .backend = Backend::cpu,
-                    .priority = 0,
-                    .supports = any_strides,
-                    .prepare = prepare,
-                    .launch = [](const Arguments& arguments, Stream) { arguments.data<Run>()(arguments); },
-                    .in_place = true});
+    defs.push_back(
+        {.name = "cpu.elementwise",
+         .op = std::string(op),
+         .backend = Backend::cpu,
+         .priority = 0,
+         .supports = any_strides,
+         .prepare = prepare,
+         .launch = [](const Arguments& arguments, Stream) { arguments.data<Run>()(arguments); },
+         .in_place = true});
   });
 }
 

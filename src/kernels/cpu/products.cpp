@@ -32,9 +32,10 @@ void multiply(const Arguments& arguments, Stream /*stream*/) {
       for_each(arguments, shape.columns, rows * shape.depth, [&](std::int64_t column, int worker) {
         const float* b = floats(arguments, 1, start[2] + column * shape.b_column, shape.b_depth,
                                 shape.depth, worker_part(columns, shape.depth, worker));
-        const float bias = problem.has(2) ? load_element<float>(arguments.inputs[2], dtype,
-                                                                column * problem.inputs[2].strides[0])
-                                          : 0;
+        const float bias = problem.has(2)
+                               ? load_element<float>(arguments.inputs[2], dtype,
+                                                     column * problem.inputs[2].strides[0])
+                               : 0;
         std::array<float, block_rows> sums;
         for (std::int64_t row = 0; row < rows; ++row) {
           sums[row] = dot(block + row * shape.depth, b, shape.depth) + bias;

@@ -60,8 +60,8 @@ struct Along {
 Prepared prepare_along(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& input = problem.inputs[0];
   const auto axis = reduced_axis(problem);
-  const Along along = axis ? Along{*axis, *axis + 1, input.shape[*axis]}
-                           : Along{0, input.rank(), input.numel()};
+  const Along along =
+      axis ? Along{*axis, *axis + 1, input.shape[*axis]} : Along{0, input.rank(), input.numel()};
   // Integers take twice a float's room.
   return prepared(along, worker_scratch(along.width * (is_floating(input.dtype) ? 1 : 2)));
 }

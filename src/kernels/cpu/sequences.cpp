@@ -16,8 +16,8 @@ void embedding(const Arguments& arguments, Stream /*stream*/) {
   for (std::int64_t row = 0; row < rows.count; ++row) {
     const std::int64_t id = integer(arguments, 0, rows.offsets(row)[0]);
     if (id >= 0 && id < table.shape[0]) {
-      copy_elements(arguments.outputs[0], row * width, 1, arguments.inputs[1], id * table.strides[0],
-                    table.strides[1], width, bytes);
+      copy_elements(arguments.outputs[0], row * width, 1, arguments.inputs[1],
+                    id * table.strides[0], table.strides[1], width, bytes);
     } else {
       arguments.fault.report(id);
       std::memset(arguments.output<char>(0) + row * width * bytes, 0, width * bytes);
@@ -75,33 +75,35 @@ void rope(const Arguments& arguments, Stream /*stream*/) {
   const std::int64_t tokens = input.shape[2];
   const std::int64_t size = input.shape[3];
   const std::int64_t pairs = size / 2;
-  for_each(arguments, input.shape[0] * tokens, 8 * input.shape[1] * size, [&](std::int64_t row, int worker) {
-    const std::int64_t item = row / tokens;
-    const std::int64_t token = row % tokens;
-    const std::int64_t position = arguments.problem.has(1) ? position_of(arguments, 1, item, token) : token;
-    float* x = worker_part(arguments.scratch, 2 * size, worker);
-    float* cos = x + size;
-    float* sin = cos + pairs;
-    for (std::int64_t i = 0; i < pairs; ++i) {
-      const std::uint64_t turn = rotation.turns[i] * static_cast<std::uint64_t>(position);
-      const double angle = std::ldexp(static_cast<double>(turn), -63) * std::numbers::pi;
-      cos[i] = static_cast<float>(std::cos(angle));
-      sin[i] = static_cast<float>(std::sin(angle));
-    }
-    for (std::int64_t head = 0; head < input.shape[1]; ++head) {
-      load_elements(arguments.inputs[0], input.dtype, row_offset(input, item, head, token),
-                    input.strides[3], size, x);
-      for (std::int64_t i = 0; i < pairs; ++i) {
-        float& a = x[rotation.interleaved ? 2 * i : i];
-        float& b = x[rotation.interleaved ? 2 * i + 1 : i + pairs];
-        const float turned = a * cos[i] - b * sin[i];
-        b = b * cos[i] + a * sin[i];
-        a = turned;
-      }
-      store_elements(arguments.outputs[0], output.dtype, row_offset(output, item, head, token),
-                     output.strides[3], size, x);
-    }
-  });
+  for_each(arguments, input.shape[0] * tokens, 8 * input.shape[1] * size,
+           [&](std::int64_t row, int worker) {
+             const std::int64_t item = row / tokens;
+             const std::int64_t token = row % tokens;
+             const std::int64_t position =
+                 arguments.problem.has(1) ? position_of(arguments, 1, item, token) : token;
+             float* x = worker_part(arguments.scratch, 2 * size, worker);
+             float* cos = x + size;
+             float* sin = cos + pairs;
+             for (std::int64_t i = 0; i < pairs; ++i) {
+               const std::uint64_t turn = rotation.turns[i] * static_cast<std::uint64_t>(position);
+               const double angle = std::ldexp(static_cast<double>(turn), -63) * std::numbers::pi;
+               cos[i] = static_cast<float>(std::cos(angle));
+               sin[i] = static_cast<float>(std::sin(angle));
+             }
+             for (std::int64_t head = 0; head < input.shape[1]; ++head) {
+               load_elements(arguments.inputs[0], input.dtype, row_offset(input, item, head, token),
+                             input.strides[3], size, x);
+               for (std::int64_t i = 0; i < pairs; ++i) {
+                 float& a = x[rotation.interleaved ? 2 * i : i];
+                 float& b = x[rotation.interleaved ? 2 * i + 1 : i + pairs];
+                 const float turned = a * cos[i] - b * sin[i];
+                 b = b * cos[i] + a * sin[i];
+                 a = turned;
+               }
+               store_elements(arguments.outputs[0], output.dtype,
+                              row_offset(output, item, head, token), output.strides[3], size, x);
+             }
+           });
 }
 
 void mask_lengths(const Arguments& arguments, Stream /*stream*/) {

@@ -19,16 +19,17 @@ struct Ready {
   std::size_t scratch_bytes = 0;
 };
 
-Support supports_epilogue(const Case& problem) {
-  const std::string activation = problem.op.as<ops::FusedLinear>().activation;
+Support supports_epilogue(const Case& problem, const std::string& activation) {
   // Its GELU is the tanh form, and too coarse for f32.
-  const bool has_it = activation == "relu" || (activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32);
+  const bool has_it =
+      activation == "relu" || (activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32);
   if (activation != "none" && !has_it) return Support::no("it has no such epilogue");
   if (activation != "none" && problem.has(3)) {
     return Support::no("it adds a residual only before the activation");
   }
   for (const std::size_t i : {2, 3}) {
-    if (problem.has(i) && (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < max_alignment)) {
+    if (problem.has(i) &&
+        (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < max_alignment)) {
       return Support::after_copy_of(i);
     }
   }
@@ -41,7 +42,8 @@ Support supports(const Case& problem) {
   if (std::max({shape.rows, shape.columns, shape.depth, shape.batch.count}) > INT32_MAX) {
     return Support::no("a size is above 32 bits");
   }
-  if (Support epilogue = supports_epilogue(problem); !epilogue.supported) return epilogue;
+  Support epilogue = supports_epilogue(problem, problem.op.as<ops::FusedLinear>().activation);
+  if (!epilogue.supported) return epilogue;
   const bool is_linear = problem.op.name != ops::Matmul::name;
   if (!cublas::storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row) ||
       (is_linear && shape.batch.count > 1)) {
@@ -53,7 +55,8 @@ Support supports(const Case& problem) {
   // A copy may merge the batch axes, and then costs less than many calls.
   constexpr std::int64_t few_calls = 4;
   for (const std::size_t i : {0, 1}) {
-    if (shape.batch.count > few_calls * shape.batch.inner_size() && !problem.inputs[i].is_contiguous()) {
+    if (shape.batch.count > few_calls * shape.batch.inner_size() &&
+        !problem.inputs[i].is_contiguous()) {
       return Support::after_copy_of(i);
     }
   }
@@ -64,7 +67,8 @@ template <class T>
 T setting(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute) {
   T value{};
   std::size_t written = 0;
-  cublas::check(stub::cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+  cublas::check(stub::cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value,
+                                                           sizeof value, &written),
                 "reading an algorithm");
   return value;
 }

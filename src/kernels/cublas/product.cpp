@@ -17,9 +17,7 @@ void set(const Setter& setter, Descriptor& descriptor, Attribute attribute, cons
         "describing a product");
 }
 
-cublasLtEpilogue_t epilogue_of(const Case& problem) {
-  const std::string activation = problem.op.as<ops::FusedLinear>().activation;
-  const bool bias = problem.has(2);
+cublasLtEpilogue_t epilogue_of(const std::string& activation, bool bias) {
   if (activation == "relu") return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   if (activation == "gelu_tanh") return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
@@ -41,18 +39,23 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
 Product::Product(const Case& problem) : element_bytes_(size_of(problem.outputs[0].dtype)) {
   const MatmulShape shape(problem);
   const DType dtype = problem.outputs[0].dtype;
-  const cudaDataType type = dtype == DType::f32 ? CUDA_R_32F : dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
-  const auto compute = dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const cudaDataType type = dtype == DType::f32   ? CUDA_R_32F
+                            : dtype == DType::f16 ? CUDA_R_16F
+                                                  : CUDA_R_16BF;
+  const auto compute =
+      dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(stub::cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, CUDA_R_32F),
         "describing a product");
-  set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(problem));
+  set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
+      epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(2)));
 
   // `tensor` is the place in the batch loop: the output, a, b.
   const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, std::size_t tensor,
                             const TensorDesc& desc, std::int64_t rows, std::int64_t columns,
                             const Storage& storage) {
     if (storage.transposed) std::swap(rows, columns);
-    check(stub::cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, rows, columns, storage.leading),
+    check(stub::cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, rows, columns,
+                                                  storage.leading),
           "describing a matrix");
     set(stub::cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
         static_cast<std::int32_t>(shape.batch.inner_size()));
@@ -65,8 +68,10 @@ Product::Product(const Case& problem) : element_bytes_(size_of(problem.outputs[0
     }
     return static_cast<std::uint32_t>(alignment);
   };
-  const Storage b = storage_of(shape.columns, shape.depth, shape.b_column, shape.b_depth).value_or(Storage{});
-  const Storage a = storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row).value_or(Storage{});
+  const Storage b =
+      storage_of(shape.columns, shape.depth, shape.b_column, shape.b_depth).value_or(Storage{});
+  const Storage a =
+      storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row).value_or(Storage{});
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_TRANSA,
       b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_TRANSB,
@@ -91,7 +96,8 @@ std::vector<cublasLtMatmulHeuristicResult_t> Product::heuristics(const Handle& h
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::min(scratch_limit, most_scratch));
   // The other schemes for a split depth round each part to the output's type.
-  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments_[0]);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments_[1]);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments_[2]);

@@ -28,8 +28,8 @@ class Product {
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> heuristics(
       const Handle& handle, std::size_t most, std::size_t scratch_limit) const;
   /// Nothing if the algorithm cannot do this product.
-  [[nodiscard]] std::optional<std::size_t> scratch_bytes(const Handle& handle,
-                                                         const cublasLtMatmulAlgo_t& algorithm) const;
+  [[nodiscard]] std::optional<std::size_t> scratch_bytes(
+      const Handle& handle, const cublasLtMatmulAlgo_t& algorithm) const;
   void launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
               const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const;
 

@@ -45,7 +45,8 @@ struct Best {
 
   __device__ void merge_lanes() {
     for (int distance = warp_size / 2; distance > 0; distance /= 2) {
-      merge({__shfl_xor_sync(all_lanes, rank, distance), __shfl_xor_sync(all_lanes, index, distance)});
+      merge({__shfl_xor_sync(all_lanes, rank, distance),
+             __shfl_xor_sync(all_lanes, index, distance)});
     }
   }
 };

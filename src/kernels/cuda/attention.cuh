@@ -11,7 +11,8 @@ struct AttentionOperand {
   int64_t token_stride = 0;
   const void* data = nullptr;
 
-  [[nodiscard]] __host__ __device__ int64_t offset(int64_t item, int64_t head, int64_t token) const {
+  [[nodiscard]] __host__ __device__ int64_t offset(int64_t item, int64_t head,
+                                                   int64_t token) const {
     return item * item_stride + head * head_stride + token * token_stride;
   }
   template <class T>
@@ -76,7 +77,8 @@ struct AttentionParams {
       if (reports) fault.report(length, code);
       return length < 0 ? 0 : most;
     };
-    return {bounded(keys, slots, bad_kv_length), bounded(queries, tokens, bad_query_length), causal};
+    return {bounded(keys, slots, bad_kv_length), bounded(queries, tokens, bad_query_length),
+            causal};
   }
 
   [[nodiscard]] __host__ __device__ int heads() const { return kv_heads * group; }
@@ -117,6 +119,7 @@ inline Support supports_attention_sizes(const AttentionShape& shape, int64_t mos
 inline Support supports_tensor_core_attention(const Case& problem) {
   const AttentionShape shape(problem);
   if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
+  if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
   if (shape.size % 8 != 0 || shape.value_size % 8 != 0 || shape.size == 0 || shape.slots == 0) {
     return Support::no("it takes head sizes that are multiples of 8, and at least one slot");
   }

@@ -119,9 +119,10 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
                       inputs[0].dtype == DType::f32 &&
                           std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
   const bool small = std::max(params.size, params.value_size) <= 2 * pass;
-  return prepared_launch<Params>({small ? attention<2> : attention<most_passes>,
-                                  static_cast<unsigned>(params.batch * params.heads() * params.tokens),
-                                  teams * team_lanes, 0, params});
+  return prepared_launch<Params>(
+      {small ? attention<2> : attention<most_passes>,
+       static_cast<unsigned>(params.batch * params.heads() * params.tokens), teams * team_lanes, 0,
+       params});
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "kernels/cuda/attention_tiles.cuh"
 
 namespace runner::cuda {
@@ -22,8 +24,9 @@ int64_t blocks_of(const AttentionShape& shape, int64_t block_rows) {
 Support supports_split(const Case& problem) {
   const AttentionShape shape(problem);
   const bool few_rows = shape.tokens == 1 || shape.tokens * shape.group() <= 2 * tiles::warp_rows;
-  const bool few_blocks = shape.tokens <= short_prompt &&
-                          2 * blocks_of(shape, tiles::Layout<64, true>::block_rows) <= problem.gpu->multiprocessors;
+  const bool few_blocks =
+      shape.tokens <= short_prompt &&
+      2 * blocks_of(shape, tiles::Layout<64, true>::block_rows) <= problem.gpu->multiprocessors;
   if (!few_rows && !few_blocks) return Support::no("it is for a few queries");
   return supports_tensor_core_attention(problem);
 }
@@ -54,7 +57,8 @@ Launchers launchers_for(Params params) {
   const int64_t kv_rows = int64_t{params.batch} * params.kv_heads;
   return {{tiles::attention<T, D, wide>, blocks_for(kv_rows * params.row_tiles * params.splits, 1),
            tiles::threads, Layout::shared_bytes, params},
-          {tiles::combine<T>, blocks_for(kv_rows * params.rows() * params.value_size / 8, tiles::threads),
+          {tiles::combine<T>,
+           blocks_for(kv_rows * params.rows() * params.value_size / 8, tiles::threads),
            tiles::threads, 0, params}};
 }
 
@@ -62,6 +66,10 @@ template <bool wide>
 Prepared prepare(const Case& problem, const Choice& choice) {
   Params params{AttentionParams(problem)};
   if (!wide) params.splits = number_in(choice, most_splits);
+  // Exact for every row below 2^31.
+  params.group_shift = 31 + std::bit_width(params.group - 1U);
+  params.group_multiplier = static_cast<unsigned>(
+      divide_up<std::uint64_t>(std::uint64_t{1} << params.group_shift, params.group));
   const int size = std::max(params.size, params.value_size);
   const auto by_size = [&]<class T>(T) {
     return size <= 64    ? launchers_for<T, 64, wide>(params)

@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/mma.cuh"
+#include "kernels/power_of_two.h"
 
 // Attention on tensor cores, with a running softmax over tiles of 64 keys in shared memory.
 //
@@ -25,10 +26,16 @@ inline constexpr int tile_keys = 64;
 struct Params : AttentionParams {
   int row_tiles = 1;
   int splits = 1;
+  unsigned group_multiplier = 1;
+  unsigned group_shift = 0;
   /// By item, KV head, row and split: `value_size` sums, then the greatest score and the total.
   float* partials = nullptr;
 
   [[nodiscard]] __host__ __device__ int rows() const { return tokens * group; }
+  /// row / group, which would take twenty instructions.
+  [[nodiscard]] __device__ int token_of(int row) const {
+    return static_cast<int>((static_cast<std::uint64_t>(row) * group_multiplier) >> group_shift);
+  }
   [[nodiscard]] __host__ __device__ int partial_floats() const { return value_size + 4; }
 };
 
@@ -52,6 +59,7 @@ struct Running {
 };
 
 /// Takes in `keys` keys. `limits` says how many of them each of the thread's rows sees.
+/// `scale` is positive.
 template <class T, int D, int keys>
 __device__ void attend(Running<D>& running, const T* query, const T* key, const T* value,
                        const int (&limits)[2], float scale) {
@@ -72,21 +80,23 @@ __device__ void attend(Running<D>& running, const T* query, const T* key, const 
 
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    float greatest = running.greatest[r];
+    if (limits[r] < keys) {
 #pragma unroll
-    for (int i = 0; i < keys / 4; ++i) {
-      float& score = scores[i / 2][2 * r + i % 2];
-      score = i / 2 * 8 + i % 2 < limits[r] - lane % 4 * 2 ? score * scale : -INFINITY;
-      greatest = fmaxf(greatest, score);
+      for (int i = 0; i < keys / 4; ++i) {
+        if (i / 2 * 8 + i % 2 >= limits[r] - lane % 4 * 2) scores[i / 2][2 * r + i % 2] = -INFINITY;
+      }
     }
-    greatest = reduce_lanes<4>(greatest, Greatest{});
-    const float shrink = exp2f(running.greatest[r] - greatest);
+    float greatest = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < keys / 4; ++i) greatest = fmaxf(greatest, scores[i / 2][2 * r + i % 2]);
+    greatest = fmaxf(reduce_lanes<4>(greatest, Greatest{}) * scale, running.greatest[r]);
+    const float shrink = power_of_two(running.greatest[r] - greatest);
     running.greatest[r] = greatest;
     running.total[r] *= shrink;
 #pragma unroll
     for (int i = 0; i < keys / 4; ++i) {
       float& score = scores[i / 2][2 * r + i % 2];
-      score = exp2f(score - greatest);
+      score = power_of_two(score * scale - greatest);
       running.total[r] += score;
     }
 #pragma unroll
@@ -95,12 +105,14 @@ __device__ void attend(Running<D>& running, const T* query, const T* key, const 
 
 #pragma unroll
   for (int n = 0; n < keys / 8; n += 2) {
-    const uint4 weights{pair_of<T>(scores[n][0], scores[n][1]), pair_of<T>(scores[n][2], scores[n][3]),
+    const uint4 weights{pair_of<T>(scores[n][0], scores[n][1]),
+                        pair_of<T>(scores[n][2], scores[n][3]),
                         pair_of<T>(scores[n + 1][0], scores[n + 1][1]),
                         pair_of<T>(scores[n + 1][2], scores[n + 1][3])};
 #pragma unroll
     for (int d = 0; d < D / 8; d += 2) {
-      const uint4 v = load_matrices<true>(value + (n * 8 + lane % 16) * pitch + d * 8 + lane / 16 * 8);
+      const uint4 v =
+          load_matrices<true>(value + (n * 8 + lane % 16) * pitch + d * 8 + lane / 16 * 8);
       mma<T>(running.sums[d], weights, v.x, v.y);
       mma<T>(running.sums[d + 1], weights, v.z, v.w);
     }
@@ -112,14 +124,17 @@ struct Place {
   int item, kv_head, first_row, split;
 
   template <class T>
-  [[nodiscard]] __device__ T* row_of(const Params& p, const AttentionOperand& operand, int row) const {
-    return operand.row<T>(item, kv_head * p.group + row % p.group, row / p.group);
+  [[nodiscard]] __device__ T* row_of(const Params& p, const AttentionOperand& operand,
+                                     int row) const {
+    const int token = p.token_of(row);
+    return operand.row<T>(item, kv_head * p.group + row - token * p.group, token);
   }
 };
 
 /// Each warp writes its own rows, through its part of the query's shared memory.
 template <class T, int D>
-__device__ void finish_wide(const Params& p, const Place& place, const Running<D>& running, T* rows) {
+__device__ void finish_wide(const Params& p, const Place& place, const Running<D>& running,
+                            T* rows) {
   constexpr int pitch = D + 8;
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
   __syncwarp();
@@ -130,15 +145,19 @@ __device__ void finish_wide(const Params& p, const Place& place, const Running<D
 #pragma unroll
     for (int d = 0; d < D / 8; ++d) {
       *reinterpret_cast<Word*>(rows + (lane / 4 + 8 * r) * pitch + d * 8 + lane % 4 * 2) =
-          total == 0 ? 0 : pair_of<T>(running.sums[d][2 * r] * scale, running.sums[d][2 * r + 1] * scale);
+          total == 0
+              ? 0
+              : pair_of<T>(running.sums[d][2 * r] * scale, running.sums[d][2 * r + 1] * scale);
     }
   }
   __syncwarp();
   for (int i = lane; i < warp_rows * D / 8; i += warp_size) {
-    const int row = place.first_row + static_cast<int>(threadIdx.x / warp_size) * warp_rows + i / (D / 8);
+    const int row =
+        place.first_row + static_cast<int>(threadIdx.x / warp_size) * warp_rows + i / (D / 8);
     const int column = i % (D / 8) * 8;
     if (row >= p.rows() || column >= p.value_size) continue;
-    store_pack(place.row_of<T>(p, p.output, row) + column, load_pack<8>(rows + i / (D / 8) * pitch + column));
+    store_pack(place.row_of<T>(p, p.output, row) + column,
+               load_pack<8>(rows + i / (D / 8) * pitch + column));
   }
 }
 
@@ -154,8 +173,8 @@ struct Merged {
       const auto own = load_pack<8>(partial + column);
       const float2 pair = *reinterpret_cast<const float2*>(partial + statistics);
       const float next = fmaxf(greatest, pair.x);
-      const float shrink = exp2f(greatest - next);
-      const float weight = exp2f(pair.x - next);
+      const float shrink = power_of_two(greatest - next);
+      const float weight = power_of_two(pair.x - next);
 #pragma unroll
       for (int e = 0; e < 8; ++e) sums.set(e, sums[e] * shrink + own[e] * weight);
       total = total * shrink + pair.y * weight;
@@ -205,7 +224,8 @@ __device__ void finish_narrow(const Params& p, const Place& place, const Running
     const int64_t index = (place.item * p.kv_heads + place.kv_head) * p.rows() + row;
     float* partial = p.partials + (index * p.splits + place.split) * p.partial_floats();
     store_pack(partial + column, merged.sums);
-    if (column == 0) *reinterpret_cast<float2*>(partial + p.value_size) = {merged.greatest, merged.total};
+    if (column == 0)
+      *reinterpret_cast<float2*>(partial + p.value_size) = {merged.greatest, merged.total};
   }
 }
 
@@ -231,54 +251,60 @@ __global__ void __launch_bounds__(threads) attention(const __grid_constant__ Par
   begin_kernel();
 
 #pragma unroll
-  for (int row = own_row; row < L::block_rows; row += row_hop) {
-    const bool valid = place.first_row + row < p.rows() && column < p.size;
-    copy_async(queries + row * L::pitch + column,
-               valid ? place.row_of<T>(p, p.query, place.first_row + row) + column : p.query.data, valid);
+  for (int hop = 0; hop < L::block_rows; hop += row_hop) {
+    const int row = place.first_row + own_row + hop;
+    copy_async(queries + (own_row + hop) * L::pitch + column,
+               place.row_of<T>(p, p.query, row) + column, row < p.rows() && column < p.size);
   }
   const Lengths lengths = p.lengths(place.item, thread + split + row_tile + kv_head == 0);
-  const int last_token = min((place.first_row + L::block_rows - 1) / p.group, lengths.queries - 1);
-  const int keys = last_token < place.first_row / p.group ? 0 : lengths.visible(last_token);
+  const int last_token = min(p.token_of(place.first_row + L::block_rows - 1), lengths.queries - 1);
+  const int keys = last_token < p.token_of(place.first_row) ? 0 : lengths.visible(last_token);
   const int all_tiles = (keys + tile_keys - 1) / tile_keys;
   const int share = (all_tiles + p.splits - 1) / p.splits;
   const int begin = split * share;
   const int end = min(begin + share, all_tiles);
 
   // Zeros stand in for what lies beyond the keys, which may be NaN or outside the tensor.
-  const T* key = p.key.row<T>(place.item, kv_head, 0);
-  const T* value = p.value.row<T>(place.item, kv_head, 0);
-  const auto stage_of = [&](int tile) { return stages + (tile - begin) % L::stages * L::stage_elements; };
+  int next_slot = begin * tile_keys + own_row;
+  const T* key = p.key.row<T>(place.item, kv_head, next_slot) + column;
+  const T* value = p.value.row<T>(place.item, kv_head, next_slot) + column;
+  const int key_end = column < p.size ? keys : 0;
+  const int value_end = column < p.value_size ? keys : 0;
+  const auto stage_of = [&](int tile) {
+    return stages + static_cast<unsigned>(tile - begin) % L::stages * L::stage_elements;
+  };
   const auto fetch = [&](int tile) {
+    if (tile < end) {
+      T* to = stage_of(tile) + own_row * L::pitch + column;
 #pragma unroll
-    for (int row = own_row; tile < end && row < tile_keys; row += row_hop) {
-      const int slot = tile * tile_keys + row;
-      T* to = stage_of(tile) + row * L::pitch + column;
-      const bool has_key = slot < keys && column < p.size;
-      const bool has_value = slot < keys && column < p.value_size;
-      copy_async(to, key + (has_key ? slot * p.key.token_stride + column : 0), has_key);
-      copy_async(to + tile_keys * L::pitch, value + (has_value ? slot * p.value.token_stride + column : 0),
-                 has_value);
+      for (int row = 0; row < tile_keys; row += row_hop, next_slot += row_hop) {
+        copy_async(to + row * L::pitch, key, next_slot < key_end);
+        copy_async(to + (tile_keys + row) * L::pitch, value, next_slot < value_end);
+        key += row_hop * p.key.token_stride;
+        value += row_hop * p.value.token_stride;
+      }
     }
     commit_copies();
   };
 #pragma unroll
-  for (int ahead = 0; ahead < L::stages - 1; ++ahead) fetch(begin + ahead);
+  for (int ahead = 0; ahead < L::stages; ++ahead) fetch(begin + ahead);
 
   const int warp_row = wide ? warp * warp_rows : 0;
   const int warp_key = wide ? 0 : warp * L::warp_keys;
   const int thread_row = place.first_row + warp_row + thread % warp_size / 4;
-  const int visible[2] = {lengths.visible(thread_row / p.group), lengths.visible((thread_row + 8) / p.group)};
+  const int visible[2] = {lengths.visible(p.token_of(thread_row)),
+                          lengths.visible(p.token_of(thread_row + 8))};
   Running<D> running;
   for (int tile = begin; tile < end; ++tile) {
-    fetch(tile + L::stages - 1);
     wait_for_copies<L::stages - 1>();
     __syncthreads();
     const int first_key = tile * tile_keys + warp_key;
     const T* own_keys = stage_of(tile) + warp_key * L::pitch;
-    attend<T, D, L::warp_keys>(running, queries + warp_row * L::pitch, own_keys,
-                               own_keys + tile_keys * L::pitch,
-                               {visible[0] - first_key, visible[1] - first_key}, p.scale * 1.44269504F);
-    __syncthreads();
+    attend<T, D, L::warp_keys>(
+        running, queries + warp_row * L::pitch, own_keys, own_keys + tile_keys * L::pitch,
+        {visible[0] - first_key, visible[1] - first_key}, p.scale * 1.44269504F);
+    if (tile + L::stages < end) __syncthreads();
+    fetch(tile + L::stages);
   }
   wait_for_copies<0>();
   if constexpr (wide) {

@@ -35,10 +35,12 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-/// The first statement of a kernel that has nothing to fetch early.
+/// The first statement of a kernel that has nothing to fetch early. Waiting first keeps at most
+/// two kernels on the GPU: a third would find only some multiprocessors free and crowd onto those,
+/// which slows Llama-8B's decoding by a fifth.
 __device__ inline void begin_kernel() {
-  allow_next_kernel();
   wait_for_previous_kernel();
+  allow_next_kernel();
 }
 
 /// N elements that move in one access.
@@ -48,6 +50,13 @@ struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) Pack
 
   __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
   __device__ void set(int i, float value) { values[i] = static_cast<T>(value); }
+
+  static __device__ Pack filled(float value) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack.set(i, value);
+    return pack;
+  }
 };
 
 /// Through words, since the compiler would copy a pack of 16-bit classes element by element.

@@ -73,15 +73,17 @@ __global__ void __launch_bounds__(threads) in_packs(const __grid_constant__ Para
   if (!whole) {
 #pragma unroll 1
     for (int e = 0; e < p.tail; ++e) {
-      output[e] = static_cast<Out>(function(packed[0] ? static_cast<float>(rows[0][e]) : single[0],
-                                            packed[1] ? static_cast<float>(rows[1][e]) : single[1]));
+      output[e] =
+          static_cast<Out>(function(packed[0] ? static_cast<float>(rows[0][e]) : single[0],
+                                    packed[1] ? static_cast<float>(rows[1][e]) : single[1]));
     }
     return;
   }
   Pack<Out, width> result;
 #pragma unroll
   for (int e = 0; e < width; ++e) {
-    result.set(e, function(packed[0] ? packs[0][e] : single[0], packed[1] ? packs[1][e] : single[1]));
+    result.set(e,
+               function(packed[0] ? packs[0][e] : single[0], packed[1] ? packs[1][e] : single[1]));
   }
   store_pack(output, result);
 }
@@ -89,7 +91,8 @@ __global__ void __launch_bounds__(threads) in_packs(const __grid_constant__ Para
 bool is_wide_float(DType dtype) { return is_floating(dtype) && dtype != DType::f8e4m3; }
 
 /// The operands' one dtype, if the fast kernel can take this layout.
-std::optional<DType> packed_dtype(const Params& params, const std::array<const TensorDesc*, 3>& descs) {
+std::optional<DType> packed_dtype(const Params& params,
+                                  const std::array<const TensorDesc*, 3>& descs) {
   const Loop<3>& loop = params.loop;
   if (loop.inner_strides()[0] != 1 || (loop.rank > 1 && loop.inner_size() % width != 0) ||
       loop.count / (width * threads) >= INT32_MAX) {
@@ -99,8 +102,8 @@ std::optional<DType> packed_dtype(const Params& params, const std::array<const T
   for (std::size_t t = 0; t < 3; ++t) {
     if (loop.inner_strides()[t] == 0) continue;
     const TensorDesc& desc = *descs[t];
-    if (loop.inner_strides()[t] != 1 || desc.alignment < vector_bytes || !is_wide_float(desc.dtype) ||
-        (t > 0 && dtype.value_or(desc.dtype) != desc.dtype)) {
+    if (loop.inner_strides()[t] != 1 || desc.alignment < vector_bytes ||
+        !is_wide_float(desc.dtype) || (t > 0 && dtype.value_or(desc.dtype) != desc.dtype)) {
       return std::nullopt;
     }
     for (int axis = 0; axis + 1 < loop.rank; ++axis) {
@@ -128,11 +131,12 @@ Prepared prepare(const Case& problem, const Function& function) {
   const auto [a, b] = math::operands_of(problem);
   const std::array<const TensorDesc*, 3> descs{problem.outputs.data(), &problem.inputs[a],
                                                &problem.inputs[b]};
-  Launcher<Params> launcher{.threads = threads,
-                            .params = {.loop = broadcast_loop<3>(descs),
-                                       .binary = a != b,
-                                       .dtypes = {descs[0]->dtype, descs[1]->dtype, descs[2]->dtype},
-                                       .operands = {a, b}}};
+  Launcher<Params> launcher{
+      .threads = threads,
+      .params = {.loop = broadcast_loop<3>(descs),
+                 .binary = a != b,
+                 .dtypes = {descs[0]->dtype, descs[1]->dtype, descs[2]->dtype},
+                 .operands = {a, b}}};
   Params& params = launcher.params;
   static_assert(sizeof function <= sizeof params.function);
   std::memcpy(params.function, &function, std::is_empty_v<Function> ? 0 : sizeof function);
@@ -170,8 +174,9 @@ void add_elementwise_kernels(KernelDefs& defs) {
   };
   math::for_each_elementwise_op(add);
   add(ops::Gated::name, [](const Op& op, const auto& use) {
-    return math::with_activation(op.as<ops::Gated>().activation,
-                                 [&]<class Activation>(Activation) { return use(math::Gate<Activation>{}); });
+    return math::with_activation(op.as<ops::Gated>().activation, [&]<class Activation>(Activation) {
+      return use(math::Gate<Activation>{});
+    });
   });
 }
 

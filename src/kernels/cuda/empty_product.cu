@@ -24,8 +24,9 @@ struct Params {
 __global__ void fill_with_bias(const __grid_constant__ Params p) {
   begin_kernel();
   for (int64_t i = global_thread(); i < p.count; i += grid_threads()) {
-    store_any(p.output, p.dtype, i,
-              p.bias == nullptr ? 0 : load_any<float>(p.bias, p.dtype, i % p.columns * p.bias_stride));
+    store_any(
+        p.output, p.dtype, i,
+        p.bias == nullptr ? 0 : load_any<float>(p.bias, p.dtype, i % p.columns * p.bias_stride));
   }
 }
 
@@ -40,7 +41,8 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
     params.columns = problem.inputs[2].shape[0];
     params.bias_stride = problem.inputs[2].strides[0];
   }
-  return prepared_launch<Params>({fill_with_bias, blocks_for(params.count, threads), threads, 0, params});
+  return prepared_launch<Params>(
+      {fill_with_bias, blocks_for(params.count, threads), threads, 0, params});
 }
 
 }  // namespace

@@ -102,7 +102,8 @@ inline std::vector<Choice> numbered_choices(std::string_view word, int64_t first
   std::vector<Choice> choices{{text("{}{}", word, first), {first}}};
   for (const int64_t number : others) {
     const Choice choice{text("{}{}", word, number), {number}};
-    if (std::find(choices.begin(), choices.end(), choice) == choices.end()) choices.push_back(choice);
+    if (std::find(choices.begin(), choices.end(), choice) == choices.end())
+      choices.push_back(choice);
   }
   return choices;
 }

@@ -44,7 +44,10 @@ __global__ void mask_lengths(const __grid_constant__ Params p) {
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& mask = problem.inputs[0];
   return prepared_launch<Params>(
-      {mask_lengths, blocks_for(mask.shape[0], 1), warp_size, 0,
+      {mask_lengths,
+       blocks_for(mask.shape[0], 1),
+       warp_size,
+       0,
        {mask.shape[0], mask.shape[1], mask.strides[0], mask.strides[1], mask.dtype}});
 }
 

@@ -65,7 +65,8 @@ __device__ float dot4(const uint4& a, const uint4& b) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(most_warps* warp_size, 2) matvec(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(most_warps* warp_size, 2)
+    matvec(const __grid_constant__ Params p) {
   constexpr int width = vector_width<T>;
   constexpr int hop = 4 * width;
   __shared__ float partial[most_warps][most_rows][block_columns];
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2) matvec(const __grid_
   const int t = thread % 4;
   const int64_t first_column = static_cast<int64_t>(blockIdx.x) * block_columns;
   const auto weight_row = [&](int index) {
-    return static_cast<const T*>(p.weight) + min(first_column + index, p.columns - 1) * p.weight_stride;
+    return static_cast<const T*>(p.weight) +
+           min(first_column + index, p.columns - 1) * p.weight_stride;
   };
   const T* upper = weight_row(g);
   const T* lower = weight_row(g + 8);
@@ -95,11 +97,10 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2) matvec(const __grid_
     return row < p.rows && k < p.depth ? *reinterpret_cast<const uint4*>(address) : uint4{};
   };
 
-  allow_next_kernel();
   if (!p.constant_weight) wait_for_previous_kernel();
   int start = warp * unroll * hop;
   fetch(start);
-  wait_for_previous_kernel();
+  begin_kernel();
 
   // The first threads finish one result each, and ask for its addends before they are needed.
   const int own_row = thread / block_columns;
@@ -108,7 +109,8 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2) matvec(const __grid_
   const int64_t own = own_row * p.columns + own_column;
   T bias{};
   T residual{};
-  if (finishes && p.bias != nullptr) bias = static_cast<const T*>(p.bias)[own_column * p.bias_stride];
+  if (finishes && p.bias != nullptr)
+    bias = static_cast<const T*>(p.bias)[own_column * p.bias_stride];
   if (finishes && p.residual != nullptr) residual = static_cast<const T*>(p.residual)[own];
 
   float sums[4]{};
@@ -170,30 +172,30 @@ Support supports(const Case& problem) {
   return Support::yes();
 }
 
-/// Enough warps to keep the memory busy, but none without work.
+/// As many warps as the GPU holds at once, to keep the memory busy, but none without work.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const TensorDesc& weight = problem.inputs[1];
   const int64_t blocks = divide_up<int64_t>(weight.shape[0], block_columns);
   const auto row_bytes = static_cast<int64_t>(weight.shape[1] * size_of(weight.dtype));
   int64_t warps = 4;
-  while (warps < most_warps && blocks * warps < 12 * int64_t{problem.gpu->multiprocessors} &&
+  while (warps < most_warps &&
+         blocks * warps <= most_warps * int64_t{problem.gpu->multiprocessors} &&
          warps * unroll * 4 * vector_bytes < row_bytes) {
     warps *= 2;
   }
   return numbered_choices("warps", warps, {4, 8, 16});
 }
 
-Activation activation_of(const Op& op) {
-  const std::string name = op.as<ops::FusedLinear>().activation;
-  if (name == "none") return Activation::none;
-  if (name == "relu") return Activation::relu;
-  if (name == "silu") return Activation::silu;
-  return name == "gelu" ? Activation::gelu : Activation::gelu_tanh;
+Activation activation_of(const ops::FusedLinear& fused) {
+  constexpr std::array names{"none", "relu", "silu", "gelu", "gelu_tanh"};
+  return static_cast<Activation>(std::find(names.begin(), names.end(), fused.activation) -
+                                 names.begin());
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   const MatmulShape shape(problem);
-  const int threads = std::max(number_in(choice, most_warps) * warp_size, most_rows * block_columns);
+  const int threads =
+      std::max(number_in(choice, most_warps) * warp_size, most_rows * block_columns);
   return prepared_launch<Params>(
       {.kernel = with_float_type(problem.inputs[0].dtype, []<class T>(T) { return &matvec<T>; }),
        .blocks = blocks_for(shape.columns, block_columns),
@@ -204,7 +206,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                   .input_stride = shape.a_row,
                   .weight_stride = shape.b_column,
                   .bias_stride = problem.has(2) ? problem.inputs[2].strides[0] : 0,
-                  .activation = activation_of(problem.op),
+                  .activation = activation_of(problem.op.as<ops::FusedLinear>()),
                   .constant_weight = problem.inputs[1].constant}});
 }
 

@@ -9,6 +9,7 @@ constexpr int most_threads = 512;
 struct Params {
   Loop<1> rows;
   int64_t width = 0;
+  float per_width = 0;
   float eps = 0;
   bool constant_weights = false;
   const void* input = nullptr;
@@ -24,32 +25,34 @@ struct Params {
   }
 };
 
-template <class T, int N, bool centred>
+template <class T, int N, int kept, bool centred>
 __global__ void __launch_bounds__(most_threads) norm(const __grid_constant__ Params p) {
+  // With a pack for each thread there are few rows, and it pays to have the weights waiting.
+  using Weights = RowPart<T, N, kept == 1 ? 1 : 0>;
   const int64_t packs = p.width / N;
   const bool scales = p.weight != nullptr;
   const bool shifts = centred && p.bias != nullptr;
-  allow_next_kernel();
   if (!p.constant_weights) wait_for_previous_kernel();
-  const RowPart<T, N> weights(static_cast<const T*>(p.weight), N, scales ? packs : 0);
-  const RowPart<T, N> biases(static_cast<const T*>(p.bias), N, shifts ? packs : 0);
-  wait_for_previous_kernel();
+  const Weights weights(static_cast<const T*>(p.weight), N, scales ? packs : 0);
+  const Weights biases(static_cast<const T*>(p.bias), N, shifts ? packs : 0);
+  begin_kernel();
 
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
-    const RowPart<T, N> x(static_cast<const T*>(p.input) + p.rows.offsets(row)[0], N, packs);
-    const auto width = static_cast<float>(p.width);
-    const float mean = centred ? x.reduce(0, Sum{}, [](float v) { return v; }) / width : 0;
+    const RowPart<T, N, kept> x(static_cast<const T*>(p.input) + p.rows.offsets(row)[0], N, packs);
+    T* output = static_cast<T*>(p.output) + row * p.width;
+    const float mean = centred ? x.reduce(0, Sum{}, [](float v) { return v; }) * p.per_width : 0;
     const float squares = x.reduce(0, Sum{}, [&](float v) { return (v - mean) * (v - mean); });
-    const float scale = rsqrtf(squares / width + p.eps);
-    x.for_each([&](const Pack<T, N>& pack, int64_t i, int k) {
-      const auto weight = scales ? weights.at(i, k) : pack;
-      const auto bias = shifts ? biases.at(i, k) : pack;
+    const float scale = rsqrtf(squares * p.per_width + p.eps);
+    x.for_each([&](const Pack<T, N>& pack, auto i) {
+      const auto weight = scales ? weights.at(i) : Pack<T, N>::filled(1);
+      const auto bias = shifts ? biases.at(i) : Pack<T, N>{};
       Pack<T, N> result;
 #pragma unroll
       for (int e = 0; e < N; ++e) {
-        result.set(e, (pack[e] - mean) * scale * (scales ? weight[e] : 1) + (shifts ? bias[e] : 0));
+        const float scaled = (pack[e] - mean) * scale * weight[e];
+        result.set(e, centred ? scaled + bias[e] : scaled);
       }
-      store_pack(static_cast<T*>(p.output) + row * p.width + i * N, result);
+      store_pack(output + i * N, result);
     });
   }
 }
@@ -68,34 +71,42 @@ Support supports(const Case& problem) {
 }
 
 bool in_vectors(const Case& problem) {
-  return std::all_of(problem.inputs.begin(), problem.inputs.end(),
-                     [](const Case::Input& input) { return !input.given || has_vector_rows(input); });
+  return std::all_of(problem.inputs.begin(), problem.inputs.end(), [](const Case::Input& input) {
+    return !input.given || has_vector_rows(input);
+  });
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const TensorDesc& input = problem.inputs[0];
   const int64_t width = NormShape(problem).width;
-  const auto per_pack = static_cast<int64_t>(in_vectors(problem) ? vector_bytes / size_of(input.dtype) : 1);
+  const auto per_pack =
+      static_cast<int64_t>(in_vectors(problem) ? vector_bytes / size_of(input.dtype) : 1);
   return row_thread_choices(*problem.gpu, input.numel() / width, width / per_pack, most_threads);
 }
 
-template <class T, int N>
+template <class T, int N, int kept>
 auto kernel_for(bool centred) {
-  return centred ? &norm<T, N, true> : &norm<T, N, false>;
+  return centred ? &norm<T, N, kept, true> : &norm<T, N, kept, false>;
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   const NormShape shape(problem);
   const TensorDesc& input = problem.inputs[0];
   Launcher<Params> launcher;
-  launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
-    return in_vectors(problem) ? kernel_for<T, vector_width<T>>(shape.centred)
-                               : kernel_for<T, 1>(shape.centred);
-  });
-  launcher.params = {axes_loop<1>({&input}, 0, shape.first_axis), shape.width, shape.eps,
-                     std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
-                                 [](const Case::Input& own) { return !own.given || own.constant; })};
+  launcher.params = {
+      axes_loop<1>({&input}, 0, shape.first_axis), shape.width, 1 / static_cast<float>(shape.width),
+      shape.eps,
+      std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
+                  [](const Case::Input& own) { return !own.given || own.constant; })};
   shape_row_grid(launcher, choice, launcher.params.rows.count, most_threads);
+  launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
+    constexpr int width = vector_width<T>;
+    if (!in_vectors(problem)) return kernel_for<T, 1, 0>(shape.centred);
+    const int64_t each = divide_up<int64_t>(shape.width / width, launcher.threads.x);
+    return each == 1           ? kernel_for<T, width, 1>(shape.centred)
+           : each <= most_kept ? kernel_for<T, width, most_kept>(shape.centred)
+                               : kernel_for<T, width, 0>(shape.centred);
+  });
   return prepared_launch(launcher);
 }
 

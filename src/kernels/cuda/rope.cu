@@ -10,7 +10,7 @@ constexpr int most_pairs = 256;
 /// A thread turns N neighbouring pairs of one token in several heads, which share the angles.
 struct Params {
   /// For each thread: the input, the output, the position, and then its first pair and first head.
-  Loop<5> loop;
+  Loop<5> loop{};
   int64_t heads = 0;
   int heads_each = 1;
   int64_t input_head_stride = 0;
@@ -112,7 +112,8 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   Loop<5>& loop = launcher.params.loop;
   loop.push(in.shape[0], {in.strides[0], out.strides[0], item_stride, 0, 0});
   loop.push(in.shape[2], {in.strides[2], out.strides[2], token_stride, 0, 0});
-  loop.push(divide_up<int64_t>(in.shape[1], each), {in.strides[1] * each, out.strides[1] * each, 0, 0, each});
+  loop.push(divide_up<int64_t>(in.shape[1], each),
+            {in.strides[1] * each, out.strides[1] * each, 0, 0, each});
   loop.push(pairs / width, {step, step, 0, width, 0});
   launcher.blocks = blocks_for(loop.count, threads);
   launcher.kernel = with_float_type(

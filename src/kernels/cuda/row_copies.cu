@@ -27,7 +27,7 @@ TensorDesc in_units(TensorDesc desc, bool in_vectors) {
 }
 
 struct EmbeddingParams {
-  Loop<2> loop;  ///< For each unit of the output: its id, and its place in the table's row.
+  Loop<2> loop{};  ///< For each unit of the output: its id, and its place in the table's row.
   int64_t rows = 0;
   int64_t row_stride = 0;
   Indices ids{};
@@ -67,7 +67,8 @@ Prepared prepare_embedding(const Case& problem, const Choice& /*choice*/) {
   params.loop.push(table.shape[1], {0, table.strides[1]});
   const auto kernel = with_unit_type(in_vectors ? vector_bytes : size_of(table.dtype),
                                      []<class Unit>(Unit) { return &embedding<Unit>; });
-  return prepared_launch<EmbeddingParams>({kernel, blocks_for(params.loop.count, threads), threads, 0, params});
+  return prepared_launch<EmbeddingParams>(
+      {kernel, blocks_for(params.loop.count, threads), threads, 0, params});
 }
 
 struct CacheParams {
@@ -77,7 +78,8 @@ struct CacheParams {
     int64_t slot_stride = 0;
     const void* fresh = nullptr;
     void* cache = nullptr;
-  } sides[2];
+  };
+  Side sides[2]{};
   int64_t slots = 0;
   Indices positions{};
   FaultSink fault{};
@@ -105,7 +107,8 @@ __global__ void kv_cache_write(const __grid_constant__ CacheParams p) {
       static_cast<Unit*>(side.cache)[at[2] + slot * side.slot_stride] = unit;
     } else if (slot != -1) {
       // One report for each group of lanes, since each crosses the bus.
-      if (threadIdx.x % warp_size == __ffs(static_cast<int>(__activemask())) - 1U) p.fault.report(slot);
+      if (threadIdx.x % warp_size == __ffs(static_cast<int>(__activemask())) - 1U)
+        p.fault.report(slot);
     }
   }
 }

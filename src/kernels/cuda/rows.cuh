@@ -1,6 +1,6 @@
 #pragma once
 
-#include <bit>
+#include <type_traits>
 
 #include "kernels/cuda/launch.cuh"
 
@@ -9,43 +9,47 @@
 namespace runner::cuda {
 
 inline constexpr int most_row_threads = 1024;
-/// Packs that a thread keeps in registers. What lies beyond is read again in each pass.
-inline constexpr int kept_packs = 4;
+/// The most packs that a thread keeps in registers.
+inline constexpr int most_kept = 4;
 
-/// One thread's part of a row of `packs` packs of N elements, `stride` elements apart.
-template <class T, int N>
+/// One thread's part of a row of `packs` packs of N elements, `stride` elements apart. The whole
+/// part fits in `kept` packs; or else `kept` is 0, and it is read again in each pass.
+template <class T, int N, int kept>
 class RowPart {
  public:
+  using Index = std::conditional_t<kept == 0, int64_t, int>;
+
   __device__ RowPart(const T* row, int64_t stride, int64_t packs)
-      : row_(row), stride_(stride), packs_(packs) {
+      : row_(row), stride_(stride), packs_(static_cast<Index>(packs)) {
 #pragma unroll
-    for (int k = 0; k < kept_packs; ++k) {
-      if (index(k) < packs_) kept_[k] = load_pack<N>(row_ + index(k) * stride_);
+    for (int k = 0; k < slots; ++k) {
+      if (kept > 0 && index(k) < packs_) kept_[k] = load_pack<N>(row_ + index(k) * stride_);
     }
   }
 
-  /// Calls `visit(pack, its index in the row, k)`, where k is below kept_packs for a kept one.
+  /// Calls `visit(pack, its index in the row)`.
   template <class Visitor>
   __device__ void for_each(const Visitor& visit) const {
+    if constexpr (kept == 0) {
+      for (Index i = threadIdx.x; i < packs_; i += blockDim.x) visit(at(i), i);
+    } else {
 #pragma unroll
-    for (int k = 0; k < kept_packs; ++k) {
-      if (index(k) < packs_) visit(kept_[k], index(k), k);
-    }
-    for (int64_t i = index(kept_packs); i < packs_; i += blockDim.x) {
-      visit(load_pack<N>(row_ + i * stride_), i, kept_packs);
+      for (int k = 0; k < kept; ++k) {
+        if (index(k) < packs_) visit(kept_[k], index(k));
+      }
     }
   }
 
-  /// The pack that `for_each` of an equally long row is visiting.
-  [[nodiscard]] __device__ Pack<T, N> at(int64_t i, int k) const {
-    return k < kept_packs ? kept_[k] : load_pack<N>(row_ + i * stride_);
+  /// One of this thread's own packs.
+  [[nodiscard]] __device__ Pack<T, N> at(int64_t i) const {
+    return kept == 1 ? kept_[0] : load_pack<N>(row_ + i * stride_);
   }
 
   /// Combines `term(element)` over the whole row, for all its threads.
   template <class Combine, class Term>
   __device__ float reduce(float identity, Combine combine, const Term& term) const {
     float value = identity;
-    for_each([&](const Pack<T, N>& pack, int64_t, int) {
+    for_each([&](const Pack<T, N>& pack, Index) {
 #pragma unroll
       for (int e = 0; e < N; ++e) value = combine(value, term(pack[e]));
     });
@@ -60,12 +64,13 @@ class RowPart {
   }
 
  private:
+  static constexpr int slots = kept > 0 ? kept : 1;
   static __device__ int index(int k) { return static_cast<int>(k * blockDim.x + threadIdx.x); }
 
   const T* row_;
   int64_t stride_;
-  int64_t packs_;
-  Pack<T, N> kept_[kept_packs];
+  Index packs_;
+  Pack<T, N> kept_[slots];
 };
 
 __device__ inline int64_t first_row() {
@@ -78,11 +83,12 @@ __device__ inline int64_t row_step() { return static_cast<int64_t>(gridDim.x) * 
 inline std::vector<Choice> row_thread_choices(const GpuInfo& gpu, int64_t rows, int64_t packs,
                                               int64_t most) {
   const auto threads_for = [&](int64_t each) {
-    return std::clamp<int64_t>(round_up<int64_t>(divide_up(packs, each), warp_size), warp_size, most);
+    return std::clamp<int64_t>(round_up<int64_t>(divide_up(packs, each), warp_size), warp_size,
+                               most);
   };
   const bool few = rows < 2 * int64_t{gpu.multiprocessors};
-  return numbered_choices("threads", threads_for(few ? 1 : kept_packs),
-                          {threads_for(1), threads_for(2), threads_for(kept_packs)});
+  return numbered_choices("threads", threads_for(few ? 1 : most_kept),
+                          {threads_for(1), threads_for(2), threads_for(most_kept)});
 }
 
 template <class Params>

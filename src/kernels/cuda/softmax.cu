@@ -18,16 +18,16 @@ struct Params {
   }
 };
 
-template <class T, int N>
+template <class T, int N, int kept>
 __global__ void __launch_bounds__(most_row_threads) softmax(const __grid_constant__ Params p) {
   begin_kernel();
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
     const auto at = p.rows.offsets(row);
-    const RowPart<T, N> x(static_cast<const T*>(p.input) + at[0], p.input_stride, p.packs);
+    const RowPart<T, N, kept> x(static_cast<const T*>(p.input) + at[0], p.input_stride, p.packs);
     const float greatest = x.reduce(-INFINITY, Greatest{}, [](float v) { return v; });
     const auto weight = [&](float v) { return expf(v - greatest); };
     const float scale = 1 / x.reduce(0, Sum{}, weight);
-    x.for_each([&](const Pack<T, N>& pack, int64_t i, int) {
+    x.for_each([&](const Pack<T, N>& pack, auto i) {
       Pack<T, N> result;
 #pragma unroll
       for (int e = 0; e < N; ++e) result.set(e, weight(pack[e]) * scale);
@@ -36,14 +36,17 @@ __global__ void __launch_bounds__(most_row_threads) softmax(const __grid_constan
   }
 }
 
-Launcher<Params> describe(const Case& problem) {
+Launcher<Params> describe(const Case& problem, int64_t threads) {
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& output = problem.outputs[0];
   const std::size_t axis = reduced_axis(problem).value_or(0);
   const bool in_vectors = axis + 1 == input.rank() && has_vector_rows(input);
   Launcher<Params> launcher;
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
-    return in_vectors ? &softmax<T, vector_width<T>> : &softmax<T, 1>;
+    constexpr int width = vector_width<T>;
+    if (!in_vectors) return &softmax<T, 1, 0>;
+    return input.shape[axis] <= threads * most_kept * width ? &softmax<T, width, most_kept>
+                                                            : &softmax<T, width, 0>;
   });
   launcher.params.rows = axes_loop<2>({&input, &output}, 0, input.rank(), axis);
   if (input.rank() == 0) return launcher;
@@ -55,12 +58,12 @@ Launcher<Params> describe(const Case& problem) {
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  const Params params = describe(problem).params;
+  const Params params = describe(problem, warp_size).params;
   return row_thread_choices(*problem.gpu, params.rows.count, params.packs, most_row_threads);
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  Launcher<Params> launcher = describe(problem);
+  Launcher<Params> launcher = describe(problem, number_in(choice, most_row_threads));
   shape_row_grid(launcher, choice, launcher.params.rows.count, most_row_threads);
   return prepared_launch(launcher);
 }

@@ -26,7 +26,9 @@ struct Params : AttentionParams {
   void* lists = nullptr;
 
   // Each list starts on a 256-byte boundary.
-  [[nodiscard]] __host__ __device__ int64_t list_bytes() const { return (items / 32 + 1) * int64_t{256}; }
+  [[nodiscard]] __host__ __device__ int64_t list_bytes() const {
+    return (items / 32 + 1) * int64_t{256};
+  }
   template <class T>
   [[nodiscard]] __host__ __device__ T* list(int index) const {
     return reinterpret_cast<T*>(static_cast<char*>(lists) + index * list_bytes());
@@ -45,7 +47,9 @@ struct Span {
 };
 
 __device__ Span seeing(const Lengths& lengths) {
-  const int blind = lengths.keys == 0 ? lengths.queries : lengths.causal ? lengths.queries - lengths.keys : 0;
+  const int blind = lengths.keys == 0 ? lengths.queries
+                    : lengths.causal  ? lengths.queries - lengths.keys
+                                      : 0;
   return {max(blind, 0), lengths.queries};
 }
 
@@ -69,32 +73,37 @@ __global__ void describe_items(const __grid_constant__ Params p) {
     p.list<std::int32_t>(5)[i] = empty ? 0 : lengths.keys;
   }
   // A warp for each token, whose heads lie together in the output.
-  for (int64_t row = global_thread() / warp_size; row < p.batch * p.tokens; row += grid_threads() / warp_size) {
+  for (int64_t row = global_thread() / warp_size; row < p.batch * p.tokens;
+       row += grid_threads() / warp_size) {
     const int64_t item = row / p.tokens;
     const int64_t token = row % p.tokens;
     const Span span = seeing(p.lengths(item, false));
     if (token >= span.first && token < span.end) continue;
     auto* output = reinterpret_cast<uint4*>(p.output.row<__half>(item, 0, token));
-    for (auto i = static_cast<int>(threadIdx.x % warp_size); i < p.heads() * p.value_size / 8; i += warp_size) {
+    for (auto i = static_cast<int>(threadIdx.x % warp_size); i < p.heads() * p.value_size / 8;
+         i += warp_size) {
       output[i] = {};
     }
   }
 }
 
-int64_t bucket(int64_t size) { return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size))); }
+int64_t bucket(int64_t size) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+}
 
 const TensorDesc& operand_of(const Case& problem, std::size_t index) {
   return index < 3 ? problem.inputs[index] : problem.outputs[0];
 }
 
-int item_heads_of(const Case& problem, const std::string& choice) {
+int item_heads_of(const Case& problem) {
   const auto head_major = [&](std::size_t i) {
     const TensorDesc& desc = problem.inputs[i];
     return desc.shape[1] > 1 && desc.strides[1] > desc.strides[2];
   };
   const AttentionShape shape(problem);
-  if (choice == "unfolded") return static_cast<int>(shape.heads);
-  return static_cast<int>(head_major(0) ? 1 : head_major(1) || head_major(2) ? shape.group() : shape.heads);
+  return static_cast<int>(head_major(0)                    ? 1
+                          : head_major(1) || head_major(2) ? shape.group()
+                                                           : shape.heads);
 }
 
 SdpaProblem exact_problem(const Case& problem) {
@@ -129,7 +138,6 @@ SdpaProblem bucketed_problem(const Case& problem, int item_heads) {
 Support supports(const Case& problem) {
   const AttentionShape shape(problem);
   if (shape.tokens == 1 || shape.slots == 1) return Support::no("it is for more than one token");
-  if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
   Support support = supports_tensor_core_attention(problem);
   for (std::size_t i = 0; support.supported && i < 3; ++i) {
     const Strides& strides = problem.inputs[i].strides;
@@ -143,36 +151,43 @@ Support supports(const Case& problem) {
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const AttentionShape shape(problem);
   if (problem.has(3) || problem.has(4) || (shape.causal && shape.tokens > shape.slots)) {
-    return {{"bucketed"}, {"unfolded"}};
+    return {Choice{"bucketed"}};
   }
   const bool round = bucket(shape.batch) == shape.batch && bucket(shape.tokens) == shape.tokens &&
                      shape.slots == shape.tokens;
-  return round ? std::vector<Choice>{{"exact"}, {"bucketed"}, {"unfolded"}} : std::vector<Choice>{{"bucketed"}, {"exact"}, {"unfolded"}};
+  return round ? std::vector<Choice>{{"exact"}, {"bucketed"}}
+               : std::vector<Choice>{{"bucketed"}, {"exact"}};
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   const bool exact = choice.name == "exact";
-  Params params{AttentionParams(problem), item_heads_of(problem, choice.name)};
-  const SdpaProblem wanted = exact ? exact_problem(problem) : bucketed_problem(problem, params.item_heads);
+  Params params{AttentionParams(problem), item_heads_of(problem)};
+  const SdpaProblem wanted =
+      exact ? exact_problem(problem) : bucketed_problem(problem, params.item_heads);
   auto handles = problem.services->resource<cudnn::Handles>();
-  Ready ready{problem.services->library_plan<Sdpa>(wanted.key(), [&] {
-    return std::make_shared<const Sdpa>(std::move(handles), wanted, problem.gpu->compute_capability);
-  }), {}};
+  Ready ready{problem.services->library_plan<Sdpa>(wanted.key(),
+                                                   [&] {
+                                                     return std::make_shared<const Sdpa>(
+                                                         std::move(handles), wanted,
+                                                         problem.gpu->compute_capability);
+                                                   }),
+              {}};
   if (!ready.sdpa->refusal().empty()) throw Error(Code::unsupported, ready.sdpa->refusal());
   if (exact) return prepared(ready, ready.sdpa->scratch_bytes());
 
   params.items = static_cast<int>(wanted.operands[0].shape[0]);
   const unsigned blocks = blocks_for(int64_t{params.batch} * params.tokens, threads / warp_size);
-  ready.prologue = {describe_items, std::min(blocks, 2U * problem.gpu->multiprocessors), threads, 0, params};
+  ready.prologue = {describe_items, std::min(blocks, 2U * problem.gpu->multiprocessors), threads, 0,
+                    params};
   ready.prologue.load();
   return prepared(ready, params.all_list_bytes() + ready.sdpa->scratch_bytes());
 }
 
 void launch(const Arguments& arguments, Stream stream) {
   const auto& [sdpa, prologue] = arguments.data<Ready>();
-  cudnn::SdpaAddresses addresses{
-      .operands = {arguments.inputs[0], arguments.inputs[1], arguments.inputs[2], arguments.outputs[0]},
-      .scratch = arguments.scratch};
+  cudnn::SdpaAddresses addresses{.operands = {arguments.inputs[0], arguments.inputs[1],
+                                              arguments.inputs[2], arguments.outputs[0]},
+                                 .scratch = arguments.scratch};
   if (prologue.kernel != nullptr) {
     Params params = prologue.params;
     params.bind(arguments);

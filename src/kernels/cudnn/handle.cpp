@@ -20,7 +20,8 @@ void check(cudnnStatus_t status, Code code, const char* doing) {
 
 }  // namespace
 
-Handle::Scope::Scope(Handle& handle, Stream stream) : lock_(handle.mutex_), handle_(handle.handle_) {
+Handle::Scope::Scope(Handle& handle, Stream stream)
+    : lock_(handle.mutex_), handle_(handle.handle_) {
   check(stub::cudnnGetStream(handle_, &previous_), Code::device, "reading its stream");
   check(stub::cudnnSetStream(handle_, stream), Code::device, "taking a stream");
 }

@@ -42,11 +42,15 @@ void describe(fe::graph::Graph& graph, const SdpaProblem& problem) {
     }
     return tensor;
   };
-  const auto input = [&](int index) { return lay_out(graph.tensor(fe::graph::Tensor_attributes()), index); };
+  const auto input = [&](int index) {
+    return lay_out(graph.tensor(fe::graph::Tensor_attributes()), index);
+  };
 
-  auto attributes = fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(problem.scale);
+  auto attributes =
+      fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(problem.scale);
   if (problem.causal) {
-    const bool square = !problem.ragged && problem.operands[0].shape[2] == problem.operands[1].shape[2];
+    const bool square =
+        !problem.ragged && problem.operands[0].shape[2] == problem.operands[1].shape[2];
     attributes.set_diagonal_band_right_bound(0).set_diagonal_alignment(
         square ? fe::DiagonalAlignment_t::TOP_LEFT : fe::DiagonalAlignment_t::BOTTOM_RIGHT);
   }
@@ -63,7 +67,9 @@ void describe(fe::graph::Graph& graph, const SdpaProblem& problem) {
 std::string SdpaProblem::key() const {
   std::string bytes;
   KeyWriter key(bytes);
-  key.word("sdpa").number(static_cast<std::uint64_t>(dtype)).number(std::bit_cast<std::uint32_t>(scale));
+  key.word("sdpa")
+      .number(static_cast<std::uint64_t>(dtype))
+      .number(std::bit_cast<std::uint32_t>(scale));
   key.number(causal ? 1 : 0).number(ragged ? 1 : 0);
   for (const Operand& operand : operands) key.numbers(operand.shape).numbers(operand.strides);
   return bytes;
@@ -77,13 +83,16 @@ struct Sdpa::State {
 
 Sdpa::Sdpa(std::shared_ptr<Handles> handles, const SdpaProblem& problem, int compute_capability)
     : state_(std::make_unique<State>()) {
-  [[maybe_unused]] static void* const once = fe::cudnn_dlhandle = nvidia_library(Library::cudnn).handle();
+  [[maybe_unused]] static void* const once = fe::cudnn_dlhandle =
+      nvidia_library(Library::cudnn).handle();
   state_->handles = std::move(handles);
   state_->ragged = problem.ragged;
   fe::graph::Graph& graph = state_->graph;
   const Handle::Scope handle(state_->handles->building, nullptr);
   try {
-    graph.set_io_data_type(problem.dtype == DType::f16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16)
+    graph
+        .set_io_data_type(problem.dtype == DType::f16 ? fe::DataType_t::HALF
+                                                      : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT)
         .set_sm_version(compute_capability);
@@ -106,7 +115,9 @@ Sdpa::~Sdpa() {
 
 void Sdpa::launch(const SdpaAddresses& addresses, Stream stream) const {
   std::unordered_map<std::int64_t, void*> pointers;
-  const auto put = [&](std::int64_t id, const void* address) { pointers[id] = const_cast<void*>(address); };
+  const auto put = [&](std::int64_t id, const void* address) {
+    pointers[id] = const_cast<void*>(address);
+  };
   for (int i = 0; i < 4; ++i) {
     put(first_operand + i, addresses.operands.at(i));
     if (state_->ragged) put(first_offsets + i, addresses.offsets.at(i));

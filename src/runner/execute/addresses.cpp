@@ -39,7 +39,8 @@ void check_tensor(std::string_view kind, const NamedDesc& planned, const Tensor&
     fail(desc.dtype != planned.dtype ? Code::dtype : Code::shape,
          "the {} '{}' is {}, but the plan was made for {}", kind, planned.name, desc, planned);
   }
-  if (tensor.data() != nullptr && tensor.device() == device && desc.alignment >= planned.alignment) {
+  if (tensor.data() != nullptr && tensor.device() == device &&
+      desc.alignment >= planned.alignment) {
     return;
   }
   if (desc.numel() == 0) return;
@@ -51,8 +52,8 @@ void check_tensor(std::string_view kind, const NamedDesc& planned, const Tensor&
          tensor.device(), device);
   }
   fail(Code::shape,
-       "the {} '{}' is aligned to {} bytes, but the plan was made for {}; give it to setup",
-       kind, planned.name, desc.alignment, planned.alignment);
+       "the {} '{}' is aligned to {} bytes, but the plan was made for {}; give it to setup", kind,
+       planned.name, desc.alignment, planned.alignment);
 }
 
 void check_workspace(const PlanData& plan, const Tensor& memory, Device device) {
@@ -66,7 +67,8 @@ void check_workspace(const PlanData& plan, const Tensor& memory, Device device) 
          static_cast<const void*>(memory.data()), Workspace::alignment);
   }
   if (memory.device() != device) {
-    fail(Code::argument, "the workspace is on {}, but the plan runs on {}", memory.device(), device);
+    fail(Code::argument, "the workspace is on {}, but the plan runs on {}", memory.device(),
+         device);
   }
 }
 
@@ -103,12 +105,12 @@ std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
   const Device device = plan.context().options.device;
   if (plan.workspace_bytes > 0) check_workspace(plan, bindings.workspace.memory, device);
   std::uint64_t hash = mix(plan.signature.ports(), workspace_of(plan, bindings));
-  for_each_tensor(plan.signature, bindings,
-                  [&](std::size_t port, std::string_view kind, const NamedDesc& planned,
-                      const Tensor& tensor) {
-                    check_tensor(kind, planned, tensor, device);
-                    hash += mix(port, tensor.data());
-                  });
+  for_each_tensor(
+      plan.signature, bindings,
+      [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
+        check_tensor(kind, planned, tensor, device);
+        hash += mix(port, tensor.data());
+      });
   return hash;
 }
 
@@ -133,8 +135,9 @@ Addresses addresses_of(const PlanData& plan, const Bindings& bindings) {
           fail(Code::argument, "the {} '{}' is given twice", kind, planned.name);
         }
         addresses[port] = tensor.data();
-        extents[port] = {kind,           planned.name,      reinterpret_cast<std::uintptr_t>(tensor.data()),
-                         tensor.bytes(), is_dense(planned), plan.written[port]};
+        extents[port] = {
+            kind,           planned.name,      reinterpret_cast<std::uintptr_t>(tensor.data()),
+            tensor.bytes(), is_dense(planned), plan.written[port]};
       });
   for (const Extent& written : extents) {
     for (std::size_t i = 0; written.written && i < extents.size(); ++i) {

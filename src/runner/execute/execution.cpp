@@ -82,9 +82,8 @@ void ExecutionState::launch(Stream stream) {
   const bool on_gpu = options.device.is_cuda();
   const bool in_callers_capture = on_gpu && gpu::is_capturing(stream);
   if (in_callers_capture && !plan->capturable) {
-    const auto node = std::find_if(plan->nodes.begin(), plan->nodes.end(), [](const KernelNode& n) {
-      return !n.kernel->def->capturable;
-    });
+    const auto node = std::find_if(plan->nodes.begin(), plan->nodes.end(),
+                                   [](const KernelNode& n) { return !n.kernel->def->capturable; });
     fail(Code::unsupported, "{}: the kernel {} cannot be captured", node->path(),
          node->kernel->def->name);
   }

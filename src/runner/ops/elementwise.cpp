@@ -54,8 +54,10 @@ OpDef arithmetic(std::vector<std::string> inputs, Integers integers) {
     Types types = infer_arithmetic(node, integers);
     if constexpr (requires { T{}.alpha; }) {
       const double alpha = node.params<T>().alpha;
-      if (!is_floating(types[0].dtype) && (std::trunc(alpha) != alpha || std::abs(alpha) > 0x1p53)) {
-        fail(Code::dtype, "alpha must be an integer for {} operands, not {}", types[0].dtype, alpha);
+      if (!is_floating(types[0].dtype) &&
+          (std::trunc(alpha) != alpha || std::abs(alpha) > 0x1p53)) {
+        fail(Code::dtype, "alpha must be an integer for {} operands, not {}", types[0].dtype,
+             alpha);
       }
     }
     if constexpr (requires { T{}.approximate; }) {

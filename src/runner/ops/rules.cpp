@@ -47,8 +47,8 @@ Shape order_of_input(const Op& /*op*/, std::span<const TensorDesc* const> inputs
                      const Shape& shape) {
   for (const TensorDesc* input : inputs) {
     if (input == nullptr || input->shape != shape) continue;
-    const bool repeats = std::find(input->strides.begin(), input->strides.end(), 0) !=
-                         input->strides.end();
+    const bool repeats =
+        std::find(input->strides.begin(), input->strides.end(), 0) != input->strides.end();
     if (!repeats) return axes_by_stride(*input);
   }
   return {};

@@ -20,7 +20,8 @@ Types infer_attention(const Inference& node) {
   node.require_size(2, batch, query[batch], "the query's batch");
   node.require_size(2, heads, key[heads], "the key's number of heads");
   node.require_size(2, tokens, key[tokens], "the key's number of slots");
-  if (key[heads] == 0 ? surely_differ(query[heads], 0) : surely_differ(query[heads] % key[heads], 0)) {
+  if (key[heads] == 0 ? surely_differ(query[heads], 0)
+                      : surely_differ(query[heads] % key[heads], 0)) {
     node.refuse(Code::shape, 1,
                 text("{} query heads are not a multiple of {} KV heads", query[heads], key[heads]));
   }
@@ -89,7 +90,8 @@ Types infer_rope(const Inference& node) {
   if (node.has(1)) require_positions(node, 1, node.input(0).shape);
   const auto rope = node.params<ops::Rope>();
   if (rope.rope_type != "default" && rope.rope_type != "linear" && rope.rope_type != "llama3") {
-    fail(Code::graph, "rope_type must be 'default', 'linear' or 'llama3', not '{}'", rope.rope_type);
+    fail(Code::graph, "rope_type must be 'default', 'linear' or 'llama3', not '{}'",
+         rope.rope_type);
   }
   if (!std::isnormal(rope.theta) || rope.theta < 0 || !std::isnormal(rope.factor) ||
       rope.factor < 0) {

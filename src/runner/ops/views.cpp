@@ -101,7 +101,8 @@ Types infer_slice(const Inference& node) {
 MaybeView view_slice(const Op& op, const TensorDesc& input, std::size_t, const Shape& shape) {
   const auto slice = op.as<ops::Slice>();
   const std::size_t axis = resolve(slice.dim, input.rank());
-  View view{input.strides, clamp_bound(slice.start, input.shape[axis]).value() * input.strides[axis]};
+  View view{input.strides,
+            clamp_bound(slice.start, input.shape[axis]).value() * input.strides[axis]};
   if (shape[axis] > 1) view.strides[axis] *= slice.step;
   return view;
 }

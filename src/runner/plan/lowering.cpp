@@ -87,7 +87,8 @@ class Lowering {
   const Placed& place_of(ValueId id) {
     if (placed_[id].ref.buffer == no_buffer) {
       const Tensor& constant = graph_.values[id].tensor;
-      placed_[id] = {canonical(constant.desc()), add_buffer({Space::constant, id, constant.bytes()})};
+      placed_[id] = {canonical(constant.desc()),
+                     add_buffer({Space::constant, id, constant.bytes()})};
     }
     return placed_[id];
   }
@@ -95,7 +96,8 @@ class Lowering {
   /// Runs the node's shape rule, and leaves its op with static parameters in `problem_`.
   void infer(const FlatNode& node) {
     problem_.op = node.op;
-    if (node.dynamic_params) problem_.op = bind_params(std::move(problem_.op), plan_.signature.dims);
+    if (node.dynamic_params)
+      problem_.op = bind_params(std::move(problem_.op), plan_.signature.dims);
     graph_.operands(
         node,
         [&](ValueId id) {
@@ -161,8 +163,8 @@ class Lowering {
                                    [](const TensorDesc& desc) { return desc.numel() == 0; });
     // A write into an empty state still runs, so that it can report that there is no room.
     const bool runs = !empty || !def.writes.empty();
-    const Ready kernel = runs ? select(*node.entry, problem_, forced_for(node), !node.parts.empty())
-                              : nullptr;
+    const Ready kernel =
+        runs ? select(*node.entry, problem_, forced_for(node), !node.parts.empty()) : nullptr;
     if (runs && kernel == nullptr) return false;
     for (std::size_t i = 0; runs && i < kernel->copies.size(); ++i) {
       inputs[kernel->copies[i]] = copied(node, kernel->copies[i], inputs[kernel->copies[i]]);
@@ -239,11 +241,13 @@ class Lowering {
 
   void emit(KernelNode node) {
     const std::size_t scratch = node.kernel->prepared.scratch_bytes;
-    plan_.refs.push_back(scratch == 0 ? BufferRef{} : add_buffer({Space::workspace, no_value, scratch}));
+    plan_.refs.push_back(scratch == 0 ? BufferRef{}
+                                      : add_buffer({Space::workspace, no_value, scratch}));
     plan_.capturable = plan_.capturable && node.kernel->def->capturable;
     auto& counts = plan_.launches;
-    auto count = std::find_if(counts.begin(), counts.end(),
-                              [&](const auto& entry) { return entry.first == node.kernel->launches; });
+    auto count = std::find_if(counts.begin(), counts.end(), [&](const auto& entry) {
+      return entry.first == node.kernel->launches;
+    });
     if (count == counts.end()) count = counts.insert(count, {node.kernel->launches, 0});
     ++count->second;
     plan_.nodes.push_back(std::move(node));
@@ -255,14 +259,16 @@ class Lowering {
     problem.op = ops::Relayout{};
     problem.inputs = {{from.desc, true, false}};
     problem.outputs = {to.desc};
-    Ready kernel = select(graph_.registry->private_op(problem.op.name), problem, not_forced_, false);
+    Ready kernel =
+        select(graph_.registry->private_op(problem.op.name), problem, not_forced_, false);
     const std::size_t first_ref = plan_.refs.size();
     plan_.refs.insert(plan_.refs.end(), {from.ref, to.ref});
     emit({&node, input, std::move(kernel), first_ref});
   }
 
   Placed copied(const FlatNode& node, std::size_t input, const Placed& from) {
-    const Placed to = intermediate(canonical({from.desc.dtype, from.desc.shape}), node.inputs[input]);
+    const Placed to =
+        intermediate(canonical({from.desc.dtype, from.desc.shape}), node.inputs[input]);
     plan_.buffers.back().is_copy = true;
     emit_copy(node, input, from, to);
     return to;

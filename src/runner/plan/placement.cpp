@@ -31,8 +31,9 @@ class Liveness {
         if (in_place && r < node.scratch_ref()) slot_of_[id] = slot_to_overwrite(step, r);
         if (slot_of_[id] == no_slot) {
           slot_of_[id] = plan_.slots.size();
-          plan_.slots.push_back({id, {static_cast<mem::Time>(step), 0,
-                                      static_cast<mem::Bytes>(plan_.buffers[id].bytes)}});
+          plan_.slots.push_back({id,
+                                 {static_cast<mem::Time>(step), 0,
+                                  static_cast<mem::Bytes>(plan_.buffers[id].bytes)}});
         }
         plan_.slots[slot_of_[id]].span.upper = static_cast<mem::Time>(last_use_[id]) + 1;
       }

@@ -26,7 +26,8 @@ void log_plan(const PlanData& plan) {
   log(LogLevel::debug, "{}{}: {} kernels, {} bytes of workspace", plan.program->graph.name, dims,
       plan.nodes.size(), plan.workspace_bytes);
   for (const KernelNode& node : plan.nodes) {
-    log(LogLevel::trace, "{}: {} by {}", node.path(), node.kernel->problem.op, node.kernel->label());
+    log(LogLevel::trace, "{}: {} by {}", node.path(), node.kernel->problem.op,
+        node.kernel->label());
   }
 }
 

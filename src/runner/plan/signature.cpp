@@ -97,7 +97,8 @@ class Binder {
            axis, shape[axis], type, values);
     }
     if (desc.alignment < size_of(desc.dtype)) {
-      fail(Code::shape, "its address is not a multiple of its element size, {}", size_of(desc.dtype));
+      fail(Code::shape, "its address is not a multiple of its element size, {}",
+           size_of(desc.dtype));
     }
     if (kind != "input" && may_repeat(desc)) {
       fail(Code::shape, "it is {}, whose elements overlap each other", desc);
@@ -129,8 +130,10 @@ template std::size_t port_of(const std::vector<NamedDesc>&, const NamedTensor&, 
                              std::string_view);
 
 Interface::Interface(const FlatGraph& graph) : outputs(graph.outputs), dim_names(graph.dim_names) {
-  for (const ValueId id : graph.inputs) inputs.push_back({graph.values[id].name, graph.values[id].type});
-  for (const ValueId id : graph.states) states.push_back({graph.values[id].name, graph.values[id].type});
+  for (const ValueId id : graph.inputs)
+    inputs.push_back({graph.values[id].name, graph.values[id].type});
+  for (const ValueId id : graph.states)
+    states.push_back({graph.values[id].name, graph.values[id].type});
 }
 
 GivenTensors Interface::sort(const TensorList& given_inputs, const TensorList& given_states,
@@ -157,7 +160,9 @@ Signature Interface::signature(const GivenTensors& given) const {
     }
   }
   Signature result{binder.describe(inputs, given.inputs, "input"),
-                   binder.describe(states, given.states, "state"), {}, binder.dims};
+                   binder.describe(states, given.states, "state"),
+                   {},
+                   binder.dims};
   // The planner checks the shapes of given outputs, after the nodes have had their say.
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor* tensor = given.outputs[i];

@@ -77,8 +77,8 @@ class Tuner {
     double least = std::numeric_limits<double>::infinity();
     for (int round = 0; round < rounds; ++round) {
       least = std::min(least, time([&] {
-        replays ? gpu::launch(replay, stream_.get()) : enqueue(stream_.get());
-      }));
+                         replays ? gpu::launch(replay, stream_.get()) : enqueue(stream_.get());
+                       }));
     }
     return least / static_cast<double>(launches);
   }
@@ -124,9 +124,11 @@ class Tuner {
 
   void make_originals(const Case& problem) {
     std::vector<ValueType> types;
-    for (const Case::Input& input : problem.inputs) types.push_back({input.dtype, to_dims(input.shape)});
+    for (const Case::Input& input : problem.inputs)
+      types.push_back({input.dtype, to_dims(input.shape)});
     std::vector<Inference::Operand> operands(types.size());
-    for (std::size_t i = 0; i < types.size(); ++i) operands[i].type = problem.has(i) ? &types[i] : nullptr;
+    for (std::size_t i = 0; i < types.size(); ++i)
+      operands[i].type = problem.has(i) ? &types[i] : nullptr;
     const Inference node(op_, problem.op, operands);
     originals_.resize(types.size());
     for (std::size_t i = 0; i < types.size(); ++i) {

@@ -42,8 +42,9 @@ void random_fill(const Tensor& tensor, std::uint64_t seed, const RandomOptions& 
     fail(Code::shape, "random_fill needs a contiguous tensor, not {}", tensor.desc());
   }
   if (options.low >= options.high || !(options.deviation >= 0)) {
-    fail(Code::argument, "random_fill needs low < high and a deviation of 0 or more, not {}, {}, {}",
-         options.low, options.high, options.deviation);
+    fail(Code::argument,
+         "random_fill needs low < high and a deviation of 0 or more, not {}, {}, {}", options.low,
+         options.high, options.deviation);
   }
   if (tensor.numel() == 0) return;
   if (tensor.data() == nullptr) fail(Code::argument, "{} is only a descriptor", tensor.desc());

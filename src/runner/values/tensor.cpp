@@ -22,16 +22,18 @@ template <class Number>
 void convert(const Tensor& to, const Tensor& from) {
   const Loop<2> loop = broadcast_loop<2>({&to.desc(), &from.desc()});
   const auto [to_step, from_step] = loop.inner_strides();
-  ThreadPool().for_ranges(loop.count, 1, [&, to_stride = to_step, from_stride = from_step](
-                                             std::int64_t at, std::int64_t end, int /*worker*/) {
-    std::array<Number, chunk> values;
-    for (std::int64_t count = 0; at < end; at += count) {
-      count = std::min({chunk, end - at, loop.inner_size() - at % loop.inner_size()});
-      const auto offsets = loop.offsets(at);
-      load_elements(from.data(), from.dtype(), offsets[1], from_stride, count, values.data());
-      store_elements(to.data(), to.dtype(), offsets[0], to_stride, count, values.data());
-    }
-  });
+  ThreadPool().for_ranges(
+      loop.count, 1,
+      [&, to_stride = to_step, from_stride = from_step](std::int64_t at, std::int64_t end,
+                                                        int /*worker*/) {
+        std::array<Number, chunk> values;
+        for (std::int64_t count = 0; at < end; at += count) {
+          count = std::min({chunk, end - at, loop.inner_size() - at % loop.inner_size()});
+          const auto offsets = loop.offsets(at);
+          load_elements(from.data(), from.dtype(), offsets[1], from_stride, count, values.data());
+          store_elements(to.data(), to.dtype(), offsets[0], to_stride, count, values.data());
+        }
+      });
 }
 
 }  // namespace
