@@ -1,23 +1,11 @@
 #include "benchmarks/workloads/workloads.h"
 
+#include "benchmarks/llama_shapes.h"
 #include "runner/models/bert.h"
 #include "runner/models/llama.h"
 
 namespace runner::workloads {
 namespace {
-
-models::LlamaConfig llama_config(std::int64_t layers, std::int64_t hidden, std::int64_t inner,
-                                 double rope_factor) {
-  return {.vocab_size = 128256,
-          .hidden_size = hidden,
-          .intermediate_size = inner,
-          .num_hidden_layers = layers,
-          .num_attention_heads = 32,
-          .num_key_value_heads = 8,
-          .head_dim = hidden / 32,
-          .rms_norm_eps = 1e-5,
-          .rope = {.theta = 500000, .rope_type = "llama3", .factor = rope_factor}};
-}
 
 /// A step whose tokens fill the last slots of caches that are full otherwise.
 struct LlamaStep {
@@ -77,13 +65,11 @@ struct BertBatch {
 }  // namespace
 
 std::vector<Workload> all_workloads() {
-  const models::LlamaConfig llama_1b = llama_config(16, 2048, 8192, 32);
-  const models::LlamaConfig llama_8b = llama_config(32, 4096, 14336, 8);
   return {
-      {"llama1b-decode-b1", DType::bf16, LlamaStep{llama_1b, 1, 1, 512}},
-      {"llama8b-decode-b1", DType::bf16, LlamaStep{llama_8b, 1, 1, 512}},
-      {"llama1b-decode-b32", DType::bf16, LlamaStep{llama_1b, 32, 1, 1024}},
-      {"llama1b-prefill-2048", DType::bf16, LlamaStep{llama_1b, 1, 2048, 2048}},
+      {"llama1b-decode-b1", DType::bf16, LlamaStep{llama_1b(), 1, 1, 512}},
+      {"llama8b-decode-b1", DType::bf16, LlamaStep{llama_8b(), 1, 1, 512}},
+      {"llama1b-decode-b32", DType::bf16, LlamaStep{llama_1b(), 32, 1, 1024}},
+      {"llama1b-prefill-2048", DType::bf16, LlamaStep{llama_1b(), 1, 2048, 2048}},
       {"bert-b1", DType::f16, BertBatch{1, 128}},
       {"bert-b32", DType::f16, BertBatch{32, 128}},
   };

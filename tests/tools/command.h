@@ -19,17 +19,17 @@ struct Outcome {
   [[nodiscard]] Json field(std::string_view key) const { return parse_json(out).at(key, "stdout"); }
 };
 
-/// Runs the built `opsrunner` in a folder of its own, where configs/ can be reached too.
+/// Runs a built program in a folder of its own, where configs/ can be reached too.
 class Command {
  public:
-  Command() {
+  explicit Command(std::string program = "opsrunner") : program_(std::move(program)) {
     std::filesystem::create_directory_symlink(source_dir() / "configs", folder / "configs");
   }
 
   /// Both are words for the shell.
   Outcome operator()(const std::string& arguments, const std::string& environment = "") const {
     const std::string line = text("cd '{}' && {} '{}' {} >stdout 2>stderr", folder.path(),
-                                  environment, bin_dir() / "opsrunner", arguments);
+                                  environment, bin_dir() / program_, arguments);
     const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"),
             read_file(folder / "stderr")};
@@ -44,6 +44,9 @@ class Command {
   }
 
   TempDir folder;
+
+ private:
+  std::string program_;
 };
 
 }  // namespace runner::test

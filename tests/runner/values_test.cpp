@@ -1,0 +1,183 @@
+#include <cmath>
+#include <fstream>
+#include <limits>
+#include <random>
+
+#include "runner/fixtures.h"
+#include "runner/values/dim_bounds.h"
+
+// Sizes, tensors and settings.
+namespace runner::test {
+namespace {
+
+TEST(Dims, SimplifyAndReadBack) {
+  EXPECT_EQ(Dim("batch*tokens"), Dim(" tokens * batch "));
+  EXPECT_EQ(Dim("(a+b)*(a-b)"), Dim("a*a - b*b"));
+  EXPECT_EQ(Dim("batch*tokens*2048 // (tokens*batch)"), 2048);
+  EXPECT_EQ(Dim("(4*n+6)//2"), Dim("2*n+3"));
+  EXPECT_EQ(Dim("min(n, n+1)"), Dim("n"));
+  EXPECT_EQ(Dim("-7//2"), -4);
+  EXPECT_EQ(Dim("-7%2"), 1);
+  EXPECT_EQ(Dim("max(1, 5, 3)"), 5);
+  EXPECT_THAT(Dim("min(t, 512) * b % t").names(), ElementsAre("b", "t"));
+  EXPECT_TRUE(Dim("länge").is_name());
+  EXPECT_FALSE(Dim("2*n").is_name());
+}
+
+TEST(Dims, RefuseBadText) {
+  EXPECT_ERROR(Dim("n/2"), Code::argument, "n/2", "column 2");
+  EXPECT_ERROR(Dim("(n"), Code::argument, "')'");
+  EXPECT_ERROR(Dim(""), Code::argument, "a number or a name");
+  EXPECT_ERROR(Dim("99999999999999999999"), Code::argument, "64-bit");
+  EXPECT_ERROR(Dim("n//0"), Code::shape, "zero");
+  EXPECT_ERROR(Dim("4611686018427387904*4"), Code::limit, "overflows");
+  EXPECT_ERROR(Dim(std::string(500, '(')), Code::limit, "nests");
+  EXPECT_ERROR(Dim("(a+b)*(c+d)*(e+f)*(g+h)*(i+j)*(k+l)*(m+n)"), Code::limit, "terms");
+  EXPECT_ERROR(Dim("n").value(), Code::shape, "'n'");
+}
+
+// Each random expression is built twice: over names, and over the numbers that they stand for.
+TEST(Dims, RandomExpressionsKeepTheirValueAndTheirBounds) {
+  std::mt19937 random(1);
+  const auto pick = [&](unsigned count) { return static_cast<int>(random() % count); };
+  const DimRanges ranges{{"a", {0, 9}}, {"b", {0, 9}}};
+  for (int trial = 0; trial < 2000; ++trial) {
+    const DimValues values{{"a", pick(9)}, {"b", pick(10)}};
+    std::vector<std::pair<Dim, Dim>> known{{"a", values.at("a")}, {"b", values.at("b")}};
+    for (int step = 0; step < 4; ++step) {
+      const int number = pick(9) - 3;
+      known.emplace_back(number, number);
+      const auto [x, y] = std::pair(known[pick(known.size())], known[pick(known.size())]);
+      const int operation = pick(y.second == 0 ? 5 : 7);
+      const auto apply = [&](const Dim& p, const Dim& q) {
+        if (operation >= 5) return operation == 5 ? p / q : p % q;
+        return std::array{p + q, p - q, p * q, min(p, q), max(p, q)}.at(operation);
+      };
+      known.emplace_back(apply(x.first, y.first), apply(x.second, y.second));
+    }
+    const auto& [expression, value] = known.back();
+    ASSERT_EQ(expression.substitute(values), value) << to_string(expression);
+    ASSERT_EQ(Dim(to_string(expression)), expression) << to_string(expression);
+    const DimBounds bounds = bounds_of(expression, ranges);
+    ASSERT_LE(bounds.least, value.value()) << to_string(expression);
+    ASSERT_GE(bounds.greatest, value.value()) << to_string(expression);
+    if (!bounds.rising) continue;
+    const Dim further = expression.substitute({{"a", values.at("a") + 1}, {"b", values.at("b")}});
+    ASSERT_GE(further.value(), value.value()) << to_string(expression);
+  }
+}
+
+TEST(Tensors, RefuseWhatCannotExist) {
+  EXPECT_ERROR(TensorDesc(DType::f32, {1LL << 40, 1LL << 40}), Code::limit, "overflows");
+  EXPECT_ERROR(TensorDesc(DType::f32, {0, 1LL << 40, 1LL << 40}), Code::limit, "overflows");
+  EXPECT_ERROR(TensorDesc(DType::f32, {2, -1}), Code::shape, "negative");
+  EXPECT_ERROR(TensorDesc(DType::f32, {2}, {-1}), Code::shape, "negative");
+  EXPECT_ERROR(TensorDesc(DType::f32, {1, 1, 1, 1, 1, 1, 1, 1, 1}), Code::limit, "rank 9");
+  EXPECT_ERROR(Tensor::from<float>({3}, {1, 2}), Code::shape, "3 values");
+  EXPECT_ERROR(Tensor::host(DType::f32, {4}).view({DType::f32, {4}}, 4), Code::shape,
+               "does not fit");
+  EXPECT_ERROR(parse_dtype("bf61"), Code::dtype, "bf16");
+  EXPECT_EQ(parse_dtype(" torch.BFloat16"), DType::bf16);
+}
+
+TEST(Tensors, RelativeErrorIsNeverSmallForNaN) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const auto error = [](const Floats& a, const Floats& b) {
+    return relative_error(Tensor::from({2}, a), Tensor::from({2}, b));
+  };
+  EXPECT_DOUBLE_EQ(error({3, 9}, {3, 4}), 1);
+  EXPECT_EQ(error({-infinity, 1}, {-infinity, 1}), 0);
+  EXPECT_EQ(error({NAN, 1}, {NAN, 1}), infinity);
+  EXPECT_EQ(error({1, 0}, {0, 0}), infinity);
+}
+
+using RandomFill = OnEachDevice;
+
+TEST_P(RandomFill, FollowsItsSeedAndItsDistribution) {
+  const Context context({.device = device()});
+  const auto draw = [&](DType dtype, std::int64_t count, std::uint64_t seed) {
+    const Tensor tensor = context.zeros(dtype, {count + 1});
+    random_fill(tensor.view({dtype, {count}}), seed, {.mean = 3, .deviation = 0.5F});
+    Floats values = tensor.to_vector<float>();
+    EXPECT_EQ(values.back(), 0) << "it wrote past the end";
+    values.pop_back();
+    return values;
+  };
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    const Floats values = draw(dtype, 100'001, 1);
+    double sum = 0;
+    double squares = 0;
+    for (const float value : values) {
+      sum += value;
+      squares += (value - 3) * (value - 3);
+    }
+    EXPECT_NEAR(sum / 100'001, 3, 0.01);
+    EXPECT_NEAR(std::sqrt(squares / 100'001), 0.5, 0.01);
+    EXPECT_NE(values.back(), 0);
+    EXPECT_TRUE(values == draw(dtype, 100'001, 1));
+    EXPECT_FALSE(values == draw(dtype, 100'001, 2));
+  }
+  EXPECT_THAT(draw(DType::i8, 999, 1), testing::Each(testing::Gt(0)));
+}
+INSTANTIATE_ON_EACH_DEVICE(RandomFill);
+
+TEST(Tensors, RandomFillDoesNotDependOnThreads) {
+  // The short one is too small to be shared among threads.
+  const Context context({.device = Device::cpu()});
+  EXPECT_TRUE(bits_of(random(context, DType::f32, {1 << 18}, 7))
+                  .starts_with(bits_of(random(context, DType::f32, {8000}, 7))));
+}
+
+TEST(Settings, TheEnvironmentBeatsTheFileWhichBeatsTheApi) {
+  const TempDir folder;
+  const Variable file("OPSRUNNER_CONFIG",
+                      folder.write("s.json",
+                                   "\xEF\xBB\xBF{\"format\": 1, // note\r\n\"fuse\": false,"
+                                   "\"cache_plans\": 3, \"force\": {\"a/*\": \"b\"}}"));
+  const Variable plans("OPSRUNNER_CACHE_PLANS", " 5 ");
+  const Variable limit("OPSRUNNER_WORKSPACE_LIMIT", "2 MiB");
+  const Variable solver("OPSRUNNER_MEM_SOLVER", "First_Fit");
+  const Options options =
+      Context({.device = Device::cpu(), .tf32 = true, .cache_plans = 1}).options();
+  EXPECT_TRUE(options.tf32);
+  EXPECT_FALSE(options.fuse);
+  EXPECT_EQ(options.cache_plans, 5);
+  EXPECT_EQ(options.workspace_limit, 2 << 20);
+  EXPECT_EQ(options.mem_solver, mem::Strategy::first_fit);
+  EXPECT_EQ(options.force.at(0).pattern + options.force.at(0).choice, "a/*b");
+}
+
+TEST(Settings, BadValuesListTheGoodOnesAndUnknownNamesWarn) {
+  {
+    const Variable launch("OPSRUNNER_LAUNCH", "graf");
+    EXPECT_ERROR(Context({.device = Device::cpu()}), Code::argument, "OPSRUNNER_LAUNCH", "graf",
+                 "auto, stream, graph");
+  }
+  Options options{.device = Device::cpu()};
+  EXPECT_ERROR(set_option(options, "cache_local", "-1"), Code::argument, "cache_local");
+  EXPECT_ERROR(set_option(options, "force", "linear"), Code::argument, "pattern=choice");
+  EXPECT_ERROR(set_option(options, "fuze", "on"), Code::argument, "'fuse'");
+  const Variable typo("OPSRUNNER_LUANCH", "graph");
+  const Messages messages;
+  const Context context({.device = Device::cpu(), .log_callback = messages.callback()});
+  EXPECT_THAT(messages.lines(), ElementsAre(HasSubstr("did you mean 'launch'")));
+}
+
+TEST(Settings, TheDocsAndTheExampleFilesFollowTheTable) {
+  const std::string page = read_file(source_dir() / "docs/settings.md");
+  for (const SettingInfo& setting : list_settings()) {
+    const std::string row = text("| `{}` | {} | {} | {} |", setting.name, setting.values,
+                                 setting.initial, setting.help);
+    EXPECT_TRUE(page.find(row) != std::string::npos) << "docs/settings.md lacks the row\n" << row;
+  }
+  int files = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "configs/settings")) {
+    const Variable file("OPSRUNNER_CONFIG", entry.path());
+    EXPECT_NO_THROW(Context({.device = Device::cpu()})) << entry.path();
+    ++files;
+  }
+  EXPECT_GT(files, 0);
+}
+
+}  // namespace
+}  // namespace runner::test
