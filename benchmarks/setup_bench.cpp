@@ -126,19 +126,29 @@ void warm_calls(const OpsRunner& runner, const Sequence& sequence) {
   const auto stream = runner.context().create_stream();
   std::vector<double> setups;
   std::vector<double> executes;
-  for (int round = 0; round < 201; ++round) {
-    constexpr int calls = 100;
-    const Stopwatch setting_up;
-    for (int i = 0; i < calls; ++i)
-      static_cast<void>(runner.setup(bindings.inputs, bindings.states));
-    setups.push_back(1e6 * setting_up.seconds() / calls);
-    const Stopwatch executing;
-    const Execution execution = runner.execute(plan, bindings, stream.get());
-    executes.push_back(1e6 * executing.seconds());
+  std::vector<double> idle_executes;
+  std::vector<double> idle_launches;
+  const auto microseconds_each = [](int calls, const auto& call) {
+    const Stopwatch watch;
+    for (int i = 0; i < calls; ++i) static_cast<void>(call());
+    return 1e6 * watch.seconds() / calls;
+  };
+  const auto execute = [&] { return runner.execute(plan, bindings, stream.get()); };
+  const Execution execution = execute();
+  for (int round = 0; round < 101; ++round) {
+    setups.push_back(
+        microseconds_each(100, [&] { return runner.setup(bindings.inputs, bindings.states); }));
     execution.check();
+    idle_launches.push_back(microseconds_each(1, [&] { execution.launch(stream.get()); }));
+    execution.check();
+    idle_executes.push_back(microseconds_each(1, execute));
+    executes.push_back(microseconds_each(4, execute));
   }
+  execution.check();
   report("setup for a shape seen before", text("{:.2f} us", median(setups)));
   report("host time of a warm execute", text("{:.2f} us", median(executes)));
+  report("the same just after a wait; a bare launch then",
+         text("{:.2f} us; {:.2f} us", median(idle_executes), median(idle_launches)));
 }
 
 void against_tuned(const OpsRunner& runner, const Graph& graph, const Sequence& sequence) {

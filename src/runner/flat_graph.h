@@ -30,6 +30,8 @@ struct FlatNode {
   std::vector<ValueId> inputs{};
   std::vector<ValueId> outputs{};
   std::size_t output = 0;
+  /// Shared by the nodes with the same op, parameters and operand types.
+  std::size_t kind = 0;
   /// What a fused op stands for, in order. They run if no kernel takes the whole.
   std::vector<FlatNode> parts{};
 };
@@ -52,6 +54,7 @@ struct FlatGraph {
   std::vector<Port> outputs;
   std::vector<DimCheck> checks;
   std::vector<std::string> dim_names;
+  std::size_t kinds = 0;
 
   /// A node's inputs for its shape rule, with types from `type_of(id)`.
   template <class TypeOf>

@@ -25,7 +25,7 @@ std::shared_ptr<const Program> compile(const Context& context, const Graph& sour
   ContextState& state = ContextState::of(context);
   FlatGraph graph = remove_dead_nodes(Flattener(state.registry()).finish(*snapshot(source)));
   if (state.options.fuse) graph = fuse_gated_activations(fuse_linear_epilogues(std::move(graph)));
-  graph = order_writes(std::move(graph));
+  graph = classify_nodes(order_writes(std::move(graph)));
 
   for (FlatValue& value : graph.values) {
     if (value.tensor.numel() == 0) continue;
@@ -124,7 +124,9 @@ std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress
            range.greatest, name);
     }
   }
-  const std::vector<DimValues> points = sample_points(ranges);
+  // A measured choice serves one shape alone, so there would be no end to measuring.
+  const std::vector<DimValues> points =
+      sample_points(ranges, context().options().tune == Tune::heuristic);
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < points.size(); ++i) {
     if (progress) progress(i, points.size(), spell(points[i]));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/buckets.h"
 #include "kernels/common.h"
 #include "kernels/cublas/product.h"
 #include "kernels/private_ops.h"
@@ -87,11 +88,39 @@ std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
   return name;
 }
 
+Choice choice_of(const cublasLtMatmulAlgo_t& algorithm) {
+  return {name_of(algorithm), {std::begin(algorithm.data), std::end(algorithm.data)}};
+}
+
+/// The heuristic's first answers, which take 0.2 ms each.
+struct Guesses {
+  SharedCache<std::vector<cublasLtMatmulHeuristicResult_t>> cache;
+  Tally tally;
+};
+
+/// The first answer for the bucket of this many rows, if it suits the product itself.
+std::optional<Choice> guess(const Case& problem, const Handle& handle, const Product& exact) {
+  constexpr std::size_t capacity = 8192;
+  MatmulShape shape(problem);
+  if (shape.batch.count > 1 || shape.a_depth != 1 || shape.rows == 1) return std::nullopt;
+  shape.rows = fine_bucket(shape.rows);
+  const Product product(problem, shape);
+  const auto guesses = problem.services->resource<Guesses>();
+  const auto found = guesses->cache.get(product.key(), capacity, guesses->tally,
+                                        [&] { return product.heuristics(handle, 1, SIZE_MAX); });
+  const auto scratch = found.empty() ? std::nullopt : exact.scratch_bytes(handle, found[0].algo);
+  if (!scratch || *scratch > problem.scratch_limit) return std::nullopt;
+  return choice_of(found[0].algo);
+}
+
 std::vector<Choice> choices(const Case& problem, std::size_t most) {
   const auto handle = problem.services->resource<Handle>();
+  const Product product(problem, MatmulShape(problem));
   std::vector<Choice> found;
-  for (const auto& result : Product(problem).heuristics(*handle, most, problem.scratch_limit)) {
-    Choice choice{name_of(result.algo), {std::begin(result.algo.data), std::end(result.algo.data)}};
+  if (auto first = guess(problem, *handle, product)) found.push_back(std::move(*first));
+  if (found.size() == most) return found;
+  for (const auto& result : product.heuristics(*handle, most, problem.scratch_limit)) {
+    Choice choice = choice_of(result.algo);
     const auto same_name = [&](const Choice& other) { return other.name == choice.name; };
     if (std::none_of(found.begin(), found.end(), same_name)) found.push_back(std::move(choice));
   }
@@ -99,7 +128,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t most) {
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  Ready ready{problem.services->resource<Handle>(), Product(problem)};
+  Ready ready{problem.services->resource<Handle>(), Product(problem, MatmulShape(problem))};
   std::optional<std::size_t> scratch_bytes;
   if (choice.data.size() == std::size(ready.algorithm.data)) {
     std::copy(choice.data.begin(), choice.data.end(), ready.algorithm.data);

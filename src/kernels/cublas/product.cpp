@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cache/key.h"
 #include "kernels/private_ops.h"
 
 namespace runner::cublas {
@@ -36,8 +37,8 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
   return std::nullopt;
 }
 
-Product::Product(const Case& problem) : element_bytes_(size_of(problem.outputs[0].dtype)) {
-  const MatmulShape shape(problem);
+Product::Product(const Case& problem, const MatmulShape& shape)
+    : element_bytes_(size_of(problem.outputs[0].dtype)) {
   const DType dtype = problem.outputs[0].dtype;
   const cudaDataType type = dtype == DType::f32   ? CUDA_R_32F
                             : dtype == DType::f16 ? CUDA_R_16F
@@ -46,8 +47,8 @@ Product::Product(const Case& problem) : element_bytes_(size_of(problem.outputs[0
       dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(stub::cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, CUDA_R_32F),
         "describing a product");
-  set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE,
-      epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(2)));
+  const auto epilogue = epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(2));
+  set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
 
   // `tensor` is the place in the batch loop: the output, a, b.
   const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, std::size_t tensor,
@@ -81,6 +82,16 @@ Product::Product(const Case& problem) : element_bytes_(size_of(problem.outputs[0
   alignments_[2] = alignments_[3] =
       describe(result_, 0, problem.outputs[0], shape.columns, shape.rows, {false, shape.columns});
 
+  KeyWriter(key_)
+      .number(type)
+      .number(compute)
+      .number(epilogue)
+      .numbers(alignments_)
+      .numbers(std::array<std::int64_t, 8>{
+          shape.rows, shape.columns, shape.depth, shape.batch.inner_size(),
+          a.transposed ? -a.leading : a.leading, b.transposed ? -b.leading : b.leading,
+          shape.batch.count > 1 ? shape.batch.inner_strides()[1] : 0,
+          shape.batch.count > 1 ? shape.batch.inner_strides()[2] : 0});
   calls_ = shape.batch;
   calls_.count /= calls_.inner_size();
   calls_.sizes[calls_.rank - 1] = 1;

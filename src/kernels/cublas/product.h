@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "kernels/cublas/cublaslt.h"
@@ -23,7 +24,10 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
 /// transpose, b' * a', since its own row-major order excludes the bias.
 class Product {
  public:
-  explicit Product(const Case& problem);
+  Product(const Case& problem, const MatmulShape& shape);
+
+  /// Everything that the heuristic sees.
+  [[nodiscard]] const std::string& key() const { return key_; }
 
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> heuristics(
       const Handle& handle, std::size_t most, std::size_t scratch_limit) const;
@@ -37,6 +41,7 @@ class Product {
   /// The inner batch axis is cuBLASLt's, and any others are loops over calls.
   Loop<3> calls_;
   std::size_t element_bytes_;
+  std::string key_;
   std::array<std::uint32_t, 4> alignments_{};  ///< Of its A, B, C and D.
   // Only read, but cuBLASLt takes them through pointers that are not const.
   mutable cublasLtMatmulDescOpaque_t operation_{};

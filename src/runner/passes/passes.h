@@ -17,4 +17,7 @@ FlatGraph fuse_gated_activations(FlatGraph graph);
 /// Moves each writer after all readers of the version that it overwrites. Throws for a cycle.
 FlatGraph order_writes(FlatGraph graph);
 
+/// Gives each node its kind, so that setup works on a repeated layer once.
+FlatGraph classify_nodes(FlatGraph graph);
+
 }  // namespace runner

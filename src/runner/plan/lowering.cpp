@@ -1,13 +1,10 @@
 #include "runner/plan/lowering.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "kernels/private_ops.h"
 #include "runner/inference.h"
-#include "runner/op_params.h"
 #include "runner/pattern.h"
-#include "runner/plan/case_key.h"
 #include "runner/plan/selection.h"
 #include "runner/values/layout.h"
 
@@ -17,57 +14,59 @@ namespace {
 using Space = PlanBuffer::Space;
 using Ready = std::shared_ptr<const ReadyKernel>;
 
-/// Where a value's elements lie.
+/// Where a value's elements lie. Its descriptor is kept elsewhere, so that repeated layers share
+/// it.
 struct Placed {
-  TensorDesc desc;
+  const TensorDesc* desc = nullptr;
   BufferRef ref;
+};
+
+/// What was worked out for the latest node of one kind, which the next can often take over.
+struct Lowered {
+  std::vector<Case::Input> inputs;
+  const std::string* forced = nullptr;
+  std::vector<TensorDesc> outputs{};
+  std::vector<std::size_t> offsets{};  ///< A view's, in bytes.
+  bool view_needs_copy = false;
+  bool runs = false;
+  Ready kernel{};  ///< Null if it does not run, or is fused and no kernel takes it.
 };
 
 class Lowering {
  public:
-  Lowering(std::shared_ptr<const Program> program, Signature signature, std::size_t scratch_limit)
-      : plan_{std::move(program), std::move(signature)},
+  Lowering(PlanData plan, const Shapes& shapes, std::size_t scratch_limit)
+      : plan_(std::move(plan)),
         graph_(plan_.program->graph),
         context_(plan_.context()),
-        types_(graph_.values.size()),
-        placed_(graph_.values.size()) {
-    problem_.gpu = context_.gpu;
-    problem_.tf32 = context_.options.tf32;
-    problem_.deterministic = context_.options.deterministic;
-    problem_.scratch_limit = scratch_limit;
-    problem_.services = &context_.services;
-  }
+        shapes_(shapes),
+        scratch_limit_(scratch_limit),
+        placed_(graph_.values.size()),
+        latest_(graph_.kinds) {}
 
   PlanData run() && {
     const Signature& signature = plan_.signature;
-    for (const auto& [actual, declared, place] : graph_.checks) {
-      const Dim found = actual.substitute(signature.dims);
-      const Dim wanted = declared.substitute(signature.dims);
-      if (found != wanted) fail(Code::shape, "{} must have size {}, not {}", place, wanted, found);
-    }
     plan_.written.resize(signature.ports());
-    for (std::size_t i = 0; i < graph_.inputs.size(); ++i) {
-      place_port(graph_.inputs[i], signature.inputs[i], i);
+    for (std::size_t port = 0; port < graph_.inputs.size() + graph_.states.size(); ++port) {
+      const std::size_t state = port - graph_.inputs.size();
+      const bool is_input = port < graph_.inputs.size();
+      const ValueId id = is_input ? graph_.inputs[port] : graph_.states[state];
+      const TensorDesc& desc = is_input ? signature.inputs[port] : signature.states[state];
+      placed_[id] = {&desc, add_buffer({Space::port, id, desc.bytes(), port})};
     }
-    for (std::size_t i = 0; i < graph_.states.size(); ++i) {
-      place_port(graph_.states[i], signature.states[i], signature.inputs.size() + i);
-    }
-    for (const FlatNode& node : graph_.nodes) {
-      if (node.entry == nullptr) {
-        at_node(node, [&] { deliver(node); });
-      } else if (node.parts.empty()) {
-        lower_op(node);
-      } else {
-        lower_fused(node);
-      }
-    }
+    for (const FlatNode& node : graph_.nodes) lower(node);
     return std::move(plan_);
   }
 
  private:
-  template <class Body>
-  void at_node(const FlatNode& node, const Body& body) {
-    at_place([&]() -> const std::string& { return node.path; }, body);
+  void lower(const FlatNode& node) {
+    const bool done = at_place([&]() -> const std::string& { return node.path; },
+                               [&] {
+                                 if (node.entry != nullptr && !node.entry->def.view)
+                                   return lower_kernel(node);
+                                 node.entry == nullptr ? deliver(node) : lower_view(node);
+                                 return true;
+                               });
+    for (std::size_t i = 0; !done && i < node.parts.size(); ++i) lower(node.parts[i]);
   }
 
   BufferRef add_buffer(const PlanBuffer& buffer) {
@@ -75,203 +74,187 @@ class Lowering {
     return {static_cast<BufferId>(plan_.buffers.size() - 1)};
   }
 
-  Placed intermediate(const TensorDesc& desc, ValueId value) {
-    return {desc, add_buffer({Space::workspace, value, desc.bytes()})};
-  }
-
-  void place_port(ValueId id, const TensorDesc& desc, std::size_t port) {
-    types_[id] = {desc.dtype, to_dims(desc.shape)};
-    placed_[id] = {desc, add_buffer({Space::port, id, desc.bytes(), port})};
-  }
-
   const Placed& place_of(ValueId id) {
-    if (placed_[id].ref.buffer == no_buffer) {
+    if (placed_[id].desc == nullptr) {
       const Tensor& constant = graph_.values[id].tensor;
-      placed_[id] = {canonical(constant.desc()),
-                     add_buffer({Space::constant, id, constant.bytes()})};
+      placed_[id] = {&constant.desc(), add_buffer({Space::constant, id, constant.bytes()})};
     }
     return placed_[id];
   }
 
-  /// Runs the node's shape rule, and leaves its op with static parameters in `problem_`.
-  void infer(const FlatNode& node) {
-    problem_.op = node.op;
-    if (node.dynamic_params)
-      problem_.op = bind_params(std::move(problem_.op), plan_.signature.dims);
-    graph_.operands(
-        node,
-        [&](ValueId id) {
-          const FlatValue& value = graph_.values[id];
-          return value.kind == GraphData::Kind::constant ? &value.type : &types_[id];
-        },
-        operands_);
-    std::vector<ValueType> types = infer_types(node.entry->def, problem_.op, operands_);
-    if (types.size() != node.outputs.size()) {
-      fail(Code::graph, "the number of outputs of {} depends on the sizes", node.op.name);
+  void gather_inputs(const FlatNode& node) {
+    inputs_.clear();
+    for (const ValueId id : node.inputs)
+      inputs_.push_back(id == no_value ? Placed{} : place_of(id));
+  }
+
+  /// The last match wins.
+  [[nodiscard]] const std::string* forced_for(const FlatNode& node) const {
+    const std::vector<Force>& forces = context_.options.force;
+    for (auto force = forces.rbegin(); force != forces.rend(); ++force) {
+      if (matches(force->pattern, node)) return &force->choice;
     }
-    for (std::size_t i = 0; i < types.size(); ++i) types_[node.outputs[i]] = std::move(types[i]);
+    return nullptr;
   }
 
-  void lower_op(const FlatNode& node) {
-    at_node(node, [&] {
-      infer(node);
-      node.entry->def.view ? lower_view(node) : static_cast<void>(lower_kernel(node));
-    });
+  /// Calls `work_out` unless the latest node of this kind had the same inputs.
+  template <class WorkOut>
+  const Lowered& lowered(const FlatNode& node, const std::string* forced, const WorkOut& work_out) {
+    const auto is_constant = [&](const Placed& input) {
+      return plan_.buffers[input.ref.buffer].space == Space::constant;
+    };
+    const auto same = [&](const Placed& own, const Case::Input& known) {
+      return own.desc == nullptr || (*own.desc == known && is_constant(own) == known.constant);
+    };
+    const Lowered*& latest = latest_[node.kind];
+    if (latest != nullptr && latest->forced == forced &&
+        std::equal(inputs_.begin(), inputs_.end(), latest->inputs.begin(), same)) {
+      return *latest;
+    }
+    Lowered& fresh = all_lowered_.emplace_back(Lowered{{}, forced});
+    for (const Placed& input : inputs_) {
+      fresh.inputs.push_back(input.desc == nullptr
+                                 ? Case::Input{}
+                                 : Case::Input{*input.desc, true, is_constant(input)});
+    }
+    work_out(fresh);
+    return *(latest = &fresh);
   }
 
-  void lower_fused(const FlatNode& node) {
-    for (const FlatNode& part : node.parts) at_node(part, [&] { infer(part); });
-    problem_.op = node.op;
-    bool taken = false;
-    at_node(node, [&] { taken = !node.entry->kernels.empty() && lower_kernel(node); });
-    if (taken) return;
-    for (const FlatNode& part : node.parts) lower_op(part);
+  /// False if the op gives no view of this input.
+  bool work_out_view(const FlatNode& node, const TensorDesc& input, Lowered& result) const {
+    result.outputs.clear();
+    result.offsets.clear();
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const TensorDesc& type = shapes_.of(node.outputs[i]);
+      const auto view = node.entry->def.view(shapes_.op_of(node), input, i, type.shape);
+      if (!view) return false;
+      TensorDesc desc = canonical({type.dtype, type.shape, view->strides});
+      const std::size_t offset = desc.numel() == 0 ? 0 : view->offset * size_of(input.dtype);
+      if (offset > input.bytes() || offset + desc.bytes() > input.bytes()) {
+        fail(Code::shape, "the view {} does not fit in {}", desc, input);
+      }
+      desc.alignment = alignment_of(offset, input.alignment);
+      result.outputs.push_back(desc);
+      result.offsets.push_back(offset);
+    }
+    return true;
   }
 
   void lower_view(const FlatNode& node) {
-    Placed input = place_of(node.inputs[0]);
+    gather_inputs(node);
+    const Lowered& view = lowered(node, nullptr, [&](Lowered& result) {
+      const TensorDesc& input = result.inputs[0];
+      result.view_needs_copy = !work_out_view(node, input, result);
+      if (result.view_needs_copy && !work_out_view(node, {input.dtype, input.shape}, result)) {
+        fail(Code::graph, "{} gives no view of a contiguous input", node.op.name);
+      }
+    });
+    if (view.view_needs_copy) copy_input(node, 0);
+    const BufferRef& base = inputs_[0].ref;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      const ValueType& type = types_[node.outputs[i]];
-      const Shape shape = to_shape(type.shape);
-      std::optional<View> view = node.entry->def.view(problem_.op, input.desc, i, shape);
-      if (!view) {
-        input = copied(node, 0, input);
-        view = node.entry->def.view(problem_.op, input.desc, i, shape);
-      }
-      if (!view) fail(Code::graph, "{} gives no view of a contiguous input", node.op.name);
-      TensorDesc desc = canonical({type.dtype, shape, view->strides});
-      const std::size_t offset = desc.numel() == 0 ? 0 : view->offset * size_of(input.desc.dtype);
-      if (offset > input.desc.bytes() || offset + desc.bytes() > input.desc.bytes()) {
-        fail(Code::shape, "the view {} does not fit in {}", desc, input.desc);
-      }
-      desc.alignment = alignment_of(offset, input.desc.alignment);
-      placed_[node.outputs[i]] = {desc, {input.ref.buffer, input.ref.offset + offset}};
+      placed_[node.outputs[i]] = {&view.outputs[i], {base.buffer, base.offset + view.offsets[i]}};
     }
+  }
+
+  void work_out_kernel(const FlatNode& node, Lowered& result) const {
+    const OpDef& def = node.entry->def;
+    const Op& op = shapes_.op_of(node);
+    std::vector<const TensorDesc*> descs;
+    descs.reserve(inputs_.size());
+    for (const Placed& input : inputs_) descs.push_back(input.desc);
+    // A write into an empty state still runs, so that it can report that there is no room.
+    result.runs = !def.writes.empty();
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const TensorDesc& type = shapes_.of(node.outputs[i]);
+      result.runs = result.runs || type.numel() > 0;
+      result.outputs.push_back(
+          i < def.writes.size()
+              ? result.inputs[def.writes[i]]
+              : dense(type.dtype, type.shape,
+                      def.axis_order ? def.axis_order(op, descs, type.shape) : Shape{}));
+    }
+    if (!result.runs || (!node.parts.empty() && node.entry->kernels.empty())) return;
+    result.kernel = select(*node.entry, {op, result.inputs, result.outputs}, result.forced,
+                           !node.parts.empty());
+    if (result.kernel != nullptr) result.outputs = result.kernel->problem.outputs;
   }
 
   /// False if the node is fused and no kernel takes it.
   bool lower_kernel(const FlatNode& node) {
-    const OpDef& def = node.entry->def;
-    std::vector<Placed>& inputs = inputs_;
-    inputs.clear();
-    for (const ValueId id : node.inputs) inputs.push_back(id == no_value ? Placed{} : place_of(id));
-    separate_from_written(node, inputs);
-    describe(node, inputs);
-
-    const auto& descs = problem_.outputs;
-    const bool empty = std::all_of(descs.begin(), descs.end(),
-                                   [](const TensorDesc& desc) { return desc.numel() == 0; });
-    // A write into an empty state still runs, so that it can report that there is no room.
-    const bool runs = !empty || !def.writes.empty();
-    const Ready kernel =
-        runs ? select(*node.entry, problem_, forced_for(node), !node.parts.empty()) : nullptr;
-    if (runs && kernel == nullptr) return false;
-    for (std::size_t i = 0; runs && i < kernel->copies.size(); ++i) {
-      inputs[kernel->copies[i]] = copied(node, kernel->copies[i], inputs[kernel->copies[i]]);
+    const std::vector<std::size_t>& writes = node.entry->def.writes;
+    gather_inputs(node);
+    // A kernel must not read, through another operand, what it is writing.
+    for (const std::size_t written : writes) {
+      for (std::size_t i = 0; i < inputs_.size(); ++i) {
+        if (i != written && inputs_[i].ref.buffer == inputs_[written].ref.buffer)
+          copy_input(node, i);
+      }
     }
+    const Lowered& own =
+        lowered(node, forced_for(node), [&](Lowered& result) { work_out_kernel(node, result); });
+    if (own.runs && own.kernel == nullptr) return false;
+    for (std::size_t i = 0; own.runs && i < own.kernel->copies.size(); ++i)
+      copy_input(node, own.kernel->copies[i]);
 
     const std::size_t first_ref = plan_.refs.size();
-    for (const Placed& input : inputs) plan_.refs.push_back(input.ref);
+    for (const Placed& input : inputs_) plan_.refs.push_back(input.ref);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const ValueId id = node.outputs[i];
-      if (i < def.writes.size()) {
-        placed_[id] = inputs[def.writes[i]];
-        const PlanBuffer& buffer = plan_.buffers[placed_[id].ref.buffer];
-        if (buffer.space == Space::port) plan_.written[buffer.port] = true;
-      } else {
-        placed_[id] = intermediate(runs ? kernel->problem.outputs[i] : descs[i], id);
-      }
+      placed_[id] =
+          i < writes.size()
+              ? inputs_[writes[i]]
+              : Placed{&own.outputs[i], add_buffer({Space::workspace, id, own.outputs[i].bytes()})};
+      const PlanBuffer& buffer = plan_.buffers[placed_[id].ref.buffer];
+      if (buffer.space == Space::port) plan_.written[buffer.port] = true;
       plan_.refs.push_back(placed_[id].ref);
     }
-    runs ? emit({&node, std::nullopt, kernel, first_ref}) : plan_.refs.resize(first_ref);
+    own.runs ? emit({&node, std::nullopt, own.kernel, first_ref}) : plan_.refs.resize(first_ref);
     return true;
   }
 
-  /// A kernel must not read, through another operand, what it is writing.
-  void separate_from_written(const FlatNode& node, std::vector<Placed>& inputs) {
-    for (const std::size_t written : node.entry->def.writes) {
-      for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (i != written && inputs[i].ref.buffer == inputs[written].ref.buffer) {
-          inputs[i] = copied(node, i, inputs[i]);
-        }
-      }
-    }
-  }
-
-  void describe(const FlatNode& node, const std::vector<Placed>& inputs) {
-    const OpDef& def = node.entry->def;
-    problem_.inputs.clear();
-    descs_.clear();
-    for (const auto& [desc, ref] : inputs) {
-      const bool given = ref.buffer != no_buffer;
-      problem_.inputs.push_back(
-          {desc, given, given && plan_.buffers[ref.buffer].space == Space::constant});
-      descs_.push_back(given ? &desc : nullptr);
-    }
-    problem_.outputs.clear();
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      const ValueType& type = types_[node.outputs[i]];
-      const Shape shape = to_shape(type.shape);
-      problem_.outputs.push_back(
-          i < def.writes.size()
-              ? inputs[def.writes[i]].desc
-              : dense(type.dtype, shape,
-                      def.axis_order ? def.axis_order(problem_.op, descs_, shape) : Shape{}));
-    }
-  }
-
-  /// The last match wins.
-  const std::string& forced_for(const FlatNode& node) const {
-    const std::vector<Force>& forces = context_.options.force;
-    for (auto force = forces.rbegin(); force != forces.rend(); ++force) {
-      if (matches(force->pattern, node)) return force->choice;
-    }
-    return not_forced_;
-  }
-
-  /// Equal nodes ask the caches once.
-  Ready select(const OpEntry& entry, const Case& problem, const std::string& forced, bool fused) {
-    const std::string key = case_key(problem);
-    const auto [found, fresh] = selected_.try_emplace(key + forced);
-    if (fresh) {
-      found->second = select_kernel(plan_.program->context, entry, problem, key, forced, fused);
-    }
-    return found->second;
+  Ready select(const OpEntry& entry, Case problem, const std::string* forced, bool fused) const {
+    for (Case::Input& input : problem.inputs) static_cast<TensorDesc&>(input) = canonical(input);
+    problem.gpu = context_.gpu;
+    problem.tf32 = context_.options.tf32;
+    problem.deterministic = context_.options.deterministic;
+    problem.scratch_limit = scratch_limit_;
+    problem.services = &context_.services;
+    return select_kernel(plan_.program->context, entry, problem, forced != nullptr ? *forced : "",
+                         fused);
   }
 
   void emit(KernelNode node) {
-    const std::size_t scratch = node.kernel->prepared.scratch_bytes;
+    const ReadyKernel& kernel = *node.kernel;
+    const std::size_t scratch = kernel.prepared.scratch_bytes;
     plan_.refs.push_back(scratch == 0 ? BufferRef{}
                                       : add_buffer({Space::workspace, no_value, scratch}));
-    plan_.capturable = plan_.capturable && node.kernel->def->capturable;
+    plan_.capturable = plan_.capturable && kernel.def->capturable;
     auto& counts = plan_.launches;
-    auto count = std::find_if(counts.begin(), counts.end(), [&](const auto& entry) {
-      return entry.first == node.kernel->launches;
-    });
-    if (count == counts.end()) count = counts.insert(count, {node.kernel->launches, 0});
+    auto count = std::find_if(counts.begin(), counts.end(),
+                              [&](const auto& entry) { return entry.first == kernel.launches; });
+    if (count == counts.end()) count = counts.insert(count, {kernel.launches, 0});
     ++count->second;
     plan_.nodes.push_back(std::move(node));
   }
 
   void emit_copy(const FlatNode& node, std::size_t input, const Placed& from, const Placed& to) {
-    if (to.desc.numel() == 0) return;
-    Case problem = problem_;
-    problem.op = ops::Relayout{};
-    problem.inputs = {{from.desc, true, false}};
-    problem.outputs = {to.desc};
+    if (to.desc->numel() == 0) return;
     Ready kernel =
-        select(graph_.registry->private_op(problem.op.name), problem, not_forced_, false);
+        select(graph_.registry->private_op(ops::Relayout::name),
+               {ops::Relayout{}, {{*from.desc, true, false}}, {*to.desc}}, nullptr, false);
     const std::size_t first_ref = plan_.refs.size();
     plan_.refs.insert(plan_.refs.end(), {from.ref, to.ref});
     emit({&node, input, std::move(kernel), first_ref});
   }
 
-  Placed copied(const FlatNode& node, std::size_t input, const Placed& from) {
-    const Placed to =
-        intermediate(canonical({from.desc.dtype, from.desc.shape}), node.inputs[input]);
-    plan_.buffers.back().is_copy = true;
-    emit_copy(node, input, from, to);
-    return to;
+  /// Replaces one of the gathered inputs with a contiguous, aligned copy.
+  void copy_input(const FlatNode& node, std::size_t input) {
+    const Placed from = inputs_[input];
+    const TensorDesc& desc = copy_descs_.emplace_back(from.desc->dtype, from.desc->shape);
+    inputs_[input] = {
+        &desc, add_buffer({.value = node.inputs[input], .bytes = desc.bytes(), .is_copy = true})};
+    emit_copy(node, input, from, inputs_[input]);
   }
 
   /// Has the value made in the caller's buffer if it can be, and copies it there otherwise.
@@ -279,44 +262,40 @@ class Lowering {
     const ValueId id = node.inputs[0];
     const Placed from = place_of(id);
     NamedDesc& output = plan_.signature.outputs[node.output];
-    if (output.name.empty()) output = {canonical({from.desc.dtype, from.desc.shape}), node.path};
-    if (output.shape != from.desc.shape) {
-      fail(Code::shape, "the output is given as {}, but its shape is {}", output, from.desc.shape);
+    if (output.name.empty()) output = {{from.desc->dtype, from.desc->shape}, node.path};
+    if (output.shape != from.desc->shape) {
+      fail(Code::shape, "the output is given as {}, but its shape is {}", output, from.desc->shape);
     }
     const std::size_t port = plan_.signature.ports() - plan_.signature.outputs.size() + node.output;
     plan_.written[port] = true;
 
     PlanBuffer& buffer = plan_.buffers[from.ref.buffer];
     if (buffer.space == Space::workspace && buffer.bytes == output.bytes() && is_dense(output) &&
-        same_layout(from.desc, output) && output.alignment == max_alignment &&
+        same_layout(*from.desc, output) && output.alignment == max_alignment &&
         !graph_.values[graph_.values[id].base].overwritten) {
       buffer.space = Space::port;
       buffer.port = port;
     } else {
-      emit_copy(node, 0, from, {output, add_buffer({Space::port, id, output.bytes(), port})});
+      emit_copy(node, 0, from, {&output, add_buffer({Space::port, id, output.bytes(), port})});
     }
   }
 
   PlanData plan_;
   const FlatGraph& graph_;
   detail::ContextState& context_;
-  std::vector<ValueType> types_;
+  const Shapes& shapes_;
+  std::size_t scratch_limit_;
   std::vector<Placed> placed_;
-  std::unordered_map<std::string, Ready> selected_;
-  const std::string not_forced_;
-
-  // Reused from node to node.
-  Case problem_;
-  std::vector<Inference::Operand> operands_;
-  std::vector<Placed> inputs_;
-  std::vector<const TensorDesc*> descs_;
+  std::deque<Lowered> all_lowered_;
+  std::vector<const Lowered*> latest_;  ///< By kind.
+  std::deque<TensorDesc> copy_descs_;
+  std::vector<Placed> inputs_;  ///< Those of the node at hand.
 };
 
 }  // namespace
 
-PlanData lower(std::shared_ptr<const Program> program, Signature signature,
-               std::size_t scratch_limit) {
-  return Lowering(std::move(program), std::move(signature), scratch_limit).run();
+PlanData lower(PlanData plan, const Shapes& shapes, std::size_t scratch_limit) {
+  return Lowering(std::move(plan), shapes, scratch_limit).run();
 }
 
 }  // namespace runner

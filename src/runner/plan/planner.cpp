@@ -39,7 +39,8 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& 
   const Device device = program->context.device();
   const gpu::DeviceGuard guard(device);
   const gpu::RelaxedCapture relaxed(device.is_cuda());
-  PlanData plan = place(lower(program, signature, SIZE_MAX), limit);
+  const Shapes shapes(program->graph, signature);
+  PlanData plan = place(lower({program, signature}, shapes, SIZE_MAX), limit);
   while (limit && plan.workspace_bytes > *limit) {
     const std::size_t scratch = largest_scratch(plan);
     const std::string excess = text("'{}' needs a workspace of {} bytes, above the limit of {}",
@@ -47,7 +48,7 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& 
     if (scratch == 0) throw Error(Code::limit, excess);
     try {
       // Powers of two, so that the choices under a limit are cached across shapes.
-      plan = place(lower(program, signature, std::bit_floor(scratch - 1)), limit);
+      plan = place(lower({program, signature}, shapes, std::bit_floor(scratch - 1)), limit);
     } catch (const Error& error) {
       if (error.code() != Code::unsupported) throw;
       fail(Code::limit, "{}; with less scratch, {}", excess, error.what());

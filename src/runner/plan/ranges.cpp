@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/arithmetic.h"
+#include "base/buckets.h"
 #include "runner/values/dim_bounds.h"
 
 namespace runner {
@@ -12,29 +13,38 @@ namespace {
 
 using Values = std::set<std::int64_t, std::greater<>>;
 
-/// `fine` adds the far side of each power of two, and the point halfway to the next.
-Values edges_of(const DimRange& range, bool fine) {
+/// The ends of the range and the powers of two in it.
+Values coarse_values(const DimRange& range) {
   Values values{range.least, range.greatest};
+  for (std::int64_t power = 1; power <= range.greatest && power < INT64_MAX / 2; power *= 2) {
+    if (power >= range.least) values.insert(power);
+  }
+  return values;
+}
+
+/// With the far side of each power of two, and the points halfway or else every bucket.
+Values fine_values(const DimRange& range, bool every_bucket) {
+  Values values = coarse_values(range);
   const auto add = [&](std::int64_t value) {
     if (value >= range.least && value <= range.greatest) values.insert(value);
   };
-  if (fine) add(range.greatest - 1);
-  for (std::int64_t power = 1; power <= range.greatest && power < INT64_MAX / 2; power *= 2) {
-    add(power);
-    if (!fine) continue;
+  add(range.greatest - 1);
+  for (std::int64_t power = 1; power <= range.greatest && power < INT64_MAX / 4; power *= 2) {
     add(power + 1);
     add(power + power / 2);
+    for (std::int64_t size = power; every_bucket && size < 2 * power; size = fine_bucket(size + 1))
+      add(size);
   }
   return values;
 }
 
 }  // namespace
 
-std::vector<DimValues> sample_points(const DimRanges& ranges) {
+std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket) {
   constexpr std::size_t most_combinations = 512;
   std::vector<DimValues> points(1);
   for (const auto& [name, range] : ranges) {
-    Values values = edges_of(range, false);
+    Values values = coarse_values(range);
     if (points.size() * values.size() > most_combinations) values = {range.greatest};
     std::vector<DimValues> product;
     for (const DimValues& point : points) {
@@ -45,7 +55,7 @@ std::vector<DimValues> sample_points(const DimRanges& ranges) {
   // Then each dimension finely, with the others at both ends.
   for (const DimValues& end : {DimValues(points.front()), DimValues(points.back())}) {
     for (const auto& [name, range] : ranges) {
-      for (const std::int64_t value : edges_of(range, true)) {
+      for (const std::int64_t value : fine_values(range, every_bucket)) {
         DimValues point = end;
         point[name] = value;
         if (std::find(points.begin(), points.end(), point) == points.end()) points.push_back(point);

@@ -9,8 +9,9 @@
 namespace runner {
 
 /// The shapes that `prepare` plans, the greatest first: the ends of the ranges, and both sides of
-/// the powers of two, where kernels change their buckets and tilings.
-std::vector<DimValues> sample_points(const DimRanges& ranges);
+/// the powers of two, where kernels change their tilings. `every_bucket` adds sixteen values for
+/// each doubling.
+std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket);
 
 /// The most bytes that the values which may shrink as a dimension grows can take together. All
 /// others are largest at the greatest shape.

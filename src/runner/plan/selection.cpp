@@ -2,6 +2,7 @@
 
 #include "base/format.h"
 #include "cache/key.h"
+#include "runner/plan/case_key.h"
 #include "runner/plan/tuner.h"
 
 namespace runner {
@@ -41,12 +42,12 @@ Lru<Decision>* local_tier() {
 class Selection {
  public:
   Selection(const Context& context, const OpEntry& entry, const Case& problem,
-            const std::string& key, const std::string& forced, bool fused)
+            const std::string& forced, bool fused)
       : context_(context),
         state_(detail::ContextState::of(context)),
         entry_(entry),
         problem_(problem),
-        case_key_(key),
+        case_key_(case_key(problem)),
         forced_(forced),
         fused_(fused) {}
 
@@ -139,7 +140,7 @@ class Selection {
   detail::ContextState& state_;
   const OpEntry& entry_;
   const Case& problem_;
-  const std::string& case_key_;
+  std::string case_key_;
   const std::string& forced_;
   bool fused_;
   Ready fresh_;  ///< What the search prepared, which need not be prepared again.
@@ -148,8 +149,8 @@ class Selection {
 }  // namespace
 
 Ready select_kernel(const Context& context, const OpEntry& entry, const Case& problem,
-                    const std::string& key, const std::string& forced, bool fused) {
-  return Selection(context, entry, problem, key, forced, fused).select();
+                    const std::string& forced, bool fused) {
+  return Selection(context, entry, problem, forced, fused).select();
 }
 
 }  // namespace runner

@@ -11,7 +11,7 @@ namespace runner {
 /// heuristic or measurement. `forced` is a Force's choice, or empty. If no kernel takes the case
 /// it throws, except for a fused op, where it returns null.
 std::shared_ptr<const ReadyKernel> select_kernel(const Context& context, const OpEntry& entry,
-                                                 const Case& problem, const std::string& key,
-                                                 const std::string& forced, bool fused);
+                                                 const Case& problem, const std::string& forced,
+                                                 bool fused);
 
 }  // namespace runner
