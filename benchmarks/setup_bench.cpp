@@ -134,7 +134,7 @@ void warm_calls(const OpsRunner& runner, const Sequence& sequence) {
     return 1e6 * watch.seconds() / calls;
   };
   const auto execute = [&] { return runner.execute(plan, bindings, stream.get()); };
-  const Execution execution = execute();
+  const Execution execution = plan.bind(bindings);
   for (int round = 0; round < 101; ++round) {
     setups.push_back(
         microseconds_each(100, [&] { return runner.setup(bindings.inputs, bindings.states); }));

@@ -77,18 +77,23 @@ struct Decoder::State {
   }
 
   /// Returns the execution, which has yet to be checked.
-  Execution launch(const std::vector<TokenIds>& tokens, std::int64_t width) {
+  /// Leaves the next ids in `host_ids`.
+  void run(const std::vector<TokenIds>& tokens, std::int64_t width) {
+    const auto finish = [&](const auto& work) {
+      copy(host_ids, next_ids, stream.get());
+      work.check();
+    };
     if (width == 1) {
       decode->inputs.upload(tokens, lengths, stream.get());
       decode_execution->launch(stream.get());
-      return *decode_execution;
+      return finish(*decode_execution);
     }
     if (!prefill || prefill->tokens != width) {
       prefill = make_step(width, (prefill ? prefill : decode)->bindings.workspace.memory);
     }
     prefill->inputs.upload(tokens, lengths, stream.get());
     // A prompt's width seldom recurs, so it is not worth a capture up front.
-    return runner.execute(prefill->plan, prefill->bindings, stream.get());
+    finish(runner.execute(prefill->plan, prefill->bindings, stream.get()));
   }
 
   Llama model;
@@ -129,9 +134,7 @@ TokenIds Decoder::step(const std::vector<TokenIds>& tokens) {
   TokenIds next(tokens.size(), -1);
   if (width == 0) return next;
 
-  const Execution execution = state.launch(tokens, width);
-  copy(state.host_ids, state.next_ids, state.stream.get());
-  execution.check();
+  state.run(tokens, width);
   for (std::size_t b = 0; b < tokens.size(); ++b) {
     if (!tokens[b].empty()) next[b] = static_cast<const std::int64_t*>(state.host_ids.data())[b];
     state.lengths[b] += std::ssize(tokens[b]);

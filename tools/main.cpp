@@ -186,7 +186,7 @@ class CommandLine {
 
 int exit_status(Code code) {
   const bool run_failed = code == Code::library || code == Code::device || code == Code::memory ||
-                          code == Code::internal;
+                          code == Code::internal || code == Code::probe;
   return run_failed ? failed : bad_input;
 }
 

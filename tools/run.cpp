@@ -24,7 +24,10 @@ std::vector<Result> run_once(const OpsRunner& runner, const Inputs& tensors) {
   for (const NamedTensor& output : runner.run(tensors.inputs, tensors.states)) {
     results.push_back({output.name, output.tensor.cpu()});
   }
-  for (const auto& [name, state] : tensors.states) results.push_back({name, state.cpu()});
+  for (const auto& [name, state] : tensors.states) {
+    const bool taken = std::ranges::count(results, name, &Result::name) > 0;
+    results.push_back({taken ? "state:" + name : name, state.cpu()});
+  }
   return results;
 }
 
@@ -58,6 +61,14 @@ double default_tolerance(const Plan& plan, const Options& options) {
     }
   }
   return tolerance;
+}
+
+double share_that_differs(const Tensor& actual, const Tensor& expected) {
+  const auto got = actual.to_vector<std::int64_t>();
+  const auto wanted = expected.to_vector<std::int64_t>();
+  double differing = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) differing += got[i] != wanted[i] ? 1 : 0;
+  return got.empty() ? 0 : differing / static_cast<double>(got.size());
 }
 
 std::string preview(const Tensor& tensor) {
@@ -120,10 +131,16 @@ int run_command(const Flags& flags) {
   std::vector<Result> results = run_once(runner, tensors);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     Result& result = results[i];
-    const bool exact = !is_floating(result.tensor.dtype());
-    result.error = relative_error(result.tensor, expected[i].tensor);
-    result.tolerance =
-        flags.tolerance.value_or(exact ? 0 : default_tolerance(plan, context.options()));
+    const double rounding = default_tolerance(plan, context.options());
+    if (is_floating(result.tensor.dtype())) {
+      result.error = relative_error(result.tensor, expected[i].tensor);
+      result.tolerance = flags.tolerance.value_or(rounding);
+    } else {
+      // Coarser arithmetic may tip a near tie, as in an argmax.
+      result.error = share_that_differs(result.tensor, expected[i].tensor);
+      result.tolerance =
+          flags.tolerance.value_or(rounding > tolerance_of(DType::f32) ? rounding : 0);
+    }
   }
   const bool agrees = std::ranges::all_of(results, &Result::agrees);
 

@@ -8,7 +8,8 @@
 
 namespace runner {
 
-/// An element type. `boolean` is spelled "bool" in text.
+/// An element type. `boolean` is spelled "bool" in text. Cache files hold the numbers, so new types
+/// go at the end.
 enum class DType : std::uint8_t { f32, f16, bf16, f8e4m3, i8, u8, i32, i64, boolean };
 
 constexpr std::size_t size_of(DType dtype) {
@@ -17,7 +18,10 @@ constexpr std::size_t size_of(DType dtype) {
   return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 1;
 }
 
-constexpr bool is_floating(DType dtype) { return dtype <= DType::f8e4m3; }
+constexpr bool is_floating(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 ||
+         dtype == DType::f8e4m3;
+}
 
 RUNNER_API std::string_view to_string(DType dtype);
 

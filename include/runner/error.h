@@ -23,6 +23,7 @@ enum class Code {
   memory,       ///< An allocation failed.
   data,         ///< A kernel met a bad value, such as a token id outside the vocabulary.
   internal,     ///< A bug in this library.
+  probe,        ///< A probe found a kernel at fault.
 };
 
 RUNNER_API std::string_view to_string(Code code);

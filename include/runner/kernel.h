@@ -73,6 +73,13 @@ struct Prepared {
   std::size_t scratch_bytes = 0;
   /// Whatever `launch` needs. Shared by threads and plans, so it must not change.
   std::shared_ptr<const void> data{};
+  /// How much of `data` the GUARD probe watches for changes.
+  std::size_t data_bytes = 0;
+
+  template <class T>
+  static Prepared of(T launch_data, std::size_t scratch = 0) {
+    return {scratch, std::make_shared<const T>(std::move(launch_data)), sizeof(T)};
+  }
 };
 
 /// What a launch is given.

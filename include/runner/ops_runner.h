@@ -47,12 +47,13 @@ class RUNNER_API OpsRunner {
 
   /// Builds whatever is slow for every shape in these ranges, one for each dynamic dimension.
   /// Returns a workspace size that every later plan in them fits, given contiguous, aligned
-  /// tensors.
+  /// tensors. Under Tune::measure it measures some of the shapes, and later setups in these
+  /// ranges measure no more.
   std::size_t prepare(const DimRanges& ranges, const Progress& progress = {}) const;
 
   /// Enqueues the plan on `stream`. With a plan and addresses that have recurred, it neither
   /// allocates nor waits. Call `check()` on the result to learn of faults.
-  Execution execute(const Plan& plan, const Bindings& bindings, Stream stream = nullptr) const;
+  Enqueued execute(const Plan& plan, const Bindings& bindings, Stream stream = nullptr) const;
 
   /// Sets up, allocates, executes, waits and checks. Inputs on another device are copied over.
   [[nodiscard]] TensorList run(const TensorList& inputs, const TensorList& states = {},

@@ -31,7 +31,9 @@ struct Force {
   std::string choice;   ///< "kernel", "choice" or "kernel:choice".
 };
 
-/// Supplies memory on the context's device, aligned to 256 bytes. Called from any thread.
+/// Supplies memory on the context's device, aligned to 256 bytes. Called from any thread. The
+/// memory must be ready for any stream; the library releases its own only after waiting for its
+/// work.
 class RUNNER_API Allocator {
  public:
   virtual ~Allocator();

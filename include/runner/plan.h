@@ -20,6 +20,19 @@ struct ExecutionState;
 struct PlanState;
 }  // namespace detail
 
+/// Work that `OpsRunner::execute` has enqueued. It keeps no tensor alive.
+class RUNNER_API Enqueued {
+ public:
+  /// Waits for the stream, and throws, once, the first fault that a kernel recorded. Calls with the
+  /// same plan, addresses and stream share one record, which keeps a fault until it is checked.
+  void check() const;
+
+ private:
+  friend struct detail::ExecutionState;
+  Enqueued() = default;
+  std::shared_ptr<detail::ExecutionState> state_;
+};
+
 /// A plan bound to one set of addresses. It serves one stream at a time.
 class RUNNER_API Execution {
  public:

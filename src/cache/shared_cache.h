@@ -47,6 +47,11 @@ class SharedCache {
     return std::move(*value);
   }
 
+  bool contains(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    return entries_.find(key) != nullptr;
+  }
+
   void clear() {
     typename Lru<Value>::Entries evicted;
     const std::scoped_lock lock(mutex_);

@@ -12,11 +12,6 @@
 // What an op's kernels share across the backends: reading parameters, and the words for faults.
 namespace runner {
 
-template <class T>
-Prepared prepared(T data, std::size_t scratch_bytes = 0) {
-  return {scratch_bytes, std::make_shared<const T>(std::move(data))};
-}
-
 inline Support any_strides(const Case& /*problem*/) { return Support::yes(); }
 
 /// The sizes in an attention case.

@@ -9,6 +9,7 @@
 #include "runner/context_state.h"
 #include "runner/inference.h"
 #include "runner/settings.h"
+#include "runner/values/comparison.h"
 
 namespace runner {
 namespace {
@@ -27,10 +28,6 @@ std::shared_ptr<void> allocate_with(const std::shared_ptr<Allocator>& allocator,
     fail(Code::memory, "the allocator's memory is not aligned to {} bytes", allocation_alignment);
   }
   return memory;
-}
-
-Tensor bytes_of(const Tensor& tensor) {
-  return tensor.view({DType::u8, {static_cast<std::int64_t>(tensor.bytes())}});
 }
 
 /// Copies what lies between the elements too, so any strides will do.
@@ -163,6 +160,12 @@ void Context::load_plugin(const std::filesystem::path& library) {
   if (handle == nullptr) fail(Code::io, "the plugin {} cannot be loaded: {}", library, dlerror());
   void* entry = dlsym(handle, "opsrunner_register");
   if (entry == nullptr) fail(Code::format, "the plugin {} exports no opsrunner_register", library);
+  const auto* abi = static_cast<const int*>(dlsym(handle, "opsrunner_abi_version"));
+  if (abi != nullptr && *abi != opsrunner_abi_version) {
+    fail(Code::format,
+         "the plugin {} was compiled for ABI {}, and this library has {}; compile it again",
+         library, *abi, opsrunner_abi_version);
+  }
   at_place([&] { return text("the plugin {}", library); },
            [&] { reinterpret_cast<void (*)(Context&)>(entry)(*this); });
 }

@@ -58,20 +58,18 @@ struct FlatGraph {
 
   /// A node's inputs for its shape rule, with types from `type_of(id)`.
   template <class TypeOf>
-  void operands(const FlatNode& node, const TypeOf& type_of,
-                std::vector<Inference::Operand>& result) const {
-    result.clear();
-    for (const ValueId id : node.inputs) {
-      result.push_back(
-          id == no_value ? Inference::Operand{}
-                         : Inference::Operand{type_of(id), values[id].name, values[id].is_number});
+  [[nodiscard]] std::vector<Inference::Operand> operands(const FlatNode& node,
+                                                         const TypeOf& type_of) const {
+    std::vector<Inference::Operand> result(node.inputs.size());
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      if (id != no_value) result[i] = {type_of(id), values[id].name, values[id].is_number};
     }
+    return result;
   }
 
   [[nodiscard]] std::vector<Inference::Operand> operands(const FlatNode& node) const {
-    std::vector<Inference::Operand> result;
-    operands(node, [&](ValueId id) { return &values[id].type; }, result);
-    return result;
+    return operands(node, [&](ValueId id) { return &values[id].type; });
   }
 };
 

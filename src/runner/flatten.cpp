@@ -5,6 +5,7 @@
 
 #include "runner/inference.h"
 #include "runner/op_params.h"
+#include "runner/ops.h"
 
 namespace runner {
 namespace {
@@ -23,6 +24,14 @@ Tensor number_tensor(const GraphData::Input& input) {
   return Tensor::from<float>(
       {},
       {static_cast<float>(too_large ? value * std::numeric_limits<double>::infinity() : value)});
+}
+
+/// A nested graph's input may be its caller's state, but is still not its own to write.
+void refuse_own_input(const GraphData& graph, const GraphData::Input& operand) {
+  const auto* id = std::get_if<ValueId>(&operand);
+  if (id == nullptr || graph.values[*id].kind != Kind::input) return;
+  fail(Code::graph, "it would write '{}', which is an input; declare it as a state",
+       graph.values[*id].name);
 }
 
 void bind_names(const ValueType& declared, const Dims& sizes, DimValues& dims) {
@@ -110,7 +119,11 @@ void Flattener::add_node(const GraphData& graph, const GraphData::Node& node, Sc
     results = at_place(place, [&] { return add_op(node, std::move(flat), scope, graph); });
   } else {
     const GraphData& callee = *node.callee;
-    Scope inner = at_place(place, [&] { return enter(callee, path, flat.inputs); });
+    Scope inner = at_place(place, [&] {
+      for (std::size_t i = callee.inputs.size(); i < node.inputs.size(); ++i)
+        refuse_own_input(graph, node.inputs[i]);
+      return enter(callee, path, flat.inputs);
+    });
     for (const GraphData::Node& nested : callee.nodes) add_node(callee, nested, inner);
     for (const auto& output : callee.outputs)
       results.push_back(resolve(callee, inner, output.value));
@@ -132,7 +145,13 @@ std::vector<ValueId> Flattener::add_op(const GraphData::Node& node, FlatNode fla
   if (def.view && (flat.inputs.empty() || flat.inputs[0] == no_value)) {
     fail(Code::graph, "{} is a view, and needs an operand", def.name);
   }
+  for (const std::size_t index : def.writes) refuse_own_input(graph, node.inputs[index]);
   mark_written(flat);
+  if (def.name == ops::Reshape::name) {
+    // Settled here, since with a size of 0 the numbers alone cannot tell what -1 stands for.
+    flat.op = ops::Reshape{types[0].shape};
+    flat.dynamic_params = has_dynamic_params(flat.op);
+  }
   for (std::size_t i = 0; i < types.size(); ++i) {
     flat.outputs.push_back(
         add_value({.name = scope.prefix + graph.values[node.outputs[i]].name,

@@ -50,28 +50,23 @@ bool has_plain_tensors(const Signature& signature) {
   return true;
 }
 
-std::string spell(const DimValues& dims) {
-  std::vector<std::string> words;
-  for (const auto& [name, value] : dims) words.push_back(text("{}={}", name, value));
-  return join(words);
-}
-
 }  // namespace
 
 struct detail::RunnerState {
   RunnerState(const Context& context, const Graph& graph)
       : program(compile(context, graph)), ports(program->graph) {}
 
-  /// The setting's limit, and whatever `prepare` has promised for these dimensions.
-  std::shared_ptr<const PlanData> build(const Signature& signature) {
-    std::optional<std::size_t> limit = program->context.options().workspace_limit;
+  /// Under the settings, and whatever `prepare` has promised for these dimensions.
+  std::shared_ptr<const PlanData> build(const Signature& signature, bool may_measure = true) {
+    Budget budget{program->context.options().workspace_limit, may_measure};
     if (has_plain_tensors(signature)) {
       const std::scoped_lock lock(mutex);
       for (const auto& [ranges, bytes] : promises) {
-        if (contains(ranges, signature.dims)) limit = std::min(bytes, limit.value_or(bytes));
+        if (!contains(ranges, signature.dims)) continue;
+        budget = {std::min(bytes, budget.workspace.value_or(bytes)), false};
       }
     }
-    return make_plan(program, signature, limit);
+    return make_plan(program, signature, budget);
   }
 
   [[nodiscard]] const PlanData& own(const Plan& plan) const {
@@ -124,22 +119,25 @@ std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress
            range.greatest, name);
     }
   }
-  // A measured choice serves one shape alone, so there would be no end to measuring.
-  const std::vector<DimValues> points =
-      sample_points(ranges, context().options().tune == Tune::heuristic);
+  // A measured choice serves one shape alone, so only the coarser points are measured.
+  std::vector<DimValues> points;
+  if (context().options().tune == Tune::measure) points = sample_points(ranges, false);
+  const std::size_t measured = points.size();
+  for (DimValues& point : sample_points(ranges, true)) points.push_back(std::move(point));
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < points.size(); ++i) {
-    if (progress) progress(i, points.size(), spell(points[i]));
+    if (progress) progress(i, points.size(), to_string(points[i]));
     try {
-      bytes = std::max(bytes, state_->build(state_->ports.signature(points[i]))->workspace_bytes);
+      const auto plan = state_->build(state_->ports.signature(points[i]), i < measured);
+      bytes = std::max(bytes, plan->workspace_bytes);
     } catch (const Error& error) {
       // A graph need not take every shape in between, but the bound rests on the greatest.
       if (i == 0 || error.code() != Code::shape) {
-        fail(error.code(), "preparing {}: {}", spell(points[i]), error.what());
+        fail(error.code(), "preparing {}: {}", to_string(points[i]), error.what());
       }
     }
   }
-  bytes += bytes_that_may_shrink(state_->program->graph, ranges);
+  bytes += bytes_that_samples_may_miss(state_->program->graph, ranges);
   bytes = std::min(bytes, context().options().workspace_limit.value_or(bytes));
   {
     const std::scoped_lock lock(state_->mutex);
@@ -151,15 +149,17 @@ std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress
   return bytes;
 }
 
-Execution OpsRunner::execute(const Plan& plan, const Bindings& bindings, Stream stream) const {
+Enqueued OpsRunner::execute(const Plan& plan, const Bindings& bindings, Stream stream) const {
   static_cast<void>(state_->own(plan));
   PlanState& state = PlanState::of(plan);
   auto execution = state.executions.get(state.data, bindings, stream);
   execution->launch(stream);
-  return detail::ExecutionState::wrap(std::move(execution));
+  return detail::ExecutionState::wrap<Enqueued>(std::move(execution));
 }
 
 TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, Stream stream) const {
+  const gpu::DeviceGuard guard(context().device());
+  if (context().device().is_cuda()) require_no_capture(stream, "run()");
   Bindings bindings{.states = states};
   for (const auto& [name, tensor] : inputs) {
     // A bare descriptor is left for `execute` to refuse by name.
@@ -172,8 +172,7 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
   // Not through the cache of `execute`: these addresses are about to be freed.
   const auto& data = PlanState::of(plan).data;
   check_and_hash(*data, bindings);
-  const Execution execution = detail::ExecutionState::wrap(
-      std::make_shared<detail::ExecutionState>(data, addresses_of(*data, bindings)));
+  detail::ExecutionState execution(data, addresses_of(*data, bindings));
   try {
     execution.launch(stream);
   } catch (const Error&) {

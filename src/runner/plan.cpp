@@ -83,7 +83,7 @@ Execution Plan::bind(const Bindings& bindings) const {
       std::make_shared<detail::ExecutionState>(state_->data, addresses_of(*state_->data, bindings));
   execution->kept = std::make_unique<const Bindings>(bindings);
   execution->capture();
-  return detail::ExecutionState::wrap(std::move(execution));
+  return detail::ExecutionState::wrap<Execution>(std::move(execution));
 }
 
 }  // namespace runner

@@ -246,6 +246,43 @@ TEST_P(Caches, TuningTakesTheFastestRightChoiceAndTheDiskKeepsIt) {
   EXPECT_EQ(choice_under(Tune::heuristic, "", {}), "slow");
 }
 
+TEST_P(Caches, AfterPrepareNothingMoreIsMeasured) {
+  const OpsRunner runner(
+      with_three_choices({.device = device(), .log = LogLevel::off, .tune = Tune::measure}),
+      same_twice());
+  runner.prepare({{"n", {50'000, 50'010}}});
+  EXPECT_EQ(runner.setup_for({{"n", 50'010}}).kernels()[0].choice, "quick");
+  EXPECT_EQ(runner.setup_for({{"n", 50'005}}).kernels()[0].choice, "slow");
+  EXPECT_EQ(runner.setup_for({{"n", 60'000}}).kernels()[0].choice, "quick");
+}
+
+TEST_P(Caches, TheDiskDoesNotHideANewKernel) {
+  const TempDir folder;
+  const Options options{
+      .device = device(), .log = LogLevel::off, .tune = Tune::measure, .cache_dir = folder.path()};
+  static_cast<void>(OpsRunner(with_three_choices(options), same_twice()).setup_for({{"n", 8}}));
+  Context context = with_three_choices({.device = device(), .cache_dir = folder.path()});
+  KernelDef kernel = same_kernel(device(), "acme.new");
+  kernel.priority = 1000;
+  context.register_kernel(kernel);
+  EXPECT_EQ(OpsRunner(context, same_twice()).setup_for({{"n", 8}}).kernels()[0].kernel, "acme.new");
+}
+
+TEST_P(Caches, CandidatesThatNeedCopiesAreMeasuredOnTheSameValues) {
+  const Messages messages;
+  Context context({.device = device(), .log_callback = messages.callback(), .tune = Tune::measure});
+  KernelDef kernel = same_kernel(device());
+  kernel.op = "cast";
+  kernel.priority = -1;
+  context.register_kernel(kernel);
+  Graph graph;
+  const Value x =
+      graph.add(ops::Slice{.dim = 1, .step = 2}, {graph.input("x", DType::f32, {4, 6})});
+  graph.output("y", graph.add(ops::Cast{DType::f32}, {graph.add(ops::Transpose{}, {x})}));
+  EXPECT_NO_THROW(static_cast<void>(OpsRunner(context, graph).setup_for({})));
+  EXPECT_THAT(messages.lines(), testing::IsEmpty());
+}
+
 TEST_P(Caches, TuningAndCaptureNeverAdvanceAState) {
   Context context({.device = device(), .launch = Launch::graph, .tune = Tune::measure});
   // A second kernel for the write, so that there is something to measure.

@@ -123,6 +123,35 @@ TEST(Graphs, WritesThatCannotBeOrderedAreRefused) {
   EXPECT_ERROR(OpsRunner(cpu(), twice), Code::graph, "again", "two writers");
 }
 
+TEST(Graphs, ANestedGraphCannotWriteItsInput) {
+  Graph callee;
+  callee.add(ops::Copy{}, {callee.input("x", DType::f32, {2}), 7}, "write");
+  Graph graph;
+  graph.call(callee, {graph.state("s", DType::f32, {2})}, "inner");
+  EXPECT_ERROR(OpsRunner(cpu(), graph), Code::graph, "inner/write", "'x', which is an input");
+}
+
+TEST(Graphs, MinusOneMeansTheSameAtEverySize) {
+  Graph graph;
+  const Value x = graph.input("x", DType::f32, {"b", "t", 64});
+  graph.output("rows", graph.add(ops::Reshape{{"b*t", -1}}, {x}));
+  EXPECT_EQ(OpsRunner(cpu(), graph).setup_for({{"b", 0}, {"t", 3}}).outputs()[0].shape,
+            (Shape{0, 64}));
+  graph.output("short", graph.add(ops::Reshape{{"b-1"}}, {x}, "short"));
+  EXPECT_ERROR(OpsRunner(cpu(), graph).setup_for({{"b", 0}, {"t", 3}}), Code::shape, "short",
+               "[-1]");
+}
+
+TEST(Graphs, AnOutputCannotLieWithinAStridedInput) {
+  Graph graph;
+  graph.output("y", graph.add(ops::Neg{}, {graph.input("x", DType::f32, {4, 4})}));
+  const OpsRunner runner(cpu(), graph);
+  const Tensor memory = Tensor::host(DType::f32, {64});
+  const Bindings bindings{
+      {memory.view({DType::f32, {4, 4}, {16, 1}})}, {}, {memory.view({DType::f32, {4, 4}}, 16)}};
+  EXPECT_ERROR(runner.execute(runner.setup(bindings.inputs), bindings), Code::argument, "overlaps");
+}
+
 TEST(Graphs, SetupChecksTheCallersTensors) {
   Graph graph;
   const Value a = graph.input("a", DType::f32, {"n"});

@@ -265,9 +265,10 @@ TEST(Capture, TheVeryFirstExecuteJustEnqueues) {
     ASSERT_EQ(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
     const Plan plan = runner.setup({x});
     const Bindings bindings = bindings_for(runner, plan, {x});
-    const Execution execution = runner.execute(plan, bindings, stream.get());
+    const Enqueued execution = runner.execute(plan, bindings, stream.get());
     runner.execute(plan, bindings, stream.get());
     EXPECT_ERROR(execution.check(), Code::argument, "being captured");
+    EXPECT_ERROR(runner.run({x}, {}, stream.get()), Code::argument, "being captured");
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
     ASSERT_EQ(cudaStreamEndCapture(stream.get(), &graph), cudaSuccess);

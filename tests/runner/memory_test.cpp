@@ -1,4 +1,5 @@
 #include <random>
+#include <set>
 
 #include "runner/fixtures.h"
 
@@ -161,6 +162,39 @@ TEST_P(Memory, APreparedRangeCoversSizesThatFallAsADimensionGrows) {
   EXPECT_LE(runner.setup_for({{"n", 99}}).workspace_bytes(), bytes);
 }
 
+TEST_P(Memory, APreparedRangeCoversACopyThatOnlySomeShapesNeed) {
+  Graph graph;
+  const Value x = graph.input("x", DType::f32, {64, "n"});
+  graph.input("unused", DType::f32, {"m"});
+  const Value flat = graph.add(ops::Reshape{{-1}}, {graph.add(ops::Slice{1, 0, "m"}, {x})});
+  graph.output("y", graph.add(ops::Neg{}, {flat}));
+  const OpsRunner runner(Context({.device = device()}), graph);
+  const std::size_t bytes = runner.prepare({{"n", {1, 1000}}, {"m", {1, 2000}}});
+  EXPECT_LE(runner.setup_for({{"n", 1000}, {"m", 999}}).workspace_bytes(), bytes);
+}
+
+TEST_P(Memory, ThreeRangesStillLeaveNoLibraryPlanToBuild) {
+  Graph graph;
+  const Value q = graph.input("q", DType::f16, {"batch", 2, "tokens", 64});
+  const Value kv = graph.input("kv", DType::f16, {"batch", 1, "slots", 64});
+  graph.output("y", graph.add(ops::Attention{}, {q, kv, kv}));
+  const OpsRunner runner(Context({.device = device()}), graph);
+  std::set<std::string> seen;
+  runner.prepare({{"batch", {1, 8}}, {"slots", {1, 2048}}, {"tokens", {1, 1024}}},
+                 [&](std::size_t, std::size_t, std::string_view point) { seen.emplace(point); });
+  EXPECT_TRUE(seen.contains("batch=2, slots=1024, tokens=512"));
+  const std::uint64_t built = runner.context().statistics().library_plans;
+  for (const int batch : {1, 3, 7}) {
+    for (const int slots : {400, 700, 1999}) {
+      for (const int tokens : {300, 1000}) {
+        static_cast<void>(
+            runner.setup_for({{"batch", batch}, {"slots", slots}, {"tokens", tokens}}));
+      }
+    }
+  }
+  EXPECT_EQ(runner.context().statistics().library_plans, built);
+}
+
 /// At n = 100 alone, its first choice wants a mebibyte of scratch.
 Context with_a_hungry_kernel(Options options) {
   Context context(options);
@@ -188,6 +222,26 @@ TEST_P(Memory, ALimitOrAPromiseRulesOutHungryChoices) {
   EXPECT_EQ(limited.setup_for(dims).kernels()[0].choice, "frugal");
   EXPECT_EQ(limited.setup_for({{"n", 99}}).kernels()[0].choice, "hungry");
   EXPECT_ERROR(limited.setup_for({{"n", 2000}}), Code::limit, "8192 bytes", "limit of 4096");
+}
+
+TEST_P(Memory, ScratchThatIsNeededStaysWhileSmallerScratchGoes) {
+  Context context({.device = device(), .workspace_limit = 12'800});
+  KernelDef kernel = same_kernel(device());
+  kernel.choices = [](const Case&, std::size_t) {
+    return std::vector<Choice>{{"hungry"}, {"frugal"}};
+  };
+  kernel.prepare = [](const Case& problem, const Choice& choice) {
+    const bool small = problem.inputs[0].numel() == 1;
+    return Prepared{small ? 12'000U : choice.name == "hungry" ? 10'000U : 0};
+  };
+  context.register_op(same_op());
+  context.register_kernel(kernel);
+  Graph graph;
+  graph.output("small", graph.add(Op("acme.same"), {graph.input("a", DType::f32, {1})}));
+  graph.output("large", graph.call(same_twice(), {graph.input("b", DType::f32, {1024})})[0]);
+  const auto nodes = OpsRunner(context, graph).setup_for({}).kernels();
+  EXPECT_EQ(nodes.at(0).scratch_bytes, 12'000);
+  EXPECT_EQ(nodes.at(1).choice, "frugal");
 }
 
 TEST_P(Memory, TheWorkspaceFollowsAForcedChoice) {

@@ -14,7 +14,7 @@ std::int64_t worker_floats(const AttentionShape& shape) {
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const AttentionShape shape(problem);
-  return prepared(shape, worker_scratch(worker_floats(shape)));
+  return Prepared::of(shape, worker_scratch(worker_floats(shape)));
 }
 
 std::int64_t given_length(const Arguments& arguments, std::size_t input, std::int64_t item,

@@ -52,7 +52,7 @@ Run runner_for(const Case& problem, Function function) {
 void add_elementwise_kernels(KernelDefs& defs) {
   math::for_each_elementwise_op([&](std::string_view op, auto pick) {
     const auto prepare = [pick](const Case& problem, const Choice&) {
-      return prepared(
+      return Prepared::of(
           pick(problem.op, [&](auto function) { return runner_for(problem, function); }));
     };
     defs.push_back(

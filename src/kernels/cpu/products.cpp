@@ -11,7 +11,7 @@ constexpr std::int64_t block_rows = 32;
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const MatmulShape shape(problem);
   const std::size_t block = std::min(shape.rows, block_rows) * shape.depth * sizeof(float);
-  return prepared(shape, block + worker_scratch(shape.depth));
+  return Prepared::of(shape, block + worker_scratch(shape.depth));
 }
 
 void multiply(const Arguments& arguments, Stream /*stream*/) {

@@ -21,7 +21,7 @@ void load_axes(const Arguments& arguments, std::size_t input, std::int64_t offse
 
 Prepared prepare_norm(const Case& problem, const Choice& /*choice*/) {
   const NormShape shape(problem);
-  return prepared(shape, 2 * shape.width * sizeof(float) + worker_scratch(shape.width));
+  return Prepared::of(shape, 2 * shape.width * sizeof(float) + worker_scratch(shape.width));
 }
 
 void norm(const Arguments& arguments, Stream /*stream*/) {
@@ -63,7 +63,7 @@ Prepared prepare_along(const Case& problem, const Choice& /*choice*/) {
   const Along along =
       axis ? Along{*axis, *axis + 1, input.shape[*axis]} : Along{0, input.rank(), input.numel()};
   // Integers take twice a float's room.
-  return prepared(along, worker_scratch(along.width * (is_floating(input.dtype) ? 1 : 2)));
+  return Prepared::of(along, worker_scratch(along.width * (is_floating(input.dtype) ? 1 : 2)));
 }
 
 void softmax(const Arguments& arguments, Stream /*stream*/) {

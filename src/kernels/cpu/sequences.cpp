@@ -65,7 +65,8 @@ struct Rotation {
 Prepared prepare_rope(const Case& problem, const Choice& /*choice*/) {
   const auto params = problem.op.as<ops::Rope>();
   const std::int64_t size = problem.inputs[0].shape[3];
-  return prepared(Rotation{rope_turns(params, size), params.interleaved}, worker_scratch(2 * size));
+  return Prepared::of(Rotation{rope_turns(params, size), params.interleaved},
+                      worker_scratch(2 * size));
 }
 
 void rope(const Arguments& arguments, Stream /*stream*/) {

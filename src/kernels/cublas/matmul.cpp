@@ -136,7 +136,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   }
   if (!scratch_bytes) fail(Code::unsupported, "cuBLASLt declines {}", choice.name);
   ready.scratch_bytes = *scratch_bytes;
-  return prepared(std::move(ready), *scratch_bytes);
+  return Prepared::of(std::move(ready), *scratch_bytes);
 }
 
 void launch(const Arguments& arguments, Stream stream) {

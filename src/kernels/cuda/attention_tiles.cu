@@ -79,10 +79,10 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const Launchers launchers =
       problem.inputs[0].dtype == DType::f16 ? by_size(__half{}) : by_size(__nv_bfloat16{});
   launchers.attention.load();
-  if (params.splits == 1) return prepared(launchers);
+  if (params.splits == 1) return Prepared::of(launchers);
   launchers.combine.load();
-  return prepared(launchers, sizeof(float) * params.batch * params.kv_heads * params.rows() *
-                                 params.splits * params.partial_floats());
+  return Prepared::of(launchers, sizeof(float) * params.batch * params.kv_heads * params.rows() *
+                                     params.splits * params.partial_floats());
 }
 
 void launch(const Arguments& arguments, Stream stream) {

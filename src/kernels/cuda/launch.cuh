@@ -49,7 +49,7 @@ struct Launcher {
 template <class Params>
 Prepared prepared_launch(const Launcher<Params>& launcher, std::size_t scratch_bytes = 0) {
   launcher.load();
-  return prepared(launcher, scratch_bytes);
+  return Prepared::of(launcher, scratch_bytes);
 }
 
 /// Completes `def` for a kernel whose `prepare` gives a Launcher<Params>, and whose Params have

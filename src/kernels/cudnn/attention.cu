@@ -173,14 +173,14 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                                                    }),
               {}};
   if (!ready.sdpa->refusal().empty()) throw Error(Code::unsupported, ready.sdpa->refusal());
-  if (exact) return prepared(ready, ready.sdpa->scratch_bytes());
+  if (exact) return Prepared::of(ready, ready.sdpa->scratch_bytes());
 
   params.items = static_cast<int>(wanted.operands[0].shape[0]);
   const unsigned blocks = blocks_for(int64_t{params.batch} * params.tokens, threads / warp_size);
   ready.prologue = {describe_items, std::min(blocks, 2U * problem.gpu->multiprocessors), threads, 0,
                     params};
   ready.prologue.load();
-  return prepared(ready, params.all_list_bytes() + ready.sdpa->scratch_bytes());
+  return Prepared::of(ready, params.all_list_bytes() + ready.sdpa->scratch_bytes());
 }
 
 void launch(const Arguments& arguments, Stream stream) {

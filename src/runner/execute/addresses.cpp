@@ -93,10 +93,8 @@ struct Extent {
 /// Two tensors with gaps may interleave without touching, so they are only refused for one start.
 bool collide(const Extent& a, const Extent& b) {
   if (a.bytes == 0 || b.bytes == 0) return false;
-  const auto covers_start = [](const Extent& outer, const Extent& inner) {
-    return inner.begin - outer.begin < (outer.dense ? outer.bytes : 1);
-  };
-  return covers_start(a, b) || covers_start(b, a);
+  if (!a.dense && !b.dense) return a.begin == b.begin;
+  return a.begin < b.begin + b.bytes && b.begin < a.begin + a.bytes;
 }
 
 }  // namespace

@@ -17,13 +17,13 @@ void* address_of(const PlanData& plan, const Addresses& ports, const BufferRef& 
   return base == nullptr ? nullptr : static_cast<char*>(base) + buffer.offset + ref.offset;
 }
 
+}  // namespace
+
 void require_no_capture(Stream stream, std::string_view call) {
   if (gpu::is_capturing(stream)) {
     fail(Code::argument, "{} has to wait, which a stream that is being captured cannot", call);
   }
 }
-
-}  // namespace
 
 namespace detail {
 
@@ -100,23 +100,17 @@ void ExecutionState::launch(Stream stream) {
   count_launches();
 }
 
-}  // namespace detail
-
-void Execution::launch(Stream stream) const { state_->launch(stream); }
-
-void Execution::check() const {
-  const PlanData& plan = *state_->plan;
-  if (const Device device = plan.context().options.device; device.is_cuda()) {
+void ExecutionState::check() {
+  if (const Device device = plan->context().options.device; device.is_cuda()) {
     const gpu::DeviceGuard guard(device);
-    require_no_capture(state_->last_stream, "check()");
-    at_place([&] { return plan.program->graph.name; },
-             [&] { gpu::synchronize(state_->last_stream); });
+    require_no_capture(last_stream, "check()");
+    at_place([&] { return plan->program->graph.name; }, [&] { gpu::synchronize(last_stream); });
   }
-  const FaultSink::Record record = *state_->fault.record;
-  if (record.ticket != state_->fault.ticket) return;
-  state_->fault.record->ticket = 0;
+  const FaultSink::Record record = *fault.record;
+  if (record.ticket != fault.ticket) return;
+  fault.record->ticket = 0;
 
-  const KernelNode& node = plan.nodes.at(record.node_and_code >> 8U);
+  const KernelNode& node = plan->nodes.at(record.node_and_code >> 8U);
   const auto& describe = node.kernel->def->describe_fault;
   const auto code = static_cast<std::uint8_t>(record.node_and_code);
   fail(Code::data, "{}: {}", node.path(),
@@ -124,6 +118,14 @@ void Execution::check() const {
                 : text("the kernel {} reported the value {} with code {}", node.kernel->def->name,
                        record.value, code));
 }
+
+}  // namespace detail
+
+void Enqueued::check() const { state_->check(); }
+
+void Execution::launch(Stream stream) const { state_->launch(stream); }
+
+void Execution::check() const { state_->check(); }
 
 std::vector<double> Execution::time_kernels(Stream stream, int runs) const {
   if (runs < 1) fail(Code::argument, "time_kernels needs at least one run, not {}", runs);

@@ -8,6 +8,13 @@
 #include "runner/execute/addresses.h"
 #include "runner/probes/probe.h"
 
+namespace runner {
+
+/// Throws for a `call` that would wait on a stream which is being captured.
+void require_no_capture(Stream stream, std::string_view call);
+
+}  // namespace runner
+
 namespace runner::detail {
 
 struct ExecutionState {
@@ -16,15 +23,18 @@ struct ExecutionState {
   ExecutionState& operator=(const ExecutionState&) = delete;
   ~ExecutionState();
 
-  static Execution wrap(std::shared_ptr<ExecutionState> state) {
-    Execution execution;
-    execution.state_ = std::move(state);
-    return execution;
+  /// `Handle` is Execution or Enqueued.
+  template <class Handle>
+  static Handle wrap(std::shared_ptr<ExecutionState> state) {
+    Handle handle;
+    handle.state_ = std::move(state);
+    return handle;
   }
 
   /// Captures the CUDA graph, if the settings and the kernels allow one.
   void capture();
   void launch(Stream stream);
+  void check();
   void enqueue(Stream stream, Probe* probe) const;
   void count_launches() const;
 

@@ -34,12 +34,12 @@ struct Lowered {
 
 class Lowering {
  public:
-  Lowering(PlanData plan, const Shapes& shapes, std::size_t scratch_limit)
+  Lowering(PlanData plan, const Shapes& shapes, const SearchLimits& limits)
       : plan_(std::move(plan)),
         graph_(plan_.program->graph),
         context_(plan_.context()),
         shapes_(shapes),
-        scratch_limit_(scratch_limit),
+        limits_(limits),
         placed_(graph_.values.size()),
         latest_(graph_.kinds) {}
 
@@ -218,10 +218,10 @@ class Lowering {
     problem.gpu = context_.gpu;
     problem.tf32 = context_.options.tf32;
     problem.deterministic = context_.options.deterministic;
-    problem.scratch_limit = scratch_limit_;
+    problem.scratch_limit = limits_.scratch_bytes;
     problem.services = &context_.services;
-    return select_kernel(plan_.program->context, entry, problem, forced != nullptr ? *forced : "",
-                         fused);
+    return select_kernel(plan_.program->context, entry, problem,
+                         {forced != nullptr ? *forced : "", fused, limits_.may_measure});
   }
 
   void emit(KernelNode node) {
@@ -284,7 +284,7 @@ class Lowering {
   const FlatGraph& graph_;
   detail::ContextState& context_;
   const Shapes& shapes_;
-  std::size_t scratch_limit_;
+  SearchLimits limits_;
   std::vector<Placed> placed_;
   std::deque<Lowered> all_lowered_;
   std::vector<const Lowered*> latest_;  ///< By kind.
@@ -294,8 +294,8 @@ class Lowering {
 
 }  // namespace
 
-PlanData lower(PlanData plan, const Shapes& shapes, std::size_t scratch_limit) {
-  return Lowering(std::move(plan), shapes, scratch_limit).run();
+PlanData lower(PlanData plan, const Shapes& shapes, const SearchLimits& limits) {
+  return Lowering(std::move(plan), shapes, limits).run();
 }
 
 }  // namespace runner

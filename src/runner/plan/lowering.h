@@ -5,8 +5,14 @@
 
 namespace runner {
 
-/// Fills a plan that has only its program and signature with kernel nodes, none with more scratch
-/// than the limit. Its buffers are not placed yet. An output that has no name is filled in.
-PlanData lower(PlanData plan, const Shapes& shapes, std::size_t scratch_limit);
+struct SearchLimits {
+  /// A node that cannot keep to it gets its least hungry choice.
+  std::size_t scratch_bytes = SIZE_MAX;
+  bool may_measure = true;
+};
+
+/// Fills a plan that has only its program and signature with kernel nodes. Its buffers are not
+/// placed yet. An output that has no name is filled in.
+PlanData lower(PlanData plan, const Shapes& shapes, const SearchLimits& limits);
 
 }  // namespace runner

@@ -87,6 +87,7 @@ PlanData place(PlanData plan, std::optional<std::size_t> capacity) {
   mem::Solution solution = mem::solve(spans, options);
   if (capacity && static_cast<std::size_t>(solution.height) > *capacity) {
     options.capacity = static_cast<mem::Bytes>(*capacity);
+    if (strategy != mem::Strategy::none) options.strategy = mem::Strategy::automatic;
     if (solution.lower_bound <= options.capacity) solution = mem::solve(spans, options);
   }
   if (const auto problem = mem::validate(spans, solution)) {

@@ -6,6 +6,7 @@
 #include "device/gpu.h"
 #include "runner/plan/lowering.h"
 #include "runner/plan/placement.h"
+#include "runner/plan/ranges.h"
 
 namespace runner {
 namespace {
@@ -21,10 +22,8 @@ std::size_t largest_scratch(const PlanData& plan) {
 void log_plan(const PlanData& plan) {
   const Log& log = plan.context().log;
   if (!log.shows(LogLevel::debug)) return;
-  std::string dims;
-  for (const auto& [name, value] : plan.signature.dims) dims += text(" {}={}", name, value);
-  log(LogLevel::debug, "{}{}: {} kernels, {} bytes of workspace", plan.program->graph.name, dims,
-      plan.nodes.size(), plan.workspace_bytes);
+  log(LogLevel::debug, "{} ({}): {} kernels, {} bytes of workspace", plan.program->graph.name,
+      to_string(plan.signature.dims), plan.nodes.size(), plan.workspace_bytes);
   for (const KernelNode& node : plan.nodes) {
     log(LogLevel::trace, "{}: {} by {}", node.path(), node.kernel->problem.op,
         node.kernel->label());
@@ -34,25 +33,22 @@ void log_plan(const PlanData& plan) {
 }  // namespace
 
 std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& program,
-                                          const Signature& signature,
-                                          std::optional<std::size_t> limit) {
+                                          const Signature& signature, const Budget& budget) {
   const Device device = program->context.device();
   const gpu::DeviceGuard guard(device);
   const gpu::RelaxedCapture relaxed(device.is_cuda());
   const Shapes shapes(program->graph, signature);
-  PlanData plan = place(lower({program, signature}, shapes, SIZE_MAX), limit);
-  while (limit && plan.workspace_bytes > *limit) {
-    const std::size_t scratch = largest_scratch(plan);
-    const std::string excess = text("'{}' needs a workspace of {} bytes, above the limit of {}",
-                                    program->graph.name, plan.workspace_bytes, *limit);
-    if (scratch == 0) throw Error(Code::limit, excess);
-    try {
-      // Powers of two, so that the choices under a limit are cached across shapes.
-      plan = place(lower({program, signature}, shapes, std::bit_floor(scratch - 1)), limit);
-    } catch (const Error& error) {
-      if (error.code() != Code::unsupported) throw;
-      fail(Code::limit, "{}; with less scratch, {}", excess, error.what());
+  SearchLimits limits{.may_measure = budget.may_measure};
+  PlanData plan = place(lower({program, signature}, shapes, limits), budget.workspace);
+  while (budget.workspace && plan.workspace_bytes > *budget.workspace) {
+    const std::size_t scratch = std::min(largest_scratch(plan), limits.scratch_bytes);
+    if (scratch == 0) {
+      fail(Code::limit, "'{}' needs a workspace of {} bytes, above the limit of {}",
+           program->graph.name, plan.workspace_bytes, *budget.workspace);
     }
+    // Powers of two, so that the choices under a limit are cached across shapes.
+    limits.scratch_bytes = std::bit_floor(scratch - 1);
+    plan = place(lower({program, signature}, shapes, limits), budget.workspace);
   }
   log_plan(plan);
   return std::make_shared<const PlanData>(std::move(plan));

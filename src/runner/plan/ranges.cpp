@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/buckets.h"
+#include "runner/ops.h"
 #include "runner/values/dim_bounds.h"
 
 namespace runner {
@@ -38,47 +39,84 @@ Values fine_values(const DimRange& range, bool every_bucket) {
   return values;
 }
 
+/// Drops the small values of the longest axes, which kernels treat alike, until few enough
+/// combinations are left.
+void thin_out(std::vector<std::pair<std::string, Values>>& axes) {
+  constexpr double most_combinations = 4096;
+  for (;;) {
+    double combinations = 1;
+    Values* longest = nullptr;
+    for (auto& [name, values] : axes) {
+      combinations *= static_cast<double>(values.size());
+      if (longest == nullptr || values.size() > longest->size()) longest = &values;
+    }
+    if (longest == nullptr || combinations <= most_combinations) return;
+    longest->erase(std::prev(longest->end(), longest->size() > 2 ? 2 : 1));
+  }
+}
+
 }  // namespace
 
 std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket) {
-  constexpr std::size_t most_combinations = 512;
+  std::vector<std::pair<std::string, Values>> axes;
+  for (const auto& [name, range] : ranges) axes.emplace_back(name, coarse_values(range));
+  thin_out(axes);
   std::vector<DimValues> points(1);
-  for (const auto& [name, range] : ranges) {
-    Values values = coarse_values(range);
-    if (points.size() * values.size() > most_combinations) values = {range.greatest};
+  for (const auto& [name, values] : axes) {
     std::vector<DimValues> product;
     for (const DimValues& point : points) {
       for (const std::int64_t value : values) product.emplace_back(point)[name] = value;
     }
     points = std::move(product);
   }
-  // Then each dimension finely, with the others at both ends.
-  for (const DimValues& end : {DimValues(points.front()), DimValues(points.back())}) {
+  // Then each dimension finely, with the others at their greatest, and each of them at its least.
+  std::vector<DimValues> bases{points.front()};
+  for (const auto& [name, range] : ranges) {
+    if (range.least != range.greatest)
+      bases.emplace_back(DimValues(bases.front()))[name] = range.least;
+  }
+  std::set<std::string> seen;
+  for (const DimValues& point : points) seen.insert(to_string(point));
+  for (const DimValues& base : bases) {
     for (const auto& [name, range] : ranges) {
       for (const std::int64_t value : fine_values(range, every_bucket)) {
-        DimValues point = end;
+        DimValues point = base;
         point[name] = value;
-        if (std::find(points.begin(), points.end(), point) == points.end()) points.push_back(point);
+        if (seen.insert(to_string(point)).second) points.push_back(std::move(point));
       }
     }
   }
   return points;
 }
 
-std::size_t bytes_that_may_shrink(const FlatGraph& graph, const DimRanges& ranges) {
+std::size_t bytes_that_samples_may_miss(const FlatGraph& graph, const DimRanges& ranges) {
+  // Whether a view needs a copy can turn on a bound that moves apart from the size that it cuts.
+  std::vector<bool> may_be_copied(graph.values.size());
+  for (const FlatNode& node : graph.nodes) {
+    if (node.entry == nullptr || !node.entry->def.view) continue;
+    const bool cuts = node.dynamic_params && node.op.name != ops::Reshape::name;
+    for (const ValueId id : node.outputs) may_be_copied[id] = cuts || may_be_copied[node.inputs[0]];
+  }
   std::int64_t total = 0;
-  for (const FlatValue& value : graph.values) {
+  for (std::size_t id = 0; id < graph.values.size(); ++id) {
+    const FlatValue& value = graph.values[id];
     if (value.kind != GraphData::Kind::result) continue;
     auto bytes = static_cast<std::int64_t>(size_of(value.type.dtype));
-    bool rising = true;
+    bool regular = !may_be_copied[id];
     for (const Dim& size : value.type.shape) {
       const DimBounds bounds = bounds_of(size, ranges);
       bytes = checked_multiply(bytes, std::max<std::int64_t>(bounds.greatest, 0));
-      rising = rising && bounds.rising;
+      regular = regular && bounds.rising;
     }
-    if (!rising) total = checked_add(total, round_up<std::int64_t>(bytes, Workspace::alignment));
+    if (!regular) total = checked_add(total, round_up<std::int64_t>(bytes, Workspace::alignment));
   }
   return total;
+}
+
+std::string to_string(const DimValues& dims) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : dims) words.push_back(text("{}={}", name, value));
+  return join(words);
 }
 
 bool contains(const DimRanges& ranges, const DimValues& dims) {

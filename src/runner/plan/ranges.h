@@ -13,9 +13,12 @@ namespace runner {
 /// each doubling.
 std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket);
 
-/// The most bytes that the values which may shrink as a dimension grows can take together. All
-/// others are largest at the greatest shape.
-std::size_t bytes_that_may_shrink(const FlatGraph& graph, const DimRanges& ranges);
+/// The most bytes that those values can take together which may shrink as a dimension grows, or
+/// be copied at some shapes alone. All others are largest at the greatest shape.
+std::size_t bytes_that_samples_may_miss(const FlatGraph& graph, const DimRanges& ranges);
+
+/// Such as "batch=1, tokens=128".
+std::string to_string(const DimValues& dims);
 
 bool contains(const DimRanges& ranges, const DimValues& dims);
 

@@ -42,23 +42,24 @@ Lru<Decision>* local_tier() {
 class Selection {
  public:
   Selection(const Context& context, const OpEntry& entry, const Case& problem,
-            const std::string& forced, bool fused)
+            const Request& request)
       : context_(context),
         state_(detail::ContextState::of(context)),
         entry_(entry),
         problem_(problem),
         case_key_(case_key(problem)),
-        forced_(forced),
-        fused_(fused) {}
+        forced_(request.forced),
+        fused_(request.fused),
+        measures_(state_.options.tune == Tune::measure),
+        may_measure_(request.may_measure) {}
 
   Ready select() {
     const Options& options = state_.options;
-    std::string key = case_key_;
-    KeyWriter(key)
-        .word(forced_)
-        .number(entry_.user_stamp)
-        .number(static_cast<std::uint64_t>(options.tune))
-        .word(options.cache_dir);
+    std::string key = tier_key();
+    if (measures_ && !may_measure_ && !is_cached(key)) {
+      measures_ = false;
+      key = tier_key();
+    }
     const Decision decision = decide(key);
     if (decision.kernel.empty()) return nullptr;
 
@@ -72,6 +73,21 @@ class Selection {
 
  private:
   [[nodiscard]] Candidates candidates() const { return {state_, entry_, problem_}; }
+
+  [[nodiscard]] std::string tier_key() const {
+    std::string key = case_key_;
+    KeyWriter(key)
+        .word(forced_)
+        .number(entry_.user_stamp)
+        .number(measures_ ? 1 : 0)
+        .word(state_.options.cache_dir);
+    return key;
+  }
+
+  static bool is_cached(const std::string& key) {
+    Lru<Decision>* local = local_tier();
+    return (local != nullptr && local->find(key) != nullptr) || global_tier().contains(key);
+  }
 
   Decision decide(const std::string& key) {
     const Options& options = state_.options;
@@ -97,6 +113,7 @@ class Selection {
     Candidates asked = candidates();
     Ready found = forced_.empty() ? measured_or_first(asked) : asked.named(forced_);
     if (found != nullptr || fused_) return found;
+    if (problem_.scratch_limit != SIZE_MAX) return least_hungry();
     if (forced_.empty()) asked.refuse();
 
     std::vector<std::string> labels;
@@ -107,12 +124,24 @@ class Selection {
          problem_.op, join(labels));
   }
 
+  /// For a case that nothing serves within its limit on scratch.
+  Ready least_hungry() {
+    Case unlimited = problem_;
+    unlimited.scratch_limit = SIZE_MAX;
+    Ready best = select_kernel(context_, entry_, unlimited, {forced_, false, false});
+    if (!forced_.empty()) return best;
+    for (const Ready& other : Candidates(state_, entry_, unlimited).all(Candidates::most_listed)) {
+      if (other->prepared.scratch_bytes < best->prepared.scratch_bytes) best = other;
+    }
+    return best;
+  }
+
   Ready measured_or_first(Candidates& asked) {
     if (Ready stored = from_disk(asked)) return stored;
-    if (state_.options.tune == Tune::heuristic) return asked.first();
+    if (!measures_) return asked.first();
     const ReadyKernels all = asked.all(Candidates::most_listed);
     if (all.size() < 2) return all.empty() ? nullptr : all[0];
-    Ready best = fastest(context_, entry_, all);
+    Ready best = fastest(context_, entry_, problem_, all);
     if (state_.disk) state_.disk->write(disk_key(), encode({best->def->name, best->choice}));
     return best;
   }
@@ -127,11 +156,13 @@ class Selection {
     return reader.read_exactly() ? asked.restore(stored.kernel, stored.choice) : nullptr;
   }
 
-  /// Only what can be out of date is added, so that entries outlast new kernels.
+  /// Entries outlast new built-in kernels, but not a new library or a change in the user's kernels.
   [[nodiscard]] std::string disk_key() const {
     std::string key = case_key_;
     for (const auto& kernel : entry_.kernels) {
-      if (kernel->version) KeyWriter(key).word(kernel->name).word(kernel->version());
+      if (kernel->version || entry_.user_stamp != 0) {
+        KeyWriter(key).word(kernel->name).word(kernel->version ? kernel->version() : "");
+      }
     }
     return key;
   }
@@ -143,14 +174,16 @@ class Selection {
   std::string case_key_;
   const std::string& forced_;
   bool fused_;
+  bool measures_;
+  bool may_measure_;
   Ready fresh_;  ///< What the search prepared, which need not be prepared again.
 };
 
 }  // namespace
 
 Ready select_kernel(const Context& context, const OpEntry& entry, const Case& problem,
-                    const std::string& forced, bool fused) {
-  return Selection(context, entry, problem, forced, fused).select();
+                    const Request& request) {
+  return Selection(context, entry, problem, request).select();
 }
 
 }  // namespace runner

@@ -7,11 +7,15 @@
 
 namespace runner {
 
+struct Request {
+  std::string forced;  ///< A Force's choice, or empty.
+  bool fused = false;  ///< If no kernel takes the case, that is then no error.
+  bool may_measure = true;
+};
+
 /// The kernel for a case: from the thread's, the process's or the disk's cache, or else by
-/// heuristic or measurement. `forced` is a Force's choice, or empty. If no kernel takes the case
-/// it throws, except for a fused op, where it returns null.
+/// heuristic or measurement. Null if none takes a fused op.
 std::shared_ptr<const ReadyKernel> select_kernel(const Context& context, const OpEntry& entry,
-                                                 const Case& problem, const std::string& forced,
-                                                 bool fused);
+                                                 const Case& problem, const Request& request);
 
 }  // namespace runner

@@ -1,7 +1,5 @@
 #include "runner/plan/shapes.h"
 
-#include <algorithm>
-
 #include "runner/inference.h"
 #include "runner/op_params.h"
 
@@ -10,8 +8,7 @@ namespace runner {
 Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
     : graph_(&graph),
       dims_(&signature.dims),
-      latest_(graph.kinds),
-      ops_(graph.kinds),
+      inferred_(graph.kinds),
       types_(graph.values.size()),
       descs_(graph.values.size()) {
   for (const auto& [actual, declared, place] : graph.checks) {
@@ -34,36 +31,38 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
 }
 
 void Shapes::infer(const FlatNode& node) {
-  // Only constants have no type here, and theirs is static already.
-  graph_->operands(
-      node,
-      [&](ValueId id) { return types_[id] != nullptr ? types_[id] : &graph_->values[id].type; },
-      operands_);
-  const auto same = [](const Inference::Operand& own, const ValueType* known) {
-    return own.type == known || *own.type == *known;
-  };
-  const Inferred*& inferred = latest_[node.kind];
-  if (inferred == nullptr ||
-      !std::equal(operands_.begin(), operands_.end(), inferred->operands.begin(), same)) {
-    inferred = at_place([&]() -> const std::string& { return node.path; },
-                        [&] { return &run_rule(node); });
+  Inferred& inferred = inferred_[node.kind];
+  if (inferred.types.empty()) {
+    inferred =
+        at_place([&]() -> const std::string& { return node.path; }, [&] { return run_rule(node); });
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-    types_[node.outputs[i]] = &inferred->types[i];
-    descs_[node.outputs[i]] = &inferred->descs[i];
+    types_[node.outputs[i]] = &inferred.types[i];
+    descs_[node.outputs[i]] = &inferred.descs[i];
   }
 }
 
-const Shapes::Inferred& Shapes::run_rule(const FlatNode& node) {
-  if (node.dynamic_params) ops_[node.kind] = bind_params(node.op, *dims_);
-  Inferred& result = inferred_.emplace_back();
-  result.types = infer_types(node.entry->def, op_of(node), operands_);
+Shapes::Inferred Shapes::run_rule(const FlatNode& node) const {
+  // Only constants have no type here, and theirs is static already.
+  const auto operands = graph_->operands(node, [&](ValueId id) {
+    return types_[id] != nullptr ? types_[id] : &graph_->values[id].type;
+  });
+  Inferred result{bind_params(node.op, *dims_), {}, {}};
+  result.types = infer_types(node.entry->def, result.op, operands);
   if (result.types.size() != node.outputs.size()) {
     fail(Code::graph, "the number of outputs of {} depends on the sizes", node.op.name);
   }
-  for (const Inference::Operand& operand : operands_) result.operands.push_back(operand.type);
-  for (const ValueType& type : result.types)
-    result.descs.emplace_back(type.dtype, to_shape(type.shape));
+  // Sharing a result among a kind, and all that was built on Value::dim, rest on this.
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    const ValueType& own = result.types[i];
+    const ValueType& foreseen = graph_->values[node.outputs[i]].type;
+    result.descs.emplace_back(own.dtype, to_shape(own.shape));
+    if (const Shape shape = to_shape(foreseen.shape, *dims_);
+        own.dtype != foreseen.dtype || shape != result.descs[i].shape) {
+      fail(Code::shape, "the result is declared as {}, which is {} here, but {} gives {}", foreseen,
+           shape, node.op.name, own);
+    }
+  }
   return result;
 }
 

@@ -17,29 +17,26 @@ class Shapes {
   [[nodiscard]] const TensorDesc& of(ValueId result) const { return *descs_[result]; }
   /// With static parameters.
   [[nodiscard]] const Op& op_of(const FlatNode& node) const {
-    return node.dynamic_params ? ops_[node.kind] : node.op;
+    return node.dynamic_params ? inferred_[node.kind].op : node.op;
   }
 
  private:
-  /// What a rule gave, and for which operands.
+  /// For one kind of node.
   struct Inferred {
-    std::vector<const ValueType*> operands;
+    Op op;
     std::vector<ValueType> types;
     std::vector<TensorDesc> descs;
   };
 
   void infer(const FlatNode& node);
-  const Inferred& run_rule(const FlatNode& node);
+  [[nodiscard]] Inferred run_rule(const FlatNode& node) const;
 
   const FlatGraph* graph_;
   const DimValues* dims_;
   std::deque<ValueType> port_types_;
-  std::deque<Inferred> inferred_;
-  std::vector<const Inferred*> latest_;  ///< By kind.
-  std::vector<Op> ops_;                  ///< By kind.
+  std::vector<Inferred> inferred_;
   std::vector<const ValueType*> types_;
   std::vector<const TensorDesc*> descs_;
-  std::vector<Inference::Operand> operands_;
 };
 
 }  // namespace runner

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "device/gpu.h"
 #include "runner/plan/synthetic.h"
+#include "runner/values/comparison.h"
 
 namespace runner {
 namespace {
@@ -16,16 +17,6 @@ constexpr std::size_t least_launches = 8;
 constexpr int rounds = 5;
 /// A later candidate must win by more than the timings' noise.
 constexpr double needed_gain = 0.98;
-
-/// Twice what a kernel may differ from the exact result, since the reference errs too.
-double tolerance(const Case& problem, DType dtype) {
-  if (dtype == DType::f32) return problem.tf32 ? 2e-3 : 2e-5;
-  return dtype == DType::f16 ? 4e-3 : dtype == DType::bf16 ? 2e-2 : is_floating(dtype) ? 0.13 : 0;
-}
-
-Tensor bytes_of(const Tensor& tensor) {
-  return tensor.view({DType::u8, {static_cast<std::int64_t>(tensor.bytes())}});
-}
 
 /// Tensors for one launch, none of them a caller's.
 struct Operands {
@@ -37,12 +28,13 @@ struct Operands {
 
 class Tuner {
  public:
-  Tuner(const Context& context, const OpDef& op, std::size_t scratch_bytes)
+  Tuner(const Context& context, const OpDef& op, const Case& problem, std::size_t scratch_bytes)
       : context_(context),
         state_(detail::ContextState::of(context)),
         op_(op),
         scratch_(context.allocate(scratch_bytes)),
         stream_(context.create_stream()),
+        originals_(synthesise(problem)),
         fault_(state_.faults.take()) {}
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
@@ -111,7 +103,7 @@ class Tuner {
   void use_layouts_of(const ReadyKernel& kernel) {
     const Case& problem = kernel.problem;
     if (!sets_.empty() && copies_ == kernel.copies && output_descs_ == problem.outputs) return;
-    if (originals_.empty()) make_originals(problem);
+
     copies_ = kernel.copies;
     output_descs_ = problem.outputs;
     sets_.clear();
@@ -122,7 +114,8 @@ class Tuner {
     } while (state_.gpu != nullptr && bytes < 2 * state_.gpu->l2_bytes && sets_.size() < most_sets);
   }
 
-  void make_originals(const Case& problem) {
+  /// In the layouts before any candidate's copies.
+  [[nodiscard]] std::vector<Tensor> synthesise(const Case& problem) const {
     std::vector<ValueType> types;
     for (const Case::Input& input : problem.inputs)
       types.push_back({input.dtype, to_dims(input.shape)});
@@ -130,12 +123,13 @@ class Tuner {
     for (std::size_t i = 0; i < types.size(); ++i)
       operands[i].type = problem.has(i) ? &types[i] : nullptr;
     const Inference node(op_, problem.op, operands);
-    originals_.resize(types.size());
+    std::vector<Tensor> originals(types.size());
     for (std::size_t i = 0; i < types.size(); ++i) {
       if (!problem.has(i)) continue;
       const auto use = op_.index_use ? op_.index_use(node, i) : std::nullopt;
-      originals_[i] = synthetic_tensor(context_, problem.inputs[i], use, i);
+      originals[i] = synthetic_tensor(context_, problem.inputs[i], use, i);
     }
+    return originals;
   }
 
   Operands duplicate(const Case& problem) {
@@ -164,8 +158,8 @@ class Tuner {
   const OpDef& op_;
   Tensor scratch_;
   std::shared_ptr<CUstream_st> stream_;
-  FaultSink fault_;
   std::vector<Tensor> originals_;
+  FaultSink fault_;
   std::vector<Operands> sets_;
   std::vector<std::size_t> copies_;
   std::vector<TensorDesc> output_descs_;
@@ -174,7 +168,7 @@ class Tuner {
 }  // namespace
 
 std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry& entry,
-                                           const ReadyKernels& candidates) {
+                                           const Case& problem, const ReadyKernels& candidates) {
   detail::ContextState& state = detail::ContextState::of(context);
   const std::scoped_lock turn(state.tuning);
   // The kernel of lowest priority is the most general, so its first choice is the reference.
@@ -185,7 +179,7 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
   for (const auto& kernel : candidates) {
     scratch_bytes = std::max(scratch_bytes, kernel->prepared.scratch_bytes);
   }
-  Tuner tuner(context, entry.def, scratch_bytes);
+  Tuner tuner(context, entry.def, problem, scratch_bytes);
   const std::vector<Tensor> expected = tuner.results(reference);
 
   std::shared_ptr<const ReadyKernel> best;
@@ -195,7 +189,7 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
     double error = 0;
     for (std::size_t i = 0; i < actual.size() && kernel.get() != &reference; ++i) {
       const double own = relative_error(actual[i], expected[i]);
-      if (own > tolerance(kernel->problem, actual[i].dtype())) error = own;
+      if (own > kernel_tolerance(actual[i].dtype(), problem.tf32)) error = own;
     }
     if (error > 0) {
       state.log(LogLevel::warn, "tuning {}: {} is discarded, as it differs from {} by {:.2g}",

@@ -7,6 +7,6 @@ namespace runner {
 /// Times candidates for one case on synthetic data, and returns the fastest whose result is right.
 /// They come in order of priority.
 std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry& entry,
-                                           const ReadyKernels& candidates);
+                                           const Case& problem, const ReadyKernels& candidates);
 
 }  // namespace runner

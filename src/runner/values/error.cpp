@@ -5,9 +5,9 @@
 namespace runner {
 
 std::string_view to_string(Code code) {
-  constexpr std::array names{"argument", "graph", "shape",   "dtype",   "unsupported",
-                             "limit",    "io",    "format",  "library", "device",
-                             "memory",   "data",  "internal"};
+  constexpr std::array names{"argument", "graph", "shape",    "dtype",   "unsupported",
+                             "limit",    "io",    "format",   "library", "device",
+                             "memory",   "data",  "internal", "probe"};
   return names.at(static_cast<std::size_t>(code));
 }
 

@@ -103,10 +103,14 @@ std::string Trial::run(const OpsRunner& runner, const Plan& plan, Stream stream,
   Bindings bindings = bindings_;
   bindings.workspace = workspace.tensor();
 
-  const Execution execution = bound ? plan.bind(bindings) : runner.execute(plan, bindings, stream);
-  if (bound) execution.launch(stream);
-
-  std::string problems = check_fault(execution);
+  std::string problems;
+  if (bound) {
+    const Execution execution = plan.bind(bindings);
+    execution.launch(stream);
+    problems = check_fault([&] { execution.check(); });
+  } else {
+    problems = check_fault([&] { runner.execute(plan, bindings, stream).check(); });
+  }
   problems += check_memory();
   if (const std::string stray = workspace.check_guards(); !stray.empty()) {
     problems += "\n    workspace: " + stray;
@@ -114,9 +118,9 @@ std::string Trial::run(const OpsRunner& runner, const Plan& plan, Stream stream,
   return problems;
 }
 
-std::string Trial::check_fault(const Execution& execution) const {
+std::string Trial::check_fault(const std::function<void()>& check) const {
   try {
-    execution.check();
+    check();
   } catch (const Error& error) {
     if (error.code() != Code::data) throw;
     const std::string message = error.what();
@@ -126,7 +130,7 @@ std::string Trial::check_fault(const Execution& execution) const {
         message.find(std::to_string(*fault_), node + last_node_.size()) == std::string::npos) {
       return text("\n    the fault does not name {} and {}: {}", last_node_, *fault_, message);
     }
-    execution.check();  // A fault is reported once.
+    check();  // A fault is reported once.
     return {};
   }
   return fault_ ? "\n    no fault was reported" : "";

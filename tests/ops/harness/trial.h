@@ -32,7 +32,7 @@ class Trial {
 
   /// Returns its operand, having given a tensor its memory.
   Operand add_input(const Input& input, const Array& values, const std::string& name);
-  [[nodiscard]] std::string check_fault(const Execution& execution) const;
+  [[nodiscard]] std::string check_fault(const std::function<void()>& check) const;
   [[nodiscard]] std::string check_memory() const;
 
   Device device_;
