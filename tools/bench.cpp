@@ -31,13 +31,18 @@ int bench_command(const Flags& flags) {
   const std::vector<double> by_kernel = execution.time_kernels(stream.get(), gpu ? 10 : 3);
   execution.check();
 
+  Roofline roofline(make_plain_context(context.device(), context.options().tf32));
+  const SetupTimes setup = context.statistics().setup_seconds;
   if (!flags.json) {
     std::cout << heading(graph, context.device(), plan)
               << text("{:.4f} ms a launch: the median of {} batches of {}, from {:.4f} to {:.4f}\n",
                       times[batches / 2], batches, launches, times.front(), times.back())
-              << text("first setup {:.1f} ms; workspace {}\n\n", setup_ms,
-                      format_bytes(plan.workspace_bytes()))
-              << kernel_table(nodes, by_kernel);
+              << text(
+                     "first setup {:.1f} ms (inference {:.2f}, choice {:.2f} with tuning {:.2f}, "
+                     "solver {:.2f}); workspace {}\n\n",
+                     setup_ms, 1e3 * setup.inference, 1e3 * setup.choice, 1e3 * setup.tuning,
+                     1e3 * setup.solver, format_bytes(plan.workspace_bytes()))
+              << kernel_table(nodes, by_kernel, roofline);
     return succeeded;
   }
   Json::Array kernels;
@@ -46,7 +51,10 @@ int bench_command(const Flags& flags) {
                                       {"op", nodes[i].op.name},
                                       {"kernel", nodes[i].kernel},
                                       {"choice", nodes[i].choice},
-                                      {"ms", by_kernel[i]}});
+                                      {"ms", by_kernel[i]},
+                                      {"bytes", nodes[i].bytes},
+                                      {"operations", nodes[i].operations},
+                                      {"floor_ms", roofline.floor_milliseconds(nodes[i])}});
   }
   Json::Object report = json_heading(graph, context.device(), plan);
   report.insert(report.end(), {{"ms", times[batches / 2]},

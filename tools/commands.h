@@ -40,6 +40,9 @@ struct Flags {
 
   std::optional<std::int64_t> launches;
 
+  std::string first_dump;
+  std::string second_dump;
+
   std::string problem;
   std::string strategy = "auto";
   std::optional<std::int64_t> capacity;
@@ -53,6 +56,7 @@ int generate_command(const Flags& flags);
 int plan_command(const Flags& flags);
 int bench_command(const Flags& flags);
 int tune_command(const Flags& flags);
+int diff_command(const Flags& flags);
 int solve_command(const Flags& flags);
 int info_command(const Flags& flags);
 

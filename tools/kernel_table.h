@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "runner/plan.h"
+#include "tools/roofline.h"
 
 // Time by kernel, for `opsrunner bench` and the workload benchmark.
 namespace runner::tools {
@@ -28,10 +29,13 @@ inline std::string across_layers(const std::string& path) {
 
 /// One row for each node, the slowest first. Nodes that differ only in their layer share a row.
 inline std::string kernel_table(const std::vector<KernelNodeInfo>& nodes,
-                                const std::vector<double>& milliseconds) {
+                                const std::vector<double>& milliseconds, Roofline& roofline) {
   using PathAndKernel = std::pair<std::string, std::string>;
   struct Row {
     double total = 0;
+    double floor = 0;
+    double bytes = 0;
+    double operations = 0;
     std::size_t count = 0;
   };
   std::map<PathAndKernel, Row> groups;
@@ -40,6 +44,9 @@ inline std::string kernel_table(const std::vector<KernelNodeInfo>& nodes,
     const std::string path = across_layers(nodes[i].path);
     Row& row = groups[{path, text("{}:{}", nodes[i].kernel, nodes[i].choice)}];
     row.total += milliseconds.at(i);
+    row.floor += roofline.floor_milliseconds(nodes[i]);
+    row.bytes += static_cast<double>(nodes[i].bytes);
+    row.operations += static_cast<double>(nodes[i].operations);
     ++row.count;
     width = std::max(width, path.size());
   }
@@ -47,14 +54,23 @@ inline std::string kernel_table(const std::vector<KernelNodeInfo>& nodes,
   std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.total; });
 
   const double sum = std::accumulate(milliseconds.begin(), milliseconds.end(), 0.0);
-  std::string table = text("{:>10} {:>6} {:>5} {:>10}  {:<{}}  kernel\n", "total ms", "share",
-                           "count", "each us", "node", width);
+  std::string table =
+      text("{:>9} {:>6} {:>5} {:>9} {:>9} {:>10} {:>8}  {:<{}}  kernel\n", "total ms", "share",
+           "count", "each us", "each MB", "each MFLOP", "roofline", "node", width);
+  const auto percent = [](double part, double whole) {
+    return whole > 0 ? 100 * part / whole : 0.0;
+  };
   for (const auto& [key, row] : rows) {
-    table += text("{:10.4f} {:5.1f}% {:5} {:10.2f}  {:<{}}  {}\n", row.total,
-                  sum > 0 ? 100 * row.total / sum : 0.0, row.count,
-                  1000 * row.total / static_cast<double>(row.count), key.first, width, key.second);
+    const auto count = static_cast<double>(row.count);
+    table += text("{:9.4f} {:5.1f}% {:5} {:9.2f} {:9.3f} {:10.2f} {:7.1f}%  {:<{}}  {}\n",
+                  row.total, percent(row.total, sum), row.count, 1000 * row.total / count,
+                  1e-6 * row.bytes / count, 1e-6 * row.operations / count,
+                  percent(row.floor, row.total), key.first, width, key.second);
   }
-  return table + text("{:10.4f} in all, with each of {} kernels timed alone\n", sum, nodes.size());
+  return table + text(
+                     "{:9.4f} in all, with each of {} kernels timed alone; memory measured at "
+                     "{:.0f} GB/s\n",
+                     sum, nodes.size(), 1e-9 * roofline.bytes_per_second());
 }
 
 }  // namespace runner::tools

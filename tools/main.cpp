@@ -66,6 +66,7 @@ class CommandLine {
     add_plan();
     add_bench();
     add_tune();
+    add_diff();
     add_solve();
     add(info_command, "info", "Show the version, the build, the GPUs and NVIDIA's libraries",
         "info --json");
@@ -163,6 +164,17 @@ class CommandLine {
         add(tune_command, "tune", "Measure candidate kernels into the disk cache; needs no weights",
             "tune configs/mlp.json --dim tokens=1..4096 --cache-dir tuned");
     add_model(grammar, "A dimension's size, or its range as in tokens=1..4096; may repeat");
+  }
+
+  void add_diff() {
+    const Grammar grammar =
+        add(diff_command, "diff", "Compare two dumps, and name the first node where they part",
+            "diff gpu-dump cpu-dump");
+    grammar.positional("A", flags_.first_dump,
+                       "A folder of OPSRUNNER_DUMP, or a process, runner or run in it");
+    grammar.positional("B", flags_.second_dump, "Another");
+    grammar.number("--tolerance", "X", flags_.tolerance,
+                   "The relative error that is allowed (default: by dtype)");
   }
 
   void add_solve() {

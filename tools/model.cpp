@@ -16,13 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Context with_plugins(const Options& options, const Flags& flags) {
-  Context context(options);
-  for (const std::string& plugin : flags.plugins) {
-    // The loader would search its own path for a bare name, but not the current folder.
-    std::error_code error;
-    context.load_plugin(fs::exists(plugin, error) ? fs::absolute(plugin) : fs::path(plugin));
-  }
+Context with_plugins(Context context, const Flags& flags) {
+  for (const std::string& plugin : flags.plugins) context.load_plugin(plugin);
   return context;
 }
 
@@ -54,17 +49,21 @@ RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
 Context make_context(const Flags& flags) {
   // The environment overrides a context's options, but a flag should override the environment.
   if (!flags.cache_dir.empty()) setenv("OPSRUNNER_CACHE_DIR", flags.cache_dir.c_str(), 1);
-  return with_plugins({.device = Device::parse(flags.device)}, flags);
+  return with_plugins(Context({.device = Device::parse(flags.device)}), flags);
 }
 
-Context make_reference_context(const Flags& flags) {
+Context make_plain_context(Device device, bool tf32) {
   unsetenv("OPSRUNNER_CONFIG");
   for (SettingInfo setting : list_settings()) {
     for (char& letter : setting.name) letter = static_cast<char>(std::toupper(letter));
     unsetenv(("OPSRUNNER_" + setting.name).c_str());
   }
-  return with_plugins({.device = Device::cpu(), .fuse = false, .mem_solver = mem::Strategy::greedy},
-                      flags);
+  return Context(
+      {.device = device, .fuse = false, .tf32 = tf32, .mem_solver = mem::Strategy::greedy});
+}
+
+Context make_reference_context(const Flags& flags) {
+  return with_plugins(make_plain_context(Device::cpu(), false), flags);
 }
 
 Tensor clone(const Context& context, const Tensor& tensor, DType dtype) {

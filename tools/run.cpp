@@ -3,6 +3,7 @@
 
 #include "tools/inputs.h"
 #include "tools/report.h"
+#include "tools/tolerance.h"
 
 namespace runner::tools {
 namespace {
@@ -45,13 +46,6 @@ std::vector<Result> run_reference(Model& model, const Inputs& tensors) {
                                               widened(graph.states(), tensors.states)});
 }
 
-/// Rounding adds up over a graph, so these are some times what a single op is held to.
-double tolerance_of(DType dtype) {
-  if (dtype == DType::f8e4m3) return 1e-1;
-  if (dtype == DType::bf16) return 5e-2;
-  return dtype == DType::f16 ? 1e-2 : 1e-4;
-}
-
 /// That of the coarsest type that any kernel writes.
 double default_tolerance(const Plan& plan, const Options& options) {
   double tolerance = tolerance_of(options.tf32 ? DType::f16 : DType::f32);
@@ -61,14 +55,6 @@ double default_tolerance(const Plan& plan, const Options& options) {
     }
   }
   return tolerance;
-}
-
-double share_that_differs(const Tensor& actual, const Tensor& expected) {
-  const auto got = actual.to_vector<std::int64_t>();
-  const auto wanted = expected.to_vector<std::int64_t>();
-  double differing = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) differing += got[i] != wanted[i] ? 1 : 0;
-  return got.empty() ? 0 : differing / static_cast<double>(got.size());
 }
 
 std::string preview(const Tensor& tensor) {

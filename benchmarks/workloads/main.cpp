@@ -26,6 +26,7 @@ Times each workload, all of them by default, and gives its relative error agains
   --layers N      Build N layers, for a quick trial
   --launches N    Launches in each of the ten batches (default: 20)
   --no-error      Leave out the f32 run
+  --overflow      Also time it with the overflow check on
 
 Example: opsrunner_workloads llama1b-decode-b1 bert-b1 --json
 )";
@@ -38,6 +39,7 @@ struct Flags {
   bool json = false;
   bool kernels = false;
   bool error = true;
+  bool overflow = false;
   bool help = false;
 };
 
@@ -60,12 +62,13 @@ Workload workload_named(const std::string& name) {
 }
 
 Flags parse_flags(int count, char** words) {
-  constexpr std::array<option, 8> options{{{"json", no_argument, nullptr, 'j'},
+  constexpr std::array<option, 9> options{{{"json", no_argument, nullptr, 'j'},
                                            {"kernels", no_argument, nullptr, 'k'},
                                            {"device", required_argument, nullptr, 'd'},
                                            {"layers", required_argument, nullptr, 'l'},
                                            {"launches", required_argument, nullptr, 'n'},
                                            {"no-error", no_argument, nullptr, 'e'},
+                                           {"overflow", no_argument, nullptr, 'o'},
                                            {"help", no_argument, nullptr, 'h'},
                                            {}}};
   Flags flags;
@@ -76,6 +79,7 @@ Flags parse_flags(int count, char** words) {
     if (key == 'l') flags.layers = positive("--layers", optarg);
     if (key == 'n') flags.launches = positive("--launches", optarg);
     if (key == 'e') flags.error = false;
+    if (key == 'o') flags.overflow = true;
     if (key == 'h') flags.help = true;
     if (key == '?') fail(Code::argument, "see --help");
   }
@@ -102,8 +106,9 @@ Timed time_workload(const Workload& workload, const Context& context, const Flag
       tools::time_launches(execution, context, stream.get(), timed_batches, flags.launches);
   Timed timed{times[timed_batches / 2], outputs[0].cpu(DType::f32)};
   if (flags.kernels) {
-    std::cerr << workload.name << ":\n"
-              << tools::kernel_table(plan.kernels(), execution.time_kernels(stream.get()));
+    const std::vector<double> by_kernel = execution.time_kernels(stream.get());
+    tools::Roofline roofline(context);
+    std::cerr << workload.name << ":\n" << tools::kernel_table(plan.kernels(), by_kernel, roofline);
   }
   return timed;
 }
@@ -126,6 +131,14 @@ bool run_all(const Flags& flags) {
         result.push_back({"error", error});
         line += text("   error {:.2e}", error);
         sound = sound && std::isfinite(error);
+      }
+      if (flags.overflow) {
+        const Timed checked = time_workload(
+            workload, Context({.device = flags.device, .overflow = Overflow::stop}), flags);
+        result.push_back({"overflow_ms", std::round(checked.ms * 1e4) / 1e4});
+        line += text("   with the overflow check {:.4f} ms ({:+.1f}%)", checked.ms,
+                     100 * (checked.ms / timed.ms - 1));
+        sound = sound && relative_error(checked.output, timed.output) == 0;
       }
       results.push_back({workload.name, std::move(result)});
       (flags.json ? std::cerr : std::cout) << line << '\n' << std::flush;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "runner/device.h"
@@ -70,6 +71,8 @@ class RUNNER_API Context {
 
  private:
   friend struct detail::ContextState;
+  Context(std::shared_ptr<detail::ContextState> state, std::nullptr_t /*tag*/)
+      : state_(std::move(state)) {}
   std::shared_ptr<detail::ContextState> state_;
 };
 

@@ -82,6 +82,12 @@ struct IndexUse {
   Dim limit;
 };
 
+/// What running an op takes, for the roofline.
+struct Work {
+  std::size_t bytes = 0;
+  std::size_t operations = 0;
+};
+
 struct ParamDef {
   std::string name;
   ParamValue initial;
@@ -111,6 +117,12 @@ struct OpDef {
       axis_order{};
   /// Says which integer inputs are indices, so that synthetic data for them is valid.
   std::function<std::optional<IndexUse>(const Inference&, std::size_t input)> index_use{};
+  /// It writes only part of those inputs, with values that it was given, as into a KV cache.
+  bool writes_part = false;
+  /// Corrects `plain`, in which each tensor moves once and each result takes one operation.
+  std::function<Work(const Op&, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
+                     Work plain)>
+      work{};
 };
 
 /// Completes `def` with the name and the parameters that T declares.

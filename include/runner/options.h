@@ -25,6 +25,23 @@ enum class Launch : std::uint8_t {
 
 enum class Tune : std::uint8_t { heuristic, measure };
 
+/// Where to wait, and blame an asynchronous fault on what has just run.
+enum class Sync : std::uint8_t { off, kernel, op, graph };
+
+/// What to do when a kernel writes Inf or NaN.
+enum class Overflow : std::uint8_t { off, warn, stop };
+
+enum class DumpWhen : std::uint8_t { both, before, after };
+enum class DumpWhat : std::uint8_t { data, stats };
+
+/// Run numbers, with both ends included.
+struct RunRange {
+  std::uint64_t first = 0;
+  std::uint64_t last = first;
+};
+
+class Observer;
+
 /// Pins a kernel or one of its choices for the nodes that match a pattern.
 struct Force {
   std::string pattern;  ///< A glob on a node's path or its op's name.
@@ -65,6 +82,20 @@ struct Options {
   std::size_t cache_local = 1024;
   std::size_t cache_global = 16384;
   std::string cache_dir{};
+
+  // The probes, which docs/debugging.md shows at work.
+  Sync sync = Sync::off;
+  Overflow overflow = Overflow::off;
+  std::string dump{};
+  std::vector<std::string> dump_nodes{};
+  std::vector<RunRange> dump_runs{};
+  DumpWhen dump_when = DumpWhen::both;
+  DumpWhat dump_what = DumpWhat::data;
+  bool verify = false;
+  bool guard = false;
+  std::string trace{};
+  bool nvtx = false;
+  std::vector<std::shared_ptr<Observer>> observers{};
 };
 
 struct SettingInfo {

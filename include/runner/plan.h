@@ -74,6 +74,9 @@ struct KernelNodeInfo {
   /// Those that were given. A view has its own descriptor and the name of the tensor under it.
   std::vector<NamedDesc> inputs;
   std::vector<NamedDesc> outputs;
+  /// The least that it must move through memory, and its arithmetic, with any lengths at full.
+  std::size_t bytes = 0;
+  std::size_t operations = 0;
 };
 
 /// Kernels, offsets and a workspace size for one set of input descriptors. Immutable, and usable

@@ -8,6 +8,7 @@
 #include "runner/graph.h"
 #include "runner/io.h"
 #include "runner/kernel.h"
+#include "runner/observer.h"
 #include "runner/op_def.h"
 #include "runner/ops.h"
 #include "runner/ops_runner.h"

@@ -54,6 +54,8 @@ void fill_normal(void* data, DType dtype, std::int64_t count, std::uint64_t seed
 
 std::shared_ptr<CUstream_st> create_stream();
 void synchronize(Stream stream);
+/// Waits, and keeps quiet about a failure, for a caller who already has one to report.
+void drain(Stream stream) noexcept;
 bool is_capturing(Stream stream);
 
 /// An instantiated CUDA graph. It may be dropped while a replay is in flight.
@@ -67,5 +69,9 @@ Event create_event();
 /// In a capture, it is recorded at each replay.
 void record(const Event& event, Stream stream);
 double milliseconds_between(const Event& start, const Event& stop);
+
+/// NVTX ranges, which nest on the calling thread and need no GPU.
+void push_range(const std::string& label);
+void pop_range();
 
 }  // namespace runner::gpu

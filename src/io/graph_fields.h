@@ -31,6 +31,8 @@ ValueType read_type(const Json& declaration, Retype retype, std::string_view wha
 /// With the parameters that the file gives, in their declared types. `params` may be null.
 Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view what);
 
+Json::Object write_params(const Op& op);
+
 /// A constant's "value": one number for all elements, a flat list, or lists nested like the shape.
 Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what);
 

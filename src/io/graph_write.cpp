@@ -73,11 +73,8 @@ class GraphWriter {
   }
 
   Json write_node(const GraphData& graph, const GraphData::Node& node, bool shadowed) {
-    Json::Object params;
+    Json::Object params = write_params(node.op);
     if (node.callee) params.push_back({"graph", graph_key(*node.callee)});
-    for (const Param& param : node.op.params) {
-      params.push_back({param.name, std::visit(ParamWriter(), param.value)});
-    }
     Json::Array inputs;
     for (const auto& input : node.inputs) inputs.push_back(write_operand(graph, input, shadowed));
     Json::Array outputs;
@@ -133,6 +130,13 @@ class GraphWriter {
 };
 
 }  // namespace
+
+Json::Object write_params(const Op& op) {
+  Json::Object params;
+  for (const Param& param : op.params)
+    params.push_back({param.name, std::visit(ParamWriter(), param.value)});
+  return params;
+}
 
 std::string graph_to_json(const Graph& graph) {
   std::string json = pretty(GraphWriter().write(*snapshot(graph)));

@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "device/gpu.h"
 #include "device/host_memory.h"
 #include "runner/context_state.h"
 #include "runner/inference.h"
+#include "runner/probes/trace.h"
 #include "runner/settings.h"
 #include "runner/values/comparison.h"
 
@@ -60,10 +62,18 @@ ContextState::ContextState(Options settled)
       log(options),
       gpu(options.device.is_cuda() ? &gpu::require(options.device.index) : nullptr),
       faults(options.device),
+      trace(options.trace.empty() ? nullptr : Trace::open(options.trace)),
       current_registry(std::make_shared<Registry>(options.device.backend)) {
   if (options.cache_dir.empty()) return;
   disk.emplace(options.cache_dir, disk_tally,
                [this](std::string_view message) { log.write(LogLevel::warn, message); });
+}
+
+Context ContextState::reference_for(const Registry& registry) {
+  auto state = std::make_shared<ContextState>(
+      Options{.device = Device::cpu(), .fuse = false, .cache_local = 0, .cache_global = 0});
+  state->current_registry = std::make_shared<Registry>(registry.reference());
+  return {std::move(state), nullptr};
 }
 
 std::shared_ptr<const Registry> ContextState::registry() {
@@ -84,6 +94,9 @@ Context::Context() : Context(Options{}) {}
 
 Context::Context(const Options& options) {
   std::vector<std::string> warnings;
+  if (std::count(options.observers.begin(), options.observers.end(), nullptr) > 0) {
+    fail(Code::argument, "one of the observers is null");
+  }
   state_ = std::make_shared<detail::ContextState>(with_environment(options, warnings));
   for (const std::string& warning : warnings) state_->log.write(LogLevel::warn, warning);
 }
@@ -192,6 +205,9 @@ Statistics Context::statistics() const {
   const auto read = [](const Tally& tally) {
     return CacheCounters{tally.hits, tally.misses, tally.evictions};
   };
+  const auto seconds = [&](Phase phase) {
+    return 1e-9 * static_cast<double>(state_->nanoseconds.at(static_cast<std::size_t>(phase)));
+  };
   Statistics result{read(state_->plan_tally),
                     read(state_->local_tally),
                     read(state_->global_tally),
@@ -199,7 +215,9 @@ Statistics Context::statistics() const {
                     read(state_->prepared_tally),
                     state_->services.plan_tally.misses,
                     state_->captures,
-                    {}};
+                    {},
+                    {seconds(Phase::setup), seconds(Phase::inference), seconds(Phase::choice),
+                     seconds(Phase::tuning), seconds(Phase::solver)}};
   const std::scoped_lock lock(state_->mutex);
   for (const auto& [kernel, count] : state_->launches) {
     if (count != 0) result.launches[kernel] = count;
@@ -214,6 +232,7 @@ void Context::reset_statistics() {
     tally->hits = tally->misses = tally->evictions = 0;
   }
   state_->captures = 0;
+  for (Counter& phase : state_->nanoseconds) phase = 0;
   const std::scoped_lock lock(state_->mutex);
   for (auto& [kernel, count] : state_->launches) count = 0;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -18,13 +19,19 @@
 namespace runner {
 
 struct ReadyKernel;
+class Trace;
 using Counter = std::atomic<std::uint64_t>;
+
+/// In the order of SetupTimes.
+enum class Phase : std::uint8_t { setup, inference, choice, tuning, solver };
 
 namespace detail {
 
 struct ContextState {
   explicit ContextState(Options settled);
   static ContextState& of(const Context& context) { return *context.state_; }
+  /// A CPU context that ignores the environment, with the plainest kernel for each of these ops.
+  static Context reference_for(const Registry& registry);
 
   std::shared_ptr<const Registry> registry();
   /// It stays where it is for the context's life.
@@ -47,6 +54,10 @@ struct ContextState {
   Tally disk_tally;
   Tally prepared_tally;
   Counter captures = 0;
+  std::array<Counter, 5> nanoseconds{};  ///< By Phase.
+
+  const std::shared_ptr<Trace> trace;
+  std::atomic<bool> dumps_failed = false;
 
   std::optional<DiskStore> disk;
   SharedCache<std::shared_ptr<const ReadyKernel>> prepared;

@@ -32,13 +32,16 @@ std::shared_ptr<const Program> compile(const Context& context, const Graph& sour
     at_place([&] { return text("the constant '{}'", value.name); },
              [&] { value.tensor = resident_constant(context, value.tensor); });
   }
-  for (const Force& force : state.options.force) {
+  const auto warn_unless_matched = [&](std::string_view setting, const std::string& pattern) {
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
-                     [&](const FlatNode& node) { return matches(force.pattern, node); })) {
-      state.log.warn_once(text("FORCE: '{}' matches no node of '{}'", force.pattern, graph.name));
+                     [&](const FlatNode& node) { return matches(pattern, node); })) {
+      state.log.warn_once(text("{}: '{}' matches no node of '{}'", setting, pattern, graph.name));
     }
-  }
-  return std::make_shared<const Program>(Program{context, std::move(graph)});
+  };
+  for (const Force& force : state.options.force) warn_unless_matched("FORCE", force.pattern);
+  for (const std::string& pattern : state.options.dump_nodes)
+    warn_unless_matched("DUMP_NODES", pattern);
+  return std::make_shared<const Program>(context, std::move(graph));
 }
 
 bool has_plain_tensors(const Signature& signature) {
@@ -177,7 +180,7 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
     execution.launch(stream);
   } catch (const Error&) {
     // A user's allocator would hand the buffers on while the kernels so far still run.
-    context().synchronize(stream);
+    if (context().device().is_cuda()) gpu::drain(stream);
     throw;
   }
   execution.check();

@@ -1,20 +1,9 @@
 #include "runner/plan.h"
 
+#include "runner/plan/describe.h"
 #include "runner/plan_state.h"
 
 namespace runner {
-namespace {
-
-std::string name_of(const PlanData& plan, BufferId id) {
-  const PlanBuffer& buffer = plan.buffers[id];
-  const std::size_t first_output = plan.signature.inputs.size() + plan.signature.states.size();
-  if (buffer.space == PlanBuffer::Space::port && buffer.port >= first_output) {
-    return plan.signature.outputs[buffer.port - first_output].name;
-  }
-  return plan.program->graph.values[buffer.value].name + (buffer.is_copy ? ":copy" : "");
-}
-
-}  // namespace
 
 const std::vector<NamedDesc>& Plan::inputs() const { return state_->data->signature.inputs; }
 
@@ -31,40 +20,18 @@ std::size_t Plan::lower_bound_bytes() const { return state_->data->lower_bound_b
 std::vector<KernelNodeInfo> Plan::kernels() const {
   const PlanData& plan = *state_->data;
   std::vector<KernelNodeInfo> infos;
-  for (const KernelNode& node : plan.nodes) {
-    const ReadyKernel& kernel = *node.kernel;
-    KernelNodeInfo info{node.path(),
-                        {},
-                        kernel.problem.op,
-                        kernel.def->name,
-                        kernel.choice.name,
-                        kernel.prepared.scratch_bytes,
-                        {},
-                        {}};
-    for (const FlatNode& part : node.source->parts) {
-      if (!node.copied_input) info.fused.push_back(part.path);
-    }
-    std::size_t ref = node.first_ref;
-    for (const Case::Input& input : kernel.problem.inputs) {
-      if (input.given) info.inputs.push_back({input, name_of(plan, plan.refs[ref].buffer)});
-      ++ref;
-    }
-    for (const TensorDesc& output : kernel.problem.outputs) {
-      info.outputs.push_back({output, name_of(plan, plan.refs[ref++].buffer)});
-    }
-    infos.push_back(std::move(info));
-  }
+  infos.reserve(plan.nodes.size());
+  for (const KernelNode& node : plan.nodes) infos.push_back(describe(plan, node));
   return infos;
 }
 
 std::vector<BufferInfo> Plan::buffers() const {
   const PlanData& plan = *state_->data;
   std::vector<BufferInfo> infos;
-  for (const auto& [id, span] : plan.slots) {
-    const PlanBuffer& buffer = plan.buffers[id];
+  for (const Slot& slot : plan.slots) {
+    const PlanBuffer& buffer = plan.buffers[slot.first];
     infos.push_back(
-        {buffer.value == no_value ? plan.nodes[span.lower].path() + ":scratch" : name_of(plan, id),
-         span.lower, span.upper, buffer.bytes, buffer.offset});
+        {name_of(plan, slot), slot.span.lower, slot.span.upper, buffer.bytes, buffer.offset});
   }
   return infos;
 }

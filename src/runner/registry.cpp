@@ -57,14 +57,29 @@ void Registry::add_user_kernel(KernelDef def, Backend backend) {
   const OpEntry& entry = at_place([&] { return text("the kernel '{}'", def.name); },
                                   [&]() -> const OpEntry& { return public_op(def.op); });
   if (entry.def.view) fail(Code::argument, "{} is a view, and takes no kernel", def.op);
-  if (def.backend != backend) return;
   for (const auto& kernel : entry.kernels) {
-    if (kernel->name == def.name) {
+    if (def.backend == backend && kernel->name == def.name)
       fail(Code::argument, "{} already has a kernel '{}'", def.op, def.name);
-    }
   }
+  if (def.backend == Backend::cpu) user_cpu_kernels_.push_back(def);
+  if (def.backend != backend) return;
   static std::atomic<std::uint64_t> stamps = 0;
   add_kernel(std::move(def)).user_stamp = ++stamps;
+}
+
+Registry Registry::reference() const {
+  Registry result(Backend::cpu);
+  for (const auto& [name, entry] : entries_) {
+    if (result.entries_.contains(name)) continue;
+    result.add_user_op(entry.def);
+    const KernelDef* plainest = nullptr;
+    for (const KernelDef& kernel : user_cpu_kernels_) {
+      if (kernel.op == name && (plainest == nullptr || kernel.priority < plainest->priority))
+        plainest = &kernel;
+    }
+    if (plainest != nullptr) result.add_user_kernel(*plainest, Backend::cpu);
+  }
+  return result;
 }
 
 OpEntry& Registry::add_kernel(KernelDef def) {

@@ -31,8 +31,12 @@ class Registry {
   explicit Registry(Backend backend);
 
   void add_user_op(OpDef def);
-  /// One for another backend is checked and dropped.
+  /// One for another backend serves no plan.
   void add_user_kernel(KernelDef def, Backend backend);
+
+  /// For the CPU, with one kernel for each op: the built-in one, or else the user's of lowest
+  /// priority.
+  [[nodiscard]] Registry reference() const;
 
   /// Throws unless graphs may use an op of this name.
   [[nodiscard]] const OpEntry& public_op(std::string_view name) const;
@@ -43,6 +47,7 @@ class Registry {
   OpEntry& add_kernel(KernelDef def);
 
   std::map<std::string, OpEntry, std::less<>> entries_;
+  std::vector<KernelDef> user_cpu_kernels_;
 };
 
 }  // namespace runner

@@ -35,6 +35,13 @@ std::string folded(std::string_view word, char dash) {
   return result;
 }
 
+std::optional<std::uint64_t> number_in(std::string_view digits) {
+  digits = trimmed(digits);
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  return error == std::errc() && end == digits.end() ? std::optional(number) : std::nullopt;
+}
+
 struct Setting {
   SettingInfo info;
   /// False for a bad value.
@@ -77,11 +84,9 @@ Setting path(const char* name, std::string Options::* field, const char* help) {
 Setting count(const char* name, std::size_t Options::* field, const char* help) {
   return {{name, "a number of entries; 0 is off", std::to_string(initial().*field), help},
           [=](Options& options, std::string_view value) {
-            std::size_t number = 0;
-            const auto [end, error] = std::from_chars(value.begin(), value.end(), number);
-            if (error != std::errc() || end != value.end()) return false;
-            options.*field = number;
-            return true;
+            const auto number = number_in(value);
+            if (number) options.*field = *number;
+            return number.has_value();
           }};
 }
 
@@ -100,12 +105,20 @@ bool set_workspace_limit(Options& options, std::string_view value) {
   return true;
 }
 
-bool set_force(Options& options, std::string_view value) {
-  std::vector<Force> forces;
+/// The entries between commas that are not blank.
+Words entries_of(std::string_view value) {
+  Words entries;
   while (!value.empty()) {
     const std::string_view entry = value.substr(0, value.find(','));
     value.remove_prefix(std::min(entry.size() + 1, value.size()));
-    if (trimmed(entry).empty()) continue;
+    if (!trimmed(entry).empty()) entries.emplace_back(trimmed(entry));
+  }
+  return entries;
+}
+
+bool set_force(Options& options, std::string_view value) {
+  std::vector<Force> forces;
+  for (const std::string_view entry : entries_of(value)) {
     const std::size_t sign = entry.rfind('=');
     if (sign == std::string_view::npos) return false;
     forces.push_back({std::string(trimmed(entry.substr(0, sign))),
@@ -113,6 +126,26 @@ bool set_force(Options& options, std::string_view value) {
     if (forces.back().pattern.empty() || forces.back().choice.empty()) return false;
   }
   options.force = std::move(forces);
+  return true;
+}
+
+bool set_dump_nodes(Options& options, std::string_view value) {
+  options.dump_nodes = entries_of(value);
+  return true;
+}
+
+bool set_dump_runs(Options& options, std::string_view value) {
+  std::vector<RunRange> ranges;
+  for (const std::string_view entry : entries_of(value)) {
+    const std::size_t dash = entry.find('-');
+    const auto first = number_in(entry.substr(0, dash));
+    const auto last = dash == std::string_view::npos ? first
+                      : dash + 1 == entry.size()     ? UINT64_MAX
+                                                     : number_in(entry.substr(dash + 1));
+    if (!first || !last || *first > *last) return false;
+    ranges.push_back({*first, *last});
+  }
+  options.dump_runs = std::move(ranges);
   return true;
 }
 
@@ -144,6 +177,23 @@ std::vector<Setting> settings() {
       count("cache_global", &Options::cache_global,
             "Choices kept by the process, and prepared kernels kept by each context."),
       path("cache_dir", &Options::cache_dir, "A folder that keeps measured choices."),
+      one_of("sync", &Options::sync, {"off", "kernel", "op", "graph"},
+             "Wait there, and blame a fault on what has just run."),
+      one_of("overflow", &Options::overflow, {"off", "warn", "stop"},
+             "Name the first kernel of a run that writes Inf or NaN."),
+      path("dump", &Options::dump, "A folder for each kernel's tensors."),
+      {{"dump_nodes", "pattern,...", "", "The nodes to dump; all if empty."}, set_dump_nodes},
+      {{"dump_runs", "numbers and ranges, such as 0,5-7,100-", "",
+        "The runs to dump, from 0; all if empty."},
+       set_dump_runs},
+      one_of("dump_when", &Options::dump_when, {"both", "before", "after"},
+             "Dump a kernel's inputs before it, its outputs after it, or both."),
+      one_of("dump_what", &Options::dump_what, {"data", "stats"},
+             "Dump the values too, or only their statistics."),
+      flag("verify", &Options::verify, "Check each kernel against the CPU reference."),
+      flag("guard", &Options::guard, "Check that each kernel writes only its own memory."),
+      path("trace", &Options::trace, "A file for a Perfetto timeline."),
+      flag("nvtx", &Options::nvtx, "Mark each run and node with an NVTX range."),
   };
 }
 

@@ -56,7 +56,9 @@ inline std::vector<std::string> paths_of(const Plan& plan) {
 }
 
 /// x [batch, tokens, 128] through `layers` transformer layers, named layer.0 and so on.
-inline Graph transformer(int layers, DType dtype = DType::bf16) {
+/// `planted`, if given, follows layer 7 as the node layer.7/planted.
+inline Graph transformer(int layers, DType dtype = DType::bf16,
+                         const std::optional<Op>& planted = {}) {
   const Context host({.device = Device::cpu()});
   Graph layer("layer");
   std::uint64_t seed = 0;
@@ -78,7 +80,10 @@ inline Graph transformer(int layers, DType dtype = DType::bf16) {
 
   Graph graph("transformer");
   Value value = graph.input("x", dtype, {"batch", "tokens", 128});
-  for (int i = 0; i < layers; ++i) value = graph.call(layer, {value}, text("layer.{}", i))[0];
+  for (int i = 0; i < layers; ++i) {
+    value = graph.call(layer, {value}, text("layer.{}", i))[0];
+    if (planted && i == 7) value = graph.add(*planted, {value}, "layer.7/planted");
+  }
   graph.output("y", value);
   return graph;
 }

@@ -24,6 +24,8 @@ std::shared_ptr<CUstream_st> create_stream() {
 
 void synchronize(Stream stream) { check(cudaStreamSynchronize(stream), "waiting for a stream"); }
 
+void drain(Stream stream) noexcept { cudaStreamSynchronize(stream); }
+
 bool is_capturing(Stream stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream, &status), "examining a stream");

@@ -40,12 +40,15 @@ void fill_bytes(void*, std::uint8_t, std::size_t, Stream) { refuse(); }
 void fill_normal(void*, DType, std::int64_t, std::uint64_t, float, float) { refuse(); }
 std::shared_ptr<CUstream_st> create_stream() { refuse(); }
 void synchronize(Stream) { refuse(); }
+void drain(Stream) noexcept {}
 bool is_capturing(Stream) { refuse(); }
 Replay capture(const std::function<void(Stream)>&) { refuse(); }
 void launch(const Replay&, Stream) { refuse(); }
 Event create_event() { refuse(); }
 void record(const Event&, Stream) { refuse(); }
 double milliseconds_between(const Event&, const Event&) { refuse(); }
+void push_range(const std::string&) {}
+void pop_range() {}
 
 }  // namespace gpu
 }  // namespace runner

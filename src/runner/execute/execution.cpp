@@ -2,6 +2,7 @@
 
 #include "runner/execute/execution_state.h"
 #include "runner/inference.h"
+#include "runner/plan/describe.h"
 #include "runner/probes/kernel_timer.h"
 
 namespace runner {
@@ -35,13 +36,19 @@ ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses a
   may_capture = context.gpu != nullptr && context.options.launch != Launch::stream &&
                 plan->capturable && !plan->nodes.empty();
   const gpu::DeviceGuard guard(context.options.device);
+  if (Probes::wanted(context.options)) {
+    const gpu::RelaxedCapture relaxed(context.gpu != nullptr);
+    probes = std::make_unique<Probes>(*plan, ports, resolved);
+    may_capture = may_capture && probes->replayable();
+  }
   fault = context.faults.take();
 }
 
 ExecutionState::~ExecutionState() { plan->context().faults.give_back(fault); }
 
 void ExecutionState::enqueue(Stream stream, Probe* probe) const {
-  const bool early = probe == nullptr && plan->context().launches_early();
+  const bool early =
+      (probe == nullptr || probe->allows_early_launch()) && plan->context().launches_early();
   for (std::size_t i = 0; i < plan->nodes.size(); ++i) {
     const KernelNode& node = plan->nodes[i];
     const ReadyKernel& kernel = *node.kernel;
@@ -54,11 +61,11 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
                               kernel.prepared.data.get(),
                               {fault.record, fault.ticket, static_cast<std::uint32_t>(i)},
                               early && i > 0 && kernel.def->dependent_launch};
-    at_place([&] { return text("{} ({})", node.path(), kernel.label()); },
+    at_place([&] { return blame(node); },
              [&] {
-               if (probe != nullptr) probe->before(i, arguments, stream);
+               if (probe != nullptr) probe->before(i, stream);
                kernel.def->launch(arguments, stream);
-               if (probe != nullptr) probe->after(i, arguments, stream);
+               if (probe != nullptr) probe->after(i, stream);
              });
   }
 }
@@ -66,7 +73,7 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
 void ExecutionState::capture() {
   if (!may_capture || replay != nullptr) return;
   const gpu::DeviceGuard guard(plan->context().options.device);
-  replay = gpu::capture([this](Stream stream) { enqueue(stream, nullptr); });
+  replay = gpu::capture([this](Stream stream) { enqueue(stream, probes.get()); });
   ++plan->context().captures;
 }
 
@@ -87,17 +94,20 @@ void ExecutionState::launch(Stream stream) {
     fail(Code::unsupported, "{}: the kernel {} cannot be captured", node->path(),
          node->kernel->def->name);
   }
-  if (!in_callers_capture && (launched || options.launch == Launch::graph)) capture();
   last_stream.store(stream, std::memory_order_relaxed);
+  // Before the capture, which must not inherit what an earlier launch had to skip.
+  if (probes != nullptr) probes->begin(stream, in_callers_capture);
+  if (!in_callers_capture && (launched || options.launch == Launch::graph)) capture();
   if (replay != nullptr && !in_callers_capture) {
     gpu::launch(replay, stream);
   } else {
     // A library may load a kernel on its first launch.
     const gpu::RelaxedCapture relaxed(on_gpu);
-    enqueue(stream, nullptr);
+    enqueue(stream, probes.get());
   }
   launched = true;
   count_launches();
+  if (probes != nullptr) probes->end();
 }
 
 void ExecutionState::check() {
@@ -106,6 +116,7 @@ void ExecutionState::check() {
     require_no_capture(last_stream, "check()");
     at_place([&] { return plan->program->graph.name; }, [&] { gpu::synchronize(last_stream); });
   }
+  if (probes != nullptr) probes->check();
   const FaultSink::Record record = *fault.record;
   if (record.ticket != fault.ticket) return;
   fault.record->ticket = 0;

@@ -6,7 +6,7 @@
 
 #include "device/gpu.h"
 #include "runner/execute/addresses.h"
-#include "runner/probes/probe.h"
+#include "runner/probes/probes.h"
 
 namespace runner {
 
@@ -42,6 +42,7 @@ struct ExecutionState {
   const Addresses ports;
   std::vector<void*> resolved;  ///< The address for each of the plan's refs.
   FaultSink fault;
+  std::unique_ptr<Probes> probes;        ///< Null unless one is on.
   std::unique_ptr<const Bindings> kept;  ///< Set by `bind`; the cache of `execute` owns nothing.
 
   bool may_capture = false;

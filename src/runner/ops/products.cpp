@@ -37,12 +37,18 @@ Types infer_matmul(const Inference& node) {
   return {{node.input(0).dtype, std::move(shape)}};
 }
 
+Work product_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                  const TensorDesc& output, Work plain) {
+  return {plain.bytes, 2 * static_cast<std::size_t>(output.numel()) * inputs[0]->shape.back()};
+}
+
 }  // namespace
 
 void add_product_ops(OpDefs& defs) {
-  defs.push_back(
-      define_op<ops::Linear>({.inputs = {"input", "weight", "bias?"}, .infer = infer_linear}));
-  defs.push_back(define_op<ops::Matmul>({.inputs = {"input", "other"}, .infer = infer_matmul}));
+  defs.push_back(define_op<ops::Linear>(
+      {.inputs = {"input", "weight", "bias?"}, .infer = infer_linear, .work = product_work}));
+  defs.push_back(define_op<ops::Matmul>(
+      {.inputs = {"input", "other"}, .infer = infer_matmul, .work = product_work}));
 }
 
 }  // namespace runner

@@ -73,6 +73,11 @@ std::optional<IndexUse> embedding_indices(const Inference& node, std::size_t inp
   return IndexUse{IndexUse::Kind::row, node.input(1).shape[0]};
 }
 
+Work embedding_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                    const TensorDesc& output, Work /*plain*/) {
+  return {inputs[0]->bytes() + 2 * output.bytes(), 0};
+}
+
 }  // namespace
 
 void add_row_ops(OpDefs& defs) {
@@ -82,8 +87,10 @@ void add_row_ops(OpDefs& defs) {
       {.inputs = {"input", "weight?", "bias?"}, .infer = infer_norm<ops::LayerNorm>}));
   defs.push_back(define_op<ops::Softmax>({.inputs = {"input"}, .infer = infer_softmax}));
   defs.push_back(define_op<ops::Argmax>({.inputs = {"input"}, .infer = infer_argmax}));
-  defs.push_back(define_op<ops::Embedding>(
-      {.inputs = {"input", "weight"}, .infer = infer_embedding, .index_use = embedding_indices}));
+  defs.push_back(define_op<ops::Embedding>({.inputs = {"input", "weight"},
+                                            .infer = infer_embedding,
+                                            .index_use = embedding_indices,
+                                            .work = embedding_work}));
 }
 
 }  // namespace runner

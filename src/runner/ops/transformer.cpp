@@ -44,6 +44,18 @@ std::optional<IndexUse> attention_lengths(const Inference& node, std::size_t inp
   return IndexUse{IndexUse::Kind::length, node.input(input == 3 ? 1 : 0).shape[tokens]};
 }
 
+Work attention_work(const Op& op, std::span<const TensorDesc* const> inputs,
+                    const TensorDesc& output, Work plain) {
+  const Shape& query = inputs[0]->shape;
+  const std::size_t slots = inputs[1]->shape[tokens];
+  const std::size_t seeing = std::min<std::size_t>(query[tokens], slots);
+  const std::size_t pairs = op.as<ops::Attention>().is_causal
+                                ? seeing * slots - seeing * (seeing - 1) / 2
+                                : query[tokens] * slots;
+  return {plain.bytes,
+          2 * pairs * query[batch] * query[heads] * (query[size] + output.shape[size])};
+}
+
 Shape tokens_before_heads(const Op&, std::span<const TensorDesc* const>, const Shape&) {
   return {batch, tokens, heads, size};
 }
@@ -79,6 +91,11 @@ Types infer_kv_cache_write(const Inference& node) {
 std::optional<IndexUse> cache_positions(const Inference& node, std::size_t input) {
   if (input != 4) return std::nullopt;
   return IndexUse{IndexUse::Kind::position, node.input(0).shape[tokens]};
+}
+
+Work cache_write_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                      const TensorDesc& output, Work /*plain*/) {
+  return {2 * (inputs[2]->numel() + inputs[3]->numel()) * size_of(output.dtype), 0};
 }
 
 Types infer_rope(const Inference& node) {
@@ -129,12 +146,15 @@ void add_transformer_ops(OpDefs& defs) {
       {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?"},
        .infer = infer_attention,
        .axis_order = tokens_before_heads,
-       .index_use = attention_lengths}));
+       .index_use = attention_lengths,
+       .work = attention_work}));
   defs.push_back(define_op<ops::KvCacheWrite>(
       {.inputs = {"key_cache", "value_cache", "key", "value", "positions"},
        .infer = infer_kv_cache_write,
        .writes = {0, 1},
-       .index_use = cache_positions}));
+       .index_use = cache_positions,
+       .writes_part = true,
+       .work = cache_write_work}));
   defs.push_back(define_op<ops::Rope>(
       {.inputs = {"input", "positions?"}, .infer = infer_rope, .axis_order = rope_order}));
   defs.push_back(define_op<ops::MaskLengths>(

@@ -6,6 +6,7 @@
 #include "runner/inference.h"
 #include "runner/pattern.h"
 #include "runner/plan/selection.h"
+#include "runner/probes/phase_timer.h"
 #include "runner/values/layout.h"
 
 namespace runner {
@@ -214,6 +215,7 @@ class Lowering {
   }
 
   Ready select(const OpEntry& entry, Case problem, const std::string* forced, bool fused) const {
+    const PhaseTimer timer(context_, Phase::choice, entry.def.name);
     for (Case::Input& input : problem.inputs) static_cast<TensorDesc&>(input) = canonical(input);
     problem.gpu = context_.gpu;
     problem.tf32 = context_.options.tf32;
@@ -270,9 +272,10 @@ class Lowering {
     plan_.written[port] = true;
 
     PlanBuffer& buffer = plan_.buffers[from.ref.buffer];
-    if (buffer.space == Space::workspace && buffer.bytes == output.bytes() && is_dense(output) &&
-        same_layout(*from.desc, output) && output.alignment == max_alignment &&
-        !graph_.values[graph_.values[id].base].overwritten) {
+    // GUARD has no guard bytes around the caller's buffer, so only a copy may write there.
+    if (buffer.space == Space::workspace && !context_.options.guard &&
+        buffer.bytes == output.bytes() && is_dense(output) && same_layout(*from.desc, output) &&
+        output.alignment == max_alignment && !graph_.values[graph_.values[id].base].overwritten) {
       buffer.space = Space::port;
       buffer.port = port;
     } else {

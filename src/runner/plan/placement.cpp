@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "base/format.h"
+#include "base/arithmetic.h"
+#include "runner/probes/phase_timer.h"
 #include "runner/values/layout.h"
 
 namespace runner {
@@ -76,12 +77,21 @@ class Liveness {
 }  // namespace
 
 PlanData place(PlanData plan, std::optional<std::size_t> capacity) {
-  const mem::Strategy strategy = plan.context().options.mem_solver;
-  const std::vector<std::size_t> slot_of =
-      Liveness(plan).assign_slots(strategy != mem::Strategy::none);
+  const PhaseTimer timer(plan.context(), Phase::solver, plan.program->name);
+  const Options& settings = plan.context().options;
+  const mem::Strategy strategy = settings.mem_solver;
+  // These two probes look at a kernel's inputs after it has run.
+  const bool in_place =
+      strategy != mem::Strategy::none && !settings.guard && settings.overflow == Overflow::off;
+  const std::vector<std::size_t> slot_of = Liveness(plan).assign_slots(in_place);
+  const std::size_t margin = settings.guard ? guard_bytes : 0;
   std::vector<mem::Buffer> spans;
   spans.reserve(plan.slots.size());
-  for (const Slot& slot : plan.slots) spans.push_back(slot.span);
+  for (Slot& slot : plan.slots) {
+    slot.span.size = static_cast<mem::Bytes>(
+        round_up<std::size_t>(slot.span.size, Workspace::alignment) + 2 * margin);
+    spans.push_back(slot.span);
+  }
 
   mem::Options options{.strategy = strategy, .time_limit = std::chrono::seconds(2)};
   mem::Solution solution = mem::solve(spans, options);
@@ -94,7 +104,7 @@ PlanData place(PlanData plan, std::optional<std::size_t> capacity) {
     fail(Code::internal, "the memory solver's placement is wrong: {}", *problem);
   }
   for (std::size_t id = 0; id < plan.buffers.size(); ++id) {
-    if (slot_of[id] != no_slot) plan.buffers[id].offset = solution.offsets[slot_of[id]];
+    if (slot_of[id] != no_slot) plan.buffers[id].offset = solution.offsets[slot_of[id]] + margin;
   }
   plan.workspace_bytes = solution.height;
   plan.lower_bound_bytes = solution.lower_bound;

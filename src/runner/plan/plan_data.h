@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/json.h"
 #include "runner/context.h"
 #include "runner/flat_graph.h"
 #include "runner/plan.h"
@@ -15,8 +16,20 @@ namespace runner {
 
 /// What a runner and all its plans share.
 struct Program {
+  Program(Context owner, FlatGraph flat);
+
   Context context;
-  FlatGraph graph;  ///< Ordered, with its constants on the context's device.
+  FlatGraph graph;           ///< Ordered, with its constants on the context's device.
+  std::string name;          ///< The graph's, made unique in the process.
+  std::uint64_t number = 0;  ///< Unique in the process.
+
+  // What the probes keep for a runner.
+  struct Dumps {
+    std::mutex mutex;
+    std::map<std::string, Json::Object> constants;
+  };
+  mutable Counter runs = 0;
+  mutable Dumps dumps;
 };
 
 /// The caller's side of a plan.
@@ -90,7 +103,13 @@ struct PlanData {
   /// How often one launch runs each kernel.
   std::vector<std::pair<Counter*, std::uint64_t>> launches{};
   bool capturable = true;
+  /// The memory of probes that a caller has captured. Guarded by the context's mutex.
+  mutable std::vector<Tensor> captured_memory{};
 
+  void keep(const std::vector<Tensor>& memory) const {
+    const std::scoped_lock lock(context().mutex);
+    captured_memory.insert(captured_memory.end(), memory.begin(), memory.end());
+  }
   [[nodiscard]] detail::ContextState& context() const {
     return detail::ContextState::of(program->context);
   }

@@ -7,6 +7,7 @@
 #include "runner/plan/lowering.h"
 #include "runner/plan/placement.h"
 #include "runner/plan/ranges.h"
+#include "runner/probes/phase_timer.h"
 
 namespace runner {
 namespace {
@@ -37,7 +38,12 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& 
   const Device device = program->context.device();
   const gpu::DeviceGuard guard(device);
   const gpu::RelaxedCapture relaxed(device.is_cuda());
-  const Shapes shapes(program->graph, signature);
+  detail::ContextState& context = detail::ContextState::of(program->context);
+  const PhaseTimer timer(context, Phase::setup, program->name);
+  const Shapes shapes = [&] {
+    const PhaseTimer inferring(context, Phase::inference, program->name);
+    return Shapes(program->graph, signature);
+  }();
   SearchLimits limits{.may_measure = budget.may_measure};
   PlanData plan = place(lower({program, signature}, shapes, limits), budget.workspace);
   while (budget.workspace && plan.workspace_bytes > *budget.workspace) {

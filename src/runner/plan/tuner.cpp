@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "device/gpu.h"
 #include "runner/plan/synthetic.h"
+#include "runner/probes/phase_timer.h"
 #include "runner/values/comparison.h"
 
 namespace runner {
@@ -171,6 +172,7 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
                                            const Case& problem, const ReadyKernels& candidates) {
   detail::ContextState& state = detail::ContextState::of(context);
   const std::scoped_lock turn(state.tuning);
+  const PhaseTimer timer(state, Phase::tuning, entry.def.name);
   // The kernel of lowest priority is the most general, so its first choice is the reference.
   const ReadyKernel& reference =
       **std::find_if(candidates.begin(), candidates.end(),

@@ -15,12 +15,10 @@ class KernelTimer : public Probe {
     while (on_gpu && events_.size() <= nodes) events_.push_back(gpu::create_event());
   }
 
-  void before(std::size_t node, const Arguments& /*arguments*/, Stream stream) override {
+  void before(std::size_t node, Stream stream) override {
     if (node == 0) mark(0, stream);
   }
-  void after(std::size_t node, const Arguments& /*arguments*/, Stream stream) override {
-    mark(node + 1, stream);
-  }
+  void after(std::size_t node, Stream stream) override { mark(node + 1, stream); }
 
   /// For the last run, which must have finished.
   [[nodiscard]] double milliseconds(std::size_t node) const {

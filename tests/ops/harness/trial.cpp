@@ -109,7 +109,8 @@ std::string Trial::run(const OpsRunner& runner, const Plan& plan, Stream stream,
     execution.launch(stream);
     problems = check_fault([&] { execution.check(); });
   } else {
-    problems = check_fault([&] { runner.execute(plan, bindings, stream).check(); });
+    const Enqueued work = runner.execute(plan, bindings, stream);
+    problems = check_fault([&] { work.check(); });
   }
   problems += check_memory();
   if (const std::string stray = workspace.check_guards(); !stray.empty()) {

@@ -1,0 +1,11 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include "device/gpu.h"
+
+namespace runner::gpu {
+
+void push_range(const std::string& label) { nvtxRangePushA(label.c_str()); }
+
+void pop_range() { nvtxRangePop(); }
+
+}  // namespace runner::gpu
