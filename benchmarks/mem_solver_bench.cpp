@@ -19,8 +19,8 @@ namespace {
 using generate::Buffers;
 using generate::Random;
 
-constexpr Bytes kCapacity = 1'048'576;
-constexpr std::chrono::seconds kTimeLimit(5);
+constexpr Bytes wanted_capacity = 1'048'576;
+constexpr std::chrono::seconds most_time(5);
 
 double cpu_seconds() {
   timespec now{};
@@ -55,14 +55,14 @@ double quantile(std::vector<double> values, double share) {
 }
 
 void bench_transformers() {
-  constexpr int kGraphs = 2000;
+  constexpr int graphs = 2000;
   std::puts("layers  buffers  median us  99% us  worst us  validate us  at bound  worst excess");
   for (const int layers : {8, 16, 32}) {
     std::vector<double> solves;
     std::vector<double> validations;
     std::vector<double> excesses;
     std::size_t count = 0;
-    for (int seed = 0; seed < kGraphs; ++seed) {
+    for (int seed = 0; seed < graphs; ++seed) {
       Random random(seed);
       const Buffers buffers = generate::transformer(random, layers);
       const Run run = measure(buffers);
@@ -71,10 +71,10 @@ void bench_transformers() {
       validations.push_back(run.validate_seconds * 1e6);
       excesses.push_back(run.excess_percent());
     }
-    std::printf("%6d %8zu %10.0f %7.0f %9.0f %12.0f %8.1f%% %12.2f%%\n", layers, count / kGraphs,
+    std::printf("%6d %8zu %10.0f %7.0f %9.0f %12.0f %8.1f%% %12.2f%%\n", layers, count / graphs,
                 quantile(solves, 0.5), quantile(solves, 0.99), quantile(solves, 1),
                 quantile(validations, 0.5),
-                100.0 * static_cast<double>(std::ranges::count(excesses, 0.0)) / kGraphs,
+                100.0 * static_cast<double>(std::ranges::count(excesses, 0.0)) / graphs,
                 quantile(excesses, 1));
   }
 }
@@ -96,7 +96,7 @@ void bench_growth() {
 }
 
 Run fit(const Buffers& buffers) {
-  return measure(buffers, {.alignment = 1, .capacity = kCapacity, .time_limit = kTimeLimit});
+  return measure(buffers, {.alignment = 1, .capacity = wanted_capacity, .time_limit = most_time});
 }
 
 void bench_family(const std::string& name, const std::vector<Buffers>& family) {
@@ -106,7 +106,7 @@ void bench_family(const std::string& name, const std::vector<Buffers>& family) {
     const Run run = fit(buffers);
     if (run.solution.status == Status::impossible)
       throw Error(Code::argument, name + " cannot fit");
-    fitted += run.solution.height <= kCapacity;
+    fitted += run.solution.height <= wanted_capacity;
     times.push_back(run.solve_seconds * 1e3);
   }
   std::printf("%-24s %7zu %4d/%-2zu %10.1f %9.1f\n", name.c_str(), family[0].size(), fitted,
@@ -119,7 +119,7 @@ void bench_file(const std::filesystem::path& path) {
   const std::string name = path.stem().string();
   bench_family(name, {given});
   const Solution solution = fit(given).solution;
-  if (solution.height > kCapacity) return;
+  if (solution.height > wanted_capacity) return;
   Random random(1);
   std::vector<Buffers> variants;
   for (int i = 0; i < 20; ++i) {

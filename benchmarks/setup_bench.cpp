@@ -155,7 +155,8 @@ void against_tuned(const OpsRunner& runner, const Graph& graph, const Sequence& 
   const OpsRunner tuned(Context({.device = runner.context().device(), .tune = Tune::measure}),
                         graph);
   const auto stream = runner.context().create_stream();
-  for (const std::int64_t tokens : {5, 19, 77, 200, 333, 700, 1500, 2600, 4000}) {
+  for (const std::int64_t tokens :
+       {5, 19, 77, 131, 200, 292, 351, 450, 556, 700, 798, 1045, 1500, 2342, 3100, 4000}) {
     std::vector<Execution> executions;
     for (const OpsRunner* own : {&runner, &tuned}) {
       const Plan plan = own->setup_for(dims_for(tokens));

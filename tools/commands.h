@@ -28,6 +28,7 @@ struct Flags {
   std::string out;
 
   bool check = false;
+  std::string keep;
   std::optional<double> tolerance;
 
   std::vector<std::string> prompts;

@@ -125,6 +125,8 @@ class CommandLine {
             "run configs/transformer_block.json --dim tokens=128 --random 1 --check");
     add_model(grammar);
     grammar.word("--out", "F", flags_.out, "Save the outputs and states as safetensors");
+    grammar.word("--keep", "DIR", flags_.keep,
+                 "Save weights.safetensors and inputs.safetensors, to repeat the run elsewhere");
     grammar.flag("--check", flags_.check, "Compare with the CPU reference: f32, unfused");
     grammar.number("--tolerance", "X", flags_.tolerance,
                    "The relative error that --check allows (default: by dtype)");

@@ -111,6 +111,16 @@ int run_command(const Flags& flags) {
   const Plan plan = runner.setup_for(dimensions(model, graph));
   const Inputs tensors = gather_inputs(model, runner, plan);
 
+  if (!flags.keep.empty()) {
+    const std::filesystem::path folder = flags.keep;
+    TensorMap given = tensors.inputs;
+    given.insert(tensors.states.begin(), tensors.states.end());
+    std::error_code reported_below;
+    create_directories(folder, reported_below);
+    save_safetensors(folder / "inputs.safetensors", given);
+    if (!model.is_folder()) save_safetensors(folder / "weights.safetensors", graph.constants());
+  }
+
   // The reference goes first, while the states are as they were given.
   const std::vector<Result> expected =
       flags.check ? run_reference(model, tensors) : std::vector<Result>();

@@ -8,8 +8,8 @@
 namespace runner::csv {
 namespace {
 
-constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kGroupMarks[] = {" ", "\u00a0", "\u202f", "\u2009", "'", "\u2019", "_"};
+constexpr std::string_view all_digits = "0123456789";
+constexpr std::string_view group_marks[] = {" ", "\u00a0", "\u202f", "\u2009", "'", "\u2019", "_"};
 
 /// A cell as one style of writing numbers takes it.
 struct Reading {
@@ -26,7 +26,7 @@ bool take(std::string_view& rest, std::string_view prefix) {
 }
 
 std::string_view take_digits(std::string_view& rest) {
-  const std::string_view digits = rest.substr(0, rest.find_first_not_of(kDigits));
+  const std::string_view digits = rest.substr(0, rest.find_first_not_of(all_digits));
   rest.remove_prefix(digits.size());
   return digits;
 }
@@ -38,7 +38,7 @@ std::optional<std::string> take_whole_part(std::string_view& rest, std::string_v
   const bool may_group = digits.size() <= 3 && digits[0] != '0';
   std::size_t last = 3;
   while (take(rest, group_mark) ||
-         std::ranges::any_of(kGroupMarks, [&](auto mark) { return take(rest, mark); })) {
+         std::ranges::any_of(group_marks, [&](auto mark) { return take(rest, mark); })) {
     const std::string_view group = take_digits(rest);
     last = group.size();
     if (!may_group || last < 2 || last > 3) return std::nullopt;

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view kSpaces[] = {" ", "\t", "\u00a0", "\u202f", "\u200b", "\ufeff"};
+constexpr std::string_view spaces[] = {" ", "\t", "\u00a0", "\u202f", "\u200b", "\ufeff"};
 
 bool is_utf8(std::string_view bytes) {
   int owed = 0;
@@ -25,11 +25,11 @@ bool is_utf8(std::string_view bytes) {
 
 std::string from_windows_1252(std::string_view bytes) {
   // Only the codes from 0x80 to 0x9f differ from Unicode's.
-  constexpr std::u16string_view kSpecial = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
-  static_assert(kSpecial.size() == 32);
+  constexpr std::u16string_view special = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
+  static_assert(special.size() == 32);
   std::string wide = "\xff\xfe";
   for (const unsigned char byte : bytes) {
-    const char16_t letter = byte >= 0x80 && byte < 0xa0 ? kSpecial[byte - 0x80] : byte;
+    const char16_t letter = byte >= 0x80 && byte < 0xa0 ? special[byte - 0x80] : byte;
     wide += {static_cast<char>(letter & 0xff), static_cast<char>(letter >> 8)};
   }
   return utf16_to_utf8(wide).value();
@@ -83,7 +83,7 @@ std::string decode(std::string_view bytes, std::string_view name) {
 std::string_view trim(std::string_view cell) {
   for (std::size_t before = 0; before != cell.size();) {
     before = cell.size();
-    for (const std::string_view space : kSpaces) {
+    for (const std::string_view space : spaces) {
       if (cell.starts_with(space)) cell.remove_prefix(space.size());
       if (cell.ends_with(space)) cell.remove_suffix(space.size());
     }

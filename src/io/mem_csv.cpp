@@ -16,11 +16,11 @@
 namespace runner::mem {
 namespace {
 
-constexpr std::array<std::string_view, 4> kColumns = {"id", "lower", "upper", "size"};
-enum Column { kId, kLower, kUpper, kSize };
+constexpr std::array<std::string_view, 4> column_names = {"id", "lower", "upper", "size"};
+enum Column { id_column, lower_column, upper_column, size_column };
 
-constexpr std::size_t kMaxFileBytes = std::size_t{256} << 20;
-constexpr int kMaxTitleLines = 1000;
+constexpr std::size_t max_file_bytes = std::size_t{256} << 20;
+constexpr int max_title_lines = 1000;
 
 using Cells = std::vector<std::string>;
 
@@ -28,12 +28,12 @@ struct Header {
   int line = 0;
   char delimiter = ',';
   Cells names;
-  std::array<std::size_t, kColumns.size()> positions = {};
+  std::array<std::size_t, column_names.size()> positions = {};
 };
 
 struct Row {
   int line = 0;
-  std::array<std::string, kColumns.size()> cells = {};
+  std::array<std::string, column_names.size()> cells = {};
 };
 
 /// Short enough for a message, and cut between letters.
@@ -52,7 +52,7 @@ bool is_named(std::string_view cell, std::string_view column) {
 
 std::vector<std::string_view> missing_columns(const Cells& names) {
   std::vector<std::string_view> missing;
-  for (const std::string_view column : kColumns) {
+  for (const std::string_view column : column_names) {
     const auto matches = [&](const std::string& cell) { return is_named(cell, column); };
     if (std::ranges::none_of(names, matches)) missing.push_back(column);
   }
@@ -60,10 +60,13 @@ std::vector<std::string_view> missing_columns(const Cells& names) {
 }
 
 void locate_columns(Header& header, std::string_view name) {
-  for (std::size_t column = 0; column < kColumns.size(); ++column) {
-    const auto matches = [&](const std::string& cell) { return is_named(cell, kColumns[column]); };
+  for (std::size_t column = 0; column < column_names.size(); ++column) {
+    const auto matches = [&](const std::string& cell) {
+      return is_named(cell, column_names[column]);
+    };
     if (std::ranges::count_if(header.names, matches) > 1) {
-      fail(Code::format, "{}:{}: two columns are named '{}'", name, header.line, kColumns[column]);
+      fail(Code::format, "{}:{}: two columns are named '{}'", name, header.line,
+           column_names[column]);
     }
     header.positions[column] = std::ranges::find_if(header.names, matches) - header.names.begin();
   }
@@ -72,7 +75,7 @@ void locate_columns(Header& header, std::string_view name) {
 /// The first line that names every column. It also shows which delimiter the file uses.
 Header take_header(std::string_view& rest, std::string_view name) {
   Header nearest;
-  for (int line = 1; !rest.empty() && line <= kMaxTitleLines; ++line) {
+  for (int line = 1; !rest.empty() && line <= max_title_lines; ++line) {
     const std::string_view letters = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(letters.size() + 1, rest.size()));
     for (const char delimiter : {',', ';', '\t', '|', ' '}) {
@@ -80,7 +83,7 @@ Header take_header(std::string_view& rest, std::string_view name) {
       std::string_view row = letters;
       if (!csv::take_row(row, delimiter, header.names)) continue;
       // A title may well mention the four names, but it has other words too.
-      if (delimiter == ' ' && header.names.size() > kColumns.size() + 1) continue;
+      if (delimiter == ' ' && header.names.size() > column_names.size() + 1) continue;
       const std::size_t missing = missing_columns(header.names).size();
       if (missing == 0) {
         locate_columns(header, name);
@@ -101,12 +104,12 @@ std::vector<Row> read_rows(std::string_view rest, const Header& header, std::str
   Cells cells;
   for (int next_line = header.line + 1; !rest.empty();) {
     const int line = next_line;
-    const char* const start = rest.data();
+    const auto* start = rest.begin();
     if (!csv::take_row(rest, header.delimiter, cells)) {
       fail(Code::format, "{}:{}: the quote in '{}' is never closed", name, line,
            excerpt(rest.substr(0, rest.find('\n'))));
     }
-    next_line += static_cast<int>(std::count(start, rest.data(), '\n'));
+    next_line += static_cast<int>(std::count(start, rest.begin(), '\n'));
     if (cells == header.names) continue;  // As in files that were joined end to end.
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
     if (cells.empty() || (cells.size() == 1 && cells[0].starts_with('#'))) continue;
@@ -119,7 +122,7 @@ std::vector<Row> read_rows(std::string_view rest, const Header& header, std::str
     }
     cells.resize(header.names.size());
     Row& row = rows.emplace_back(Row{.line = line});
-    for (std::size_t column = 0; column < kColumns.size(); ++column) {
+    for (std::size_t column = 0; column < column_names.size(); ++column) {
       row.cells[column] = std::move(cells[header.positions[column]]);
     }
   }
@@ -130,12 +133,12 @@ Buffer to_buffer(const Row& row, const csv::IntegerReader& integers, std::string
   const auto number = [&](Column column) {
     std::int64_t value = 0;
     if (const auto fault = integers.read(row.cells[column], value); !fault.empty()) {
-      fail(Code::format, "{}:{}: {} '{}' {} (id '{}')", name, row.line, kColumns[column],
-           excerpt(row.cells[column]), fault, excerpt(row.cells[kId]));
+      fail(Code::format, "{}:{}: {} '{}' {} (id '{}')", name, row.line, column_names[column],
+           excerpt(row.cells[column]), fault, excerpt(row.cells[id_column]));
     }
     return value;
   };
-  const Buffer buffer{number(kLower), number(kUpper), number(kSize)};
+  const Buffer buffer{number(lower_column), number(upper_column), number(size_column)};
   if (buffer.upper <= buffer.lower) {
     fail(Code::format, "{}:{}: upper {} must be greater than lower {}", name, row.line,
          buffer.upper, buffer.lower);
@@ -147,10 +150,12 @@ Buffer to_buffer(const Row& row, const csv::IntegerReader& integers, std::string
 
 /// Whether the last row sums up the others. A buffer that is merely named "total" does not.
 bool ends_with_totals(std::span<const Row> rows, const csv::IntegerReader& integers) {
-  constexpr std::string_view kLabels[] = {"", "total", "totals", "grand total", "sum"};
+  constexpr std::string_view labels[] = {"", "total", "totals", "grand total", "sum"};
   if (rows.size() < 3) return false;
   const Row& last = rows.back();
-  const auto labels_it = [&](std::string_view label) { return is_named(last.cells[kId], label); };
+  const auto labels_it = [&](std::string_view label) {
+    return is_named(last.cells[id_column], label);
+  };
   const auto sums_up = [&](Column column) {
     std::uint64_t balance = 0;
     for (const Row& row : rows) {
@@ -164,8 +169,8 @@ bool ends_with_totals(std::span<const Row> rows, const csv::IntegerReader& integ
   const auto blank_or_sum = [&](Column column) {
     return last.cells[column].empty() || sums_up(column);
   };
-  return std::ranges::any_of(kLabels, labels_it) && sums_up(kSize) && blank_or_sum(kLower) &&
-         blank_or_sum(kUpper);
+  return std::ranges::any_of(labels, labels_it) && sums_up(size_column) &&
+         blank_or_sum(lower_column) && blank_or_sum(upper_column);
 }
 
 struct CloseFile {
@@ -182,7 +187,8 @@ Table parse_csv(std::string_view bytes, std::string_view name) {
 
   csv::IntegerReader integers(header.delimiter);
   for (const Row& row : rows) {
-    for (const Column column : {kLower, kUpper, kSize}) integers.observe(row.cells[column]);
+    for (const Column column : {lower_column, upper_column, size_column})
+      integers.observe(row.cells[column]);
   }
   if (ends_with_totals(rows, integers)) rows.pop_back();
 
@@ -190,9 +196,9 @@ Table parse_csv(std::string_view bytes, std::string_view name) {
   std::unordered_map<std::string_view, int> line_of_id;
   for (const Row& row : rows) {
     table.buffers.push_back(to_buffer(row, integers, name));
-    const std::string& id = table.ids.emplace_back(row.cells[kId]);
+    const std::string& id = table.ids.emplace_back(row.cells[id_column]);
     if (id.empty()) fail(Code::format, "{}:{}: the id is empty", name, row.line);
-    if (const auto [earlier, fresh] = line_of_id.emplace(row.cells[kId], row.line); !fresh) {
+    if (const auto [earlier, fresh] = line_of_id.emplace(row.cells[id_column], row.line); !fresh) {
       fail(Code::format, "{}:{}: id '{}' is already used on line {}", name, row.line, excerpt(id),
            earlier->second);
     }
@@ -211,8 +217,8 @@ Table read_csv(const std::filesystem::path& path) {
   // In blocks, because a pipe has no size to ask for.
   for (char block[1 << 14]; file && !std::feof(file.get()) && !std::ferror(file.get());) {
     bytes.append(block, std::fread(block, 1, sizeof block, file.get()));
-    if (bytes.size() > kMaxFileBytes) {
-      fail(Code::limit, "{}: a CSV file may hold at most {} MiB", path, kMaxFileBytes >> 20);
+    if (bytes.size() > max_file_bytes) {
+      fail(Code::limit, "{}: a CSV file may hold at most {} MiB", path, max_file_bytes >> 20);
     }
   }
   if (!file || std::ferror(file.get())) {

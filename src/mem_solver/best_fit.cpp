@@ -27,7 +27,9 @@ class Gaps {
       erase(above);
     }
     auto below = by_offset_.lower_bound(offset);
-    if (below != by_offset_.begin() && (--below, below->first + below->second == offset)) {
+    if (below != by_offset_.begin() &&
+        std::prev(below)->first + std::prev(below)->second == offset) {
+      --below;
       offset = below->first;
       size += below->second;
       erase(below);

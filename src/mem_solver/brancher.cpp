@@ -32,7 +32,7 @@ void Brancher::choose(Section from, Branch& branch) {
       if (may_fill_in(flat, wall)) branch.raise = {flat, wall};
       return;
     }
-    if (wall == kSky && force_spanning_item(flat, branch)) return;
+    if (wall == sky && force_spanning_item(flat, branch)) return;
     if (force_or_rate(flat, wall, branch, best)) return;
   } while (skyline_.joined(flat.end));
   list_options(best, branch);
@@ -40,7 +40,7 @@ void Brancher::choose(Section from, Branch& branch) {
 
 /// Nothing starts on the floor of a closed valley, so all the room up to its wall is lost.
 bool Brancher::may_fill_in(Stretch valley, Level wall) {
-  if (wall == kSky) return false;
+  if (wall == sky) return false;
   const Units depth = floor_of(wall) - floor_of(skyline_.level(valley.first));
   for (Section s = valley.first; s < valley.end; ++s) {
     if (slack(s) < depth) {
@@ -105,13 +105,13 @@ void Brancher::list_candidates(Stretch valley) {
   const bool ground = skyline_.level(valley.first) == 0;
   sums_[valley.first] = 0;
   for (Section s = valley.first; s < valley.end; ++s) {
-    sums_[s + 1] = sums_[s] + (ground || skyline_.support(s) != Skyline::kNoItem);
+    sums_[s + 1] = sums_[s] + (ground || skyline_.support(s) != Skyline::no_item);
   }
   candidates_.clear();
   const Work seen = skyline_.for_each_within(valley, [&](Index i, const Item& item) {
     if (sums_[item.end] == sums_[item.first]) return;
     const Index under = skyline_.support(item.first);
-    const bool stacked = under != Skyline::kNoItem && items_[under].first == item.first &&
+    const bool stacked = under != Skyline::no_item && items_[under].first == item.first &&
                          items_[under].end == item.end;
     if (!stacked || !preferences_.goes_below(i, under)) candidates_.push_back(i);
   });

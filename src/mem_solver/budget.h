@@ -24,7 +24,9 @@ class Budget {
   void spend(Work work) {
     left_ -= work;
     if (parent_ != nullptr) parent_->spend(work);
-    if (deadline_ == Clock::time_point::max() || (unclocked_ += work) < kWorkBetweenClocks) return;
+    if (deadline_ == Clock::time_point::max()) return;
+    unclocked_ += work;
+    if (unclocked_ < work_between_clocks) return;
     unclocked_ = 0;
     if (Clock::now() >= deadline_) left_ = 0;
   }
@@ -34,7 +36,7 @@ class Budget {
   }
 
  private:
-  static constexpr Work kWorkBetweenClocks = 50'000;
+  static constexpr Work work_between_clocks = 50'000;
 
   Work left_;
   Budget* parent_ = nullptr;

@@ -12,10 +12,10 @@
 namespace runner::mem {
 namespace {
 
-constexpr Work kSortWorkPerItem = 50;
-constexpr std::size_t kFewSizes = 128;
-constexpr int kLots = 48;
-constexpr double kBlur = 6;  ///< The logarithm of the greatest factor.
+constexpr Work sort_work_per_item = 50;
+constexpr std::size_t few_sizes = 128;
+constexpr int lots = 48;
+constexpr double size_blur = 6;  ///< The logarithm of the greatest factor.
 
 using Order = std::vector<Index>;
 
@@ -57,7 +57,7 @@ Order by_lot(const Problem& problem, std::uint64_t lot) {
   std::vector<double> keys;
   keys.reserve(problem.items.size());
   for (const Item& item : problem.items) {
-    const double blur = kBlur * fraction(mix(mix(lot) + item.size) + item.span());
+    const double blur = size_blur * fraction(mix(mix(lot) + item.size) + item.span());
     const bool lasting = item.span() > problem.sections() / 2;
     keys.push_back(lasting ? 64.0 + item.span() : std::log(item.size) + blur);
   }
@@ -68,7 +68,7 @@ Order by_lot(const Problem& problem, std::uint64_t lot) {
 
 /// Few distinct sizes are the mark of equal layers. With many, a lucky order is too unlikely.
 bool repeats_itself(const Problem& problem) {
-  const std::size_t few = std::min(problem.items.size() / 4, kFewSizes);
+  const std::size_t few = std::min(problem.items.size() / 4, few_sizes);
   std::unordered_set<Units> sizes;
   return std::ranges::all_of(problem.items, [&](const Item& item) {
     sizes.insert(item.size);
@@ -121,7 +121,7 @@ Placement place_greedy(const Problem& problem, Budget& budget) {
   Placement best{.offsets = {}, .height = std::numeric_limits<Units>::max()};
   const auto go_on = [&] { return best.height > problem.lower_bound && !budget.spent(); };
   const auto attempt = [&](Order order, int repairs) {
-    budget.spend(kSortWorkPerItem * problem.count());
+    budget.spend(sort_work_per_item * problem.count());
     for (int pass = 0; pass <= repairs && go_on(); ++pass) {
       auto placement = place_in_order(problem, order, occupancy, budget);
       if (!placement) return;
@@ -136,7 +136,7 @@ Placement place_greedy(const Problem& problem, Budget& budget) {
   if (go_on()) attempt(by_span(problem), 0);
   if (go_on()) attempt(by_time(problem), 0);
   if (go_on() && repeats_itself(problem)) {
-    for (int lot = 0; lot < kLots && go_on() && !problem.is_close(best.height); ++lot) {
+    for (int lot = 0; lot < lots && go_on() && !problem.is_close(best.height); ++lot) {
       attempt(by_lot(problem, lot), 0);
     }
   }

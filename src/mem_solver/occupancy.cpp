@@ -5,8 +5,8 @@
 namespace runner::mem {
 namespace {
 
-constexpr int kFanoutBits = 4;
-constexpr Section kFanout = 1 << kFanoutBits;
+constexpr int fanout_bits = 4;
+constexpr Section fanout = 1 << fanout_bits;
 
 /// Like std::partition_point, but scans the few elements that are usual here.
 template <class T, class Predicate>
@@ -26,10 +26,10 @@ Occupancy::Occupancy(const Problem& problem) {
     longest = std::max(longest, item.span());
   }
   // Every item pays for every level, so inner nodes are worth having only if lives are long.
-  const bool flat = area <= Work{kFanout} * problem.count();
+  const bool flat = area <= Work{fanout} * problem.count();
   level_start_ = {0};
   std::size_t total = problem.sections();
-  for (int bits = kFanoutBits; !flat && (longest >> bits) > 1; bits += kFanoutBits) {
+  for (int bits = fanout_bits; !flat && (longest >> bits) > 1; bits += fanout_bits) {
     level_start_.push_back(total);
     total += 2 * (static_cast<std::size_t>(problem.sections() >> bits) + 1);
   }
@@ -77,11 +77,11 @@ void Occupancy::gather(const Item& item) {
   Section from = item.first;
   Section to = item.end;
   for (int level = 0; level < top; ++level) {
-    while (from < to && from % kFanout != 0) inside(level, from++);
-    while (from < to && to % kFanout != 0) inside(level, --to);
-    from >>= kFanoutBits;
-    to >>= kFanoutBits;
-    const int bits = (level + 1) * kFanoutBits;
+    while (from < to && from % fanout != 0) inside(level, from++);
+    while (from < to && to % fanout != 0) inside(level, --to);
+    from >>= fanout_bits;
+    to >>= fanout_bits;
+    const int bits = (level + 1) * fanout_bits;
     const Section left = item.first >> bits;
     const Section right = (item.end - 1) >> bits;
     above(level + 1, left);

@@ -10,14 +10,14 @@
 namespace runner::mem {
 namespace {
 
-constexpr double kWeightDecay = 0.9;
-constexpr double kUrgencyDecay = 0.99;
-constexpr double kUrgencyGain = 0.3;
-constexpr double kNoise = 0.5;
+constexpr double weight_decay = 0.9;
+constexpr double urgency_decay = 0.99;
+constexpr double urgency_gain = 0.3;
+constexpr double noise_share = 0.5;
 
 /// An item's priority is the logarithm of span * size^exponent: from longest first to largest area.
-constexpr std::array kSizeExponents = {0.01, 0.01, 0.3, 1.0};
-constexpr std::array kFlushBonuses = {0.3, 1.0, 1.0, 3.0};
+constexpr std::array size_exponents = {0.01, 0.01, 0.3, 1.0};
+constexpr std::array flush_bonuses = {0.3, 1.0, 1.0, 3.0};
 
 /// For each item, the last one that is identical to it.
 std::vector<Index> find_kinds(const std::vector<Item>& items) {
@@ -48,17 +48,17 @@ Preferences::Preferences(const Problem& problem, Units capacity, std::uint64_t s
 void Preferences::redraw() {
   state_ = mix(state_);
   rule_ = static_cast<Rule>(state_ % 4);
-  flush_bonus_ = kFlushBonuses[(state_ >> 8) % kFlushBonuses.size()];
-  const double exponent = kSizeExponents[(state_ >> 16) % kSizeExponents.size()];
-  for (double& weight : weights_) weight = 1 + (weight - 1) * kWeightDecay;
+  flush_bonus_ = flush_bonuses[(state_ >> 8) % flush_bonuses.size()];
+  const double exponent = size_exponents[(state_ >> 16) % size_exponents.size()];
+  for (double& weight : weights_) weight = 1 + (weight - 1) * weight_decay;
   for (Index i = 0; i < problem_.count(); ++i) {
     const Item& item = problem_.items[i];
     const double share = static_cast<double>(stranded_[i]) / static_cast<double>(failures_ + 1);
-    urgencies_[i] = urgencies_[i] * kUrgencyDecay + kUrgencyGain * share;
+    urgencies_[i] = urgencies_[i] * urgency_decay + urgency_gain * share;
     stranded_[i] = 0;
     const double noise = fraction(state_ + i);
-    priorities_[i] =
-        std::log(item.span()) + exponent * std::log(item.size) + urgencies_[i] + kNoise * noise;
+    priorities_[i] = std::log(item.span()) + exponent * std::log(item.size) + urgencies_[i] +
+                     noise_share * noise;
   }
   for (Index i = 0; i < problem_.count(); ++i) priorities_[i] = priorities_[kinds_[i]];
   failures_ = 0;
@@ -69,8 +69,9 @@ Work Preferences::blame(Section section, const Skyline& skyline) {
   ++failures_;
   Index i = 0;
   for (; i < problem_.count() && problem_.items[i].first <= section; ++i) {
-    stranded_[i] +=
-        (problem_.items[i].end > section) & (skyline.offsets()[i] == Skyline::kUnplaced);
+    const bool reaches = problem_.items[i].end > section;
+    const bool open = skyline.offsets()[i] == Skyline::no_offset;
+    stranded_[i] += reaches & open;
   }
   return i;
 }

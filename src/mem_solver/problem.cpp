@@ -9,8 +9,8 @@
 namespace runner::mem {
 namespace {
 
-constexpr Bytes kMaxTotal = (Bytes{1} << 62) - 1;
-constexpr std::size_t kMaxBuffers = std::size_t{1} << 28;
+constexpr Bytes max_total = (Bytes{1} << 62) - 1;
+constexpr std::size_t max_buffers = std::size_t{1} << 28;
 
 Bytes round_up(Bytes size, Bytes alignment) {
   if ((alignment & (alignment - 1)) == 0) return (size + alignment - 1) & -alignment;
@@ -18,13 +18,13 @@ Bytes round_up(Bytes size, Bytes alignment) {
 }
 
 void check(std::span<const Buffer> buffers, Bytes alignment) {
-  if (alignment < 1 || alignment > kMaxTotal) {
+  if (alignment < 1 || alignment > max_total) {
     fail(Code::argument, "memory solver: alignment {} must be at least 1 and below 2^62",
          alignment);
   }
-  if (buffers.size() > kMaxBuffers) {
+  if (buffers.size() > max_buffers) {
     fail(Code::limit, "memory solver: {} buffers exceed the limit of {}", buffers.size(),
-         kMaxBuffers);
+         max_buffers);
   }
   Bytes total = 0;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -34,7 +34,7 @@ void check(std::span<const Buffer> buffers, Bytes alignment) {
            upper, lower);
     }
     if (size < 0) fail(Code::argument, "memory solver: buffer {}: size {} is negative", i, size);
-    if (size > kMaxTotal || round_up(size, alignment) > kMaxTotal - total) {
+    if (size > max_total || round_up(size, alignment) > max_total - total) {
       fail(Code::limit,
            "memory solver: buffer {}: size {} overflows the total, which must stay below 2^62", i,
            size);

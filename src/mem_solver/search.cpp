@@ -7,7 +7,7 @@
 namespace runner::mem {
 namespace {
 
-constexpr Work kFailuresPerRun = 100;
+constexpr Work failures_per_run = 100;
 
 /// 1, 1, 2, 1, 1, 2, 4, ...: mostly short runs, yet in the end one that is long enough for a proof.
 Work luby(Work index) {
@@ -32,7 +32,7 @@ class Search {
     for (Work index = 1; !budget_.spent(); ++index) {
       preferences_.redraw();
       budget_.spend(16 * Work{problem_.count()});
-      const Verdict verdict = run(kFailuresPerRun * luby(index));
+      const Verdict verdict = run(failures_per_run * luby(index));
       if (verdict != Verdict::unknown) return verdict;
     }
     return Verdict::unknown;

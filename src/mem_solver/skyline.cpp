@@ -10,8 +10,8 @@ Skyline::Skyline(const Problem& problem)
       levels_(problem.sections()),
       loads_(problem.load),
       crossings_(problem.sections() + 1),
-      supports_(problem.sections(), kNoItem),
-      offsets_(problem.count(), kUnplaced) {
+      supports_(problem.sections(), no_item),
+      offsets_(problem.count(), no_offset) {
   for (const Item& item : items_) {
     ++starts_[item.first + 1];
     ++crossings_[item.first + 1];
@@ -30,8 +30,8 @@ void Skyline::place(Index item) {
 }
 
 void Skyline::raise(Stretch stretch, Level level) {
-  save(stretch, kNoItem);
-  fill(stretch, level, kNoItem);
+  save(stretch, no_item);
+  fill(stretch, level, no_item);
 }
 
 Stretch Skyline::undo() {
@@ -40,8 +40,8 @@ Stretch Skyline::undo() {
   for (; saved_supports_.size() > step.saved_supports; saved_supports_.pop_back()) {
     fill(saved_supports_.back().stretch, step.level, saved_supports_.back().item);
   }
-  if (step.item != kNoItem) {
-    offsets_[step.item] = kUnplaced;
+  if (step.item != no_item) {
+    offsets_[step.item] = no_offset;
     count(items_[step.item], +1);
   }
   return step.stretch;

@@ -25,7 +25,7 @@ struct Stretch {
 /// exactly that offset. A closed section is thus a wall to its open neighbours.
 using Level = std::int64_t;
 
-constexpr Level kSky = std::numeric_limits<Level>::max();
+constexpr Level sky = std::numeric_limits<Level>::max();
 constexpr Units floor_of(Level level) { return level >> 1; }
 constexpr bool is_closed(Level level) { return (level & 1) != 0; }
 
@@ -36,8 +36,8 @@ constexpr bool is_closed(Level level) { return (level & 1) != 0; }
 ///     #########_______###########
 class Skyline {
  public:
-  static constexpr Index kNoItem = -1;
-  static constexpr Units kUnplaced = -1;
+  static constexpr Index no_item = -1;
+  static constexpr Units no_offset = -1;
 
   explicit Skyline(const Problem& problem);
 
@@ -56,10 +56,10 @@ class Skyline {
   /// cannot affect the other.
   [[nodiscard]] bool joined(Section s) const { return crossings_[s] > 0; }
 
-  /// The level of the lower neighbour of a stretch; kSky if it is joined to neither.
+  /// The level of the lower neighbour of a stretch; sky if it is joined to neither.
   [[nodiscard]] Level wall(Stretch stretch) const {
-    return std::min(joined(stretch.first) ? levels_[stretch.first - 1] : kSky,
-                    joined(stretch.end) ? levels_[stretch.end] : kSky);
+    return std::min(joined(stretch.first) ? levels_[stretch.first - 1] : sky,
+                    joined(stretch.end) ? levels_[stretch.end] : sky);
   }
 
   /// A stretch together with the neighbours that it is joined to.
@@ -74,7 +74,10 @@ class Skyline {
   template <class Visit>
   Work for_each_within(Stretch stretch, Visit visit) const {
     for (Index i = starts_[stretch.first]; i < starts_[stretch.end]; ++i) {
-      if ((offsets_[i] == kUnplaced) & (items_[i].end <= stretch.end)) visit(i, items_[i]);
+      // One branch rather than two, as neither half is predictable.
+      const bool within = items_[i].end <= stretch.end;
+      const bool open = offsets_[i] == no_offset;
+      if (within & open) visit(i, items_[i]);
     }
     return starts_[stretch.end] - starts_[stretch.first];
   }

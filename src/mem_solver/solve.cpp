@@ -10,10 +10,10 @@ namespace runner::mem {
 namespace {
 
 // A unit of work takes one to a few nanoseconds.
-constexpr Work kGreedyWork = 20'000'000;
-constexpr Work kGreedyWorkPerItem = 1'500;
-constexpr Work kAutomaticSearchWork = 2'000'000;
-constexpr Work kPolishWork = 50'000;  ///< For a placement that is close already.
+constexpr Work greedy_work = 20'000'000;
+constexpr Work greedy_work_per_item = 1'500;
+constexpr Work automatic_search_work = 2'000'000;
+constexpr Work polish_work = 50'000;  ///< For a placement that is close already.
 
 /// The least height lies in [proven, best.height].
 struct Progress {
@@ -51,7 +51,7 @@ void minimize(const Problem& problem, Work work, Budget& budget, Progress& progr
 }
 
 void minimize_briefly(const Problem& problem, Progress& progress) {
-  const Work work = problem.is_close(progress.best.height) ? kPolishWork : kAutomaticSearchWork;
+  const Work work = problem.is_close(progress.best.height) ? polish_work : automatic_search_work;
   if (descent_work(problem) > work) return;
   Budget budget(work);
   minimize(problem, std::max(work / 4, 3 * descent_work(problem)), budget, progress);
@@ -60,7 +60,7 @@ void minimize_briefly(const Problem& problem, Progress& progress) {
 Progress place(const Problem& problem, const Options& options) {
   Progress progress{.best = {}, .proven = problem.lower_bound};
   Budget time(options.time_limit);
-  Budget effort(kGreedyWork + kGreedyWorkPerItem * problem.count());
+  Budget effort(greedy_work + greedy_work_per_item * problem.count());
   switch (options.strategy) {
     case Strategy::none:
       progress.best = place_without_reuse(problem);

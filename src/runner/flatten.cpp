@@ -13,7 +13,7 @@ namespace {
 using Kind = GraphData::Kind;
 
 Tensor number_tensor(const GraphData::Input& input) {
-  if (const auto* truth = std::get_if<bool>(&input)) {
+  if (const auto* truth = std::get_if<bool>(&input); truth != nullptr) {
     return Tensor::from_bytes(DType::boolean, {}, std::as_bytes(std::span(truth, 1)));
   }
   if (const auto* integer = std::get_if<std::int64_t>(&input)) {

@@ -10,8 +10,8 @@ namespace {
 
 using namespace std::string_literals;
 
-const std::string kHeader = "id,lower,upper,size\n";
-const std::string kPlain = kHeader + "a,0,3,1024\nb,2,9,1048576\n";
+const std::string header_row = "id,lower,upper,size\n";
+const std::string plain_file = header_row + "a,0,3,1024\nb,2,9,1048576\n";
 
 /// The rows as plain CSV, each with offset 0.
 std::string rows_of(std::string_view bytes) {
@@ -28,13 +28,13 @@ std::string utf16(std::string_view ascii, bool big_endian) {
 
 TEST(MemCsv, ReadsWhatSpreadsheetsSave) {
   for (const std::string& form : {
-           kPlain,
-           "\ufeff" + kPlain,
-           utf16(kPlain, false),
-           utf16(kPlain, true),
-           kPlain + "\x1a",
-           kPlain + "Total,2,12,1049600\n",
-           kPlain + "Sum,,,1049600\n",
+           plain_file,
+           "\ufeff" + plain_file,
+           utf16(plain_file, false),
+           utf16(plain_file, true),
+           plain_file + "\x1a",
+           plain_file + "Total,2,12,1049600\n",
+           plain_file + "Sum,,,1049600\n",
            "id,lower,upper,size\r\na,0,3,1024\r\nb,2,9,1048576"s,
            "id,lower,upper,size\ra,0,3,1024\rb,2,9,1048576\r"s,
            "sep=;\nid;lower;upper;size\na;0;3;1.024\nb;2,0;9;1.048.576\n"s,
@@ -42,20 +42,23 @@ TEST(MemCsv, ReadsWhatSpreadsheetsSave) {
            "id  lower upper size\n a  0  3  1024 \n b  2  9  1048576\n"s,
            "\"id\",\"lower\",\"upper\",\"size\"\n\"a\",0,3,\"1,024\"\nb,2,9,\"1,048,576\"\n"s,
            ",Size ,note, UPPER,Lower,ID,\n,1024,\"x,\ny\",3,0,a,\n,1048576,,9,2,b\n"s,
-           "A \"title, with id lower upper size in it\n,,,\n\n" + kPlain,
-           kHeader + "\na,0,3,1024\n,,,\n# a note\n" + kHeader + "b,2,9,1048576\n\n",
-           kHeader + "a,0.0,+3,'1024\nb,2.00,9,1.048576E+06\n",
+           "A \"title, with id lower upper size in it\n,,,\n\n" + plain_file,
+           (header_row + "\na,0,3,1024\n,,,\n# a note\n")
+               .append(header_row)
+               .append("b,2,9,1048576\n\n"),
+           header_row + "a,0.0,+3,'1024\nb,2.00,9,1.048576E+06\n",
        }) {
     EXPECT_EQ(rows_of(form), "a,0,3,1024,0\nb,2,9,1048576,0\n") << form;
   }
 }
 
 TEST(MemCsv, KeepsIdsAndTheWholeRangeOfNumbers) {
-  EXPECT_EQ(rows_of(kHeader + "caf\xe9 \x80,-5,0,0\n"), "café €,-5,0,0,0\n");
-  EXPECT_EQ(rows_of(kHeader + "007,0,9223372036854775807,1\n"), "007,0,9223372036854775807,1,0\n");
-  EXPECT_EQ(parse_csv(kHeader + "\"a \"\"b\"\",\nc\",0,1,1\n").ids.at(0), "a \"b\",\nc");
-  EXPECT_EQ(parse_csv(kPlain + "total,0,1,8\n").ids.size(), 3U);
-  EXPECT_TRUE(parse_csv(kHeader).buffers.empty());
+  EXPECT_EQ(rows_of(header_row + "caf\xe9 \x80,-5,0,0\n"), "café €,-5,0,0,0\n");
+  EXPECT_EQ(rows_of(header_row + "007,0,9223372036854775807,1\n"),
+            "007,0,9223372036854775807,1,0\n");
+  EXPECT_EQ(parse_csv(header_row + "\"a \"\"b\"\",\nc\",0,1,1\n").ids.at(0), "a \"b\",\nc");
+  EXPECT_EQ(parse_csv(plain_file + "total,0,1,8\n").ids.size(), 3U);
+  EXPECT_TRUE(parse_csv(header_row).buffers.empty());
 }
 
 TEST(MemCsv, NamesTheColumnsThatItIgnores) {
@@ -68,12 +71,12 @@ TEST(MemCsv, TheRestOfTheFileDecidesWhatAMarkMeans) {
   EXPECT_ERROR(parse_csv(file), Code::format, ":2:", "'2.000'", "ambiguous");
   EXPECT_EQ(parse_csv(file + "b;0;1;1.000.000\n").buffers[0].size, 2000);
   EXPECT_EQ(parse_csv(file + "b;0.000;1;1\n").buffers[0].size, 2);
-  EXPECT_ERROR(parse_csv(kHeader + "a,0,1,1.500\n"), Code::format, "'1.500'", "ambiguous");
+  EXPECT_ERROR(parse_csv(header_row + "a,0,1,1.500\n"), Code::format, "'1.500'", "ambiguous");
 }
 
 TEST(MemCsv, ABadRowIsNamedByLineAndValue) {
   const auto refuses = [](const std::string& row, std::string_view words) {
-    EXPECT_ERROR(parse_csv(kPlain + row, "in.csv"), Code::format, "in.csv:4: ", words) << row;
+    EXPECT_ERROR(parse_csv(plain_file + row, "in.csv"), Code::format, "in.csv:4: ", words) << row;
   };
   refuses("c,0,1,12x", "size '12x' is not a number");
   refuses("c,0,1,\"1,23,4\"", "size '1,23,4' is not a number");
@@ -87,7 +90,7 @@ TEST(MemCsv, ABadRowIsNamedByLineAndValue) {
   refuses("a,0,1,1", "id 'a' is already used on line 2");
   refuses(",0,1,1", "the id is empty");
   refuses("\"c,0,1,1", "never closed");
-  EXPECT_ERROR(parse_csv(kHeader + "\"a\nb\",0,1,1\n\nc,0,1,x"), Code::format, ":5: ");
+  EXPECT_ERROR(parse_csv(header_row + "\"a\nb\",0,1,1\n\nc,0,1,x"), Code::format, ":5: ");
 }
 
 TEST(MemCsv, RefusesWhatIsNoProblemFile) {

@@ -10,14 +10,14 @@ namespace {
 TEST(MemHardProblems, FitAsGivenMirroredAndShuffled) {
   const std::filesystem::path folder = OPSRUNNER_SOURCE_DIR "/../shared/mem_problems";
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "needs the problems in " << folder;
-  constexpr Bytes kCapacity = 1'048'576;
+  constexpr Bytes wanted_capacity = 1'048'576;
   generate::Random random(1);
   for (const char* name : {"A.csv", "C.csv", "E.csv", "G.csv", "I.csv", "K.csv"}) {
     const generate::Buffers given = read_csv(folder / name).buffers;
     for (const auto& buffers : {given, generate::shuffled(random, generate::mirrored(given))}) {
-      const Solution solution = solve(buffers, {.alignment = 1, .capacity = kCapacity});
+      const Solution solution = solve(buffers, {.alignment = 1, .capacity = wanted_capacity});
       EXPECT_EQ(validate(buffers, solution, 1), std::nullopt) << name;
-      EXPECT_LE(solution.height, kCapacity) << name;
+      EXPECT_LE(solution.height, wanted_capacity) << name;
     }
   }
 }

@@ -13,8 +13,8 @@ namespace {
 using generate::Buffers;
 using generate::Random;
 
-constexpr Strategy kStrategies[] = {Strategy::none, Strategy::first_fit, Strategy::greedy,
-                                    Strategy::automatic, Strategy::exact};
+constexpr Strategy strategies[] = {Strategy::none, Strategy::first_fit, Strategy::greedy,
+                                   Strategy::automatic, Strategy::exact};
 
 Bytes rounded(Bytes size, Bytes alignment) {
   return (size + alignment - 1) / alignment * alignment;
@@ -33,16 +33,16 @@ Bytes peak(const Buffers& buffers, Bytes alignment) {
 }
 
 TEST(MemSolve, EveryStrategyIsSoundAndNoWorseThanTheOneBefore) {
-  constexpr Bytes kAlignments[] = {1, 3, 64, 256};
+  constexpr Bytes alignments[] = {1, 3, 64, 256};
   for (int seed = 0; seed < 400; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    const Bytes alignment = kAlignments[seed % 4];
+    const Bytes alignment = alignments[seed % 4];
     const Time horizon = random.one_in(2) ? 20 : 1'000'000'000'000;
     const Buffers buffers = generate::scattered(random, seed % 25, horizon, horizon / 3, 2000);
     Bytes previous = 0;
     for (const Buffer& buffer : buffers) previous += rounded(buffer.size, alignment);
-    for (const Strategy strategy : kStrategies) {
+    for (const Strategy strategy : strategies) {
       const Solution solution = solve(buffers, {.strategy = strategy, .alignment = alignment});
       ASSERT_EQ(validate(buffers, solution, alignment), std::nullopt);
       ASSERT_EQ(solution.lower_bound, peak(buffers, alignment));
@@ -115,12 +115,12 @@ TEST(MemSolve, PlacesManyBuffers) {
 }
 
 TEST(MemSolve, TakesTheExtremesOfTimeAndSize) {
-  constexpr Time kLast = std::numeric_limits<Time>::max();
-  constexpr Bytes kHuge = Bytes{1} << 60;
-  const Buffers buffers = {{-kLast - 1, kLast, kHuge}, {0, kLast, kHuge + 1}, {-1, 0, kHuge + 1}};
-  const Solution solution = solve(buffers, {.alignment = 1, .capacity = kLast});
+  constexpr Time last = std::numeric_limits<Time>::max();
+  constexpr Bytes huge = Bytes{1} << 60;
+  const Buffers buffers = {{-last - 1, last, huge}, {0, last, huge + 1}, {-1, 0, huge + 1}};
+  const Solution solution = solve(buffers, {.alignment = 1, .capacity = last});
   EXPECT_EQ(validate(buffers, solution, 1), std::nullopt);
-  EXPECT_EQ(solution.height, 2 * kHuge + 1);
+  EXPECT_EQ(solution.height, 2 * huge + 1);
 }
 
 TEST(MemSolve, RefusesBadInput) {

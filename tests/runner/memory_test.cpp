@@ -196,7 +196,7 @@ TEST_P(Memory, ThreeRangesStillLeaveNoLibraryPlanToBuild) {
 }
 
 /// At n = 100 alone, its first choice wants a mebibyte of scratch.
-Context with_a_hungry_kernel(Options options) {
+Context with_a_hungry_kernel(const Options& options) {
   Context context(options);
   KernelDef kernel = same_kernel(options.device);
   kernel.choices = [](const Case&, std::size_t) {

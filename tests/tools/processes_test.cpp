@@ -97,9 +97,14 @@ TEST_P(Processes, EightWritersAndDamageLeaveASoundCache) {
 
 TEST_P(Processes, DiffFindsWhereTwoDumpsPart) {
   const Command command;
-  const std::string run = "run configs/transformer_block.json --dim tokens=8 --random 1";
-  command.expect(0, text("{} --device {}", run, device()), "OPSRUNNER_DUMP=own");
-  command.expect(0, run + " --device cpu --dtype f32", "OPSRUNNER_DUMP=plain OPSRUNNER_FUSE=off");
+  const std::string run = "run configs/transformer_block.json";
+  command.expect(0, text("{} --dim tokens=8 --random 1 --keep kept --device {}", run, device()),
+                 "OPSRUNNER_DUMP=own");
+  command.expect(0,
+                 run +
+                     " --weights kept/weights.safetensors --inputs kept/inputs.safetensors "
+                     "--device cpu --dtype f32",
+                 "OPSRUNNER_DUMP=plain OPSRUNNER_FUSE=off");
   EXPECT_THAT(command.expect(0, "diff own plain").out, HasSubstr("agree"));
 
   const auto dump_with = [&](const std::string& name, const char* alpha, const char* what) {

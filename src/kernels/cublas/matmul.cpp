@@ -103,7 +103,9 @@ std::optional<Choice> guess(const Case& problem, const Handle& handle, const Pro
   constexpr std::size_t capacity = 8192;
   MatmulShape shape(problem);
   if (shape.batch.count > 1 || shape.a_depth != 1 || shape.rows == 1) return std::nullopt;
-  shape.rows = fine_bucket(shape.rows);
+  // At round sizes the heuristic picks tiles that are up to 15% slower than at their neighbours.
+  constexpr std::int64_t exact_rows = 32;
+  if (shape.rows > exact_rows) shape.rows = fine_bucket(shape.rows) - 1;
   const Product product(problem, shape);
   const auto guesses = problem.services->resource<Guesses>();
   const auto found = guesses->cache.get(product.key(), capacity, guesses->tally,

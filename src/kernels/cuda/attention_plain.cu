@@ -105,7 +105,7 @@ __global__ void __launch_bounds__(teams* team_lanes) attention(const __grid_cons
 }
 
 Support supports(const Case& problem) {
-  const Support sizes = supports_attention_sizes(AttentionShape(problem), most_passes * pass);
+  Support sizes = supports_attention_sizes(AttentionShape(problem), most_passes * pass);
   if (!sizes.supported) return sizes;
   for (std::size_t i = 0; i < 3; ++i) {
     if (problem.inputs[i].strides[3] != 1) return Support::after_copy_of(i);

@@ -49,7 +49,7 @@ void check_gelu_form(const ops::Gelu& gelu) {
 }
 
 template <class T>
-OpDef arithmetic(std::vector<std::string> inputs, Integers integers) {
+OpDef arithmetic(const std::vector<std::string>& inputs, Integers integers) {
   const auto infer = [integers](const Inference& node) {
     Types types = infer_arithmetic(node, integers);
     if constexpr (requires { T{}.alpha; }) {
@@ -65,7 +65,7 @@ OpDef arithmetic(std::vector<std::string> inputs, Integers integers) {
     }
     return types;
   };
-  return define_op<T>({.inputs = std::move(inputs), .infer = infer, .axis_order = order_of_input});
+  return define_op<T>({.inputs = inputs, .infer = infer, .axis_order = order_of_input});
 }
 
 Types infer_cast(const Inference& node) {

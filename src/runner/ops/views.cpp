@@ -225,8 +225,8 @@ MaybeView view_contiguous(const Op&, const TensorDesc& input, std::size_t, const
 }
 
 template <class T>
-OpDef view_op(decltype(OpDef::infer) infer, decltype(OpDef::view) view) {
-  return define_op<T>({.inputs = {"input"}, .infer = std::move(infer), .view = std::move(view)});
+OpDef view_op(const decltype(OpDef::infer)& infer, const decltype(OpDef::view)& view) {
+  return define_op<T>({.inputs = {"input"}, .infer = infer, .view = view});
 }
 
 }  // namespace

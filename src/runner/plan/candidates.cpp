@@ -145,6 +145,7 @@ void Candidates::decline(const KernelDef& def, std::string_view reason) {
 
 void Candidates::refuse() const {
   std::vector<std::string> operands;
+  operands.reserve(problem_->inputs.size());
   for (const Case::Input& input : problem_->inputs) {
     operands.push_back(input.given ? to_string(input) : "null");
   }

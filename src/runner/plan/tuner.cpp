@@ -117,12 +117,12 @@ class Tuner {
 
   /// In the layouts before any candidate's copies.
   [[nodiscard]] std::vector<Tensor> synthesise(const Case& problem) const {
-    std::vector<ValueType> types;
-    for (const Case::Input& input : problem.inputs)
-      types.push_back({input.dtype, to_dims(input.shape)});
+    std::vector<ValueType> types(problem.inputs.size());
     std::vector<Inference::Operand> operands(types.size());
-    for (std::size_t i = 0; i < types.size(); ++i)
-      operands[i].type = problem.has(i) ? &types[i] : nullptr;
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      types[i] = {problem.inputs[i].dtype, to_dims(problem.inputs[i].shape)};
+      if (problem.has(i)) operands[i].type = &types[i];
+    }
     const Inference node(op_, problem.op, operands);
     std::vector<Tensor> originals(types.size());
     for (std::size_t i = 0; i < types.size(); ++i) {

@@ -23,7 +23,11 @@ std::string spell(const Terms& terms) {
   for (const Term& term : terms) {
     std::string word = std::to_string(term.coefficient);
     if (!term.factors.empty()) {
-      word = word == "1" ? "" : word == "-1" ? "-" : word + "*";
+      if (term.coefficient == 1 || term.coefficient == -1) {
+        word.pop_back();
+      } else {
+        word += '*';
+      }
       for (const Atom& factor : term.factors) word += factor.spelling + "*";
       word.pop_back();
     }
