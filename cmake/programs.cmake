@@ -29,3 +29,10 @@ foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   runner_program(example_${name} "${source}")
 endforeach()
+
+if(with_cuda)
+  add_library(example_custom_op MODULE examples/custom_op.cu)
+  set_target_properties(example_custom_op PROPERTIES PREFIX "" OUTPUT_NAME custom_op
+                        LINKER_LANGUAGE CXX)
+  runner_link(example_custom_op runner runner_cuda)
+endif()

@@ -2,6 +2,9 @@
 
 // The built-in ops. docs/ops.md gives their operands and semantics.
 #include "runner/ops/elementwise.h"
+#include "runner/ops/indexing.h"
+#include "runner/ops/math.h"
 #include "runner/ops/nn.h"
+#include "runner/ops/reductions.h"
 #include "runner/ops/transformer.h"
 #include "runner/ops/views.h"

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "runner/dtype.h"
 
 // Reads and writes elements of any dtype on the host. Offsets and strides count elements.
 namespace runner {
+
+/// The nearest float, which beyond their range is an infinity. A plain cast is undefined there.
+inline float narrow_to_float(double value) {
+  return static_cast<float>(std::abs(value) >= 0x1.ffffffp127 ? value * HUGE_VAL : value);
+}
 
 /// `Number` is float or std::int64_t. Conversions follow the `cast` op.
 template <class Number>

@@ -34,6 +34,14 @@ struct Loop {
   [[nodiscard]] std::int64_t inner_size() const { return sizes[rank - 1]; }
   [[nodiscard]] const Offsets& inner_strides() const { return strides[rank - 1]; }
 
+  /// Makes each step take `width` elements of the inner axis, of which the last may have fewer if
+  /// it is the only axis.
+  void widen_inner(std::int64_t width) {
+    sizes[rank - 1] = (sizes[rank - 1] + width - 1) / width;
+    count = (count + width - 1) / width;
+    for (std::int64_t& stride : strides[rank - 1]) stride *= width;
+  }
+
   /// Each tensor's offset, in elements, at step `index`.
   [[nodiscard]] RUNNER_HOST_DEVICE Offsets offsets(std::int64_t index) const {
     // 32-bit division is several times cheaper on a GPU.

@@ -10,6 +10,7 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_row_kernels(defs);
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
+    cpu::add_general_kernels(defs);
     return defs;
   }
 #if RUNNER_WITH_CUDA
@@ -19,6 +20,9 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_norm_kernels(defs);
   cuda::add_softmax_kernel(defs);
   cuda::add_argmax_kernel(defs);
+  cuda::add_reduction_kernels(defs);
+  cuda::add_sort_kernels(defs);
+  cuda::add_selection_kernels(defs);
   cuda::add_row_copy_kernels(defs);
   cuda::add_rope_kernel(defs);
   cuda::add_mask_lengths_kernel(defs);

@@ -17,6 +17,7 @@ void add_product_kernels(KernelDefs& defs);
 void add_row_kernels(KernelDefs& defs);
 void add_attention_kernel(KernelDefs& defs);
 void add_sequence_kernels(KernelDefs& defs);
+void add_general_kernels(KernelDefs& defs);
 }  // namespace cpu
 
 namespace cuda {
@@ -26,6 +27,9 @@ void add_empty_product_kernels(KernelDefs& defs);
 void add_norm_kernels(KernelDefs& defs);
 void add_softmax_kernel(KernelDefs& defs);
 void add_argmax_kernel(KernelDefs& defs);
+void add_reduction_kernels(KernelDefs& defs);
+void add_sort_kernels(KernelDefs& defs);
+void add_selection_kernels(KernelDefs& defs);
 void add_row_copy_kernels(KernelDefs& defs);
 void add_rope_kernel(KernelDefs& defs);
 void add_mask_lengths_kernel(KernelDefs& defs);

@@ -37,7 +37,7 @@ struct NormShape {
   bool centred = false;  ///< layer_norm rather than rms_norm.
 };
 
-/// The axis of softmax or argmax, or nothing where it is all of them.
+/// The axis that an op's parameter `dim` names, or nothing where it is all of them.
 std::optional<std::size_t> reduced_axis(const Case& problem);
 
 /// Each pair's frequency in 2^-64 turns for one position, so that the product with a position

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "kernels/math_functions.h"
 #include "kernels/power_of_two.h"
 #include "kernels/private_ops.h"
 #include "runner/export.h"
@@ -15,14 +16,6 @@
 // The elementwise ops' arithmetic, for both backends. A function takes two floats, or two 64-bit
 // integers if it has that overload; one with one operand ignores the second.
 namespace runner::math {
-
-using Int = std::int64_t;
-
-/// a * b + c, wrapping.
-RUNNER_HOST_DEVICE inline Int multiply_add(Int a, Int b, Int c) {
-  return static_cast<Int>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b) +
-                          static_cast<std::uint64_t>(c));
-}
 
 struct Identity {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a; }
@@ -128,25 +121,27 @@ inline Add scaled_add(double alpha) {
   return {static_cast<float>(alpha), std::abs(alpha) <= 0x1p53 ? static_cast<Int>(alpha) : 0};
 }
 
-/// The list of elementwise ops. Calls `add(op's name, pick)` for each, where `pick(op, use)`
+/// The list of elementwise ops. Calls `add(op's name, pick)` for each, where `pick(case, use)`
 /// returns `use(function)`.
 template <class Adder>
 void for_each_elementwise_op(const Adder& add) {
   const auto always = [](auto function) {
-    return [function](const Op& /*op*/, const auto& use) { return use(function); };
+    return [function](const Case& /*problem*/, const auto& use) { return use(function); };
   };
-  add(ops::Add::name,
-      [](const Op& op, const auto& use) { return use(scaled_add(op.as<ops::Add>().alpha)); });
-  add(ops::Sub::name,
-      [](const Op& op, const auto& use) { return use(scaled_add(-op.as<ops::Sub>().alpha)); });
+  add(ops::Add::name, [](const Case& problem, const auto& use) {
+    return use(scaled_add(problem.op.as<ops::Add>().alpha));
+  });
+  add(ops::Sub::name, [](const Case& problem, const auto& use) {
+    return use(scaled_add(-problem.op.as<ops::Sub>().alpha));
+  });
   add(ops::Mul::name, always(Mul{}));
   add(ops::Div::name, always(Div{}));
   add(ops::Maximum::name, always(Extreme{true}));
   add(ops::Minimum::name, always(Extreme{false}));
   add(ops::Neg::name, always(Neg{}));
   add(ops::Relu::name, always(Relu{}));
-  add(ops::Gelu::name, [](const Op& op, const auto& use) {
-    return op.as<ops::Gelu>().approximate == "tanh" ? use(GeluTanh{}) : use(Gelu{});
+  add(ops::Gelu::name, [](const Case& problem, const auto& use) {
+    return problem.op.as<ops::Gelu>().approximate == "tanh" ? use(GeluTanh{}) : use(Gelu{});
   });
   add(ops::Silu::name, always(Silu{}));
   add(ops::Sigmoid::name, always(Sigmoid{}));
@@ -154,12 +149,24 @@ void for_each_elementwise_op(const Adder& add) {
   add(ops::Cast::name, always(Identity{}));
   add(ops::Copy::name, always(Identity{}));
   add(ops::Relayout::name, always(Identity{}));
+  add(ops::Fill::name, always(Identity{}));
+  add(ops::Pow::name, always(Power{}));
+  for (const auto& [op, kind] : Rounding::members()) add(op, always(Rounding{kind}));
+  for (const auto& [op, kind] : Analytic::members()) add(op, always(Analytic{kind}));
+  for (const auto& [op, outcomes] : Comparison::members()) {
+    add(op, [wanted = outcomes](const Case& problem, const auto& use) {
+      return use(Comparison{wanted, compared_as(problem)});
+    });
+  }
+  for (const auto& [op, table] : Logic::members()) add(op, always(Logic{table}));
 }
 
 /// Which inputs are the function's two operands.
 inline std::array<std::size_t, 2> operands_of(const Case& problem) {
   const std::size_t last = problem.inputs.size() - 1;
-  return {problem.op.name == ops::Copy::name ? last : 0, last};
+  const bool ignores_first =
+      problem.op.name == ops::Copy::name || problem.op.name == ops::Fill::name;
+  return {ignores_first ? last : 0, last};
 }
 
 /// Integers are computed as such only if no float takes part.

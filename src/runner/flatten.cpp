@@ -1,8 +1,6 @@
 #include "runner/flatten.h"
 
-#include <cmath>
-#include <limits>
-
+#include "base/elements.h"
 #include "runner/inference.h"
 #include "runner/op_params.h"
 #include "runner/ops.h"
@@ -19,11 +17,7 @@ Tensor number_tensor(const GraphData::Input& input) {
   if (const auto* integer = std::get_if<std::int64_t>(&input)) {
     return Tensor::from<std::int64_t>({}, {*integer});
   }
-  const double value = std::get<double>(input);
-  const bool too_large = std::abs(value) >= 0x1.ffffffp127;
-  return Tensor::from<float>(
-      {},
-      {static_cast<float>(too_large ? value * std::numeric_limits<double>::infinity() : value)});
+  return Tensor::from<float>({}, {narrow_to_float(std::get<double>(input))});
 }
 
 /// A nested graph's input may be its caller's state, but is still not its own to write.

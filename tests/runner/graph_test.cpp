@@ -123,6 +123,51 @@ TEST(Graphs, WritesThatCannotBeOrderedAreRefused) {
   EXPECT_ERROR(OpsRunner(cpu(), twice), Code::graph, "again", "two writers");
 }
 
+TEST(Graphs, TheGeneralOpsTakeExpressionsAndRefuseMismatches) {
+  Graph graph;
+  const Value x = graph.input("x", DType::f32, {"n", 2});
+  const Value both = graph.add(ops::Concat{}, {x, graph.add(ops::Full{{1, 2}, 9}, {})});
+  const Value backwards = graph.add(ops::Arange{both.dim(0) - 1, -1, -1}, {});
+  EXPECT_EQ(backwards.dim(0), Dim("n+1"));
+  graph.output("y", graph.add(ops::IndexSelect{}, {both, backwards}));
+
+  EXPECT_THAT(
+      OpsRunner(cpu(), graph).run({Tensor::from<float>({1, 2}, {1, 2})})[0].to_vector<float>(),
+      ElementsAre(9, 9, 1, 2));
+
+  const auto with = [](const Op& op, const std::vector<ValueType>& types) {
+    Graph own;
+    std::vector<Operand> inputs;
+    inputs.reserve(types.size());
+    for (const auto& [dtype, shape] : types)
+      inputs.emplace_back(own.input(text("x{}", inputs.size()), dtype, shape));
+    return own.add(op, inputs, "node").shape();
+  };
+  const ValueType matrix{DType::f32, {3, 4}};
+  EXPECT_ERROR(with(ops::Concat{}, {matrix, {DType::f32, {3, 5}}}), Code::shape, "node", "'x1'",
+               "size 4");
+  EXPECT_ERROR(with(ops::Gather{}, {matrix, {DType::i64, {9, 5}}}), Code::shape, "'x1'",
+               "axis 1 reaches beyond");
+  EXPECT_ERROR(with(ops::Scatter{}, {matrix, {DType::i64, {3, 4}}, {DType::f32, {2, 4}}}),
+               Code::shape, "axis 0 reaches beyond");
+  EXPECT_ERROR(with(ops::Topk{5}, {matrix}), Code::shape, "k = 5");
+  EXPECT_ERROR(with(ops::Sum{{{1, -1}}}, {matrix}), Code::shape, "repeats");
+  EXPECT_ERROR(with(ops::Amax{}, {{DType::f32, {0}}}), Code::shape, "empty axis");
+  EXPECT_ERROR(with(ops::Expand{{6, 4}}, {matrix}), Code::shape, "or 1");
+  EXPECT_ERROR(with(ops::Where{}, {matrix, matrix, matrix}), Code::dtype, "condition");
+  EXPECT_ERROR(with(ops::Clamp{}, {matrix}), Code::graph, "a min or a max");
+  EXPECT_ERROR(with(ops::Arange{0, 5, 0}, {}), Code::graph, "step");
+}
+
+TEST(Graphs, TheDocsNameEveryOpAndParameter) {
+  const std::string page = read_file(source_dir() / "docs/ops.md");
+  for (const OpDef& op : cpu().ops()) {
+    EXPECT_TRUE(page.find(text("`{}`", op.name)) != std::string::npos) << op.name;
+    for (const ParamDef& param : op.params)
+      EXPECT_TRUE(page.find(param.name) != std::string::npos) << param.name;
+  }
+}
+
 TEST(Graphs, ANestedGraphCannotWriteItsInput) {
   Graph callee;
   callee.add(ops::Copy{}, {callee.input("x", DType::f32, {2}), 7}, "write");

@@ -147,6 +147,21 @@ TEST_P(Processes, TheDebuggingGuidesFaultsAreFound) {
               HasSubstr("acme.rough_silu"));
 }
 
+TEST_P(Processes, TheExampleOpIsPlannedCheckedAndProbed) {
+  if (build_info().cuda_version.empty()) GTEST_SKIP() << "built without CUDA";
+  const Command command;
+  const std::string model =
+      text("configs/swish.json --plugin '{}' --dim n=100 --random 1 --device {}",
+           lib_dir() / "custom_op.so", device());
+  EXPECT_THAT(command.expect(0, "plan " + model).out,
+              HasSubstr(device().is_cuda() ? "acme.swish_gpu" : "acme.swish_cpu"));
+  command.expect(0, "run --check " + model,
+                 "OPSRUNNER_CONFIG=configs/settings/debug.json OPSRUNNER_DUMP=dump");
+  EXPECT_THAT(command.expect(0, "diff dump dump --json").out, HasSubstr("act (acme.swish_"));
+  EXPECT_THAT(command.expect(2, "run --dtype f16 " + model).err,
+              HasSubstr("act: input 'columns' is f16"));
+}
+
 TEST_P(Processes, BenchGivesBytesOperationsAndTheRoofline) {
   const Command command;
   const std::string bench =

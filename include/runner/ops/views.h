@@ -87,6 +87,13 @@ struct Unsqueeze {
   void fields(auto&& field) { field("dim", dim); }
 };
 
+/// Repeats axes of size 1, and adds leading ones. A size of -1 keeps the input's.
+struct Expand {
+  static constexpr std::string_view name = "expand";
+  Dims size{};
+  void fields(auto&& field) { field("size", size); }
+};
+
 /// The input itself if it is contiguous, and otherwise a copy that is.
 struct Contiguous {
   static constexpr std::string_view name = "contiguous";

@@ -53,7 +53,7 @@ void add_elementwise_kernels(KernelDefs& defs) {
   math::for_each_elementwise_op([&](std::string_view op, auto pick) {
     const auto prepare = [pick](const Case& problem, const Choice&) {
       return Prepared::of(
-          pick(problem.op, [&](auto function) { return runner_for(problem, function); }));
+          pick(problem, [&](auto function) { return runner_for(problem, function); }));
     };
     defs.push_back(
         {.name = "cpu.elementwise",

@@ -145,12 +145,8 @@ Prepared prepare(const Case& problem, const Function& function) {
     launcher.kernel = packed_kernel<Function>(*dtype, descs[0]->dtype);
   }
   if (launcher.kernel != nullptr) {
-    Loop<3>& loop = params.loop;
-    int64_t& inner = loop.sizes[loop.rank - 1];
-    params.tail = static_cast<int>((inner + width - 1) % width) + 1;
-    inner = divide_up<int64_t>(inner, width);
-    loop.count = divide_up<int64_t>(loop.count, width);
-    for (int64_t& stride : loop.strides[loop.rank - 1]) stride *= width;
+    params.tail = static_cast<int>((params.loop.inner_size() + width - 1) % width) + 1;
+    params.loop.widen_inner(width);
   } else {
     launcher.kernel = any_layout<Function, float>;
     if constexpr (math::TakesIntegers<Function>) {
@@ -166,17 +162,17 @@ Prepared prepare(const Case& problem, const Function& function) {
 void add_elementwise_kernels(KernelDefs& defs) {
   const auto add = [&](std::string_view op, auto pick) {
     const auto prepare_op = [pick](const Case& problem, const Choice&) {
-      return pick(problem.op, [&](auto function) { return prepare(problem, function); });
+      return pick(problem, [&](auto function) { return prepare(problem, function); });
     };
     defs.push_back(own_kernel<Params>(
         "cuda.elementwise", op,
         {.priority = 0, .supports = any_strides, .prepare = prepare_op, .in_place = true}));
   };
   math::for_each_elementwise_op(add);
-  add(ops::Gated::name, [](const Op& op, const auto& use) {
-    return math::with_activation(op.as<ops::Gated>().activation, [&]<class Activation>(Activation) {
-      return use(math::Gate<Activation>{});
-    });
+  add(ops::Gated::name, [](const Case& problem, const auto& use) {
+    return math::with_activation(
+        problem.op.as<ops::Gated>().activation,
+        [&]<class Activation>(Activation) { return use(math::Gate<Activation>{}); });
   });
 }
 

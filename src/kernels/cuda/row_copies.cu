@@ -1,8 +1,10 @@
 #include "base/loop.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/general.h"
 
-// embedding and kv_cache_write, which move rows to or from places that a tensor names. They copy
-// bits in units: 16 bytes where the rows allow, and single elements otherwise.
+// embedding, kv_cache_write, gather, index_select and scatter, which move values to or from places
+// that a tensor names. They copy bits in units: 16 bytes where the rows allow, else single
+// elements.
 namespace runner::cuda {
 namespace {
 
@@ -24,6 +26,11 @@ TensorDesc in_units(TensorDesc desc, bool in_vectors) {
   desc.shape[desc.rank() - 1] /= width;
   for (std::size_t axis = 0; axis + 1 < desc.rank(); ++axis) desc.strides[axis] /= width;
   return desc;
+}
+
+/// One report for the lanes that fail together, since each crosses the bus.
+__device__ void report_once(const FaultSink& fault, int64_t value) {
+  if (threadIdx.x % warp_size == __ffs(static_cast<int>(__activemask())) - 1U) fault.report(value);
 }
 
 struct EmbeddingParams {
@@ -106,9 +113,7 @@ __global__ void kv_cache_write(const __grid_constant__ CacheParams p) {
     if (slot >= 0 && slot < p.slots) {
       static_cast<Unit*>(side.cache)[at[2] + slot * side.slot_stride] = unit;
     } else if (slot != -1) {
-      // One report for each group of lanes, since each crosses the bus.
-      if (threadIdx.x % warp_size == __ffs(static_cast<int>(__activemask())) - 1U)
-        p.fault.report(slot);
+      report_once(p.fault, slot);
     }
   }
 }
@@ -134,6 +139,51 @@ Prepared prepare_cache_write(const Case& problem, const Choice& /*choice*/) {
   return prepared_launch<CacheParams>({kernel, blocks_for(units, threads), threads, 0, params});
 }
 
+struct IndexedParams {
+  IndexedCopy shape;  ///< Offsets count elements, also where a unit is several.
+  int element_bytes = 1;
+  Indices index{};
+  const char* from = nullptr;
+  char* to = nullptr;
+  FaultSink fault{};
+
+  void bind(const Arguments& arguments) {
+    index = indices(arguments, 1);
+    from = arguments.input<char>(shape.scatters ? 2 : 0);
+    to = arguments.output<char>(0);
+    fault = arguments.fault;
+  }
+};
+
+template <class Unit>
+__global__ void indexed_copy(const __grid_constant__ IndexedParams p) {
+  const IndexedCopy& shape = p.shape;
+  begin_kernel();
+  for (int64_t i = global_thread(); i < shape.loop.count; i += grid_threads()) {
+    const auto at = shape.loop.offsets(i);
+    const int64_t index = p.index[at[1]];
+    const bool valid = index >= 0 && index < shape.limit;
+    if (!valid) report_once(p.fault, index);
+    if (!valid && shape.scatters) continue;
+    const int64_t plain = at[0] * p.element_bytes;
+    const int64_t moved = (at[2] + (valid ? index : 0) * shape.moved_stride) * p.element_bytes;
+    *reinterpret_cast<Unit*>(p.to + (shape.scatters ? moved : plain)) =
+        valid ? *reinterpret_cast<const Unit*>(p.from + (shape.scatters ? plain : moved)) : Unit{};
+  }
+}
+
+Prepared prepare_indexed(const Case& problem, const Choice& /*choice*/) {
+  const TensorDesc& input = problem.inputs[0];
+  IndexedParams params{IndexedCopy(problem), static_cast<int>(size_of(input.dtype))};
+  const bool in_vectors = problem.op.name == ops::IndexSelect::name &&
+                          reduced_axis(problem) != input.rank() - 1 && has_vector_rows(input);
+  if (in_vectors) params.shape.loop.widen_inner(vector_bytes / params.element_bytes);
+  const auto kernel = with_unit_type(in_vectors ? vector_bytes : params.element_bytes,
+                                     []<class Unit>(Unit) { return &indexed_copy<Unit>; });
+  return prepared_launch<IndexedParams>(
+      {kernel, blocks_for(params.shape.loop.count, threads), threads, 0, params});
+}
+
 }  // namespace
 
 void add_row_copy_kernels(KernelDefs& defs) {
@@ -147,6 +197,14 @@ void add_row_copy_kernels(KernelDefs& defs) {
                                           .supports = any_strides,
                                           .prepare = prepare_cache_write,
                                           .describe_fault = describe_cache_fault}));
+  const KernelDef indexed{.priority = 0,
+                          .supports = any_strides,
+                          .prepare = prepare_indexed,
+                          .describe_fault = describe_index_fault};
+  for (const auto op : {ops::Gather::name, ops::IndexSelect::name})
+    defs.push_back(own_kernel<IndexedParams>("cuda.indexed_copy", op, indexed));
+  add_copying_kernels(defs,
+                      own_kernel<IndexedParams>("cuda.indexed_copy", ops::Scatter::name, indexed));
 }
 
 }  // namespace runner::cuda

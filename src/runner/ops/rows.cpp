@@ -1,6 +1,6 @@
 #include "runner/ops/rules.h"
 
-// Ops that work on, reduce or pick whole rows.
+// Ops that work on or pick whole rows.
 namespace runner {
 namespace {
 
@@ -29,35 +29,11 @@ Types infer_norm(const Inference& node) {
   return {node.input(0)};
 }
 
-/// PyTorch lets a tensor of rank 0 have the axes 0 and -1.
-bool is_scalar_axis(const Inference& node, std::int64_t dim) {
-  return node.input(0).shape.empty() && (dim == 0 || dim == -1);
-}
-
 Types infer_softmax(const Inference& node) {
   require_floating(node, 0);
   const std::int64_t dim = node.params<ops::Softmax>().dim;
   if (!is_scalar_axis(node, dim)) static_cast<void>(node.axis(0, dim));
   return {node.input(0)};
-}
-
-Types infer_argmax(const Inference& node) {
-  node.require_dtype(
-      0, {DType::f32, DType::f16, DType::bf16, DType::i8, DType::u8, DType::i32, DType::i64});
-  const auto params = node.params<ops::Argmax>();
-  const bool all = !params.dim || is_scalar_axis(node, *params.dim);
-  const std::size_t reduced = all ? 0 : node.axis(0, params.dim.value_or(0));
-  const Dims& input = node.input(0).shape;
-  Dims shape;
-  for (std::size_t axis = 0; axis < input.size(); ++axis) {
-    if (!all && axis != reduced) {
-      shape.push_back(input[axis]);
-      continue;
-    }
-    if (input[axis] == 0) node.refuse(Code::shape, 0, "an empty axis has no greatest value");
-    if (params.keepdim) shape.emplace_back(1);
-  }
-  return {{DType::i64, std::move(shape)}};
 }
 
 Types infer_embedding(const Inference& node) {
@@ -86,7 +62,7 @@ void add_row_ops(OpDefs& defs) {
   defs.push_back(define_op<ops::LayerNorm>(
       {.inputs = {"input", "weight?", "bias?"}, .infer = infer_norm<ops::LayerNorm>}));
   defs.push_back(define_op<ops::Softmax>({.inputs = {"input"}, .infer = infer_softmax}));
-  defs.push_back(define_op<ops::Argmax>({.inputs = {"input"}, .infer = infer_argmax}));
+
   defs.push_back(define_op<ops::Embedding>({.inputs = {"input", "weight"},
                                             .infer = infer_embedding,
                                             .index_use = embedding_indices,

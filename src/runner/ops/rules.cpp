@@ -8,6 +8,8 @@ OpDefs builtin_ops() {
   OpDefs defs;
   add_elementwise_ops(defs);
   add_product_ops(defs);
+  add_indexing_ops(defs);
+  add_reduction_ops(defs);
   add_row_ops(defs);
   add_transformer_ops(defs);
   add_view_ops(defs);

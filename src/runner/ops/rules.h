@@ -18,12 +18,21 @@ OpDefs builtin_ops();
 
 void add_elementwise_ops(OpDefs& defs);
 void add_product_ops(OpDefs& defs);
+void add_indexing_ops(OpDefs& defs);
+void add_reduction_ops(OpDefs& defs);
 void add_row_ops(OpDefs& defs);
 void add_transformer_ops(OpDefs& defs);
 void add_view_ops(OpDefs& defs);
 
 void require_floating(const Inference& node, std::size_t index);
 void require_indices(const Inference& node, std::size_t index);
+
+inline bool surely_negative(const Dim& dim) { return dim.is_static() && dim.value() < 0; }
+
+/// PyTorch lets a tensor of rank 0 have the axes 0 and -1.
+inline bool is_scalar_axis(const Inference& node, std::int64_t dim) {
+  return node.input(0).shape.empty() && (dim == 0 || dim == -1);
+}
 
 /// Broadcasts `shape` with `other`, which is (part of) the shape of input `index`.
 Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims& other);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/loop.h"
 #include "runner/ops/rules.h"
 
 namespace runner {
@@ -10,8 +11,6 @@ using MaybeView = std::optional<View>;
 std::size_t resolve(std::int64_t dim, std::size_t rank) {
   return dim < 0 ? rank + dim : static_cast<std::size_t>(dim);
 }
-
-bool surely_negative(const Dim& dim) { return dim.is_static() && dim.value() < 0; }
 
 /// Counts a negative index from the end, also where its sign is not known yet.
 Dim from_start(const Dim& index, const Dim& size) {
@@ -218,6 +217,27 @@ Types infer_unsqueeze(const Inference& node) {
   return {std::move(result)};
 }
 
+Types infer_expand(const Inference& node) {
+  Dims shape = node.params<ops::Expand>().size;
+  const Dims& input = node.input(0).shape;
+  if (shape.size() < input.size())
+    node.refuse(Code::shape, 0, text("it cannot be expanded to {}", shape));
+  for (std::size_t axis = 0; axis < input.size(); ++axis) {
+    Dim& size = shape[shape.size() - input.size() + axis];
+    if (size == -1) size = input[axis];
+    if (surely_differ(input[axis], 1))
+      node.require_size(0, static_cast<std::int64_t>(axis), size, "or 1, to be expanded");
+  }
+  return {{node.input(0).dtype, std::move(shape)}};
+}
+
+MaybeView view_expand(const Op&, const TensorDesc& input, std::size_t, const Shape& shape) {
+  View view;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    view.strides.push_back(broadcast_stride(input, axis, shape.size()));
+  return view;
+}
+
 Types infer_contiguous(const Inference& node) { return {node.input(0)}; }
 
 MaybeView view_contiguous(const Op&, const TensorDesc& input, std::size_t, const Shape&) {
@@ -240,6 +260,7 @@ void add_view_ops(OpDefs& defs) {
   defs.push_back(view_op<ops::Transpose>(infer_transpose, view_transpose));
   defs.push_back(view_op<ops::Permute>(infer_permute, view_permute));
   defs.push_back(view_op<ops::Unsqueeze>(infer_unsqueeze, view_reshape));
+  defs.push_back(view_op<ops::Expand>(infer_expand, view_expand));
   defs.push_back(view_op<ops::Contiguous>(infer_contiguous, view_contiguous));
 }
 

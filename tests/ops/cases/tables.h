@@ -43,6 +43,9 @@ void kv_cache_cases(Table& table);
 void rope_cases(Table& table);
 void mask_cases(Table& table);
 void view_cases(Table& table);
+void math_cases(Table& table);
+void reduction_cases(Table& table);
+void indexing_cases(Table& table);
 
 struct TableEntry {
   std::string_view name;
@@ -51,21 +54,12 @@ struct TableEntry {
 
 /// Each is one test on each device.
 inline constexpr auto tables = std::to_array<TableEntry>({
-    {"binary", binary_cases},
-    {"unary", unary_cases},
-    {"cast", cast_cases},
-    {"view", view_cases},
-    {"norm", norm_cases},
-    {"softmax", softmax_cases},
-    {"argmax", argmax_cases},
-    {"embedding", embedding_cases},
-    {"kv_cache", kv_cache_cases},
-    {"rope", rope_cases},
-    {"mask", mask_cases},
-    {"linear", linear_cases},
-    {"matmul", matmul_cases},
-    {"fused", fused_cases},
-    {"decode", decode_cases},
+    {"binary", binary_cases},     {"unary", unary_cases},         {"cast", cast_cases},
+    {"view", view_cases},         {"math", math_cases},           {"reduction", reduction_cases},
+    {"indexing", indexing_cases}, {"norm", norm_cases},           {"softmax", softmax_cases},
+    {"argmax", argmax_cases},     {"embedding", embedding_cases}, {"kv_cache", kv_cache_cases},
+    {"rope", rope_cases},         {"mask", mask_cases},           {"linear", linear_cases},
+    {"matmul", matmul_cases},     {"fused", fused_cases},         {"decode", decode_cases},
     {"prefill", prefill_cases},
 });
 

@@ -44,6 +44,11 @@ struct Array {
     return is_floating(dtype) ? reals[i] : static_cast<double>(integers[i]);
   }
   void set(Index i, double value);
+  /// Element i becomes element j of an array of the same type.
+  void take(Index i, const Array& from, Index j) {
+    is_floating(dtype) ? static_cast<void>(reals[i] = from.reals[j])
+                       : static_cast<void>(integers[i] = from.integers[j]);
+  }
   void round();
 
   /// The elements at `places`, under a new shape.

@@ -1,11 +1,10 @@
-#include "runner/ops/elementwise.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
 
 #include "ops/reference/reference.h"
+#include "runner/ops.h"
 
 namespace runner::test {
 namespace {
@@ -88,6 +87,85 @@ Results gelu(const Op& op, const Operands& operands) {
   return pointwise(is_tanh ? gelu_tanh : gelu_erf).compute(op, operands);
 }
 
+/// On operands that are first brought to their common type.
+Reference comparison(bool (*holds)(long double a, long double b)) {
+  const auto compute = [=](const Op& op, const Operands& x) {
+    const DType dtype = result_type(*x.front(), *x.back());
+    const bool rounds = is_floating(dtype) && !op.name.starts_with("logical");
+    Array y(DType::boolean, broadcast_shape(x.front()->shape, x.back()->shape));
+    const auto value = [&](const Array& array, Index i) -> long double {
+      if (rounds) return round_to(dtype, array[i]);
+      return is_floating(array.dtype) ? array[i] : static_cast<long double>(array.integers[i]);
+    };
+    const Array a = x.front()->broadcast(y.shape);
+    const Array b = x.back()->broadcast(y.shape);
+    for (Index i = 0; i < y.size(); ++i) y.integers[i] = holds(value(a, i), value(b, i)) ? 1 : 0;
+    return only(std::move(y));
+  };
+  return {compute, true};
+}
+
+std::int64_t integer_power(std::int64_t a, std::int64_t b, std::int64_t /*alpha*/) {
+  if (b < 0) return std::abs(a) == 1 ? static_cast<std::int64_t>(std::pow(a, b)) : 0;
+  std::int64_t result = 1;
+  for (std::int64_t i = 0; i < b; ++i) result = multiply_add(0, result, a);
+  return result;
+}
+
+Results where(const Op& /*op*/, const Operands& x) {
+  const DType dtype = result_type(*x[1], *x[2]);
+  const Sizes shape = broadcast_shape(x[0]->shape, broadcast_shape(x[1]->shape, x[2]->shape));
+  const Array condition = x[0]->broadcast(shape);
+  const Array other = cast(x[2]->broadcast(shape), dtype);
+  Array y = cast(x[1]->broadcast(shape), dtype);
+  for (Index i = 0; i < y.size(); ++i) {
+    if (condition[i] == 0) y.take(i, other, i);
+  }
+  return only(std::move(y));
+}
+
+Results clamp(const Op& op, const Operands& x) {
+  Array y = *x[0];
+  for (const std::size_t i : {1, 2}) {
+    if (optional_operand(x, i) == nullptr) continue;
+    y = reference_for(i == 1 ? "maximum" : "minimum").compute(op, {&y, x[i]})[0];
+  }
+  return only(std::move(y));
+}
+
+void add_mathematics(References& all) {
+  const auto same = [](auto a, auto, auto) { return a; };
+  const auto sign = [](auto a, auto, auto) { return static_cast<decltype(a)>((a > 0) - (a < 0)); };
+  all["abs"] =
+      pointwise([](auto a, auto, auto) { return std::abs(a); },
+                [](auto a, auto, auto) { return multiply_add(0, a, a < 0 ? -1 : 1); }, true);
+  all["sign"] = pointwise(sign, sign, true);
+  all["floor"] = pointwise([](auto a, auto, auto) { return std::floor(a); }, same, true);
+  all["ceil"] = pointwise([](auto a, auto, auto) { return std::ceil(a); }, same, true);
+  all["round"] = pointwise([](auto a, auto, auto) { return std::nearbyint(a); }, same, true);
+  all["exp"] = pointwise([](auto a, auto, auto) { return std::exp(a); });
+  all["log"] = pointwise([](auto a, auto, auto) { return std::log(a); });
+  all["sqrt"] = pointwise([](auto a, auto, auto) { return std::sqrt(a); });
+  all["rsqrt"] = pointwise([](auto a, auto, auto) { return 1 / std::sqrt(a); });
+  all["reciprocal"] = pointwise([](auto a, auto, auto) { return 1 / a; });
+  all["sin"] = pointwise([](auto a, auto, auto) { return std::sin(a); });
+  all["cos"] = pointwise([](auto a, auto, auto) { return std::cos(a); });
+  all["erf"] = pointwise([](auto a, auto, auto) { return std::erf(a); });
+  all["pow"] = pointwise([](auto a, auto b, auto) { return std::pow(a, b); }, integer_power);
+  all["eq"] = comparison([](auto a, auto b) { return a == b; });
+  all["ne"] = comparison([](auto a, auto b) { return a != b; });
+  all["lt"] = comparison([](auto a, auto b) { return a < b; });
+  all["le"] = comparison([](auto a, auto b) { return a <= b; });
+  all["gt"] = comparison([](auto a, auto b) { return a > b; });
+  all["ge"] = comparison([](auto a, auto b) { return a >= b; });
+  all["logical_and"] = comparison([](auto a, auto b) { return a != 0 && b != 0; });
+  all["logical_or"] = comparison([](auto a, auto b) { return a != 0 || b != 0; });
+  all["logical_not"] = comparison([](auto a, auto) { return a == 0; });
+  all["where"] = {where, true};
+  all["clamp"] = {clamp, true};
+  all["fill"] = all.at("copy_");
+}
+
 }  // namespace
 
 References elementwise_references() {
@@ -119,6 +197,7 @@ References elementwise_references() {
                     return only(cast(x[1]->broadcast(x[0]->shape), x[0]->dtype));
                   },
                   true};
+  add_mathematics(all);
   return all;
 }
 

@@ -26,6 +26,7 @@ using References = std::map<std::string, Reference>;
 const Reference& reference_for(const std::string& op);
 
 References elementwise_references();
+References general_references();
 References nn_references();
 References transformer_references();
 References view_references();

@@ -82,6 +82,12 @@ Results unsqueeze(const ops::Unsqueeze& params, Array x) {
   return only(std::move(x));
 }
 
+Results expand(const ops::Expand& params, const Array& x) {
+  Sizes shape;
+  for (const Dim& dim : params.size) shape.push_back(dim == -1 ? 1 : dim.value());
+  return only(x.broadcast(broadcast_shape(shape, x.shape)));
+}
+
 Results contiguous(const ops::Contiguous& /*params*/, const Array& x) { return only(x); }
 
 template <class Params, class Operand>
@@ -96,7 +102,7 @@ References::value_type view(Results (*rule)(const Params&, Operand)) {
 
 References view_references() {
   return {view(reshape),   view(slice),   view(narrow),    view(select_one), view(split),
-          view(transpose), view(permute), view(unsqueeze), view(contiguous)};
+          view(transpose), view(permute), view(unsqueeze), view(contiguous), view(expand)};
 }
 
 }  // namespace runner::test

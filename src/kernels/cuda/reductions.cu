@@ -1,0 +1,238 @@
+#include <bit>
+
+#include "kernels/cuda/any_dtype.cuh"
+#include "kernels/cuda/launch.cuh"
+#include "kernels/general.h"
+
+// sum, mean, the maxima and minima, and cumsum.
+namespace runner::cuda {
+namespace {
+
+constexpr int threads = 256;
+constexpr int pack_width = 8;
+
+__device__ float plus(float a, float b) { return a + b; }
+__device__ int64_t plus(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+}
+
+/// A block has `lanes` threads for each of threads / lanes results. With few results, several
+/// blocks each take a part, and a second launch merges those.
+struct ReduceParams {
+  Reduction shape;
+  DType input_dtype{};
+  DType output_dtype{};
+  int lanes = 1;
+  bool lanes_adjacent = true;  ///< Neighbouring threads move along whichever side is contiguous.
+  bool in_packs = false;
+  int parts = 1;
+  bool merges_parts = false;
+  const void* input = nullptr;
+  void* partials = nullptr;
+  void* output = nullptr;
+  int64_t* places = nullptr;
+};
+
+template <class Number>
+struct alignas(16) Partial {
+  Number value;
+  int64_t place;  ///< -1 until there is a value.
+
+  __device__ void merge(const Reduction& shape, const Partial& other) {
+    if (shape.adds()) {
+      value = plus(value, other.value);
+    } else if (other.place >= 0 &&
+               (place < 0 || (other.place < place ? !shape.beats(value, other.value)
+                                                  : shape.beats(other.value, value)))) {
+      *this = other;
+    }
+  }
+};
+
+template <class Number>
+__device__ void take_pack(const ReduceParams& p, int64_t offset, int64_t place,
+                          Partial<Number>& own) {
+  const auto take = [&]<class T>(T) {
+    const auto pack = load_pack<pack_width>(static_cast<const T*>(p.input) + offset);
+#pragma unroll
+    for (int e = 0; e < pack_width; ++e)
+      own.merge(p.shape, {static_cast<Number>(pack[e]), place + e});
+  };
+  p.input_dtype == DType::f32   ? take(float{})
+  : p.input_dtype == DType::f16 ? take(__half{})
+                                : take(__nv_bfloat16{});
+}
+
+template <class Number>
+__global__ void __launch_bounds__(threads) reduce(const __grid_constant__ ReduceParams p) {
+  __shared__ Partial<Number> shared[threads];
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int results = threads / p.lanes;
+  const int lane = p.lanes_adjacent ? thread % p.lanes : thread / results;
+  const int parts = p.merges_parts ? 1 : p.parts;
+  const int64_t part = blockIdx.x % parts;
+  const int64_t row = static_cast<int64_t>(blockIdx.x / parts) * results +
+                      (p.lanes_adjacent ? thread / p.lanes : thread % results);
+  auto* partials = static_cast<Partial<Number>*>(p.partials) + row * p.parts;
+  begin_kernel();
+
+  Partial<Number> own{0, -1};
+  if (row < p.shape.kept.count && p.merges_parts) {
+    for (int i = lane; i < p.parts; i += p.lanes) own.merge(p.shape, partials[i]);
+  } else if (row < p.shape.kept.count) {
+    const int64_t start = p.shape.kept.offsets(row)[0];
+    const int width = p.in_packs ? pack_width : 1;
+    for (int64_t i = (part * p.lanes + lane) * width; i < p.shape.reduced.count;
+         i += int64_t{parts} * p.lanes * width) {
+      const int64_t offset = start + p.shape.reduced.offsets(i)[0];
+      if (std::is_same_v<Number, float> && p.in_packs) {
+        take_pack(p, offset, i, own);
+      } else {
+        own.merge(p.shape, {load_any<Number>(p.input, p.input_dtype, offset), i});
+      }
+    }
+  }
+  for (int half = p.lanes / 2; half > 0; half /= 2) {
+    shared[thread] = own;
+    __syncthreads();
+    if (lane < half) own.merge(p.shape, shared[thread + half * (p.lanes_adjacent ? 1 : results)]);
+    __syncthreads();
+  }
+  if (lane != 0 || row >= p.shape.kept.count) return;
+  if (parts > 1) {
+    partials[part] = own;
+    return;
+  }
+  if constexpr (std::is_same_v<Number, float>) {
+    if (p.shape.kind == Reduction::Kind::mean)
+      own.value /= static_cast<float>(p.shape.reduced.count);
+  }
+  store_any(p.output, p.output_dtype, row, own.value);
+  if (p.places != nullptr) p.places[row] = own.place;
+}
+
+int lanes_for(int64_t items, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(items, 1, most))));
+}
+
+bool can_pack(const Reduction& shape, const TensorDesc& input) {
+  const auto whole = [](const Loop<1>& loop, int axes) {
+    return std::all_of(loop.strides.begin(), loop.strides.begin() + axes,
+                       [](const auto& stride) { return stride[0] % pack_width == 0; });
+  };
+  return is_floating(input.dtype) && input.alignment >= vector_bytes &&
+         shape.reduced.inner_strides()[0] == 1 && shape.reduced.inner_size() % pack_width == 0 &&
+         whole(shape.reduced, shape.reduced.rank - 1) && whole(shape.kept, shape.kept.rank);
+}
+
+Prepared prepare_reduce(const Case& problem, const Choice& /*choice*/) {
+  constexpr int64_t each = 4;  // Loads for a thread, at the least.
+  const TensorDesc& input = problem.inputs[0];
+  ReduceParams params{Reduction(problem), input.dtype, problem.outputs[0].dtype};
+  const Reduction& shape = params.shape;
+  params.in_packs = can_pack(shape, input);
+  const int64_t loads = shape.reduced.count / (params.in_packs ? pack_width : 1);
+  params.lanes_adjacent =
+      shape.kept.count == 1 || shape.reduced.inner_strides()[0] <= shape.kept.inner_strides()[0];
+  params.lanes =
+      lanes_for(loads / each,
+                params.lanes_adjacent ? threads : threads / lanes_for(shape.kept.count, warp_size));
+  const int64_t blocks = divide_up<int64_t>(shape.kept.count, threads / params.lanes);
+  params.parts = static_cast<int>(std::max<int64_t>(
+      std::min(loads / (4 * each * params.lanes), 4 * problem.gpu->multiprocessors / blocks), 1));
+  if (blocks > INT32_MAX) fail(Code::unsupported, "there are too many results for one grid");
+  return prepared_launch<ReduceParams>(
+      {is_floating(input.dtype) ? reduce<float> : reduce<int64_t>,
+       blocks_for(blocks * params.parts, 1), threads, 0, params},
+      params.parts == 1 ? 0 : shape.kept.count * params.parts * sizeof(Partial<int64_t>));
+}
+
+void launch_reduce(const Arguments& arguments, Stream stream) {
+  Launcher<ReduceParams> launcher = arguments.data<Launcher<ReduceParams>>();
+  ReduceParams& params = launcher.params;
+  params.input = arguments.inputs[0];
+  params.partials = arguments.scratch;
+  params.output = arguments.outputs[0];
+  params.places = arguments.outputs.size() > 1 ? arguments.output<int64_t>(1) : nullptr;
+  launcher.launch(params, arguments.dependent, stream);
+  if (params.parts == 1) return;
+  params.merges_parts = true;
+  launcher.blocks /= params.parts;
+  launcher.launch(params, arguments.dependent, stream);
+}
+
+struct ScanParams {
+  Lines lines;
+  DType input_dtype{};
+  DType output_dtype{};
+  int lanes = 1;  ///< Threads for each line.
+  const void* input = nullptr;
+  void* output = nullptr;
+
+  void bind(const Arguments& arguments) {
+    input = arguments.inputs[0];
+    output = arguments.outputs[0];
+  }
+};
+
+template <class Number>
+__global__ void __launch_bounds__(threads) cumsum(const __grid_constant__ ScanParams p) {
+  __shared__ Number shared[threads];
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int lane = thread % p.lanes;
+  const int64_t line = global_thread() / p.lanes;
+  const auto start = p.lines.starts.offsets(min(line, p.lines.starts.count - 1));
+  begin_kernel();
+  Number carried = 0;
+  for (int64_t first = 0; first < p.lines.length; first += p.lanes) {
+    const int64_t i = first + lane;
+    const bool real = line < p.lines.starts.count && i < p.lines.length;
+    Number sum =
+        real ? load_any<Number>(p.input, p.input_dtype, start[0] + i * p.lines.input_stride) : 0;
+    Number all = sum;
+    // After each round, `all` covers an aligned group of twice as many lanes.
+    for (int half = 1; half < p.lanes; half *= 2) {
+      shared[thread] = all;
+      __syncthreads();
+      const Number other = shared[thread ^ half];
+      __syncthreads();
+      if ((lane & half) != 0) sum = plus(other, sum);
+      all = plus(all, other);
+    }
+    if (real)
+      store_any(p.output, p.output_dtype, start[1] + i * p.lines.output_stride, plus(carried, sum));
+    carried = plus(carried, all);
+  }
+}
+
+Prepared prepare_cumsum(const Case& problem, const Choice& /*choice*/) {
+  constexpr int64_t fills_the_gpu = 1 << 14;
+  ScanParams params{Lines(problem), problem.inputs[0].dtype, problem.outputs[0].dtype};
+  const Lines& lines = params.lines;
+  if (lines.input_stride == 1 || lines.starts.count < fills_the_gpu)
+    params.lanes = lanes_for(lines.length, threads);
+  return prepared_launch<ScanParams>(
+      {is_floating(params.input_dtype) ? cumsum<float> : cumsum<int64_t>,
+       blocks_for(lines.starts.count * params.lanes, threads), threads, 0, params});
+}
+
+}  // namespace
+
+void add_reduction_kernels(KernelDefs& defs) {
+  for (const auto op : {ops::Sum::name, ops::Mean::name, ops::Amax::name, ops::Amin::name,
+                        ops::Max::name, ops::Min::name}) {
+    defs.push_back({.name = "cuda.reduce",
+                    .op = std::string(op),
+                    .priority = 0,
+                    .supports = any_strides,
+                    .prepare = prepare_reduce,
+                    .launch = launch_reduce,
+                    .dependent_launch = true});
+  }
+  defs.push_back(
+      own_kernel<ScanParams>("cuda.cumsum", ops::Cumsum::name,
+                             {.priority = 0, .supports = any_strides, .prepare = prepare_cumsum}));
+}
+
+}  // namespace runner::cuda
