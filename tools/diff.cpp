@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "base/masks.h"
 #include "tools/commands.h"
 #include "tools/dumps.h"
 #include "tools/tolerance.h"
@@ -18,6 +19,7 @@ struct Comparison {
   std::string other_node;
   double error = 0;
   double tolerance = 0;
+  std::string ended_dump{};  ///< The one that stops before this tensor, if any.
 
   [[nodiscard]] bool agrees() const { return error <= tolerance; }
 };
@@ -42,32 +44,45 @@ double error_between(const DumpedTensor& a, const DumpedTensor& b) {
   if (!first || !second) return error_of_statistics(a.entry, b.entry);
   if (!is_floating(first->dtype()) && !is_floating(second->dtype()))
     return share_that_differs(*first, *second);
-  // A NaN that both have, as in a cache's unused slots, is no difference.
+
   std::vector<float> x = first->to_vector<float>();
   std::vector<float> y = second->to_vector<float>();
   for (std::size_t i = 0; i < std::min(x.size(), y.size()); ++i) {
-    if (std::isnan(x[i]) && std::isnan(y[i])) x[i] = y[i] = 0;
+    if (both_blank(x[i], y[i])) x[i] = y[i] = 0;
   }
   return relative_error(Tensor::from(first->shape(), x), Tensor::from(second->shape(), y));
 }
 
 void compare_runs(const fs::path& first, const fs::path& second, const Flags& flags,
                   std::vector<Comparison>& results) {
-  std::map<std::string, DumpedTensor> others;
-  const std::vector<DumpedTensor> tensors = read_run(first);
-  for (const DumpedTensor& tensor : read_run(second)) others.emplace(tensor.name, tensor);
-  // Rounding in one tensor reaches those after it, whatever their own types.
-  double rounding = 0;
-  for (const DumpedTensor& tensor : tensors) {
-    const auto other = others.find(tensor.name);
-    if (other == others.end()) continue;
-    rounding =
-        std::max({rounding, tolerance_of(tensor.dtype()), tolerance_of(other->second.dtype())});
-    const bool exact = !is_floating(tensor.dtype());
-    results.push_back({text("{}/{}", first.parent_path().filename(), first.filename()), tensor,
-                       other->second.node, error_between(tensor, other->second),
-                       flags.tolerance.value_or(exact ? 0 : rounding)});
+  const std::string run = text("{}/{}", first.parent_path().filename(), first.filename());
+  const std::vector<DumpedTensor> ours = read_run(first);
+  const std::vector<DumpedTensor> theirs = read_run(second);
+  std::map<std::string, std::size_t> their_places;
+  for (std::size_t i = 0; i < theirs.size(); ++i) their_places.emplace(theirs[i].name, i);
+  std::size_t our_end = 0;
+  std::size_t their_end = 0;
+  // What a kernel has rounded reaches the tensors after it, whatever their own types.
+  double rounding = tolerance_of(DType::f32);
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    const DumpedTensor& tensor = ours[i];
+    const auto place = their_places.find(tensor.name);
+    if (place == their_places.end()) continue;
+    const DumpedTensor& other = theirs[place->second];
+    our_end = i + 1;
+    their_end = std::max(their_end, place->second + 1);
+    if (tensor.is_output || tensor.dtype() != other.dtype()) {
+      rounding = std::max({rounding, tolerance_of(tensor.dtype()), tolerance_of(other.dtype())});
+    }
+    results.push_back({run, tensor, other.node, error_between(tensor, other),
+                       flags.tolerance.value_or(is_floating(tensor.dtype()) ? rounding : 0)});
   }
+  // Fusion hides tensors in the middle. Those missing at the end were never written.
+  if (our_end == 0 || (our_end == ours.size() && their_end == theirs.size())) return;
+  const bool theirs_ends = our_end < ours.size();
+  const DumpedTensor& next = theirs_ends ? ours[our_end] : theirs[their_end];
+  results.push_back(
+      {run, next, next.node, HUGE_VAL, 0, theirs_ends ? flags.second_dump : flags.first_dump});
 }
 
 void print_text(const std::vector<Comparison>& results, std::size_t parting) {
@@ -90,6 +105,7 @@ void print_text(const std::vector<Comparison>& results, std::size_t parting) {
             << text("\nThe dumps part in {} at '{}', an {} of {}", first.run, first.tensor.name,
                     first.tensor.is_output ? "output" : "input", first.tensor.node)
             << (first.other_node == first.tensor.node ? "" : text(" and of {}", first.other_node))
+            << (first.ended_dump.empty() ? "" : text(": {} ends before it", first.ended_dump))
             << ".\n";
 }
 
@@ -99,10 +115,15 @@ int diff_command(const Flags& flags) {
   const auto first = find_runs(flags.first_dump);
   const auto second = find_runs(flags.second_dump);
   std::vector<Comparison> results;
+  std::size_t unpaired = first.size() + second.size();
   for (const auto& [key, folder] : first) {
     const auto other = first.size() + second.size() == 2 ? second.begin() : second.find(key);
-    if (other != second.end()) compare_runs(folder, other->second, flags, results);
+    if (other == second.end()) continue;
+    compare_runs(folder, other->second, flags, results);
+    unpaired -= 2;
   }
+  if (unpaired > 0)
+    std::cerr << text("{} runs are in only one of the dumps, and are not compared\n", unpaired);
   if (results.empty()) {
     fail(Code::argument, "{} and {} have no run and tensor in common", flags.first_dump,
          flags.second_dump);

@@ -123,6 +123,8 @@ struct OpDef {
   std::function<Work(const Op&, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
                      Work plain)>
       work{};
+  /// It writes minus infinity on purpose, as into a mask, so the OVERFLOW probe lets that pass.
+  bool places_minus_infinity = false;
 };
 
 /// Completes `def` with the name and the parameters that T declares.

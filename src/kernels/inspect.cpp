@@ -28,8 +28,9 @@ void scan_on_cpu(const Scan& scan) {
     if (kind == finite || (kind == minus_infinity && scan.passes_on(place))) continue;
     if (kind == minus_infinity && !inputs_have_minus_infinity) {
       inputs_have_minus_infinity = std::any_of(
-          details.inputs, details.inputs + details.input_count,
-          [](const ScanInput& input) { return (kinds_in(input) & minus_infinity) != 0; });
+          details.inputs, details.inputs + details.input_count, [](const ScanInput& input) {
+            return input.moves && (kinds_in(input) & minus_infinity) != 0;
+          });
     }
     if (kind == minus_infinity && *inputs_have_minus_infinity) continue;
     ++(kind == not_a_number ? finding.nans : finding.infinities);

@@ -45,6 +45,7 @@ struct ScanInput {
   Loop<1> own;
   bool broadcasts = false;  ///< To the output's shape.
   Loop<2> beside;           ///< If so: over the output and this.
+  bool moves = false;       ///< The node may take its elements to other places.
 };
 
 /// What a scan needs only for an output with gaps, or once it has found something.
@@ -52,6 +53,7 @@ struct ScanDetails {
   Loop<1> output;
   const ScanInput* inputs = nullptr;
   int input_count = 0;
+  bool allows_minus_infinity = false;
 };
 
 /// All zeros until a scan finds something; after that, later scans leave it alone.
@@ -72,7 +74,8 @@ struct Scan {
   const ScanDetails* details = nullptr;
   Finding* finding = nullptr;
 
-  /// Whether an input holds minus infinity at the very place of this element of the output.
+  /// Whether an input holds minus infinity at the very place of this element of the output, or the
+  /// node may write it anywhere.
   [[nodiscard]] RUNNER_HOST_DEVICE bool passes_on(std::int64_t place) const {
     for (int i = 0; i < details->input_count; ++i) {
       const ScanInput& input = details->inputs[i];
@@ -81,12 +84,12 @@ struct Scan {
         return true;
       }
     }
-    return false;
+    return details->allows_minus_infinity;
   }
 };
 
-/// Records NaN and infinities. Minus infinity is exempt if one of the node's inputs holds it: that
-/// one is then explicit, since any other would have been recorded where it arose.
+/// Records NaN and infinities. Minus infinity is exempt if the node passes it on from an input:
+/// that one is then explicit, since any other would have been recorded where it arose.
 void scan_on_cpu(const Scan& scan);
 void scan_on_gpu(const Scan& scan, const GpuInfo& gpu, bool dependent, Stream stream);
 

@@ -135,6 +135,61 @@ TEST_P(Probing, AnExplicitMaskIsExemptAndAFusedKernelListsItsOps) {
   EXPECT_ERROR(run(true, 0.01F, -1e9F), Code::probe, "mask/cast", "its inputs were finite");
 }
 
+TEST_P(Probing, AMaskHidesNoOverflowBesideItAndMayBePlacedOrMoved) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  Graph graph;
+  const Value x = graph.input("x", DType::f16, {2});
+  const Value placed = graph.add(ops::Full{{1}, -HUGE_VAL, DType::f16}, {});
+  const Value mask =
+      graph.add(ops::Sort{}, {graph.add(ops::Concat{}, {graph.add(ops::Slice{0, 1}, {x}), placed})},
+                "", {"mask", ""})[0];
+  graph.output("y", graph.add(ops::Add{}, {x, mask}, "masked"));
+  const OpsRunner runner(context, graph);
+  const auto run = [&](float value) {
+    return runner.run({Tensor::from<float>({2}, {1, value}).cpu(DType::f16)});
+  };
+  EXPECT_NO_THROW(run(-1));
+  EXPECT_ERROR(run(-60'000), Code::probe, ": masked (", "1 Inf, the first at [1]");
+}
+
+TEST_P(Probing, OverflowWatchesWhatEntersACacheAndNotItsUnusedSlots) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  Graph graph;
+  const Value key = graph.input("key", DType::f32, {1, 1, 1, 1});
+  const auto caches = graph.add(
+      ops::KvCacheWrite{},
+      {graph.state("k", DType::f32, {1, 1, 2, 1}), graph.state("v", DType::f32, {1, 1, 2, 1}), key,
+       key, graph.add(ops::Arange{0, 1}, {})},
+      "store", {"", ""});
+  graph.output("keys", caches[0]);
+  const OpsRunner runner(context, graph);
+  const auto cache = [&] {
+    return context.to_device(Tensor::from<float>({1, 1, 2, 1}, {NAN, NAN}));
+  };
+  const auto run = [&](float value) {
+    return runner.run({Tensor::from<float>({1, 1, 1, 1}, {value})}, {cache(), cache()});
+  };
+  EXPECT_NO_THROW(run(1));
+  EXPECT_ERROR(run(NAN), Code::probe, ": store (", "'key'", "written into a state");
+}
+
+TEST_P(Probing, VerifyAcceptsAFusedSumThatCancels) {
+  const Context context({.device = device(), .verify = true});
+  Graph product;
+  Graph graph;
+  for (Graph* own : {&product, &graph}) {
+    const Value x = own->input("x", DType::bf16, {4, 64});
+    const Value y =
+        own->add(ops::Linear{}, {x, own->constant("w", random(context, DType::bf16, {64, 64}, 1))});
+    own->output("y", own == &product
+                         ? own->add(ops::Mul{}, {y, -0.99})
+                         : own->add(ops::Add{}, {y, own->input("r", DType::bf16, {4, 64})}));
+  }
+  const Tensor x = random(context, DType::bf16, {4, 64}, 2);
+  EXPECT_NO_THROW(static_cast<void>(
+      OpsRunner(context, graph).run({x, OpsRunner(context, product).run({x})[0]})));
+}
+
 TEST_P(Probing, VerifyNamesASlightlyWrongKernel) {
   const Options options{.device = device(), .verify = true};
   // Turns one f32 of 640 by less than a hundredth.

@@ -110,11 +110,12 @@ TEST_P(Processes, DiffFindsWhereTwoDumpsPart) {
   const auto dump_with = [&](const std::string& name, const char* alpha, const char* what) {
     command.folder.write(
         "g.json",
-        text(R"({{"format": 1, "inputs": [{{"name": "x", "dtype": "f32", "shape": [9]}}], "nodes": [
+        text(
+            R"({{"format": 1, "name": "graph", "inputs": [{{"name": "x", "dtype": "f32", "shape": [9]}}], "nodes": [
         {{"op": "tanh", "name": "first", "inputs": ["x"], "outputs": ["a"]}},
         {{"op": "add", "name": "second", "params": {{"alpha": {}}}, "inputs": ["a", "x"], "outputs": ["b"]}},
         {{"op": "neg", "name": "third", "inputs": ["b"], "outputs": ["y"]}}], "outputs": ["y"]}})",
-             alpha));
+            alpha));
     command.expect(0, text("run g.json --random 1 --device {}", device()),
                    text("OPSRUNNER_DUMP={} OPSRUNNER_DUMP_WHAT={}", name, what));
   };
@@ -128,6 +129,9 @@ TEST_P(Processes, DiffFindsWhereTwoDumpsPart) {
                 .string(""),
             "b");
   command.expect(0, "diff old new --tolerance 0.1");
+  dump_with("short", "1", "data");
+  fs::remove_all(fs::directory_iterator(command.folder / "short")->path() / "graph/0/0002_third");
+  EXPECT_THAT(command.expect(1, "diff old short").out, HasSubstr("short ends before it"));
   dump_with("old", "1", "data");
   EXPECT_THAT(command.expect(2, "diff old new").err, HasSubstr("several processes"));
   EXPECT_THAT(command.expect(2, "diff configs/ new").err, HasSubstr("no dump"));

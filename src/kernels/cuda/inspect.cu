@@ -47,7 +47,8 @@ __device__ __noinline__ void examine(const Scan& scan, int width) {
   }
   if (__syncthreads_or(counts[2] != 0) != 0) {
     for (int i = 0; i < details.input_count; ++i) {
-      if (holds(details.inputs[i], minus_infinity)) counts[2] = firsts[1] = 0;
+      if (details.inputs[i].moves && holds(details.inputs[i], minus_infinity))
+        counts[2] = firsts[1] = 0;
     }
   }
   const bool found = counts[0] + counts[1] + counts[2] != 0;

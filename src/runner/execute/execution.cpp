@@ -144,7 +144,7 @@ std::vector<double> Execution::time_kernels(Stream stream, int runs) const {
   const Device device = plan.context().options.device;
   const gpu::DeviceGuard guard(device);
   if (device.is_cuda()) require_no_capture(stream, "time_kernels()");
-  KernelTimer timer(plan.nodes.size(), device.is_cuda());
+  KernelTimer timer(plan.nodes.size(), device.is_cuda(), false);
   const auto enqueue = [&](Stream target) { state_->enqueue(target, &timer); };
   // Replayed, so that the host's time to launch is not counted.
   const gpu::Replay replay = device.is_cuda() && plan.capturable ? gpu::capture(enqueue) : nullptr;

@@ -101,7 +101,7 @@ void add_indexing_ops(OpDefs& defs) {
                                               .work = picking_work}));
   defs.push_back(define_op<ops::Scatter>(
       {.inputs = {"input", "index", "src"}, .infer = infer_scatter, .index_use = along_dim}));
-  defs.push_back(define_op<ops::Full>({.infer = infer_full}));
+  defs.push_back(define_op<ops::Full>({.infer = infer_full, .places_minus_infinity = true}));
   defs.push_back(define_op<ops::Arange>({.infer = infer_arange}));
 }
 

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/buckets.h"
 #include "runner/ops.h"
+#include "runner/plan/placement.h"
 #include "runner/values/dim_bounds.h"
 
 namespace runner {
@@ -108,7 +109,9 @@ std::size_t bytes_that_samples_may_miss(const FlatGraph& graph, const DimRanges&
       bytes = checked_multiply(bytes, std::max<std::int64_t>(bounds.greatest, 0));
       regular = regular && bounds.rising;
     }
-    if (!regular) total = checked_add(total, round_up<std::int64_t>(bytes, Workspace::alignment));
+    if (!regular)
+      total =
+          checked_add(total, round_up<std::int64_t>(bytes, Workspace::alignment) + 2 * guard_bytes);
   }
   return total;
 }

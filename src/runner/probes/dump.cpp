@@ -18,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int dump_format = 1;
+/// Safetensors keeps it for itself, so such a tensor gets only its statistics.
+constexpr std::string_view reserved_name = "__metadata__";
 
 /// One harmless part of a path, whatever the name holds. Callers keep such names apart by number.
 std::string file_name(std::string_view name) {
@@ -146,11 +148,11 @@ class DumpProbe : public Observer {
                          {"offset", buffer.offset + offset}};
       Json::Object values;
       if (with_values && buffer.space == PlanBuffer::Space::constant) {
-        values = constant(name, tensor, saves);
+        values = constant(name, tensor, saves && name != reserved_name);
       } else if (with_values) {
         const Tensor host = tensor.cpu();
         values = statistics_of(host);
-        if (saves) {
+        if (saves && name != reserved_name) {
           values.push_back({"file", file});
           saved.emplace(name, host);
         }

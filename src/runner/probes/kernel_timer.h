@@ -11,19 +11,22 @@ namespace runner {
 /// Times each kernel node: with events on a GPU, which a capture replays, and else by the clock.
 class KernelTimer : public Probe {
  public:
-  KernelTimer(std::size_t nodes, bool on_gpu) : times_(nodes + 1) {
-    while (on_gpu && events_.size() <= nodes) events_.push_back(gpu::create_event());
+  /// Unless `alone`, a node starts where the one before it ended, which takes half the events.
+  KernelTimer(std::size_t nodes, bool on_gpu, bool alone)
+      : step_(alone ? 2 : 1), times_(step_ * nodes + 1) {
+    while (on_gpu && events_.size() < times_.size()) events_.push_back(gpu::create_event());
   }
 
   void before(std::size_t node, Stream stream) override {
-    if (node == 0) mark(0, stream);
+    if (node == 0 || step_ == 2) mark(step_ * node, stream);
   }
-  void after(std::size_t node, Stream stream) override { mark(node + 1, stream); }
+  void after(std::size_t node, Stream stream) override { mark(step_ * node + 1, stream); }
 
   /// For the last run, which must have finished.
   [[nodiscard]] double milliseconds(std::size_t node) const {
-    if (!events_.empty()) return gpu::milliseconds_between(events_[node], events_[node + 1]);
-    return std::chrono::duration<double, std::milli>(times_[node + 1] - times_[node]).count();
+    const std::size_t start = step_ * node;
+    if (!events_.empty()) return gpu::milliseconds_between(events_[start], events_[start + 1]);
+    return std::chrono::duration<double, std::milli>(times_[start + 1] - times_[start]).count();
   }
 
  private:
@@ -32,6 +35,7 @@ class KernelTimer : public Probe {
     times_[index] = std::chrono::steady_clock::now();
   }
 
+  std::size_t step_;
   std::vector<gpu::Event> events_;
   std::vector<std::chrono::steady_clock::time_point> times_;
 };

@@ -2,6 +2,7 @@
 
 #include "device/gpu.h"
 #include "kernels/inspect.h"
+#include "runner/ops.h"
 #include "runner/plan/describe.h"
 #include "runner/probes/builtin.h"
 #include "runner/values/layout.h"
@@ -24,40 +25,18 @@ class Overflows : public OverflowProbe {
  public:
   explicit Overflows(const Watched& watched)
       : watched_(watched), context_(watched.plan.program->context) {
-    std::vector<inspect::ScanInput> inputs;
-    std::vector<inspect::ScanDetails> details;
-    std::vector<std::size_t> first_inputs;
     for (std::size_t i = 0; i < watched.nodes.size(); ++i) {
       first_target_.push_back(targets_.size());
-      const KernelNode& node = watched.plan.nodes[i];
-      // What such an op leaves unwritten may be anything, and what it writes was scanned before.
-      if (!node.copied_input && node.source->entry->def.writes_part) continue;
-      for (const NamedTensor& output : watched.nodes[i].outputs) {
-        if (!is_scanned(output.tensor)) continue;
-        const TensorDesc& desc = output.tensor.desc();
-        first_inputs.push_back(inputs.size());
-        for (const auto& [name, input] : watched.nodes[i].inputs) {
-          // An input that the node overwrites can tell nothing afterwards.
-          if (!is_scanned(input) || input.data() == output.tensor.data()) continue;
-          const bool broadcasts = broadcasts_to(input.shape(), desc.shape);
-          inputs.push_back({input.data(), input.dtype(), broadcast_loop<1>({&input.desc()}),
-                            broadcasts,
-                            broadcasts ? broadcast_loop<2>({&desc, &input.desc()}) : Loop<2>{}});
-          input_names_.push_back(name);
-        }
-        details.push_back({broadcast_loop<1>({&desc}), nullptr,
-                           static_cast<int>(inputs.size() - first_inputs.back())});
-        targets_.push_back({i, &output, first_inputs.back()});
-      }
+      add_targets(i);
     }
     first_target_.push_back(targets_.size());
 
-    const Tensor input_table = upload(inputs);
-    for (std::size_t i = 0; i < details.size(); ++i) {
-      details[i].inputs =
-          static_cast<const inspect::ScanInput*>(input_table.data()) + first_inputs[i];
+    const Tensor input_table = upload(inputs_);
+    for (std::size_t i = 0; i < details_.size(); ++i) {
+      details_[i].inputs =
+          static_cast<const inspect::ScanInput*>(input_table.data()) + targets_[i].first_input;
     }
-    memory_ = {upload(std::vector<Finding>(1)), upload(details), input_table};
+    memory_ = {upload(std::vector<Finding>(1)), upload(details_), input_table};
   }
 
   [[nodiscard]] std::string_view name() const override { return "OVERFLOW"; }
@@ -70,7 +49,7 @@ class Overflows : public OverflowProbe {
       captured_ = true;
       watched_.plan.keep(memory_);
     }
-    if (dirty_ || event.in_callers_capture) clear(event.stream);
+    if (dirty_ || captured_) clear(event.stream);
     dirty_ = !event.in_callers_capture;
   }
 
@@ -103,7 +82,65 @@ class Overflows : public OverflowProbe {
     std::size_t node;
     const NamedTensor* output;
     std::size_t first_input;
+    const char* if_inputs_finite;
   };
+
+  void add_targets(std::size_t index) {
+    const KernelNode& node = watched_.plan.nodes[index];
+    const Watched::Node& tensors = watched_.nodes[index];
+    // A copy makes no value, and may be of a cache's unused slots, which may hold anything.
+    if (node.copied_input) return;
+    if (!node.source->entry->def.writes_part) {
+      for (const NamedTensor& output : tensors.outputs) add_output(index, output);
+      return;
+    }
+    // So may most of what this op writes. It is given the rest, which a kernel's scan has seen.
+    const NamedTensor* input = tensors.inputs.begin();
+    for (std::size_t ref = node.first_ref; ref < node.first_output(); ++ref) {
+      const BufferId id = watched_.plan.refs[ref].buffer;
+      if (id == no_buffer) continue;
+      const PlanBuffer& buffer = watched_.plan.buffers[id];
+      const bool unseen = buffer.space != PlanBuffer::Space::workspace || buffer.is_copy;
+      if (unseen && is_scanned(input->tensor) && !is_written(tensors, input->tensor)) {
+        targets_.push_back(
+            {index, input, inputs_.size(), "it is an input, and is written into a state"});
+        details_.push_back({broadcast_loop<1>({&input->tensor.desc()}), nullptr, 0, true});
+      }
+      ++input;
+    }
+  }
+
+  static bool is_written(const Watched::Node& tensors, const Tensor& input) {
+    return std::any_of(
+        tensors.outputs.begin(), tensors.outputs.end(),
+        [&](const NamedTensor& output) { return output.tensor.data() == input.data(); });
+  }
+
+  void add_output(std::size_t index, const NamedTensor& output) {
+    if (!is_scanned(output.tensor)) return;
+    const KernelNode& node = watched_.plan.nodes[index];
+    const OpDef& op = node.source->entry->def;
+    const TensorDesc& desc = output.tensor.desc();
+    const bool keeps_places = node.kernel->def->in_place || !node.source->parts.empty();
+    const std::size_t first_input = inputs_.size();
+    for (const auto& [name, input] : watched_.nodes[index].inputs) {
+      if (!is_scanned(input) || is_written(watched_.nodes[index], input)) continue;
+      const bool broadcasts = broadcasts_to(input.shape(), desc.shape);
+      inputs_.push_back({input.data(), input.dtype(), broadcast_loop<1>({&input.desc()}),
+                         broadcasts,
+                         broadcasts ? broadcast_loop<2>({&desc, &input.desc()}) : Loop<2>{},
+                         !broadcasts || !keeps_places});
+      input_names_.push_back(name);
+    }
+    // What a node has read and then overwritten cannot be examined.
+    const bool hides_input = !op.writes.empty() && op.name != ops::Copy::name;
+    targets_.push_back({index, &output, first_input,
+                        hides_input ? "the inputs that it does not overwrite were finite"
+                                    : "its inputs were finite"});
+    details_.push_back({broadcast_loop<1>({&desc}), nullptr,
+                        static_cast<int>(inputs_.size() - first_input),
+                        hides_input || op.places_minus_infinity});
+  }
 
   template <class T>
   [[nodiscard]] Tensor upload(const std::vector<T>& table) const {
@@ -125,7 +162,7 @@ class Overflows : public OverflowProbe {
     clear(stream);
     context_.synchronize(stream);
 
-    const auto& [node, output, first_input] = targets_.at(finding.scan - 1);
+    const auto& [node, output, first_input, if_inputs_finite] = targets_.at(finding.scan - 1);
     const TensorDesc& desc = output->tensor.desc();
     std::vector<std::string> bad;
     for (unsigned i = 0; i < 32; ++i) {
@@ -137,7 +174,7 @@ class Overflows : public OverflowProbe {
              blame(watched_.plan.nodes[node]), output->name, desc, finding.nans, finding.infinities,
              index_at(desc.shape, axes_by_stride(desc),
                       static_cast<std::int64_t>(~finding.first_complement)),
-             bad.empty() ? "its inputs were finite" : "not finite among its inputs: " + join(bad));
+             bad.empty() ? if_inputs_finite : "not finite among its inputs: " + join(bad));
     if (context_.options().overflow == Overflow::stop) throw Error(Code::probe, message);
     watched_.context().log(LogLevel::warn, "{}: {}", watched_.plan.program->name, message);
   }
@@ -145,7 +182,9 @@ class Overflows : public OverflowProbe {
   const Watched& watched_;
   const Context& context_;
   std::vector<Target> targets_;
-  std::vector<std::size_t> first_target_;  ///< By node.
+  std::vector<std::size_t> first_target_;      ///< By node.
+  std::vector<inspect::ScanDetails> details_;  ///< By target.
+  std::vector<inspect::ScanInput> inputs_;
   std::vector<std::string> input_names_;
   std::vector<Tensor> memory_;  ///< The finding, the details and their inputs.
   bool captured_ = false;

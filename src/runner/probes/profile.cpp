@@ -10,7 +10,7 @@ namespace {
 class TraceProbe : public Observer {
  public:
   explicit TraceProbe(const Watched& watched)
-      : watched_(watched), timer_(watched.nodes.size(), watched.on_gpu()) {}
+      : watched_(watched), timer_(watched.nodes.size(), watched.on_gpu(), true) {}
 
   [[nodiscard]] std::string_view name() const override { return "TRACE"; }
   [[nodiscard]] bool replayable() const override { return true; }

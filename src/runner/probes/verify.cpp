@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/loop.h"
+#include "base/masks.h"
 #include "runner/op_params.h"
 #include "runner/ops_runner.h"
 #include "runner/probes/builtin.h"
@@ -22,13 +23,16 @@ Tensor private_copy(const Tensor& tensor) {
   return own;
 }
 
-/// What is wrong with `actual`, or nothing. A NaN that both have is no difference.
+/// What is wrong with `actual`, or nothing.
 template <class Number>
 std::string compare_as(const Tensor& actual, const Tensor& expected, double tolerance) {
-  const std::vector<Number> got = actual.to_vector<Number>();
-  const std::vector<Number> wanted = expected.to_vector<Number>();
+  std::vector<Number> got = actual.to_vector<Number>();
+  std::vector<Number> wanted = expected.cpu(actual.dtype()).to_vector<Number>();
+  for (std::size_t i = 0; std::is_floating_point_v<Number> && i < got.size(); ++i) {
+    if (both_blank(got[i], wanted[i])) got[i] = wanted[i] = 0;
+  }
   const auto gap = [&](std::size_t i) -> double {
-    if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) return 0;
+    if (got[i] == wanted[i]) return 0;
     const double difference =
         std::abs(static_cast<double>(got[i]) - static_cast<double>(wanted[i]));
     return std::isnan(difference) || std::is_integral_v<Number> ? HUGE_VAL : difference;
@@ -82,7 +86,8 @@ class VerifyProbe : public Observer {
     } catch (const Error& error) {
       // A bad index, which `check()` reports.
       if (error.code() == Code::data) return;
-      throw;
+      if (error.code() != Code::unsupported) throw;
+      return watched_.context().log.warn_once(text("VERIFY skips a node: {}", error.what()));
     }
     for (std::size_t i = 0; i < event.outputs.size(); ++i) {
       const auto& [name, actual] = event.outputs.begin()[i];
@@ -112,7 +117,8 @@ class VerifyProbe : public Observer {
     return false;
   }
 
-  /// The node's ops, unfused, as a graph of their own.
+  /// The node's ops as a graph of their own. The parts of a fused one run in f32, since its kernel
+  /// does not round between them either.
   [[nodiscard]] TensorList recompute(const FlatNode& source) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
@@ -124,7 +130,9 @@ class VerifyProbe : public Observer {
     for (std::size_t i = 0; i < source.inputs.size(); ++i) {
       const ValueId id = source.inputs[i];
       if (id == no_value) continue;
-      const Tensor& own = *tensor++;
+      const Tensor own =
+          source.parts.empty() || !is_floating(tensor->dtype()) ? *tensor : tensor->cpu(DType::f32);
+      ++tensor;
       const bool written = std::find(writes.begin(), writes.end(), i) != writes.end();
       if (flat.values[id].is_number) {
         values[id] = own.dtype() == DType::f32   ? Operand(own.to_vector<float>()[0])
