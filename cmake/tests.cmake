@@ -58,5 +58,9 @@ if(TARGET tools_tests AND TARGET opsrunner)
   add_dependencies(tools_tests opsrunner test_programs)
 endif()
 
+if(TARGET example_custom_op)
+  add_dependencies(tools_tests example_custom_op)
+endif()
+
 # What scripts/run_tests.py runs. A list, so that it misses no binary and runs no stale one.
 file(WRITE "${PROJECT_BINARY_DIR}/test_binaries.txt" "${test_binaries}")
