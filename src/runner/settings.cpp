@@ -205,6 +205,8 @@ Words setting_names() {
 
 std::string as_text(const Json& value) {
   if (const auto* word = value.get_if<std::string>()) return *word;
+  // So that 3.0 reads as 3.
+  if (const auto* real = value.get_if<double>()) return text("{}", *real);
   Words parts;
   if (const auto* items = value.get_if<Json::Array>()) {
     for (const Json& item : *items) parts.push_back(as_text(item));

@@ -133,7 +133,7 @@ TEST(Settings, TheEnvironmentBeatsTheFileWhichBeatsTheApi) {
   const Variable file("OPSRUNNER_CONFIG",
                       folder.write("s.json",
                                    "\xEF\xBB\xBF{\"format\": 1, // note\r\n\"fuse\": false,"
-                                   "\"cache_plans\": 3, \"force\": {\"a/*\": \"b\"}}"));
+                                   "\"cache_plans\": 3.0, \"force\": {\"a/*\": \"b\"}}"));
   const Variable plans("OPSRUNNER_CACHE_PLANS", " 5 ");
   const Variable limit("OPSRUNNER_WORKSPACE_LIMIT", "2 MiB");
   const Variable solver("OPSRUNNER_MEM_SOLVER", "First_Fit");
