@@ -47,7 +47,7 @@ struct GpuInfo {
 RUNNER_API std::vector<GpuInfo> list_gpus();
 
 /// The NVIDIA libraries, each of which is loaded on first use.
-enum class Library : std::uint8_t { driver, cublaslt, cudnn, curand };
+enum class Library : std::uint8_t { driver, cublaslt, cudnn, curand, nvrtc };
 
 struct LibraryInfo {
   std::string name;

@@ -73,7 +73,8 @@ class RUNNER_API Graph {
   Value input(std::string name, DType dtype, Dims shape);
   /// A caller's tensor that ops update in place, such as a KV cache.
   Value state(std::string name, DType dtype, Dims shape);
-  /// The tensor must not change while a runner uses it. One on another device is copied over.
+  /// The tensor must hold its values when a runner is made, and keep them while the runner lives.
+  /// One on another device is copied over.
   Value constant(std::string name, Tensor tensor);
 
   /// Adds a node with one output, which takes the node's name. Without a name, it gets the op's.

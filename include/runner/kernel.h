@@ -48,16 +48,19 @@ struct Case {
 struct Support {
   bool supported = true;
   std::string reason{};
-  /// It would take the case if this input were contiguous and aligned; the runner then copies it.
+  /// It would take the case if this input were dense and aligned. The runner then copies it: in
+  /// each run, or once for the context if it is a constant.
   std::optional<std::size_t> copy_input{};
+  /// The copy's axes in memory, outermost first. Row-major if empty.
+  Shape copy_order{};
   /// It can, but kernels that are not reluctant come first, whatever their priority.
   bool reluctant = false;
 
   static Support yes() { return {}; }
   static Support reluctantly() { return {.reluctant = true}; }
   static Support no(std::string why) { return {false, std::move(why)}; }
-  static Support after_copy_of(std::size_t input) {
-    return {false, "an input's strides or alignment do not suit it", input};
+  static Support after_copy_of(std::size_t input, const Shape& order = {}) {
+    return {false, "an input's strides or alignment do not suit it", input, order};
   }
 };
 

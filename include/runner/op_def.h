@@ -77,6 +77,7 @@ struct IndexUse {
     row,       ///< Any of [0, limit).
     length,    ///< Up to and including the limit.
     position,  ///< Within [0, limit), and distinct along the last axis.
+    offsets,   ///< Rising from 0 to the limit along the last axis.
   };
   Kind kind = Kind::row;
   Dim limit;
@@ -102,6 +103,8 @@ struct OpDef {
   /// The operands' roles. "bias?" may be left out, and a last "tensors..." repeats.
   /// If empty, any operands are taken.
   std::vector<std::string> inputs{};
+  /// What it computes, in a sentence or two of Markdown, for `opsrunner ops`.
+  std::string summary{};
   /// The outputs' types. The only function that is required.
   std::function<std::vector<ValueType>(const Inference&)> infer{};
   /// Output i is the next version of input writes[i], updated in place.

@@ -11,6 +11,10 @@ using KernelDefs = std::vector<KernelDef>;
 /// The kernels that this build has for a backend.
 KernelDefs builtin_kernels(Backend backend);
 
+void add_vision_kernels(KernelDefs& defs, Backend backend);
+void add_serving_kernels(KernelDefs& defs, Backend backend);
+void add_quantised_kernels(KernelDefs& defs, Backend backend);
+
 namespace cpu {
 void add_elementwise_kernels(KernelDefs& defs);
 void add_product_kernels(KernelDefs& defs);
@@ -35,6 +39,8 @@ void add_rope_kernel(KernelDefs& defs);
 void add_mask_lengths_kernel(KernelDefs& defs);
 void add_plain_attention_kernel(KernelDefs& defs);
 void add_tiled_attention_kernels(KernelDefs& defs);
+void add_gemm_kernels(KernelDefs& defs);
+void add_jit_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);
 void add_cudnn_attention_kernel(KernelDefs& defs);
 }  // namespace cuda

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "kernels/builtin.h"
-#include "runner/ops.h"
+#include "runner/ops/nn.h"
+#include "runner/ops/transformer.h"
 
 // What an op's kernels share across the backends: reading parameters, and the words for faults.
 namespace runner {

@@ -11,7 +11,8 @@
 #include "kernels/private_ops.h"
 #include "runner/export.h"
 #include "runner/kernel.h"
-#include "runner/ops.h"
+#include "runner/ops/elementwise.h"
+#include "runner/ops/math.h"
 
 // The elementwise ops' arithmetic, for both backends. A function takes two floats, or two 64-bit
 // integers if it has that overload; one with one operand ignores the second.

@@ -6,6 +6,9 @@
 
 #include "base/loop.h"
 #include "kernels/common.h"
+#include "runner/ops/indexing.h"
+#include "runner/ops/math.h"
+#include "runner/ops/reductions.h"
 
 // What the general ops' kernels share across the backends: where their elements lie.
 namespace runner {

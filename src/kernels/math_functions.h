@@ -9,7 +9,7 @@
 
 #include "runner/export.h"
 #include "runner/kernel.h"
-#include "runner/ops.h"
+#include "runner/ops/math.h"
 
 // Families of elementwise functions that share one kernel each, which keeps the instances few.
 // See elementwise_math.h for how they are called.

@@ -1,6 +1,6 @@
 #include "kernels/matmul_shape.h"
 
-#include "runner/ops.h"
+#include "runner/ops/nn.h"
 
 namespace runner {
 

@@ -11,13 +11,6 @@ struct Relayout {
   static constexpr std::string_view name = "relayout";
 };
 
-/// (input, weight, bias?, residual?): activation(linear(input, weight, bias)) + residual.
-struct FusedLinear {
-  static constexpr std::string_view name = "fused_linear";
-  std::string activation = "none";  ///< "none", "relu", "silu", "gelu" or "gelu_tanh".
-  void fields(auto&& field) { field("activation", activation); }
-};
-
 /// (gate, value): activation(gate) * value.
 struct Gated {
   static constexpr std::string_view name = "gated";

@@ -12,6 +12,10 @@
 #include "cache/shared_cache.h"
 #include "runner/kernel.h"
 
+namespace runner {
+class DiskStore;
+}
+
 namespace runner::detail {
 
 /// What a context lends to the built-in kernels. Nothing in here may hold the context.
@@ -32,6 +36,7 @@ struct KernelServices {
     return std::static_pointer_cast<const T>(plans.get(key, capacity, plan_tally, build));
   }
 
+  DiskStore* disk = nullptr;  ///< Null without a CACHE_DIR.
   ThreadPool pool;
   std::mutex mutex;
   std::unordered_map<std::type_index, std::shared_ptr<void>> resources;

@@ -7,6 +7,7 @@
 
 #include "device/gpu.h"
 #include "device/host_memory.h"
+#include "runner/constants.h"
 #include "runner/context_state.h"
 #include "runner/inference.h"
 #include "runner/probes/trace.h"
@@ -32,19 +33,6 @@ std::shared_ptr<void> allocate_with(const std::shared_ptr<Allocator>& allocator,
   return memory;
 }
 
-/// Copies what lies between the elements too, so any strides will do.
-Tensor copy_to_device(const Context& context, const Tensor& tensor) {
-  Tensor result = context.empty(tensor.desc());
-  if (tensor.numel() == 0) return result;
-  if (tensor.data() == nullptr) fail(Code::argument, "{} is only a descriptor", tensor.desc());
-  const gpu::RelaxedCapture relaxed(context.device().is_cuda());
-  // The default stream would be refused while a blocking one is being captured.
-  const auto stream = tensor.device().is_cuda() ? nullptr : context.create_stream();
-  copy(bytes_of(result), bytes_of(tensor), stream.get());
-  context.synchronize(stream.get());
-  return result;
-}
-
 template <class Change>
 void change_registry(detail::ContextState& state, const Change& change) {
   const std::scoped_lock lock(state.mutex);
@@ -67,6 +55,7 @@ ContextState::ContextState(Options settled)
   if (options.cache_dir.empty()) return;
   disk.emplace(options.cache_dir, disk_tally,
                [this](std::string_view message) { log.write(LogLevel::warn, message); });
+  services.disk = &*disk;
 }
 
 Context ContextState::reference_for(const Registry& registry) {
@@ -235,33 +224,6 @@ void Context::reset_statistics() {
   for (Counter& phase : state_->nanoseconds) phase = 0;
   const std::scoped_lock lock(state_->mutex);
   for (auto& [kernel, count] : state_->launches) count = 0;
-}
-
-Tensor resident_constant(const Context& context, const Tensor& tensor) {
-  // A tensor in a mapped file may not even be aligned to its elements.
-  if (tensor.device() == context.device() && tensor.desc().alignment >= size_of(tensor.dtype())) {
-    return tensor;
-  }
-  detail::ContextState& state = detail::ContextState::of(context);
-  const std::pair<const void*, std::size_t> key{tensor.data(), tensor.bytes()};
-  {
-    const std::scoped_lock lock(state.mutex);
-    const auto found = state.uploads.find(key);
-    if (found != state.uploads.end() && !found->second.source.expired()) {
-      if (const auto owner = found->second.copy.lock()) {
-        return Tensor::borrow(found->second.data, tensor.desc(), context.device(), owner);
-      }
-    }
-  }
-  Tensor result = copy_to_device(context, tensor);
-  const std::scoped_lock lock(state.mutex);
-  state.uploads[key] = {tensor.owner(), result.owner(), result.data()};
-  if (constexpr std::size_t sweep_every = 256; state.uploads.size() % sweep_every == 0) {
-    std::erase_if(state.uploads, [](const auto& entry) {
-      return entry.second.source.expired() || entry.second.copy.expired();
-    });
-  }
-  return result;
 }
 
 }  // namespace runner

@@ -64,22 +64,19 @@ struct ContextState {
   /// Two measurements at once would spoil each other.
   std::mutex tuning;
 
-  /// A constant that was copied to the device, for as long as both it and a user live.
-  struct Upload {
-    std::weak_ptr<void> source;
-    std::weak_ptr<void> copy;
-    void* data = nullptr;
+  /// A constant that was made of others, for as long as they and a user of it live.
+  struct Derived {
+    std::vector<std::weak_ptr<void>> sources;
+    std::weak_ptr<void> memory;
+    Tensor borrowed;
   };
 
   std::mutex mutex;  ///< Guards what follows.
   std::shared_ptr<const Registry> current_registry;
   std::map<std::string, Counter> launches;
-  std::map<std::pair<const void*, std::size_t>, Upload> uploads;
+  std::map<std::string, Derived> derived;
 };
 
 }  // namespace detail
-
-/// `tensor` on the context's device. Runners that use the same tensor share one copy.
-Tensor resident_constant(const Context& context, const Tensor& tensor);
 
 }  // namespace runner

@@ -32,8 +32,21 @@ struct FlatNode {
   std::size_t output = 0;
   /// Shared by the nodes with the same op, parameters and operand types.
   std::size_t kind = 0;
-  /// What a fused op stands for, in order. They run if no kernel takes the whole.
+  /// What a fused op stands for, in order. They run if no kernel takes the whole, and may be fused
+  /// ops themselves.
   std::vector<FlatNode> parts{};
+  /// The paths of other nodes whose work a pass has moved into this one.
+  std::vector<std::string> merged{};
+
+  /// The unfused nodes that it stands for, in order.
+  [[nodiscard]] std::vector<const FlatNode*> leaves() const {
+    if (parts.empty()) return {this};
+    std::vector<const FlatNode*> all;
+    for (const FlatNode& part : parts) {
+      for (const FlatNode* leaf : part.leaves()) all.push_back(leaf);
+    }
+    return all;
+  }
 };
 
 /// An equality that a call needs, and that only values for the names can settle.

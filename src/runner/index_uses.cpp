@@ -23,7 +23,12 @@ void tighten(std::optional<IndexUse>& use, IndexUse other) {
 
 std::vector<std::optional<IndexUse>> index_uses(const FlatGraph& graph, const DimValues& dims) {
   std::vector<std::optional<IndexUse>> uses(graph.values.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  std::vector<const FlatNode*> nodes;
+  for (const FlatNode& node : graph.nodes) {
+    for (const FlatNode* leaf : node.leaves()) nodes.push_back(leaf);
+  }
+  std::reverse(nodes.begin(), nodes.end());
+  for (const FlatNode* node : nodes) {
     if (node->entry == nullptr) continue;
     const OpDef& def = node->entry->def;
     for (const ValueId output : node->outputs) {

@@ -23,15 +23,7 @@ using detail::PlanState;
 
 std::shared_ptr<const Program> compile(const Context& context, const Graph& source) {
   ContextState& state = ContextState::of(context);
-  FlatGraph graph = remove_dead_nodes(Flattener(state.registry()).finish(*snapshot(source)));
-  if (state.options.fuse) graph = fuse_gated_activations(fuse_linear_epilogues(std::move(graph)));
-  graph = classify_nodes(order_writes(std::move(graph)));
-
-  for (FlatValue& value : graph.values) {
-    if (value.tensor.numel() == 0) continue;
-    at_place([&] { return text("the constant '{}'", value.name); },
-             [&] { value.tensor = resident_constant(context, value.tensor); });
-  }
+  FlatGraph graph = run_passes(Flattener(state.registry()).finish(*snapshot(source)), context);
   const auto warn_unless_matched = [&](std::string_view setting, const std::string& pattern) {
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
                      [&](const FlatNode& node) { return matches(pattern, node); })) {

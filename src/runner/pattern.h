@@ -17,9 +17,12 @@ inline bool matches(const std::string& pattern, const FlatNode& node) {
                        [&](const FlatNode& part) { return matches(pattern, part); });
   }
   // The plain comparison serves names that hold a glob's own letters.
+  const auto fits = [&](const std::string& path) {
+    return pattern == path || fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0;
+  };
   return node.entry != nullptr &&
-         (pattern == node.path || fnmatch(pattern.c_str(), node.op.name.c_str(), 0) == 0 ||
-          fnmatch(pattern.c_str(), node.path.c_str(), FNM_LEADING_DIR) == 0);
+         (fits(node.path) || fnmatch(pattern.c_str(), node.op.name.c_str(), 0) == 0 ||
+          std::any_of(node.merged.begin(), node.merged.end(), fits));
 }
 
 }  // namespace runner

@@ -5,7 +5,6 @@
 
 #include "base/suggest.h"
 #include "kernels/builtin.h"
-#include "kernels/private_ops.h"
 #include "runner/ops/rules.h"
 
 namespace runner {
@@ -28,11 +27,7 @@ Registry::Registry() {
     const std::string name = def.name;
     entries_.emplace(name, OpEntry{std::move(def)});
   }
-  // A fused op needs no shape rule: those of its parts run.
-  for (const OpDef& def : {define_op<ops::Relayout>({}), define_op<ops::FusedLinear>({}),
-                           define_op<ops::Gated>({.axis_order = order_of_input})}) {
-    entries_.emplace(def.name, OpEntry{def, true});
-  }
+  for (const OpDef& def : private_ops()) entries_.emplace(def.name, OpEntry{def, true});
 }
 
 Registry::Registry(Backend backend) : Registry() {

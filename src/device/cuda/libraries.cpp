@@ -1,6 +1,7 @@
 #include <cublas_api.h>
 #include <cuda.h>
 #include <curand.h>
+#include <nvrtc.h>
 
 #include <array>
 
@@ -16,6 +17,12 @@ std::string version_of(Library library) {
     int version = 0;
     reinterpret_cast<decltype(&cuDriverGetVersion)>(loaded.symbol("cuDriverGetVersion"))(&version);
     return text("{}.{}", version / 1000, version % 1000 / 10);
+  }
+  if (library == Library::nvrtc) {
+    int major = 0;
+    int minor = 0;
+    reinterpret_cast<decltype(&nvrtcVersion)>(loaded.symbol("nvrtcVersion"))(&major, &minor);
+    return text("{}.{}", major, minor);
   }
   // The other three share this signature, and report success as 0.
   constexpr std::array getters{"", "cublasLtGetProperty", "cudnnGetProperty", "curandGetProperty"};
@@ -44,6 +51,10 @@ const SharedLibrary& nvidia_library(Library library) {
   if (library == Library::curand) {
     static const auto& curand = open("cuRAND", text("libcurand.so.{}", CURAND_VER_MAJOR));
     return curand;
+  }
+  if (library == Library::nvrtc) {
+    static const auto& nvrtc = open("NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
+    return nvrtc;
   }
   static const auto& driver = open("CUDA driver", "libcuda.so.1");
   return driver;

@@ -4,7 +4,7 @@
 #include "base/buckets.h"
 #include "kernels/common.h"
 #include "kernels/cublas/product.h"
-#include "kernels/private_ops.h"
+#include "kernels/linear_ops.h"
 #include "kernels/services.h"
 
 namespace runner::cuda {

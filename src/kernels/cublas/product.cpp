@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cache/key.h"
-#include "kernels/private_ops.h"
+#include "kernels/linear_ops.h"
 
 namespace runner::cublas {
 namespace {

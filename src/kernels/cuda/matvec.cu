@@ -1,6 +1,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/mma.cuh"
 #include "kernels/elementwise_math.h"
+#include "kernels/linear_ops.h"
 #include "kernels/matmul_shape.h"
 
 // linear for a few rows, where the time is that of reading the weight once. A block takes 16 of

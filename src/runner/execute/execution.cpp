@@ -11,10 +11,9 @@ namespace {
 void* address_of(const PlanData& plan, const Addresses& ports, const BufferRef& ref) {
   if (ref.buffer == no_buffer) return nullptr;
   const PlanBuffer& buffer = plan.buffers[ref.buffer];
-  void* base = buffer.space == PlanBuffer::Space::port ? ports[buffer.port]
-               : buffer.space == PlanBuffer::Space::workspace
-                   ? ports.back()
-                   : plan.program->graph.values[buffer.value].tensor.data();
+  void* base = buffer.space == PlanBuffer::Space::port        ? ports[buffer.port]
+               : buffer.space == PlanBuffer::Space::workspace ? ports.back()
+                                                              : buffer.constant->data();
   return base == nullptr ? nullptr : static_cast<char*>(base) + buffer.offset + ref.offset;
 }
 
@@ -28,7 +27,8 @@ void require_no_capture(Stream stream, std::string_view call) {
 
 namespace detail {
 
-ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses addresses)
+ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses addresses,
+                               bool watched)
     : plan(std::move(data)), ports(std::move(addresses)) {
   resolved.reserve(plan->refs.size());
   for (const BufferRef& ref : plan->refs) resolved.push_back(address_of(*plan, ports, ref));
@@ -36,7 +36,7 @@ ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses a
   may_capture = context.gpu != nullptr && context.options.launch != Launch::stream &&
                 plan->capturable && !plan->nodes.empty();
   const gpu::DeviceGuard guard(context.options.device);
-  if (Probes::wanted(context.options)) {
+  if (watched && Probes::wanted(context.options)) {
     const gpu::RelaxedCapture relaxed(context.gpu != nullptr);
     probes = std::make_unique<Probes>(*plan, ports, resolved);
     may_capture = may_capture && probes->replayable();

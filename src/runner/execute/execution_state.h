@@ -18,7 +18,7 @@ void require_no_capture(Stream stream, std::string_view call);
 namespace runner::detail {
 
 struct ExecutionState {
-  ExecutionState(std::shared_ptr<const PlanData> data, Addresses addresses);
+  ExecutionState(std::shared_ptr<const PlanData> data, Addresses addresses, bool watched = true);
   ExecutionState(const ExecutionState&) = delete;
   ExecutionState& operator=(const ExecutionState&) = delete;
   ~ExecutionState();

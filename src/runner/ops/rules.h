@@ -15,6 +15,8 @@ using OpDefs = std::vector<OpDef>;
 
 /// Every built-in op that graphs may use.
 OpDefs builtin_ops();
+/// Those that only the runner makes.
+OpDefs private_ops();
 
 void add_elementwise_ops(OpDefs& defs);
 void add_product_ops(OpDefs& defs);
@@ -23,6 +25,9 @@ void add_reduction_ops(OpDefs& defs);
 void add_row_ops(OpDefs& defs);
 void add_transformer_ops(OpDefs& defs);
 void add_view_ops(OpDefs& defs);
+void add_vision_ops(OpDefs& defs);
+void add_serving_ops(OpDefs& defs);
+void add_quantised_ops(OpDefs& defs);
 
 void require_floating(const Inference& node, std::size_t index);
 void require_indices(const Inference& node, std::size_t index);

@@ -1,4 +1,4 @@
-#include "kernels/private_ops.h"
+#include "kernels/linear_ops.h"
 #include "runner/ops.h"
 #include "runner/passes/fuser.h"
 #include "runner/passes/passes.h"

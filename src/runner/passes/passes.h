@@ -1,12 +1,19 @@
 #pragma once
 
+#include "runner/context.h"
 #include "runner/flat_graph.h"
 
 // Each pass takes a flat graph whose nodes come after those that they read, and gives another.
 namespace runner {
 
+/// All of them, in order. The result has its constants on the context's device.
+FlatGraph run_passes(FlatGraph graph, const Context& context);
+
 /// Drops the nodes that lead to no output and to no write.
 FlatGraph remove_dead_nodes(FlatGraph graph);
+
+/// Computes, once and on the context's device, what depends on constants alone.
+FlatGraph fold_constants(FlatGraph graph, const Context& context);
 
 /// linear, then an activation, then the sum with a residual; or either of the two.
 FlatGraph fuse_linear_epilogues(FlatGraph graph);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "base/loop.h"
+#include "runner/values/layout.h"
 
 namespace runner {
 namespace {
@@ -11,6 +13,15 @@ constexpr auto any_choice = [](const std::string& /*name*/) { return true; };
 
 bool is_plain(const TensorDesc& desc) {
   return desc.is_contiguous() && desc.alignment == max_alignment;
+}
+
+TensorDesc layout_of_copy(const TensorDesc& input, const Shape& order) {
+  const Shape axes = axes_by_stride(input);
+  if (!order.empty() &&
+      !std::is_permutation(order.begin(), order.end(), axes.begin(), axes.end())) {
+    fail(Code::argument, "a kernel asks for {} in the axis order {}", input, order);
+  }
+  return dense(input.dtype, input.shape, order);
 }
 
 Support support_of(const KernelDef& def, const Case& problem) {
@@ -42,13 +53,15 @@ std::optional<ReadyKernel> Candidates::adapt(const std::shared_ptr<const KernelD
     }
     if (support.supported) return kernel;
     const std::size_t index = support.copy_input.value_or(SIZE_MAX);
-    if (!kernel.problem.has(index) || is_plain(kernel.problem.inputs[index]) ||
-        std::find(writes.begin(), writes.end(), index) != writes.end()) {
+    const auto among = [&](const std::vector<std::size_t>& list) {
+      return std::find(list.begin(), list.end(), index) != list.end();
+    };
+    if (!kernel.problem.has(index) || among(writes) || among(kernel.copies)) {
       decline(*def, support.reason);
       return std::nullopt;
     }
-    Case::Input& input = kernel.problem.inputs[index];
-    input = {{input.dtype, input.shape}, true, false};
+    TensorDesc& input = kernel.problem.inputs[index];
+    input = layout_of_copy(input, support.copy_order);
     kernel.copies.push_back(index);
   }
 }

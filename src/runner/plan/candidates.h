@@ -15,7 +15,7 @@ struct ReadyKernel {
   Choice choice;
   /// As the kernel sees it, after the copies.
   Case problem;
-  /// The inputs that must be made contiguous and aligned first.
+  /// The inputs that must be copied into those layouts first.
   std::vector<std::size_t> copies;
   Prepared prepared;
   Counter* launches = nullptr;

@@ -16,9 +16,13 @@ std::string name_of(const PlanData& plan, BufferId id) {
 
 std::vector<std::string> fused_paths(const KernelNode& node) {
   std::vector<std::string> paths;
-  for (const FlatNode& part : node.source->parts) {
-    if (!node.copied_input) paths.push_back(part.path);
+  if (node.copied_input) return paths;
+  for (const FlatNode* leaf : node.source->leaves()) {
+    if (leaf->entry->def.view) continue;
+    paths.push_back(leaf->path);
+    paths.insert(paths.end(), leaf->merged.begin(), leaf->merged.end());
   }
+  if (paths.size() == 1) paths.clear();
   return paths;
 }
 
@@ -36,8 +40,9 @@ Work work_of(const KernelNode& node) {
     work.operations += output.numel();
   }
   if (node.copied_input) return work;
-  const FlatNode& first = node.source->parts.empty() ? *node.source : node.source->parts[0];
-  const auto& own = first.entry->def.work;
+  const FlatNode* first = node.source;
+  while (!first->entry->def.work && !first->parts.empty()) first = first->parts.data();
+  const auto& own = first->entry->def.work;
   return own ? own(problem.op, inputs, problem.outputs[0], work) : work;
 }
 

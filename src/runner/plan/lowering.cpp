@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/private_ops.h"
+#include "runner/constants.h"
 #include "runner/inference.h"
 #include "runner/pattern.h"
 #include "runner/plan/selection.h"
@@ -32,6 +33,24 @@ struct Lowered {
   bool runs = false;
   Ready kernel{};  ///< Null if it does not run, or is fused and no kernel takes it.
 };
+
+Tensor run_copy(const Context& context, const ReadyKernel& kernel, const Tensor& from) {
+  Tensor to = context.empty(kernel.problem.outputs[0]);
+  const void* const source = from.data();
+  void* const target = to.data();
+  const auto stream = context.create_stream();
+  kernel.def->launch({kernel.problem,
+                      kernel.choice,
+                      {&source, 1},
+                      {&target, 1},
+                      nullptr,
+                      kernel.prepared.data.get(),
+                      {},
+                      false},
+                     stream.get());
+  context.synchronize(stream.get());
+  return to;
+}
 
 class Lowering {
  public:
@@ -78,9 +97,17 @@ class Lowering {
   const Placed& place_of(ValueId id) {
     if (placed_[id].desc == nullptr) {
       const Tensor& constant = graph_.values[id].tensor;
-      placed_[id] = {&constant.desc(), add_buffer({Space::constant, id, constant.bytes()})};
+      placed_[id] = place_constant(id, constant);
     }
     return placed_[id];
+  }
+
+  Placed place_constant(ValueId id, const Tensor& tensor) {
+    return {&tensor.desc(), add_buffer({.space = Space::constant,
+                                        .value = id,
+                                        .bytes = tensor.bytes(),
+                                        .is_copy = &tensor != &graph_.values[id].tensor,
+                                        .constant = &tensor})};
   }
 
   void gather_inputs(const FlatNode& node) {
@@ -195,8 +222,11 @@ class Lowering {
     const Lowered& own =
         lowered(node, forced_for(node), [&](Lowered& result) { work_out_kernel(node, result); });
     if (own.runs && own.kernel == nullptr) return false;
-    for (std::size_t i = 0; own.runs && i < own.kernel->copies.size(); ++i)
-      copy_input(node, own.kernel->copies[i]);
+    for (std::size_t i = 0; own.runs && i < own.kernel->copies.size(); ++i) {
+      const std::size_t input = own.kernel->copies[i];
+      const Case::Input& wanted = own.kernel->problem.inputs[input];
+      wanted.constant ? repack_input(input, wanted) : copy_input(node, input, wanted);
+    }
 
     const std::size_t first_ref = plan_.refs.size();
     for (const Placed& input : inputs_) plan_.refs.push_back(input.ref);
@@ -240,11 +270,14 @@ class Lowering {
     plan_.nodes.push_back(std::move(node));
   }
 
+  [[nodiscard]] Ready copy_kernel(const TensorDesc& from, const TensorDesc& to) const {
+    return select(graph_.registry->private_op(ops::Relayout::name),
+                  {ops::Relayout{}, {{from, true, false}}, {to}}, nullptr, false);
+  }
+
   void emit_copy(const FlatNode& node, std::size_t input, const Placed& from, const Placed& to) {
     if (to.desc->numel() == 0) return;
-    Ready kernel =
-        select(graph_.registry->private_op(ops::Relayout::name),
-               {ops::Relayout{}, {{*from.desc, true, false}}, {*to.desc}}, nullptr, false);
+    Ready kernel = copy_kernel(*from.desc, *to.desc);
     const std::size_t first_ref = plan_.refs.size();
     plan_.refs.insert(plan_.refs.end(), {from.ref, to.ref});
     emit({&node, input, std::move(kernel), first_ref});
@@ -252,11 +285,34 @@ class Lowering {
 
   /// Replaces one of the gathered inputs with a contiguous, aligned copy.
   void copy_input(const FlatNode& node, std::size_t input) {
+    const TensorDesc& from = *inputs_[input].desc;
+    copy_input(node, input, copy_descs_.emplace_back(from.dtype, from.shape));
+  }
+
+  void copy_input(const FlatNode& node, std::size_t input, const TensorDesc& desc) {
     const Placed from = inputs_[input];
-    const TensorDesc& desc = copy_descs_.emplace_back(from.desc->dtype, from.desc->shape);
     inputs_[input] = {
         &desc, add_buffer({.value = node.inputs[input], .bytes = desc.bytes(), .is_copy = true})};
     emit_copy(node, input, from, inputs_[input]);
+  }
+
+  /// Replaces a gathered constant with a copy that is made now, unless the context has one.
+  void repack_input(std::size_t input, const TensorDesc& desc) {
+    const Placed from = inputs_[input];
+    const PlanBuffer buffer = plan_.buffers[from.ref.buffer];
+    const Context& context = plan_.program->context;
+    const Tensor source = buffer.constant->view(*from.desc, from.ref.offset);
+    const auto make = [&] {
+      return source.numel() == 0 ? context.empty(desc)
+                                 : run_copy(context, *copy_kernel(source.desc(), desc), source);
+    };
+    const Tensor& packed = *plan_.repacked.emplace_back(std::make_shared<const Tensor>(
+        derived_constant(context, to_string(desc), {&source, 1}, make)));
+    if (source.numel() == buffer.constant->numel()) {
+      const std::scoped_lock lock(context_.mutex);
+      plan_.program->repacked.insert(packed.owner());
+    }
+    inputs_[input] = place_constant(buffer.value, packed);
   }
 
   /// Has the value made in the caller's buffer if it can be, and copies it there otherwise.

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -30,6 +31,8 @@ struct Program {
   };
   mutable Counter runs = 0;
   mutable Dumps dumps;
+  /// The repacked copies of whole constants, which outlast plans. Guarded by the context's mutex.
+  mutable std::set<std::shared_ptr<void>> repacked;
 };
 
 /// The caller's side of a plan.
@@ -53,6 +56,7 @@ struct PlanBuffer {
   std::size_t port = 0;
   std::size_t offset = 0;  ///< In the workspace.
   bool is_copy = false;
+  const Tensor* constant = nullptr;  ///< The value's tensor, or a repacked copy of it.
 };
 
 using BufferId = std::int32_t;
@@ -96,6 +100,7 @@ struct PlanData {
   std::vector<BufferRef> refs{};
   std::vector<PlanBuffer> buffers{};
   std::vector<Slot> slots{};
+  std::vector<std::shared_ptr<const Tensor>> repacked{};
   std::size_t workspace_bytes = 0;
   std::size_t lower_bound_bytes = 0;
   /// By port: whether a kernel writes it.

@@ -24,13 +24,12 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
   };
   take(graph.inputs, signature.inputs);
   take(graph.states, signature.states);
-  for (const FlatNode& node : graph.nodes) {
-    for (const FlatNode& part : node.parts) infer(part);
-    if (node.entry != nullptr && node.parts.empty()) infer(node);
-  }
+  for (const FlatNode& node : graph.nodes) infer(node);
 }
 
 void Shapes::infer(const FlatNode& node) {
+  for (const FlatNode& part : node.parts) infer(part);
+  if (node.entry == nullptr || !node.parts.empty()) return;
   Inferred& inferred = inferred_[node.kind];
   if (inferred.types.empty()) {
     inferred =

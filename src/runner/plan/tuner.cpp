@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/arithmetic.h"
+#include "base/loop.h"
 #include "device/gpu.h"
 #include "runner/plan/synthetic.h"
 #include "runner/probes/phase_timer.h"
@@ -26,6 +27,17 @@ struct Operands {
   std::vector<const void*> input_data;
   std::vector<void*> output_data;
 };
+
+/// The values on the CPU, in the order that the dense `layout` has them in memory.
+Tensor laid_out(const Tensor& tensor, const TensorDesc& layout) {
+  Shape shape;
+  Strides strides;
+  for (const std::int64_t axis : axes_by_stride(layout)) {
+    shape.push_back(tensor.shape()[axis]);
+    strides.push_back(tensor.strides()[axis]);
+  }
+  return tensor.view({tensor.dtype(), shape, strides}).cpu();
+}
 
 class Tuner {
  public:
@@ -103,9 +115,12 @@ class Tuner {
 
   void use_layouts_of(const ReadyKernel& kernel) {
     const Case& problem = kernel.problem;
-    if (!sets_.empty() && copies_ == kernel.copies && output_descs_ == problem.outputs) return;
+    if (!sets_.empty() && output_descs_ == problem.outputs &&
+        std::equal(input_descs_.begin(), input_descs_.end(), problem.inputs.begin())) {
+      return;
+    }
 
-    copies_ = kernel.copies;
+    input_descs_.assign(problem.inputs.begin(), problem.inputs.end());
     output_descs_ = problem.outputs;
     sets_.clear();
     std::size_t bytes = 0;
@@ -138,9 +153,10 @@ class Tuner {
     for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
       const Tensor input = problem.has(i) ? context_.empty(problem.inputs[i]) : Tensor();
       if (problem.has(i)) {
-        // A candidate that wants a copy of this input gets the same values, made contiguous.
+        // A candidate that wants a copy of this input gets the same values in its layout.
         const bool same = originals_[i].strides() == input.strides();
-        copy(bytes_of(input), bytes_of(same ? originals_[i] : originals_[i].cpu()), stream_.get());
+        copy(bytes_of(input),
+             bytes_of(same ? originals_[i] : laid_out(originals_[i], input.desc())), stream_.get());
       }
       operands.inputs.push_back(input);
       operands.input_data.push_back(input.data());
@@ -162,7 +178,7 @@ class Tuner {
   std::vector<Tensor> originals_;
   FaultSink fault_;
   std::vector<Operands> sets_;
-  std::vector<std::size_t> copies_;
+  std::vector<TensorDesc> input_descs_;
   std::vector<TensorDesc> output_descs_;
 };
 

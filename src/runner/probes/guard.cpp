@@ -127,8 +127,9 @@ class GuardProbe : public Observer {
     for (std::size_t ref = node.first_ref; ref < node.first_output(); ++ref) {
       const BufferId id = plan_.refs[ref].buffer;
       if (id == no_buffer || plan_.buffers[id].space != PlanBuffer::Space::constant) continue;
-      const FlatValue& constant = plan_.program->graph.values[plan_.buffers[id].value];
-      add_live(event, constant.tensor.data(), constant.tensor.bytes(), constant.name);
+      const PlanBuffer& buffer = plan_.buffers[id];
+      add_live(event, buffer.constant->data(), buffer.bytes,
+               plan_.program->graph.values[buffer.value].name);
     }
   }
 

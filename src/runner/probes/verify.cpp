@@ -146,8 +146,8 @@ class VerifyProbe : public Observer {
         inputs.push_back(own);
       }
     }
-    for (const FlatNode& part :
-         source.parts.empty() ? std::span(&source, 1) : std::span(source.parts)) {
+    for (const FlatNode* leaf : source.leaves()) {
+      const FlatNode& part = *leaf;
       std::vector<Operand> operands;
       operands.reserve(part.inputs.size());
       for (const ValueId id : part.inputs) operands.push_back(values.at(id));

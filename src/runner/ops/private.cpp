@@ -1,0 +1,16 @@
+#include "kernels/linear_ops.h"
+#include "kernels/private_ops.h"
+#include "runner/ops/rules.h"
+
+namespace runner {
+
+// A fused op needs no shape rule: those of its parts run.
+OpDefs private_ops() {
+  OpDefs defs;
+  defs.push_back(define_op<ops::Relayout>({}));
+  defs.push_back(define_op<ops::FusedLinear>({}));
+  defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
+  return defs;
+}
+
+}  // namespace runner

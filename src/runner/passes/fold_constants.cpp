@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <utility>
+
+#include "cache/key.h"
+#include "runner/constants.h"
+#include "runner/execute/execution_state.h"
+#include "runner/passes/passes.h"
+#include "runner/pattern.h"
+#include "runner/plan/planner.h"
+
+namespace runner {
+namespace {
+
+using Kind = GraphData::Kind;
+
+/// A longer computation is folded in stages, which keeps the pass linear in the graph.
+constexpr std::size_t most_steps = 64;
+/// A result may be twice the size of its sources and this much more. Larger ones, such as a mask
+/// made of nothing, are better computed in each run than kept.
+constexpr std::size_t spare_bytes = 1 << 20;
+
+/// The nodes behind one value, as a graph of their own.
+class Recipe {
+ public:
+  Recipe(const FlatGraph& graph, const std::vector<const FlatNode*>& producers, ValueId result)
+      : whole_(graph), producers_(producers) {
+    part_.name = "constants";
+    part_.registry = graph.registry;
+    const ValueId own = take(result);
+    KeyWriter(key_).number(own);
+    part_.nodes.push_back({.path = graph.values[result].name, .inputs = {own}});
+    part_.outputs.push_back({graph.values[result].name, graph.values[result].type});
+  }
+
+  /// Nothing if the result is too large.
+  std::optional<Tensor> follow(const Context& context) {
+    const TensorDesc desc(part_.outputs[0].type.dtype, to_shape(part_.outputs[0].type.shape));
+    std::vector<Tensor> sources;
+    std::size_t bytes = 0;
+    for (const FlatValue& value : part_.values) {
+      if (value.kind != Kind::constant || value.is_number) continue;
+      sources.push_back(value.tensor);
+      bytes += value.tensor.bytes();
+    }
+    if (desc.bytes() > 2 * bytes + spare_bytes) return std::nullopt;
+    return derived_constant(context, key_, sources, [&] { return run(context, desc); });
+  }
+
+ private:
+  ValueId add(ValueId id) {
+    const auto own = static_cast<ValueId>(part_.values.size());
+    FlatValue& value = part_.values.emplace_back(whole_.values[id]);
+    value.base = own;
+    value.overwritten = false;
+    return taken_[id] = own;
+  }
+
+  ValueId take(ValueId id) {
+    if (id == no_value) return id;
+    if (const auto found = taken_.find(id); found != taken_.end()) return found->second;
+    const FlatValue& value = whole_.values[id];
+    if (value.kind == Kind::constant) {
+      KeyWriter(key_).word(value.is_number ? to_string(value.type) + value.name : "");
+      return add(id);
+    }
+    FlatNode node = *producers_[id];
+    for (ValueId& input : node.inputs) input = take(input);
+    for (ValueId& output : node.outputs) output = add(output);
+    KeyWriter(key_).word(to_string(node.op)).numbers(node.inputs);
+    part_.nodes.push_back(std::move(node));
+    return taken_.at(id);
+  }
+
+  /// Unseen by the probes, which watch runs.
+  Tensor run(const Context& context, const TensorDesc& desc) {
+    for (FlatValue& value : part_.values) {
+      if (value.tensor.numel() > 0) value.tensor = resident_constant(context, value.tensor);
+    }
+    const auto program = std::make_shared<const Program>(context, classify_nodes(std::move(part_)));
+    const auto plan =
+        make_plan(program, {{}, {}, std::vector<NamedDesc>(1), {}}, {std::nullopt, false});
+    Tensor result = context.empty(desc);
+    const Tensor workspace = context.allocate(plan->workspace_bytes);
+    const auto stream = context.create_stream();
+    const gpu::DeviceGuard guard(context.device());
+    detail::ExecutionState execution(plan, {result.data(), workspace.data()}, false);
+    execution.last_stream = stream.get();
+    execution.enqueue(stream.get(), nullptr);
+    execution.check();
+    return result;
+  }
+
+  const FlatGraph& whole_;
+  const std::vector<const FlatNode*>& producers_;
+  FlatGraph part_;
+  std::map<ValueId, ValueId> taken_;
+  std::string key_;
+};
+
+class Folder {
+ public:
+  Folder(FlatGraph& graph, const Context& context)
+      : graph_(graph),
+        context_(context),
+        producers_(graph.values.size()),
+        steps_(graph.values.size()),
+        tried_(graph.values.size()) {}
+
+  void run() {
+    for (const FlatNode& node : graph_.nodes) {
+      // An output that is made of nothing is as quick to make as to copy.
+      const FlatNode* delivered = node.entry == nullptr ? producers_[node.inputs[0]] : nullptr;
+      if (delivered != nullptr && delivered->inputs.empty()) continue;
+      if (steps_of(node) > most_steps || !is_foldable(node)) {
+        for (const ValueId id : node.inputs) fold(id);
+      }
+      if (steps_of(node) > most_steps || !is_foldable(node)) continue;
+      for (const ValueId id : node.outputs) {
+        producers_[id] = &node;
+        steps_[id] = steps_of(node);
+      }
+    }
+    // A node that makes other values too keeps its place, and makes this one for nobody.
+    for (FlatNode& node : graph_.nodes) {
+      for (ValueId& id : node.outputs) {
+        if (graph_.values[id].kind != Kind::constant) continue;
+        FlatValue unread{.name = graph_.values[id].name, .type = graph_.values[id].type};
+        id = unread.base = static_cast<ValueId>(graph_.values.size());
+        graph_.values.push_back(std::move(unread));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t steps_of(const FlatNode& node) const {
+    std::size_t steps = 1;
+    for (const ValueId id : node.inputs) {
+      if (id != no_value && graph_.values[id].kind != Kind::constant) steps += steps_[id];
+    }
+    return steps;
+  }
+
+  /// A user's op or kernel may give other values each time, and FORCE asks for a kernel to run.
+  [[nodiscard]] bool is_foldable(const FlatNode& node) const {
+    if (node.entry == nullptr || node.dynamic_params || !node.entry->def.writes.empty() ||
+        node.entry->user_stamp != 0 || node.op.name.find('.') != std::string::npos) {
+      return false;
+    }
+    const auto is_known = [&](ValueId id) {
+      return id == no_value || graph_.values[id].kind == Kind::constant ||
+             producers_[id] != nullptr;
+    };
+    const auto is_written = [&](ValueId id) { return graph_.values[id].overwritten; };
+    const auto is_forced = [&](const Force& force) { return matches(force.pattern, node); };
+    const std::vector<Force>& forces = context_.options().force;
+    return std::all_of(node.inputs.begin(), node.inputs.end(), is_known) &&
+           std::none_of(node.outputs.begin(), node.outputs.end(), is_written) &&
+           std::none_of(forces.begin(), forces.end(), is_forced);
+  }
+
+  /// A view stays one, of a folded base. What cannot be folded is left for the runs, whose errors
+  /// name it.
+  void fold(ValueId id) {
+    if (id == no_value) return;
+    const ValueId base = graph_.values[id].base;
+    if (producers_[base] == nullptr || std::exchange(tried_[base], 1) != 0) return;
+    if (std::optional<Tensor> tensor = attempt(base)) {
+      graph_.values[base].kind = Kind::constant;
+      graph_.values[base].tensor = std::move(*tensor);
+    } else {
+      for (const ValueId input : producers_[base]->inputs) fold(input);
+    }
+  }
+
+  std::optional<Tensor> attempt(ValueId id) {
+    try {
+      return Recipe(graph_, producers_, id).follow(context_);
+    } catch (const Error& error) {
+      if (error.code() == Code::device || error.code() == Code::memory) throw;
+      return std::nullopt;
+    }
+  }
+
+  FlatGraph& graph_;
+  const Context& context_;
+  std::vector<const FlatNode*> producers_;  ///< Of the values that could be folded.
+  std::vector<std::size_t> steps_;          ///< How many nodes lie behind each of those.
+  std::vector<char> tried_;
+};
+
+}  // namespace
+
+FlatGraph fold_constants(FlatGraph graph, const Context& context) {
+  const gpu::RelaxedCapture relaxed(context.device().is_cuda());
+  Folder(graph, context).run();
+  return graph;
+}
+
+}  // namespace runner

@@ -1,0 +1,35 @@
+#include "runner/passes/passes.h"
+
+#include "runner/constants.h"
+#include "runner/inference.h"
+
+namespace runner {
+namespace {
+
+FlatGraph upload_constants(FlatGraph graph, const Context& context) {
+  for (FlatValue& value : graph.values) {
+    if (value.tensor.numel() == 0) continue;
+    at_place([&] { return text("the constant '{}'", value.name); },
+             [&] { value.tensor = resident_constant(context, value.tensor); });
+  }
+  return graph;
+}
+
+FlatGraph fuse(FlatGraph graph, const Context& context) {
+  // Rewrites into other public ops, whose work on constants is then folded.
+  graph = remove_dead_nodes(fold_constants(remove_dead_nodes(std::move(graph)), context));
+
+  graph = fuse_linear_epilogues(std::move(graph));
+  graph = fuse_gated_activations(std::move(graph));
+  return graph;
+}
+
+}  // namespace
+
+FlatGraph run_passes(FlatGraph graph, const Context& context) {
+  graph = remove_dead_nodes(std::move(graph));
+  if (context.options().fuse) graph = fuse(std::move(graph), context);
+  return upload_constants(classify_nodes(order_writes(std::move(graph))), context);
+}
+
+}  // namespace runner
