@@ -7,7 +7,7 @@ build_dir := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 compile := cmake --build --preset $(PRESET) --parallel $(JOBS)
 demo_arguments := configs/transformer_block.json --dim tokens=128 --random 1
 
-.PHONY: all deps configure demo test lint format clean
+.PHONY: all deps configure demo docs test lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -23,6 +23,10 @@ demo: configure
 	$(compile) --target opsrunner
 	$(build_dir)/bin/opsrunner plan $(demo_arguments)
 	$(build_dir)/bin/opsrunner run $(demo_arguments) --check
+
+docs: configure
+	$(compile) --target opsrunner
+	scripts/write_ops_table.sh $(build_dir)
 
 test: configure
 	@scripts/deps.sh test

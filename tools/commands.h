@@ -41,6 +41,9 @@ struct Flags {
 
   std::optional<std::int64_t> launches;
 
+  std::vector<std::string> op_names;
+  bool markdown = false;
+
   std::string first_dump;
   std::string second_dump;
 
@@ -59,6 +62,7 @@ int bench_command(const Flags& flags);
 int tune_command(const Flags& flags);
 int diff_command(const Flags& flags);
 int solve_command(const Flags& flags);
+int ops_command(const Flags& flags);
 int info_command(const Flags& flags);
 
 }  // namespace runner::tools

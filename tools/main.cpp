@@ -68,6 +68,7 @@ class CommandLine {
     add_tune();
     add_diff();
     add_solve();
+    add_ops();
     add(info_command, "info", "Show the version, the build, the GPUs and NVIDIA's libraries",
         "info --json");
   }
@@ -191,6 +192,15 @@ class CommandLine {
     grammar.word("--strategy", "S", flags_.strategy,
                  "auto (default), none, first-fit, greedy or exact");
     grammar.number("--time-limit", "SECONDS", flags_.time_limit, "For the search (default: 30)");
+  }
+
+  void add_ops() {
+    const Grammar grammar =
+        add(ops_command, "ops", "List the ops, with operands and parameters", "ops linear gelu");
+    grammar.words("NAME", "", flags_.op_names, "The ops to list (default: all)");
+    grammar.app->get_option("NAME")->allow_extra_args();
+    grammar.words("--plugin", "LIB", flags_.plugins, "A library of ops and kernels; may repeat");
+    grammar.flag("--markdown", flags_.markdown, "Print a Markdown table");
   }
 
   CLI::App app_;

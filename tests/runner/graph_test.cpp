@@ -159,15 +159,6 @@ TEST(Graphs, TheGeneralOpsTakeExpressionsAndRefuseMismatches) {
   EXPECT_ERROR(with(ops::Arange{0, 5, 0}, {}), Code::graph, "step");
 }
 
-TEST(Graphs, TheDocsNameEveryOpAndParameter) {
-  const std::string page = read_file(source_dir() / "docs/ops.md");
-  for (const OpDef& op : cpu().ops()) {
-    EXPECT_TRUE(page.find(text("`{}`", op.name)) != std::string::npos) << op.name;
-    for (const ParamDef& param : op.params)
-      EXPECT_TRUE(page.find(param.name) != std::string::npos) << param.name;
-  }
-}
-
 TEST(Graphs, ANestedGraphCannotWriteItsInput) {
   Graph callee;
   callee.add(ops::Copy{}, {callee.input("x", DType::f32, {2}), 7}, "write");

@@ -10,6 +10,12 @@ namespace {
 /// What an op does with operands that are not floating.
 enum class Integers : std::uint8_t { keep, keep_but_not_bool, give_f32, refuse, give_bool };
 
+std::string_view words_for(Integers integers) {
+  constexpr std::array words{"", " Not for bool.", " Integers give f32.", " Floating.",
+                             " Gives bool."};
+  return words.at(static_cast<std::size_t>(integers));
+}
+
 int category(DType dtype) { return is_floating(dtype) ? 2 : dtype == DType::boolean ? 0 : 1; }
 
 /// PyTorch's rule: tensors with axes decide, unless one of rank 0, or after that a number, is of
@@ -53,7 +59,8 @@ void check_gelu_form(const ops::Gelu& gelu) {
 }
 
 template <class T>
-OpDef arithmetic(const std::vector<std::string>& inputs, Integers integers) {
+OpDef arithmetic(const std::vector<std::string>& inputs, Integers integers,
+                 const std::string& summary) {
   const auto infer = [integers](const Inference& node) {
     Types types = infer_arithmetic(node, integers);
     if constexpr (requires { T{}.alpha; }) {
@@ -69,12 +76,10 @@ OpDef arithmetic(const std::vector<std::string>& inputs, Integers integers) {
     }
     return types;
   };
-  return define_op<T>({.inputs = inputs, .infer = infer, .axis_order = order_of_input});
-}
-
-template <class... T>
-void add_arithmetic(OpDefs& defs, const std::vector<std::string>& inputs, Integers integers) {
-  (defs.push_back(arithmetic<T>(inputs, integers)), ...);
+  return define_op<T>({.inputs = inputs,
+                       .summary = summary + std::string(words_for(integers)),
+                       .infer = infer,
+                       .axis_order = order_of_input});
 }
 
 Types infer_where(const Inference& node) {
@@ -117,29 +122,76 @@ Types infer_copy(const Inference& node) {
 void add_elementwise_ops(OpDefs& defs) {
   const std::vector<std::string> one{"input"};
   const std::vector<std::string> two{"input", "other"};
-  add_arithmetic<ops::Add, ops::Mul, ops::Maximum, ops::Minimum>(defs, two, Integers::keep);
-  add_arithmetic<ops::Sub>(defs, two, Integers::keep_but_not_bool);
-  add_arithmetic<ops::Pow>(defs, {"input", "exponent"}, Integers::keep_but_not_bool);
-  add_arithmetic<ops::Div>(defs, two, Integers::give_f32);
-  add_arithmetic<ops::Eq, ops::Ne, ops::Lt, ops::Le, ops::Gt, ops::Ge, ops::LogicalAnd,
-                 ops::LogicalOr>(defs, two, Integers::give_bool);
-  add_arithmetic<ops::LogicalNot>(defs, one, Integers::give_bool);
-  add_arithmetic<ops::Neg, ops::Relu, ops::Abs, ops::Sign, ops::Floor, ops::Ceil, ops::Round>(
-      defs, one, Integers::keep_but_not_bool);
-  add_arithmetic<ops::Gelu, ops::Silu>(defs, one, Integers::refuse);
-  add_arithmetic<ops::Sigmoid, ops::Tanh, ops::Exp, ops::Log, ops::Sqrt, ops::Rsqrt,
-                 ops::Reciprocal, ops::Sin, ops::Cos, ops::Erf>(defs, one, Integers::give_f32);
-  defs.push_back(define_op<ops::Where>({.inputs = {"condition", "input", "other"},
-                                        .infer = infer_where,
+  using enum Integers;
+  const auto compares = [](std::string_view relation) {
+    return text("input {} other, with both first rounded to their promoted type.", relation);
+  };
+  defs.insert(
+      defs.end(),
+      {
+          arithmetic<ops::Add>(two, keep, "input + `alpha` × other."),
+          arithmetic<ops::Sub>(two, keep_but_not_bool, "input − `alpha` × other."),
+          arithmetic<ops::Mul>(two, keep, "input × other."),
+          arithmetic<ops::Div>(two, give_f32, "True division."),
+          arithmetic<ops::Pow>({"input", "exponent"}, keep_but_not_bool, "The input to a power."),
+          arithmetic<ops::Maximum>(two, keep, "The greater of each pair. NaN wins."),
+          arithmetic<ops::Minimum>(two, keep, "The lesser of each pair. NaN wins."),
+          arithmetic<ops::Eq>(two, give_bool, compares("=")),
+          arithmetic<ops::Ne>(two, give_bool, compares("≠")),
+          arithmetic<ops::Lt>(two, give_bool, compares("<")),
+          arithmetic<ops::Le>(two, give_bool, compares("≤")),
+          arithmetic<ops::Gt>(two, give_bool, compares(">")),
+          arithmetic<ops::Ge>(two, give_bool, compares("≥")),
+          arithmetic<ops::LogicalAnd>(two, give_bool, "Whether neither is zero."),
+          arithmetic<ops::LogicalOr>(two, give_bool, "Whether either is not zero."),
+          arithmetic<ops::LogicalNot>(one, give_bool, "Whether the input is zero."),
+          arithmetic<ops::Neg>(one, keep_but_not_bool, "−input."),
+          arithmetic<ops::Relu>(one, keep_but_not_bool, "max(input, 0)."),
+          arithmetic<ops::Abs>(one, keep_but_not_bool, "The magnitude."),
+          arithmetic<ops::Sign>(one, keep_but_not_bool, "−1, 0 or 1."),
+          arithmetic<ops::Floor>(one, keep_but_not_bool, "Rounds down."),
+          arithmetic<ops::Ceil>(one, keep_but_not_bool, "Rounds up."),
+          arithmetic<ops::Round>(one, keep_but_not_bool, "Takes halves to the even neighbour."),
+          arithmetic<ops::Gelu>(one, refuse,
+                                "input × Φ(input). `approximate` is `none` or `tanh`."),
+          arithmetic<ops::Silu>(one, refuse, "input × sigmoid(input)."),
+          arithmetic<ops::Sigmoid>(one, give_f32, "1 / (1 + exp(−input))."),
+          arithmetic<ops::Tanh>(one, give_f32, "The hyperbolic tangent."),
+          arithmetic<ops::Exp>(one, give_f32, "The exponential."),
+          arithmetic<ops::Log>(one, give_f32, "The natural logarithm."),
+          arithmetic<ops::Sqrt>(one, give_f32, "√input."),
+          arithmetic<ops::Rsqrt>(one, give_f32, "1 / √input."),
+          arithmetic<ops::Reciprocal>(one, give_f32, "1 / input."),
+          arithmetic<ops::Sin>(one, give_f32, "The sine."),
+          arithmetic<ops::Cos>(one, give_f32, "The cosine."),
+          arithmetic<ops::Erf>(one, give_f32, "The error function."),
+      });
+  defs.push_back(define_op<ops::Where>(
+      {.inputs = {"condition", "input", "other"},
+       .summary = "The input where the condition, which is bool, holds; otherwise the other.",
+       .infer = infer_where,
+       .axis_order = order_of_input}));
+  defs.push_back(define_op<ops::Clamp>({.inputs = {"input", "min?", "max?"},
+                                        .summary = "Keeps the input within its bounds, of which it "
+                                                   "needs at least one. NaN wins. Not for bool.",
+                                        .infer = infer_clamp,
                                         .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Clamp>(
-      {.inputs = {"input", "min?", "max?"}, .infer = infer_clamp, .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Fill>(
-      {.inputs = {"input", "value"}, .infer = infer_fill, .axis_order = order_of_input}));
-  defs.push_back(
-      define_op<ops::Cast>({.inputs = one, .infer = infer_cast, .axis_order = order_of_input}));
-  defs.push_back(
-      define_op<ops::Copy>({.inputs = {"self", "src"}, .infer = infer_copy, .writes = {0}}));
+  defs.push_back(define_op<ops::Fill>({.inputs = {"input", "value"},
+                                       .summary = "The input's type and shape, holding the value.",
+                                       .infer = infer_fill,
+                                       .axis_order = order_of_input}));
+  defs.push_back(define_op<ops::Cast>(
+      {.inputs = one,
+       .summary = "Converts to `dtype`, which must be given. Floats round to nearest even. To an "
+                  "integer type they truncate to i64, saturating, with 0 for NaN, and then wrap. "
+                  "f8e4m3 saturates at ±448.",
+       .infer = infer_cast,
+       .axis_order = order_of_input}));
+  defs.push_back(define_op<ops::Copy>(
+      {.inputs = {"self", "src"},
+       .summary = "Writes src, broadcast and cast, over self, and returns self's next version.",
+       .infer = infer_copy,
+       .writes = {0}}));
 }
 
 }  // namespace runner

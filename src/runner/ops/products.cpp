@@ -45,10 +45,18 @@ Work product_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 }  // namespace
 
 void add_product_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::Linear>(
-      {.inputs = {"input", "weight", "bias?"}, .infer = infer_linear, .work = product_work}));
-  defs.push_back(define_op<ops::Matmul>(
-      {.inputs = {"input", "other"}, .infer = infer_matmul, .work = product_work}));
+  defs.push_back(
+      define_op<ops::Linear>({.inputs = {"input", "weight", "bias?"},
+                              .summary = "Input `[..., in]`, weight `[out, in]` and bias `[out]` "
+                                         "give `[..., out]`. One floating type.",
+                              .infer = infer_linear,
+                              .work = product_work}));
+  defs.push_back(
+      define_op<ops::Matmul>({.inputs = {"input", "other"},
+                              .summary = "The matrix product. Batch axes broadcast; either operand "
+                                         "may be a vector. One floating type.",
+                              .infer = infer_matmul,
+                              .work = product_work}));
 }
 
 }  // namespace runner

@@ -91,23 +91,42 @@ Types infer_topk(const Inference& node) {
 }
 
 template <class T>
-OpDef on_one_input(const decltype(OpDef::infer)& infer) {
-  return define_op<T>({.inputs = {"input"}, .infer = infer});
+OpDef on_one_input(const decltype(OpDef::infer)& infer, const char* summary) {
+  return define_op<T>({.inputs = {"input"}, .summary = summary, .infer = infer});
 }
 
 }  // namespace
 
 void add_reduction_ops(OpDefs& defs) {
-  defs.push_back(on_one_input<ops::Sum>(infer_sum));
-  defs.push_back(on_one_input<ops::Mean>(infer_mean));
-  defs.push_back(on_one_input<ops::Amax>(infer_extreme));
-  defs.push_back(on_one_input<ops::Amin>(infer_extreme));
-  defs.push_back(on_one_input<ops::Max>(infer_indexed_extreme));
-  defs.push_back(on_one_input<ops::Min>(infer_indexed_extreme));
-  defs.push_back(on_one_input<ops::Argmax>(infer_argmax));
-  defs.push_back(on_one_input<ops::Cumsum>(infer_cumsum));
-  defs.push_back(on_one_input<ops::Sort>(infer_sort));
-  defs.push_back(on_one_input<ops::Topk>(infer_topk));
+  defs.push_back(on_one_input<ops::Sum>(
+      infer_sum,
+      "The sum over the axes in the list `dim`, or all of them. Integers and bool give i64."));
+  defs.push_back(on_one_input<ops::Mean>(
+      infer_mean, "The mean over the axes in the list `dim`, or all of them. Floating."));
+  defs.push_back(on_one_input<ops::Amax>(infer_extreme,
+                                         "The greatest value over the axes in the list `dim`, or "
+                                         "all of them. NaN wins. No reduced axis may be empty."));
+  defs.push_back(on_one_input<ops::Amin>(infer_extreme,
+                                         "The least value over the axes in the list `dim`, or all "
+                                         "of them. NaN wins. No reduced axis may be empty."));
+  defs.push_back(on_one_input<ops::Max>(
+      infer_indexed_extreme,
+      "The greatest value along the axis `dim`, or of all. With a `dim`, a second output holds the "
+      "i64 indices of the first such values. NaN wins. The axis must not be empty."));
+  defs.push_back(on_one_input<ops::Min>(
+      infer_indexed_extreme,
+      "The least value along the axis `dim`, or of all. With a `dim`, a second output holds the "
+      "i64 indices of the first such values. NaN wins. The axis must not be empty."));
+  defs.push_back(on_one_input<ops::Argmax>(
+      infer_argmax,
+      "The i64 index of the greatest floating or integer value along `dim`, or of all. The first "
+      "of equal values wins, and NaN is the greatest. The axis must not be empty."));
+  defs.push_back(on_one_input<ops::Cumsum>(
+      infer_cumsum, "Running sums along `dim`. Integers and bool give i64."));
+  defs.push_back(on_one_input<ops::Sort>(
+      infer_sort, "Sorted values and their i64 indices. Stable; NaN is the greatest."));
+  defs.push_back(on_one_input<ops::Topk>(
+      infer_topk, "The first `k` values and indices of such a sort as `sort` makes."));
 }
 
 }  // namespace runner

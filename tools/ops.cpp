@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <iostream>
+
+#include "base/json.h"
+#include "base/suggest.h"
+#include "runner/op_def.h"
+#include "tools/commands.h"
+#include "tools/model.h"
+
+namespace runner::tools {
+namespace {
+
+using Words = std::vector<std::string>;
+
+std::vector<OpDef> chosen_ops(const Flags& flags) {
+  Flags on_cpu = flags;
+  on_cpu.device = "cpu";
+  std::vector<OpDef> all = make_context(on_cpu).ops();
+  if (flags.op_names.empty()) return all;
+  Words known;
+  for (const OpDef& op : all) known.push_back(op.name);
+  std::vector<OpDef> chosen;
+  for (const std::string& name : flags.op_names) {
+    const auto found = std::ranges::find(all, name, &OpDef::name);
+    if (found == all.end()) fail(Code::argument, "unknown op '{}'{}", name, suggest(name, known));
+    chosen.push_back(*found);
+  }
+  return chosen;
+}
+
+/// Such as "alpha=1", or "dim?" for one that is left out by default.
+Words params_of(const OpDef& op, std::string_view quote) {
+  Words words;
+  for (const ParamDef& param : op.params) {
+    const std::string value = param.initial.index() == 0 ? "?" : "=" + to_string(param.initial);
+    words.push_back(text("{0}{1}{2}{0}", quote, param.name, value));
+  }
+  return words;
+}
+
+/// As a graph file would hold it.
+Json json_value(const ParamValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> Json {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return {};
+        } else if constexpr (std::is_same_v<T, DType>) {
+          return to_string(held);
+        } else if constexpr (std::is_same_v<T, Dim>) {
+          return held.is_static() ? Json(held.value()) : Json(to_string(held));
+        } else if constexpr (std::is_same_v<T, std::string> || std::is_arithmetic_v<T>) {
+          return held;
+        } else {
+          Json::Array items;
+          for (const auto& item : held) items.push_back(json_value(detail::pack(item)));
+          return items;
+        }
+      },
+      value);
+}
+
+std::string as_json(const std::vector<OpDef>& ops) {
+  Json::Array list;
+  for (const OpDef& op : ops) {
+    Json::Object params;
+    for (const ParamDef& param : op.params)
+      params.push_back({param.name, json_value(param.initial)});
+    list.emplace_back(Json::Object{{"name", op.name},
+                                   {"operands", Json::array_of(op.inputs)},
+                                   {"params", std::move(params)},
+                                   {"summary", op.summary}});
+  }
+  return pretty(Json::Object{{"ops", std::move(list)}});
+}
+
+std::string table_cell(std::string_view words) {
+  std::string cell;
+  for (const char letter : words) {
+    if (letter == '|') cell += '\\';
+    cell += letter == '\n' ? ' ' : letter;
+  }
+  return cell.empty() ? " |" : text(" {} |", cell);
+}
+
+std::string as_markdown(const std::vector<OpDef>& ops) {
+  std::string table = "| op | operands | parameters | summary |\n| --- | --- | --- | --- |\n";
+  for (const OpDef& op : ops) {
+    table += text("| `{}` |{}{}{}\n", op.name, table_cell(join(op.inputs)),
+                  table_cell(join(params_of(op, "`"))), table_cell(op.summary));
+  }
+  return table;
+}
+
+std::string as_text(const std::vector<OpDef>& ops) {
+  std::string list;
+  for (const OpDef& op : ops) {
+    const std::string_view between = op.inputs.empty() || op.params.empty() ? "" : "; ";
+    list += text("{}({}{}{})\n", op.name, join(op.inputs), between, join(params_of(op, "")));
+    if (!op.summary.empty()) list += text("    {}\n", op.summary);
+  }
+  return list;
+}
+
+}  // namespace
+
+int ops_command(const Flags& flags) {
+  if (flags.json && flags.markdown) fail(Code::argument, "give --json or --markdown, not both");
+  const std::vector<OpDef> ops = chosen_ops(flags);
+  std::cout << (flags.json ? as_json(ops) : flags.markdown ? as_markdown(ops) : as_text(ops));
+  return succeeded;
+}
+
+}  // namespace runner::tools
