@@ -15,14 +15,12 @@ struct Llama::State {
   }
 
   /// The last layer's output, [batch, tokens, hidden_size].
-  Value layers(Graph& graph, const Value& ids, const Value& table, AttentionState state) const {
+  Value layers(Graph& graph, const Value& ids, const Value& table,
+               const AttentionState& state) const {
     Value hidden = graph.add(ops::Embedding{}, {ids, table}, "embed");
     for (std::size_t i = 0; i < weights.layers.size(); ++i) {
-      if (state.positions) {
-        state.key_cache = declare_cache(graph, config, text("key_cache.{}", i));
-        state.value_cache = declare_cache(graph, config, text("value_cache.{}", i));
-      }
-      hidden = call_layer(graph, config, weights.layers[i], hidden, state, text("layer.{}", i));
+      hidden = call_layer(graph, config, weights.layers[i], hidden,
+                          state_of_layer(graph, config, state, i), text("layer.{}", i));
     }
     return hidden;
   }

@@ -12,23 +12,8 @@ struct Block {
         const AttentionState& outer)
       : graph(name),
         hidden(graph.input("hidden", config.dtype, {"batch", "tokens", config.hidden_size})),
-        operands{outer_hidden} {
-    if (outer.positions) {
-      state.positions = graph.input("positions", DType::i64, {"batch", "tokens"});
-    }
-    if (outer.kv_lengths) {
-      state.kv_lengths = graph.input("kv_lengths", DType::i32, {"batch"});
-      state.query_lengths = graph.input("query_lengths", DType::i32, {"batch"});
-    }
-    if (outer.key_cache) {
-      state.key_cache = declare_cache(graph, config, "key_cache");
-      state.value_cache = declare_cache(graph, config, "value_cache");
-    }
-    for (const Value& value : {outer.positions, outer.kv_lengths, outer.query_lengths,
-                               outer.key_cache, outer.value_cache}) {
-      if (value) operands.emplace_back(value);
-    }
-  }
+        operands{outer_hidden},
+        state(pass_state(graph, config, outer, operands)) {}
 
   /// Ends the graph with `result`, and calls it from `caller`.
   Value finish(const Value& result, Graph& caller, const std::string& name) {
@@ -38,8 +23,8 @@ struct Block {
 
   Graph graph;
   Value hidden;
-  AttentionState state;
   std::vector<Operand> operands;
+  AttentionState state;
 };
 
 Value attention(Block& block, const LlamaConfig& config, const LlamaLayer& layer) {
@@ -60,19 +45,9 @@ Value attention(Block& block, const LlamaConfig& config, const LlamaLayer& layer
   qk = graph.add(config.rope, {qk, state.positions}, "rope");
   const auto turned =
       graph.add(ops::Split{.sizes = {heads, kv_heads}, .dim = 1}, {qk}, "split", {"q", "k"});
-  std::vector<Value> kv{
-      turned[1],
-      graph.add(ops::Narrow{.dim = 1, .start = heads + kv_heads, .length = kv_heads}, {x}, "v")};
-  if (state.key_cache) {
-    kv = graph.add(ops::KvCacheWrite{},
-                   {state.key_cache, state.value_cache, kv[0], kv[1], state.positions},
-                   "cache_write", {"keys", "values"});
-  }
-
-  x = graph.add(ops::Attention{.is_causal = true},
-                {turned[0], kv[0], kv[1], state.kv_lengths, state.query_lengths}, "attention");
-  x = graph.add(ops::Transpose{1, 2}, {x}, "by_token");
-  x = graph.add(ops::Reshape{{"batch", "tokens", heads * config.head_dim}}, {x}, "merged");
+  const Value v =
+      graph.add(ops::Narrow{.dim = 1, .start = heads + kv_heads, .length = kv_heads}, {x}, "v");
+  x = attend(graph, config, state, turned[0], turned[1], v);
   x = layer.attention_out.apply(graph, ops::Linear{}, x, "out");
   return graph.add(ops::Add{}, {x, block.hidden}, "residual");
 }
@@ -91,11 +66,6 @@ Value mlp(Block& block, const LlamaConfig& config, const LlamaLayer& layer) {
 }
 
 }  // namespace
-
-Value declare_cache(Graph& graph, const LlamaConfig& config, const std::string& name) {
-  return graph.state(name, config.dtype,
-                     {"batch", config.num_key_value_heads, "slots", config.head_dim});
-}
 
 Value call_layer(Graph& graph, const LlamaConfig& config, const LlamaLayer& layer,
                  const Value& hidden, const AttentionState& state, const std::string& name) {

@@ -10,19 +10,6 @@
 
 namespace runner {
 
-AttentionShape::AttentionShape(const Case& problem)
-    : batch(problem.inputs[0].shape[0]),
-      heads(problem.inputs[0].shape[1]),
-      kv_heads(problem.inputs[1].shape[1]),
-      tokens(problem.inputs[0].shape[2]),
-      slots(problem.inputs[1].shape[2]),
-      size(problem.inputs[0].shape[3]),
-      value_size(problem.inputs[2].shape[3]) {
-  const auto params = problem.op.as<ops::Attention>();
-  scale = static_cast<float>(params.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(size, 1))));
-  causal = params.is_causal;
-}
-
 NormShape::NormShape(const Case& problem) : centred(problem.op.name == ops::LayerNorm::name) {
   // layer_norm's parameters have the same names.
   const auto params = problem.op.as<ops::RmsNorm>();
@@ -75,12 +62,6 @@ std::string describe_cache_fault(const Case& problem, std::int64_t value, std::u
   return text("{}the position {} is outside its {} slots",
               value < 0 ? "the KV cache cannot be written: " : "the KV cache is full: ", value,
               problem.inputs[0].shape[2]);
-}
-
-std::string describe_attention_fault(const Case& problem, std::int64_t value, std::uint8_t code) {
-  const bool of_kv = code == bad_kv_length;
-  return text("the {} length {} is outside 0 to {}", of_kv ? "KV" : "query", value,
-              problem.inputs[of_kv ? 1 : 0].shape[2]);
 }
 
 std::string describe_mask_fault(const Case& /*problem*/, std::int64_t value, std::uint8_t) {

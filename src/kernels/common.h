@@ -15,20 +15,6 @@ namespace runner {
 
 inline Support any_strides(const Case& /*problem*/) { return Support::yes(); }
 
-/// The sizes in an attention case.
-struct AttentionShape {
-  explicit AttentionShape(const Case& problem);
-
-  std::int64_t batch, heads, kv_heads, tokens, slots, size, value_size;
-  float scale;
-  bool causal;
-
-  [[nodiscard]] std::int64_t group() const { return heads / kv_heads; }
-};
-
-/// How attention's kernels tell their two faults apart.
-enum AttentionFault : std::uint8_t { bad_kv_length, bad_query_length };
-
 struct NormShape {
   explicit NormShape(const Case& problem);
 
@@ -50,7 +36,6 @@ std::pair<std::int64_t, std::int64_t> position_strides(const TensorDesc& positio
 
 std::string describe_embedding_fault(const Case& problem, std::int64_t value, std::uint8_t code);
 std::string describe_cache_fault(const Case& problem, std::int64_t value, std::uint8_t code);
-std::string describe_attention_fault(const Case& problem, std::int64_t value, std::uint8_t code);
 std::string describe_mask_fault(const Case& problem, std::int64_t value, std::uint8_t code);
 
 }  // namespace runner

@@ -8,14 +8,17 @@
 namespace runner::ops {
 
 /// (query [batch, heads, tokens, size], key and value [batch, kv_heads, slots, size],
-/// kv_lengths [batch]?, query_lengths [batch]?)
+/// kv_lengths [batch]?, query_lengths [batch]?, attn_mask?)
 struct Attention {
   static constexpr std::string_view name = "attention";
   bool is_causal = false;         ///< The last query lines up with the last key.
   std::optional<double> scale{};  ///< 1 / sqrt(size) if left out.
+  /// A causal query sees at most this many keys, its own among them.
+  std::optional<std::int64_t> sliding_window{};
   void fields(auto&& field) {
     field("is_causal", is_causal);
     field("scale", scale);
+    field("sliding_window", sliding_window);
   }
 };
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/attention_shape.h"
 #include "kernels/cpu/cpu.h"
 
 namespace runner::cpu {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/attention_shape.h"
 #include "kernels/cuda/launch.cuh"
 
 // What the attention kernels share: their operands, and how lengths limit what a query sees.

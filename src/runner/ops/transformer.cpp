@@ -34,6 +34,9 @@ Types infer_attention(const Inference& node) {
   if (const auto scale = node.params<ops::Attention>().scale; scale && !std::isfinite(*scale)) {
     fail(Code::graph, "scale must be finite, not {}", *scale);
   }
+  if (node.params<ops::Attention>().sliding_window) {
+    fail(Code::unsupported, "no kernel takes a sliding_window");
+  }
   ValueType result = node.input(0);
   result.shape[size] = node.input(2).shape[size];
   return {std::move(result)};

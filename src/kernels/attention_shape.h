@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "runner/kernel.h"
+
+namespace runner {
+
+/// A case of `attention`, `paged_attention` or `ragged_attention`, in terms that suit all three.
+struct AttentionShape {
+  /// An item is a sequence, or a page. Packed tokens have an item stride of 0.
+  struct Steps {
+    std::int64_t item = 0;
+    std::int64_t head = 0;
+    std::int64_t token = 0;
+    std::int64_t element = 0;
+  };
+  /// Which input each list is, or `absent`.
+  struct Inputs {
+    static constexpr std::size_t absent = SIZE_MAX;
+    std::size_t kv_lengths = absent;
+    std::size_t query_lengths = absent;
+    std::size_t query_offsets = absent;
+    std::size_t kv_offsets = absent;
+    std::size_t block_table = absent;
+    std::size_t mask = absent;
+  };
+
+  explicit AttentionShape(const Case& problem);
+
+  [[nodiscard]] std::int64_t group() const { return heads / kv_heads; }
+  [[nodiscard]] bool packed() const { return inputs.query_offsets != Inputs::absent; }
+  [[nodiscard]] bool paged() const { return inputs.block_table != Inputs::absent; }
+  [[nodiscard]] bool masked() const { return inputs.mask != Inputs::absent; }
+
+  std::int64_t batch = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t tokens = 0;  ///< Of each sequence, or of all together if they are packed.
+  std::int64_t slots = 0;   ///< The most keys that a sequence can have.
+  std::int64_t size = 0;
+  std::int64_t value_size = 0;
+  std::int64_t pages = 0;
+  std::int64_t page_size = 0;
+  std::int64_t window = 0;  ///< 0 if there is none, or none that could hide a key.
+  float scale = 0;
+  bool causal = false;
+  Steps query, key, value, output, mask;
+  Inputs inputs;
+};
+
+enum AttentionFault : std::uint8_t {
+  bad_kv_length,
+  bad_query_length,
+  bad_query_offset,
+  bad_kv_offset,
+  bad_page
+};
+
+std::string describe_attention_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+
+}  // namespace runner
