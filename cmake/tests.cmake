@@ -3,7 +3,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # Test bodies are long and run once, so optimising them further costs more than it saves.
 set(quick_to_compile "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>")
-set(folders_that_see_internals runner device cache mem_solver)
+set(folders_that_see_internals runner passes device cache mem_solver)
 
 runner_sources(sources tests/support)
 add_library(test_support STATIC ${sources})

@@ -117,7 +117,7 @@ class Folder {
       if (steps_of(node) > most_steps || !is_foldable(node)) continue;
       for (const ValueId id : node.outputs) {
         producers_[id] = &node;
-        steps_[id] = steps_of(node);
+        steps_[id] = node.entry->def.view ? 1 + views_behind(node.inputs[0]) : steps_of(node);
       }
     }
     // A node that makes other values too keeps its place, and makes this one for nobody.
@@ -132,10 +132,16 @@ class Folder {
   }
 
  private:
+  [[nodiscard]] std::size_t views_behind(ValueId id) const {
+    return graph_.values[id].base == id ? 0 : steps_[id];
+  }
+
   [[nodiscard]] std::size_t steps_of(const FlatNode& node) const {
     std::size_t steps = 1;
     for (const ValueId id : node.inputs) {
-      if (id != no_value && graph_.values[id].kind != Kind::constant) steps += steps_[id];
+      if (id == no_value) continue;
+      const ValueId base = graph_.values[id].base;
+      steps += views_behind(id) + (graph_.values[base].kind == Kind::constant ? 0 : steps_[base]);
     }
     return steps;
   }
@@ -184,7 +190,8 @@ class Folder {
   FlatGraph& graph_;
   const Context& context_;
   std::vector<const FlatNode*> producers_;  ///< Of the values that could be folded.
-  std::vector<std::size_t> steps_;          ///< How many nodes lie behind each of those.
+  /// How many nodes lie behind each of those; for a view, only as far as its base.
+  std::vector<std::size_t> steps_;
   std::vector<char> tried_;
 };
 

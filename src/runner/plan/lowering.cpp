@@ -178,7 +178,13 @@ class Lowering {
         fail(Code::graph, "{} gives no view of a contiguous input", node.op.name);
       }
     });
-    if (view.view_needs_copy) copy_input(node, 0);
+    if (view.view_needs_copy) {
+      // A constant that is expanded first would be too large to keep.
+      const Case::Input& input = view.inputs[0];
+      input.constant&& input.numel() <= plan_.buffers[inputs_[0].ref.buffer].constant->numel()
+          ? repack_input(0, {input.dtype, input.shape})
+          : copy_input(node, 0);
+    }
     const BufferRef& base = inputs_[0].ref;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       placed_[node.outputs[i]] = {&view.outputs[i], {base.buffer, base.offset + view.offsets[i]}};
