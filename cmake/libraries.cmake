@@ -27,7 +27,7 @@ list(FILTER sources EXCLUDE REGEX "^src/base/")
 if(with_cuda)
   list(FILTER sources EXCLUDE REGEX "^src/device/no_cuda/")
 else()
-  list(FILTER sources EXCLUDE REGEX "^src/(kernels/(cuda|cublas)|device/cuda)/")
+  list(FILTER sources EXCLUDE REGEX "^src/(kernels/(cuda|cublas|jit)|device/cuda)/")
 endif()
 if(NOT with_cudnn)
   list(FILTER sources EXCLUDE REGEX "^src/kernels/cudnn/")
@@ -47,6 +47,11 @@ endif()
 # cudnn-frontend takes minutes to optimise, and its time at run time is all inside cuDNN.
 set_property(SOURCE src/kernels/cudnn/sdpa.cpp PROPERTY COMPILE_OPTIONS
              "$<$<NOT:$<CONFIG:Debug>>:-Og>")
+runner_embed(generated/jit_headers.inc src/kernels/jit/prelude.cuh include/runner/dtype.h
+             src/kernels/power_of_two.h src/kernels/math_functions.h src/kernels/jit/params.h
+             src/kernels/jit/elements.cuh src/kernels/jit/packs.cuh)
+set_property(SOURCE src/kernels/jit/source.cpp PROPERTY INCLUDE_DIRECTORIES
+             "${CMAKE_CURRENT_BINARY_DIR}/generated")
 set_property(SOURCE src/runner/build_info.cpp PROPERTY COMPILE_DEFINITIONS
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
              RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")

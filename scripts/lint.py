@@ -50,7 +50,7 @@ class Tidy:
         if file.endswith((".cu", ".cuh")):
             return self.toolkit is None
         needs_cuda = file.startswith(
-            ("src/kernels/cuda/", "src/kernels/cublas/", "src/device/cuda/")
+            ("src/kernels/cuda/", "src/kernels/cublas/", "src/kernels/jit/", "src/device/cuda/")
         )
         return needs_cuda and "-DRUNNER_WITH_CUDA=1" not in self.flags
 

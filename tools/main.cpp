@@ -108,7 +108,8 @@ class CommandLine {
     grammar.words("--weights", "F", flags_.weights, "A safetensors file of constants; may repeat");
     grammar.integer("--random", "SEED", flags_.seed, 0, "Fill the tensors that were not given");
     grammar.words("--plugin", "LIB", flags_.plugins, "A library of ops and kernels; may repeat");
-    grammar.word("--cache-dir", "DIR", flags_.cache_dir, "The folder of measured choices");
+    grammar.word("--cache-dir", "DIR", flags_.cache_dir,
+                 "The folder of measured choices and compiled kernels");
   }
 
   void add_model(const Grammar& grammar, const char* dim_help = "A dimension's size; may repeat") {

@@ -15,6 +15,7 @@ KernelDefs builtin_kernels(Backend backend) {
   }
 #if RUNNER_WITH_CUDA
   cuda::add_elementwise_kernels(defs);
+  cuda::add_jit_kernel(defs);
   cuda::add_matvec_kernels(defs);
   cuda::add_empty_product_kernels(defs);
   cuda::add_norm_kernels(defs);

@@ -5,107 +5,16 @@
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/math_functions.h"
-#include "kernels/power_of_two.h"
 #include "kernels/private_ops.h"
-#include "runner/export.h"
 #include "runner/kernel.h"
 #include "runner/ops/elementwise.h"
 #include "runner/ops/math.h"
 
-// The elementwise ops' arithmetic, for both backends. A function takes two floats, or two 64-bit
-// integers if it has that overload; one with one operand ignores the second.
+// Which of math_functions.h computes each elementwise op.
 namespace runner::math {
-
-struct Identity {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a; }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a; }
-};
-
-/// Also `sub`.
-struct Add {
-  float alpha = 1;
-  Int whole_alpha = 1;
-  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a + alpha * b; }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(whole_alpha, b, a); }
-};
-
-struct Mul {
-  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a * b; }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(a, b, 0); }
-};
-
-struct Div {
-  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
-};
-
-struct Extreme {
-  bool greatest = true;
-  RUNNER_HOST_DEVICE float operator()(float a, float b) const {
-    return std::isnan(a) || (greatest ? a > b : a < b) ? a : b;
-  }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return (a > b) == greatest ? a : b; }
-};
-
-struct Neg {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return -a; }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return multiply_add(a, -1, 0); }
-};
-
-struct Relu {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a < 0 ? 0 : a; }
-  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a < 0 ? 0 : a; }
-};
-
-struct Gelu {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
-#ifdef __CUDA_ARCH__
-    // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun. Its error of
-    // 7.5e-8 is that of rounding 1 + erf to f32, at half of erff's instructions.
-    const float t = __fdividef(1, 1 + 0.2316419F * fabsf(a));
-    const float series =
-        t * (0.31938153F +
-             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    const float tail = series * power_of_two(a * a * -0.72134752F - 1.32574806F);
-    return a * (a < 0 ? tail : 1 - tail);
-#else
-    return 0.5F * a * (1 + erff(a * 0.70710678F));
-#endif
-  }
-};
-
-struct GeluTanh {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
-    return 0.5F * a * (1 + tanhf(0.79788456F * (a + 0.044715F * a * a * a)));
-  }
-};
-
-/// a / (1 + e^-x).
-RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
-#ifdef __CUDA_ARCH__
-  return __fdividef(a, 1 + power_of_two(x * -1.44269504F));
-#else
-  return a / (1 + expf(-x));
-#endif
-}
-
-struct Silu {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(a, a); }
-};
-
-struct Sigmoid {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(1, a); }
-};
-
-struct Tanh {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return tanhf(a); }
-};
-
-template <class Activation>
-struct Gate {
-  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return Activation{}(a, 0.F) * b; }
-};
 
 template <class Function>
 concept TakesIntegers = std::is_same_v<std::invoke_result_t<Function, Int, Int>, Int>;
@@ -117,6 +26,49 @@ auto with_activation(std::string_view name, const Visitor& visit) {
   if (name == "silu") return visit(Silu{});
   return name == "gelu" ? visit(Gelu{}) : visit(GeluTanh{});
 }
+
+/// Calls `use` with the function of a `gated` case.
+template <class Use>
+auto with_gate(const Case& problem, const Use& use) {
+  return with_activation(problem.op.as<ops::Gated>().activation,
+                         [&]<class Activation>(Activation) { return use(Gate<Activation>{}); });
+}
+
+/// The promoted type of a comparison's operands, where that is floating.
+inline DType compared_as(const Case& problem) {
+  const TensorDesc& a = problem.inputs[0];
+  const TensorDesc& b = problem.inputs[1];
+  if (a.rank() > 0 && b.rank() == 0 && is_floating(a.dtype)) return a.dtype;
+  if (b.rank() > 0 && a.rank() == 0 && is_floating(b.dtype)) return b.dtype;
+  return promote(a.dtype, b.dtype);
+}
+
+inline constexpr std::array roundings{
+    std::pair(ops::Abs::name, Rounding::abs), std::pair(ops::Sign::name, Rounding::sign),
+    std::pair(ops::Floor::name, Rounding::floor), std::pair(ops::Ceil::name, Rounding::ceil),
+    std::pair(ops::Round::name, Rounding::round)};
+
+inline constexpr std::array analytics{std::pair(ops::Exp::name, Analytic::exp),
+                                      std::pair(ops::Log::name, Analytic::log),
+                                      std::pair(ops::Sqrt::name, Analytic::sqrt),
+                                      std::pair(ops::Rsqrt::name, Analytic::rsqrt),
+                                      std::pair(ops::Reciprocal::name, Analytic::reciprocal),
+                                      std::pair(ops::Sin::name, Analytic::sin),
+                                      std::pair(ops::Cos::name, Analytic::cos),
+                                      std::pair(ops::Erf::name, Analytic::erf)};
+
+inline constexpr std::array<std::pair<std::string_view, int>, 6> comparisons{{
+    {ops::Eq::name, Comparison::equal},
+    {ops::Ne::name, Comparison::less | Comparison::greater | Comparison::unordered},
+    {ops::Lt::name, Comparison::less},
+    {ops::Le::name, Comparison::less | Comparison::equal},
+    {ops::Gt::name, Comparison::greater},
+    {ops::Ge::name, Comparison::greater | Comparison::equal},
+}};
+
+inline constexpr std::array logic_tables{std::pair(ops::LogicalAnd::name, 0b1000U),
+                                         std::pair(ops::LogicalOr::name, 0b1110U),
+                                         std::pair(ops::LogicalNot::name, 0b0011U)};
 
 inline Add scaled_add(double alpha) {
   return {static_cast<float>(alpha), std::abs(alpha) <= 0x1p53 ? static_cast<Int>(alpha) : 0};
@@ -152,14 +104,14 @@ void for_each_elementwise_op(const Adder& add) {
   add(ops::Relayout::name, always(Identity{}));
   add(ops::Fill::name, always(Identity{}));
   add(ops::Pow::name, always(Power{}));
-  for (const auto& [op, kind] : Rounding::members()) add(op, always(Rounding{kind}));
-  for (const auto& [op, kind] : Analytic::members()) add(op, always(Analytic{kind}));
-  for (const auto& [op, outcomes] : Comparison::members()) {
+  for (const auto& [op, kind] : roundings) add(op, always(Rounding{kind}));
+  for (const auto& [op, kind] : analytics) add(op, always(Analytic{kind}));
+  for (const auto& [op, outcomes] : comparisons) {
     add(op, [wanted = outcomes](const Case& problem, const auto& use) {
       return use(Comparison{wanted, compared_as(problem)});
     });
   }
-  for (const auto& [op, table] : Logic::members()) add(op, always(Logic{table}));
+  for (const auto& [op, table] : logic_tables) add(op, always(Logic{table}));
 }
 
 /// Which inputs are the function's two operands.

@@ -1,18 +1,16 @@
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
-#include <utility>
 
+#include "kernels/power_of_two.h"
+#include "runner/dtype.h"
 #include "runner/export.h"
-#include "runner/kernel.h"
-#include "runner/ops/math.h"
 
-// Families of elementwise functions that share one kernel each, which keeps the instances few.
-// See elementwise_math.h for how they are called.
+// The elementwise ops' arithmetic, for both backends. A function takes two floats, or two 64-bit
+// integers if it has that overload; one with one operand ignores the second. NVRTC compiles this
+// text too, so it may use only as much of the standard library as jit/prelude.cuh stands in for.
 namespace runner::math {
 
 using Int = std::int64_t;
@@ -23,7 +21,98 @@ RUNNER_HOST_DEVICE inline Int multiply_add(Int a, Int b, Int c) {
                           static_cast<std::uint64_t>(c));
 }
 
+struct Identity {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a; }
+};
+
+/// Also `sub`.
+struct Add {
+  float alpha = 1;
+  Int whole_alpha = 1;
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a + alpha * b; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(whole_alpha, b, a); }
+};
+
+struct Mul {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a * b; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return multiply_add(a, b, 0); }
+};
+
+struct Div {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
+};
+
+struct Extreme {
+  bool greatest = true;
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const {
+    return std::isnan(a) || (greatest ? a > b : a < b) ? a : b;
+  }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return (a > b) == greatest ? a : b; }
+};
+
+struct Neg {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return -a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return multiply_add(a, -1, 0); }
+};
+
+struct Relu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a < 0 ? 0 : a; }
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int /*b*/) const { return a < 0 ? 0 : a; }
+};
+
+struct Gelu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
 #ifdef __CUDA_ARCH__
+    // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun. Its error of
+    // 7.5e-8 is that of rounding 1 + erf to f32, at half of erff's instructions.
+    const float t = __fdividef(1, 1 + 0.2316419F * fabsf(a));
+    const float series =
+        t * (0.31938153F +
+             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+    const float tail = series * power_of_two(a * a * -0.72134752F - 1.32574806F);
+    return a * (a < 0 ? tail : 1 - tail);
+#else
+    return 0.5F * a * (1 + erff(a * 0.70710678F));
+#endif
+  }
+};
+
+struct GeluTanh {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    return 0.5F * a * (1 + tanhf(0.79788456F * (a + 0.044715F * a * a * a)));
+  }
+};
+
+/// a / (1 + e^-x).
+RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(a, 1 + power_of_two(x * -1.44269504F));
+#else
+  return a / (1 + expf(-x));
+#endif
+}
+
+struct Silu {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(a, a); }
+};
+
+struct Sigmoid {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(1, a); }
+};
+
+struct Tanh {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return tanhf(a); }
+};
+
+template <class Activation>
+struct Gate {
+  RUNNER_HOST_DEVICE float operator()(float a, float b) const { return Activation{}(a, 0.F) * b; }
+};
+
+// What follows are families that share one kernel each, which keeps the instances few. A generated
+// kernel knows the member, and so inlines it.
+#if defined(__CUDA_ARCH__) && !defined(__CUDACC_RTC__)
 #define RUNNER_OUT_OF_LINE __noinline__
 #else
 #define RUNNER_OUT_OF_LINE
@@ -33,11 +122,6 @@ RUNNER_HOST_DEVICE inline Int multiply_add(Int a, Int b, Int c) {
 struct Rounding {
   enum Kind : std::uint8_t { abs, sign, floor, ceil, round } kind = abs;
 
-  static auto members() {
-    return std::array{std::pair(ops::Abs::name, abs), std::pair(ops::Sign::name, sign),
-                      std::pair(ops::Floor::name, floor), std::pair(ops::Ceil::name, ceil),
-                      std::pair(ops::Round::name, round)};
-  }
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
     if (kind == sign) return a > 0 ? 1.F : a < 0 ? -1.F : 0.F;
     return kind == abs ? fabsf(a) : kind == floor ? floorf(a) : kind == ceil ? ceilf(a) : rintf(a);
@@ -51,16 +135,6 @@ struct Rounding {
 struct Analytic {
   enum Kind : std::uint8_t { exp, log, sqrt, rsqrt, reciprocal, sin, cos, erf } kind = exp;
 
-  static auto members() {
-    return std::array{std::pair(ops::Exp::name, exp),
-                      std::pair(ops::Log::name, log),
-                      std::pair(ops::Sqrt::name, sqrt),
-                      std::pair(ops::Rsqrt::name, rsqrt),
-                      std::pair(ops::Reciprocal::name, reciprocal),
-                      std::pair(ops::Sin::name, sin),
-                      std::pair(ops::Cos::name, cos),
-                      std::pair(ops::Erf::name, erf)};
-  }
   RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
     if (kind <= log) return kind == exp ? expf(a) : logf(a);
     if (kind <= reciprocal) return kind == sqrt ? sqrtf(a) : 1 / (kind == rsqrt ? sqrtf(a) : a);
@@ -99,12 +173,6 @@ struct Comparison {
   int wanted = equal;
   DType dtype = DType::f32;  ///< Both operands are rounded to it, so that x == 0.1 can hold in f16.
 
-  static auto members() {
-    using Row = std::pair<std::string_view, int>;
-    return std::array{Row(ops::Eq::name, equal),   Row(ops::Ne::name, less | greater | unordered),
-                      Row(ops::Lt::name, less),    Row(ops::Le::name, less | equal),
-                      Row(ops::Gt::name, greater), Row(ops::Ge::name, greater | equal)};
-  }
   template <class Number>
   [[nodiscard]] RUNNER_HOST_DEVICE Number holds(Number a, Number b) const {
     return (wanted & (a < b ? less : a > b ? greater : a == b ? equal : unordered)) != 0 ? 1 : 0;
@@ -115,23 +183,9 @@ struct Comparison {
   RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const { return holds(a, b); }
 };
 
-/// The promoted type of a comparison's operands, where that is floating.
-inline DType compared_as(const Case& problem) {
-  const TensorDesc& a = problem.inputs[0];
-  const TensorDesc& b = problem.inputs[1];
-  if (a.rank() > 0 && b.rank() == 0 && is_floating(a.dtype)) return a.dtype;
-  if (b.rank() > 0 && a.rank() == 0 && is_floating(b.dtype)) return b.dtype;
-  return promote(a.dtype, b.dtype);
-}
-
 struct Logic {
   unsigned table = 0;  ///< Bit 2a + b is the result for the truths a and b.
 
-  static auto members() {
-    return std::array{std::pair(ops::LogicalAnd::name, 0b1000U),
-                      std::pair(ops::LogicalOr::name, 0b1110U),
-                      std::pair(ops::LogicalNot::name, 0b0011U)};
-  }
   template <class Number>
   RUNNER_HOST_DEVICE Number operator()(Number a, Number b) const {
     return static_cast<Number>(table >> ((a != 0 ? 2U : 0U) + (b != 0 ? 1U : 0U)) & 1U);

@@ -204,13 +204,34 @@ TEST(MissingLibraries, TheCommandRunsWithNoneAtAll) {
   const Command command;
   const std::string environment =
       without(command, {"libcuda.so.1", "libcublasLt.so.12", "libcublasLt.so.13", "libcudnn.so.9",
-                        "libcurand.so.10"});
+                        "libcurand.so.10", "libnvrtc.so.12", "libnvrtc.so.13"});
   EXPECT_THAT(command.expect(0, "info", environment).out, HasSubstr("cuBLASLt"));
   command.expect(0, "run configs/mlp.json --dim tokens=1 --random 1", environment);
   const Outcome refused = command(std::string(block) + " --device cuda", environment);
   EXPECT_NE(refused.status, 0);
   EXPECT_THAT(refused.err,
               HasSubstr(build_info().cuda_version.empty() ? "no CUDA support" : "libcuda.so.1"));
+}
+
+TEST(MissingLibraries, WithoutNvrtcAChainRunsApartToTheSameBits) {
+  SKIP_WITHOUT_GPU();
+  const Command command;
+  command.folder.write(
+      "g.json",
+      R"({"format": 1, "inputs": [{"name": "x", "dtype": "bf16", "shape": [999]}], "nodes": [
+      {"op": "tanh", "name": "a", "inputs": ["x"]}, {"op": "mul", "name": "y", "inputs": ["a", 3]}], "outputs": ["y"]})");
+  const std::string run = "run g.json --random 1 --cache-dir cache --out ";
+  EXPECT_THAT(command.expect(0, run + "compiled", "OPSRUNNER_LOG=trace").err,
+              HasSubstr("nvrtc.chain"));
+  EXPECT_FALSE(fs::is_empty(command.folder / "cache"));
+  EXPECT_THAT(command.expect(0, run + "stored").err, Not(HasSubstr("warning")));
+  const std::string log =
+      command.expect(0, run + "apart", without(command, {"libnvrtc.so.12", "libnvrtc.so.13"})).err;
+  EXPECT_THAT(log, HasSubstr("NVRTC (libnvrtc.so."));
+  EXPECT_THAT(log, HasSubstr("the unfused kernels serve instead"));
+  for (const char* other : {"stored", "apart"})
+    EXPECT_TRUE(read_file(command.folder / other) == read_file(command.folder / "compiled"))
+        << other;
 }
 
 TEST(MissingLibraries, CublasLtIsNamedAndCudnnIsReplaced) {

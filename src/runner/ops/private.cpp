@@ -1,3 +1,4 @@
+#include "kernels/chain.h"
 #include "kernels/linear_ops.h"
 #include "kernels/private_ops.h"
 #include "runner/ops/rules.h"
@@ -8,6 +9,7 @@ namespace runner {
 OpDefs private_ops() {
   OpDefs defs;
   defs.push_back(define_op<ops::Relayout>({}));
+  defs.push_back(define_op<Chain>({.axis_order = order_of_input}));
   defs.push_back(define_op<ops::FusedLinear>({}));
   defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
   return defs;

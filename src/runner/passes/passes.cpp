@@ -21,7 +21,7 @@ FlatGraph fuse(FlatGraph graph, const Context& context) {
 
   graph = fuse_linear_epilogues(std::move(graph));
   graph = fuse_gated_activations(std::move(graph));
-  return graph;
+  return fuse_elementwise_chains(std::move(graph), context.options());
 }
 
 }  // namespace

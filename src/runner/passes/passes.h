@@ -21,6 +21,9 @@ FlatGraph fuse_linear_epilogues(FlatGraph graph);
 /// activation(a) * b.
 FlatGraph fuse_gated_activations(FlatGraph graph);
 
+/// What is left of elementwise ops, where one result is read only on the way to another.
+FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options);
+
 /// Moves each writer after all readers of the version that it overwrites. Throws for a cycle.
 FlatGraph order_writes(FlatGraph graph);
 

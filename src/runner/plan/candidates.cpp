@@ -108,11 +108,12 @@ std::shared_ptr<const ReadyKernel> Candidates::first() {
   for (const auto& def : entry_->kernels) collect(def, most, any_choice, 1, found);
   putting_off_ = false;
   for (const auto& def : put_off_) collect(def, most, any_choice, 1, found);
-  if (found.empty()) return nullptr;
-  if (!missing_library_.empty()) {
-    context_->log.warn_once(text("{}; {} serves instead", missing_library_, found[0]->def->name));
+  if (!missing_library_.empty() && (!found.empty() || entry_->is_private)) {
+    context_->log.warn_once(
+        found.empty() ? text("{}; the unfused kernels serve instead", missing_library_)
+                      : text("{}; {} serves instead", missing_library_, found[0]->def->name));
   }
-  return found[0];
+  return found.empty() ? nullptr : found[0];
 }
 
 ReadyKernels Candidates::all(std::size_t most) {

@@ -3,6 +3,7 @@
 
 #include "base/loop.h"
 #include "base/masks.h"
+#include "kernels/chain.h"
 #include "runner/op_params.h"
 #include "runner/ops_runner.h"
 #include "runner/probes/builtin.h"
@@ -118,10 +119,11 @@ class VerifyProbe : public Observer {
   }
 
   /// The node's ops as a graph of their own. The parts of a fused one run in f32, since its kernel
-  /// does not round between them either.
+  /// does not round between them either, unless it is a chain's.
   [[nodiscard]] TensorList recompute(const FlatNode& source) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
+    const bool rounds = source.parts.empty() || source.op.name == Chain::name;
     Graph graph("reference", reference_);
     std::map<ValueId, Operand> values{{no_value, {}}};
     TensorList inputs;
@@ -131,7 +133,7 @@ class VerifyProbe : public Observer {
       const ValueId id = source.inputs[i];
       if (id == no_value) continue;
       const Tensor own =
-          source.parts.empty() || !is_floating(tensor->dtype()) ? *tensor : tensor->cpu(DType::f32);
+          rounds || !is_floating(tensor->dtype()) ? *tensor : tensor->cpu(DType::f32);
       ++tensor;
       const bool written = std::find(writes.begin(), writes.end(), i) != writes.end();
       if (flat.values[id].is_number) {

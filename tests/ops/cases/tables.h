@@ -33,6 +33,7 @@ void fused_cases(Table& table);
 void binary_cases(Table& table);
 void unary_cases(Table& table);
 void cast_cases(Table& table);
+void chain_cases(Table& table);
 void norm_cases(Table& table);
 void softmax_cases(Table& table);
 void argmax_cases(Table& table);
@@ -54,13 +55,13 @@ struct TableEntry {
 
 /// Each is one test on each device.
 inline constexpr auto tables = std::to_array<TableEntry>({
-    {"binary", binary_cases},     {"unary", unary_cases},         {"cast", cast_cases},
-    {"view", view_cases},         {"math", math_cases},           {"reduction", reduction_cases},
-    {"indexing", indexing_cases}, {"norm", norm_cases},           {"softmax", softmax_cases},
-    {"argmax", argmax_cases},     {"embedding", embedding_cases}, {"kv_cache", kv_cache_cases},
-    {"rope", rope_cases},         {"mask", mask_cases},           {"linear", linear_cases},
-    {"matmul", matmul_cases},     {"fused", fused_cases},         {"decode", decode_cases},
-    {"prefill", prefill_cases},
+    {"chain", chain_cases},         {"binary", binary_cases},     {"unary", unary_cases},
+    {"cast", cast_cases},           {"view", view_cases},         {"math", math_cases},
+    {"reduction", reduction_cases}, {"indexing", indexing_cases}, {"norm", norm_cases},
+    {"softmax", softmax_cases},     {"argmax", argmax_cases},     {"embedding", embedding_cases},
+    {"kv_cache", kv_cache_cases},   {"rope", rope_cases},         {"mask", mask_cases},
+    {"linear", linear_cases},       {"matmul", matmul_cases},     {"fused", fused_cases},
+    {"decode", decode_cases},       {"prefill", prefill_cases},
 });
 
 }  // namespace runner::test

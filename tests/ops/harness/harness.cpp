@@ -60,6 +60,9 @@ struct Harness::Attempt {
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       const KernelNodeInfo& node = nodes[i];
       if (is_copy(node)) continue;
+      // No chain takes this choice, so its ops run apart.
+      if (node.op.name == "elementwise_chain")
+        attempts.push_back({{node.path, "cuda.elementwise"}, true, true});
       const std::vector<std::string> candidates = runner.candidates(plan, i);
       // Candidates suit the operands as this plan has them. Another kernel may want no copy, and
       // then have other choices.

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+// What the host hands to a generated kernel. NVRTC compiles this text too.
+namespace runner::jit {
+
+inline constexpr int threads = 256;
+
+/// Where an input lies, for each index into the output's memory. Its offset in elements is
+/// `index * step`, and each outer axis adds `jump` whenever it advances.
+struct Walk {
+  struct Axis {
+    std::uint64_t reciprocal;  ///< 2^64 over how many indices it takes to advance, rounded up.
+    std::int64_t jump;
+  };
+
+  const void* data;
+  std::int64_t step;
+  std::uint32_t row;  ///< The size of the inner axis.
+  int outer_axes;
+  Axis axes[7];  ///< Innermost first. Zeros beyond `outer_axes`.
+};
+
+/// A kernel takes only as many inputs as it has, from the start of the host's greater struct.
+template <int count>
+struct Params {
+  void* output;
+  std::uint32_t elements;
+  Walk inputs[count];
+};
+
+}  // namespace runner::jit
