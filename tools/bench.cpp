@@ -8,6 +8,7 @@
 namespace runner::tools {
 
 int bench_command(const Flags& flags) {
+  if (!flags.choices.empty()) return bench_choices(flags);
   constexpr int batches = 9;
   Model model(flags, WeightUse::values);
   const Context context = make_context(flags);

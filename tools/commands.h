@@ -40,6 +40,7 @@ struct Flags {
   bool candidates = false;
 
   std::optional<std::int64_t> launches;
+  std::string choices;
 
   std::vector<std::string> op_names;
   bool markdown = false;
@@ -59,6 +60,7 @@ int run_command(const Flags& flags);
 int generate_command(const Flags& flags);
 int plan_command(const Flags& flags);
 int bench_command(const Flags& flags);
+int bench_choices(const Flags& flags);
 int tune_command(const Flags& flags);
 int diff_command(const Flags& flags);
 int solve_command(const Flags& flags);

@@ -161,6 +161,8 @@ class CommandLine {
     add_model(grammar);
     grammar.integer("--launches", "N", flags_.launches, 1,
                     "Launches in each timed batch (default: 20 on a GPU, 1 on the CPU)");
+    grammar.word("--choices", "NODE", flags_.choices,
+                 "Instead, compare all choices of the kernel nodes that match this pattern");
   }
 
   void add_tune() {

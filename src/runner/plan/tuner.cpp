@@ -7,7 +7,9 @@
 #include "base/arithmetic.h"
 #include "base/loop.h"
 #include "device/gpu.h"
+#include "runner/choices.h"
 #include "runner/plan/synthetic.h"
+#include "runner/plan_state.h"
 #include "runner/probes/phase_timer.h"
 #include "runner/values/comparison.h"
 
@@ -19,6 +21,12 @@ constexpr std::size_t least_launches = 8;
 constexpr int rounds = 5;
 /// A later candidate must win by more than the timings' noise.
 constexpr double needed_gain = 0.98;
+/// One that a single launch shows to be this many times slower than the best is not timed further.
+constexpr double hopeless_ratio = 3;
+/// What a single launch may take beyond its kernels' time.
+constexpr double launch_milliseconds = 0.05;
+/// Results up to this size are cheap to compare, so those of candidates that lose are checked too.
+constexpr std::size_t small_result_bytes = std::size_t{1} << 20U;
 
 /// Tensors for one launch, none of them a caller's.
 struct Operands {
@@ -39,13 +47,23 @@ Tensor laid_out(const Tensor& tensor, const TensorDesc& layout) {
   return tensor.view({tensor.dtype(), shape, strides}).cpu();
 }
 
+std::size_t most_scratch(const ReadyKernels& candidates) {
+  std::size_t bytes = 0;
+  for (const auto& kernel : candidates) bytes = std::max(bytes, kernel->prepared.scratch_bytes);
+  return bytes;
+}
+
 class Tuner {
  public:
-  Tuner(const Context& context, const OpDef& op, const Case& problem, std::size_t scratch_bytes)
+  Tuner(const Context& context, const OpDef& op, const Case& problem,
+        const ReadyKernels& candidates)
       : context_(context),
         state_(detail::ContextState::of(context)),
         op_(op),
-        scratch_(context.allocate(scratch_bytes)),
+        problem_(problem),
+        // The kernel of lowest priority is the most general, so its first choice is the reference.
+        reference_(*std::ranges::find(candidates, candidates.back()->def, &ReadyKernel::def)),
+        scratch_(context.allocate(most_scratch(candidates))),
         stream_(context.create_stream()),
         originals_(synthesise(problem)),
         fault_(state_.faults.take()) {}
@@ -53,24 +71,38 @@ class Tuner {
   Tuner& operator=(const Tuner&) = delete;
   ~Tuner() { state_.faults.give_back(fault_); }
 
-  /// The outputs on the CPU. Every candidate starts from the same values.
-  std::vector<Tensor> results(const ReadyKernel& kernel) {
-    use_layouts_of(kernel);
-    const Operands operands = duplicate(kernel.problem);
-    for (std::size_t i = op_.writes.size(); i < operands.outputs.size(); ++i) {
-      random_fill(bytes_of(operands.outputs[i]), 0, {.low = 255, .high = 256});
+  /// Each output's relative error against the reference's.
+  std::vector<double> errors(const ReadyKernel& kernel) {
+    std::vector<double> found(problem_.outputs.size());
+    if (&kernel == reference_.get()) return found;
+    if (expected_.empty()) expected_ = results(*reference_);
+    std::ranges::transform(results(kernel), expected_, found.begin(), relative_error);
+    return found;
+  }
+
+  /// Warns if not.
+  bool is_right(const ReadyKernel& kernel) {
+    const std::vector<double> found = errors(kernel);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (found[i] <= kernel_tolerance(problem_.outputs[i].dtype, problem_.tf32)) continue;
+      state_.log(LogLevel::warn, "tuning {}: {} is discarded, as it differs from {} by {:.2g}",
+                 problem_.op, kernel.label(), reference_->label(), found[i]);
+      return false;
     }
-    launch(kernel, operands, stream_.get(), false);
-    context_.synchronize(stream_.get());
-    std::vector<Tensor> values;
-    values.reserve(operands.outputs.size());
-    for (const Tensor& output : operands.outputs) values.push_back(output.cpu());
-    return values;
+    return true;
   }
 
   /// The least time for one launch, going round the sets so that none stays in the L2 cache.
-  double milliseconds(const ReadyKernel& kernel) {
+  /// It is only a rough one if it is far beyond `best`.
+  double milliseconds(const ReadyKernel& kernel, double best) {
     use_layouts_of(kernel);
+    const auto glance = [&] {
+      return time([&] { launch(kernel, sets_[0], stream_.get(), false); });
+    };
+    if (const double rough = std::min({glance(), glance(), glance()});
+        rough > hopeless_ratio * best + launch_milliseconds) {
+      return rough;
+    }
     const std::size_t launches = round_up(least_launches, sets_.size());
     const auto enqueue = [&](Stream stream) {
       for (std::size_t i = 0; i < launches; ++i) {
@@ -89,6 +121,23 @@ class Tuner {
   }
 
  private:
+  /// The outputs on the CPU. Every candidate starts from the same values.
+  std::vector<Tensor> results(const ReadyKernel& kernel) {
+    use_layouts_of(kernel);
+    const Operands operands = duplicate(kernel.problem);
+    for (std::size_t i = op_.writes.size(); i < operands.outputs.size(); ++i) {
+      random_fill(bytes_of(operands.outputs[i]), 0, {.low = 255, .high = 256});
+    }
+    launch(kernel, operands, stream_.get(), false);
+    context_.synchronize(stream_.get());
+    std::vector<Tensor> values;
+    values.reserve(operands.outputs.size());
+    for (std::size_t i = 0; i < operands.outputs.size(); ++i) {
+      values.push_back(laid_out(operands.outputs[i], problem_.outputs[i]));
+    }
+    return values;
+  }
+
   template <class Work>
   double time(const Work& work) {
     if (state_.gpu == nullptr) {
@@ -123,6 +172,13 @@ class Tuner {
     input_descs_.assign(problem.inputs.begin(), problem.inputs.end());
     output_descs_ = problem.outputs;
     sets_.clear();
+    // A candidate that wants a copy of an input gets the same values in its layout.
+    arranged_ = originals_;
+    for (std::size_t i = 0; i < arranged_.size(); ++i) {
+      if (!problem.has(i) || arranged_[i].strides() == problem.inputs[i].strides) continue;
+      arranged_[i] = context_.to_device(laid_out(originals_[i], problem.inputs[i]));
+    }
+    context_.synchronize();
     std::size_t bytes = 0;
     do {
       sets_.push_back(duplicate(problem));
@@ -152,12 +208,7 @@ class Tuner {
     Operands operands;
     for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
       const Tensor input = problem.has(i) ? context_.empty(problem.inputs[i]) : Tensor();
-      if (problem.has(i)) {
-        // A candidate that wants a copy of this input gets the same values in its layout.
-        const bool same = originals_[i].strides() == input.strides();
-        copy(bytes_of(input),
-             bytes_of(same ? originals_[i] : laid_out(originals_[i], input.desc())), stream_.get());
-      }
+      if (problem.has(i)) copy(bytes_of(input), bytes_of(arranged_[i]), stream_.get());
       operands.inputs.push_back(input);
       operands.input_data.push_back(input.data());
     }
@@ -173,10 +224,14 @@ class Tuner {
   const Context& context_;
   detail::ContextState& state_;
   const OpDef& op_;
+  const Case& problem_;
+  std::shared_ptr<const ReadyKernel> reference_;
   Tensor scratch_;
   std::shared_ptr<CUstream_st> stream_;
   std::vector<Tensor> originals_;
   FaultSink fault_;
+  std::vector<Tensor> arranged_;
+  std::vector<Tensor> expected_;
   std::vector<Operands> sets_;
   std::vector<TensorDesc> input_descs_;
   std::vector<TensorDesc> output_descs_;
@@ -189,40 +244,54 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
   detail::ContextState& state = detail::ContextState::of(context);
   const std::scoped_lock turn(state.tuning);
   const PhaseTimer timer(state, Phase::tuning, entry.def.name);
-  // The kernel of lowest priority is the most general, so its first choice is the reference.
-  const ReadyKernel& reference =
-      **std::find_if(candidates.begin(), candidates.end(),
-                     [&](const auto& kernel) { return kernel->def == candidates.back()->def; });
-  std::size_t scratch_bytes = 0;
-  for (const auto& kernel : candidates) {
-    scratch_bytes = std::max(scratch_bytes, kernel->prepared.scratch_bytes);
-  }
-  Tuner tuner(context, entry.def, problem, scratch_bytes);
-  const std::vector<Tensor> expected = tuner.results(reference);
+  Tuner tuner(context, entry.def, problem, candidates);
+  const bool checks_all = std::ranges::all_of(problem.outputs, [](const TensorDesc& output) {
+    return output.bytes() <= small_result_bytes;
+  });
 
-  std::shared_ptr<const ReadyKernel> best;
-  double best_time = std::numeric_limits<double>::infinity();
-  for (const auto& kernel : candidates) {
-    const std::vector<Tensor> actual = tuner.results(*kernel);
-    double error = 0;
-    for (std::size_t i = 0; i < actual.size() && kernel.get() != &reference; ++i) {
-      const double own = relative_error(actual[i], expected[i]);
-      if (own > kernel_tolerance(actual[i].dtype(), problem.tf32)) error = own;
-    }
-    if (error > 0) {
-      state.log(LogLevel::warn, "tuning {}: {} is discarded, as it differs from {} by {:.2g}",
-                kernel->problem.op, kernel->label(), reference.label(), error);
-      continue;
-    }
-    const double time = tuner.milliseconds(*kernel);
-    state.log(LogLevel::debug, "tuning {} -> {}: {} takes {:.4f} ms", kernel->problem.op,
-              kernel->problem.outputs[0], kernel->label(), time);
-    if (time < best_time * needed_gain) {
-      best = kernel;
-      best_time = time;
-    }
+  constexpr double never = std::numeric_limits<double>::infinity();
+  std::vector<double> times(candidates.size(), never);
+  for (std::size_t i = 0; i < times.size(); ++i) {
+    const ReadyKernel& kernel = *candidates[i];
+    if (checks_all && !tuner.is_right(kernel)) continue;
+    times[i] = tuner.milliseconds(kernel, std::ranges::min(times));
+    state.log(LogLevel::debug, "tuning {} -> {}: {} takes {:.4f} ms", problem.op,
+              problem.outputs[0], kernel.label(), times[i]);
   }
-  return best;
+  // This ends, since the reference is right.
+  for (;;) {
+    std::size_t best = 0;
+    for (std::size_t i = 1; i < times.size(); ++i) {
+      if (times[i] < times[best] * needed_gain) best = i;
+    }
+    if (checks_all || tuner.is_right(*candidates[best])) return candidates[best];
+    times[best] = never;
+  }
+}
+
+std::vector<MeasuredChoice> measure_choices(const Plan& plan, std::size_t kernel_node) {
+  const PlanData& data = *detail::PlanState::of(plan).data;
+  if (kernel_node >= data.nodes.size()) {
+    fail(Code::argument, "the plan has {} kernel nodes, and no node {}", data.nodes.size(),
+         kernel_node);
+  }
+  const Context& context = data.program->context;
+  const gpu::DeviceGuard guard(context.device());
+  const Case& problem = data.nodes[kernel_node].kernel->problem;
+  const OpEntry& entry = data.program->graph.registry->entries().at(problem.op.name);
+  const ReadyKernels candidates =
+      Candidates(data.context(), entry, problem).all(Candidates::most_listed);
+  if (candidates.empty()) return {};
+  const std::scoped_lock turn(data.context().tuning);
+  Tuner tuner(context, entry.def, problem, candidates);
+  std::vector<MeasuredChoice> measured;
+  double best = std::numeric_limits<double>::infinity();
+  for (const auto& kernel : candidates) {
+    measured.push_back({kernel->label(), tuner.milliseconds(*kernel, best),
+                        kernel->prepared.scratch_bytes, std::ranges::max(tuner.errors(*kernel))});
+    best = std::min(best, measured.back().milliseconds);
+  }
+  return measured;
 }
 
 }  // namespace runner

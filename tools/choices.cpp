@@ -1,0 +1,84 @@
+#include "runner/choices.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "tools/inputs.h"
+#include "tools/report.h"
+
+// `opsrunner bench --choices`.
+namespace runner::tools {
+namespace {
+
+bool matches(const std::string& pattern, const KernelNodeInfo& node) {
+  const auto fits_path = [&](const std::string& path) {
+    return pattern == path || fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0;
+  };
+  return fits_path(node.path) || std::ranges::any_of(node.fused, fits_path) ||
+         fnmatch(pattern.c_str(), node.op.name.c_str(), 0) == 0;
+}
+
+std::string case_of(const KernelNodeInfo& node) {
+  std::vector<std::string> operands;
+  operands.reserve(node.inputs.size());
+  for (const TensorDesc& input : node.inputs) operands.push_back(to_string(input));
+  return text("{} of {}", node.op, join(operands));
+}
+
+std::string label_of(const KernelNodeInfo& node) { return node.kernel + ":" + node.choice; }
+
+std::string table_of(const KernelNodeInfo& node, const std::vector<MeasuredChoice>& choices) {
+  std::vector<std::vector<std::string>> rows{{"us", "scratch", "error", "kernel:choice"}};
+  for (const auto& [name, milliseconds, scratch_bytes, error] : choices) {
+    rows.push_back({text("{:.2f}", 1000 * milliseconds), format_bytes(scratch_bytes),
+                    text("{:.1e}", error), name + (name == label_of(node) ? " (planned)" : "")});
+  }
+  return text("\n{}: {}\n{}", node.path, case_of(node), format_table(rows, "rrrl"));
+}
+
+Json json_of(const KernelNodeInfo& node, const std::vector<MeasuredChoice>& choices) {
+  Json::Array list;
+  for (const auto& [name, milliseconds, scratch_bytes, error] : choices) {
+    list.emplace_back(Json::Object{{"choice", name},
+                                   {"ms", milliseconds},
+                                   {"scratch_bytes", scratch_bytes},
+                                   {"error", error}});
+  }
+  return Json::Object{{"path", node.path},
+                      {"op", node.op.name},
+                      {"planned", label_of(node)},
+                      {"choices", std::move(list)}};
+}
+
+}  // namespace
+
+int bench_choices(const Flags& flags) {
+  Model model(flags, WeightUse::shapes);
+  const Context context = make_context(flags);
+  const Graph graph = model.graph(context);
+  const Plan plan = OpsRunner(context, graph).setup_for(dimensions(model, graph));
+  const std::vector<KernelNodeInfo> nodes = plan.kernels();
+  if (std::ranges::none_of(nodes, [&](const auto& node) { return matches(flags.choices, node); })) {
+    fail(Code::argument, "--choices: no kernel node matches '{}'; `opsrunner plan` lists them",
+         flags.choices);
+  }
+  if (!flags.json) std::cout << heading(graph, context.device(), plan);
+  std::set<std::string> seen;
+  Json::Array results;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (!matches(flags.choices, nodes[i]) || !seen.insert(case_of(nodes[i])).second) continue;
+    std::vector<MeasuredChoice> choices = measure_choices(plan, i);
+    std::ranges::stable_sort(choices, {}, &MeasuredChoice::milliseconds);
+    results.push_back(json_of(nodes[i], choices));
+    if (!flags.json) std::cout << table_of(nodes[i], choices) << std::flush;
+  }
+  Json::Object report = json_heading(graph, context.device(), plan);
+  report.push_back({"nodes", std::move(results)});
+  if (flags.json) std::cout << pretty(std::move(report));
+  return succeeded;
+}
+
+}  // namespace runner::tools
