@@ -52,6 +52,9 @@ runner_embed(generated/jit_headers.inc src/kernels/jit/prelude.cuh include/runne
              src/kernels/jit/elements.cuh src/kernels/jit/packs.cuh)
 set_property(SOURCE src/kernels/jit/source.cpp PROPERTY INCLUDE_DIRECTORIES
              "${CMAKE_CURRENT_BINARY_DIR}/generated")
+# Its instructions exist in sm_90a alone, whose code the driver prefers to any other.
+set_property(SOURCE src/kernels/cuda/conv_warpgroups.cu PROPERTY COMPILE_OPTIONS
+             -gencode=arch=compute_90a,code=sm_90a)
 set_property(SOURCE src/runner/build_info.cpp PROPERTY COMPILE_DEFINITIONS
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
              RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")

@@ -44,6 +44,11 @@ ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
   if (has_type<std::string>(param)) return json.string(what);
   if (has_type<DType>(param)) return read_dtype(json, retype, what);
   if (has_type<Dim>(param)) return read_dim(json, what);
+  // One value stands for a list of it, as in `"padding": 1`.
+  if (json.get_if<Json::Array>() == nullptr) {
+    if (has_type<Dims>(param)) return Dims{read_dim(json, what)};
+    return std::vector{json.integer(what)};
+  }
   if (has_type<Dims>(param)) return read_dims(json, what);
   std::vector<std::int64_t> list;
   for (const Json& item : json.array(what)) list.push_back(item.integer(what));

@@ -51,6 +51,21 @@ class CommandOnDevice : public test::OnEachDevice {
 };
 INSTANTIATE_ON_EACH_DEVICE(CommandOnDevice);
 
+TEST_P(CommandOnDevice, BenchSetsTheChoicesOfANodeSideBySide) {
+  const std::string graph =
+      text("'{}' --dim batch=1,size=6", test::source_dir() / "configs/conv_block.json");
+  expect(0, "run " + graph + " --random 1 --check");
+  const Json nodes = expect(0, "bench " + graph + " --choices conv --json").field("nodes");
+  ASSERT_EQ(nodes.array("nodes").size(), 1);
+  const auto& choices = nodes.array("nodes")[0].at("choices", "the node").array("choices");
+  EXPECT_GE(choices.size(), device().is_cuda() ? 5 : 1);
+  for (const Json& choice : choices) {
+    EXPECT_GT(choice.at("ms", "a choice").number("ms"), 0);
+    EXPECT_LT(choice.at("error", "a choice").number("error"), 2e-3);
+  }
+  EXPECT_THAT(expect(2, "bench " + graph + " --choices none").err, HasSubstr("no kernel node"));
+}
+
 TEST_P(CommandOnDevice, TheExampleGraphsPassTheirCheck) {
   const Outcome outcome = expect(0, "run " + block + " --dim tokens=5 --random 1 --check --json");
   const double error =

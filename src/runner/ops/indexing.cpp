@@ -87,13 +87,24 @@ Types infer_arange(const Inference& node) {
   return {{arange.dtype, {max(0 - (arange.start - arange.end) / arange.step, 0)}}};
 }
 
+/// Channels-last images stay so.
+Shape concat_order(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                   const Shape& shape) {
+  const auto is_channels_last = [](const TensorDesc* input) {
+    return input->strides[1] == 1 && !input->is_contiguous();
+  };
+  return shape.size() == 4 && std::ranges::any_of(inputs, is_channels_last) ? Shape{0, 2, 3, 1}
+                                                                            : Shape{};
+}
+
 }  // namespace
 
 void add_indexing_ops(OpDefs& defs) {
   defs.push_back(
       define_op<ops::Concat>({.inputs = {"tensors..."},
                               .summary = "Joins tensors of any type along `dim`. Types promote.",
-                              .infer = infer_concat}));
+                              .infer = infer_concat,
+                              .axis_order = concat_order}));
   defs.push_back(
       define_op<ops::Gather>({.inputs = {"input", "index"},
                               .summary = "Picks elements of any type along `dim`. The index has "

@@ -2,6 +2,7 @@
 #include "kernels/linear_ops.h"
 #include "kernels/private_ops.h"
 #include "runner/ops/rules.h"
+#include "runner/ops/vision_rules.h"
 
 namespace runner {
 
@@ -10,6 +11,7 @@ OpDefs private_ops() {
   OpDefs defs;
   defs.push_back(define_op<ops::Relayout>({}));
   defs.push_back(define_op<Chain>({.axis_order = order_of_input}));
+  defs.push_back(fused_conv_op());
   defs.push_back(define_op<ops::FusedLinear>({}));
   defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
   return defs;

@@ -13,6 +13,7 @@ OpDefs builtin_ops() {
   add_row_ops(defs);
   add_transformer_ops(defs);
   add_view_ops(defs);
+  add_vision_ops(defs);
   return defs;
 }
 

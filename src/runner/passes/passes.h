@@ -15,6 +15,12 @@ FlatGraph remove_dead_nodes(FlatGraph graph);
 /// Computes, once and on the context's device, what depends on constants alone.
 FlatGraph fold_constants(FlatGraph graph, const Context& context);
 
+/// batch_norm into the convolution before it, where the operands of both follow from constants.
+FlatGraph fold_batch_norms(FlatGraph graph);
+
+/// A convolution, then the sum with a residual, then an activation; or either of the two.
+FlatGraph fuse_conv_epilogues(FlatGraph graph);
+
 /// linear, then an activation, then the sum with a residual; or either of the two.
 FlatGraph fuse_linear_epilogues(FlatGraph graph);
 

@@ -30,6 +30,11 @@ class TypeRota {
 void linear_cases(Table& table);
 void matmul_cases(Table& table);
 void fused_cases(Table& table);
+void convolution_cases(Table& table);
+void fused_convolution_cases(Table& table);
+void pooling_cases(Table& table);
+void resizing_cases(Table& table);
+void channel_norm_cases(Table& table);
 void binary_cases(Table& table);
 void unary_cases(Table& table);
 void cast_cases(Table& table);
@@ -55,13 +60,31 @@ struct TableEntry {
 
 /// Each is one test on each device.
 inline constexpr auto tables = std::to_array<TableEntry>({
-    {"chain", chain_cases},         {"binary", binary_cases},     {"unary", unary_cases},
-    {"cast", cast_cases},           {"view", view_cases},         {"math", math_cases},
-    {"reduction", reduction_cases}, {"indexing", indexing_cases}, {"norm", norm_cases},
-    {"softmax", softmax_cases},     {"argmax", argmax_cases},     {"embedding", embedding_cases},
-    {"kv_cache", kv_cache_cases},   {"rope", rope_cases},         {"mask", mask_cases},
-    {"linear", linear_cases},       {"matmul", matmul_cases},     {"fused", fused_cases},
-    {"decode", decode_cases},       {"prefill", prefill_cases},
+    {"chain", chain_cases},
+    {"binary", binary_cases},
+    {"unary", unary_cases},
+    {"cast", cast_cases},
+    {"view", view_cases},
+    {"math", math_cases},
+    {"reduction", reduction_cases},
+    {"indexing", indexing_cases},
+    {"norm", norm_cases},
+    {"softmax", softmax_cases},
+    {"argmax", argmax_cases},
+    {"embedding", embedding_cases},
+    {"kv_cache", kv_cache_cases},
+    {"rope", rope_cases},
+    {"mask", mask_cases},
+    {"linear", linear_cases},
+    {"matmul", matmul_cases},
+    {"fused", fused_cases},
+    {"decode", decode_cases},
+    {"prefill", prefill_cases},
+    {"convolution", convolution_cases},
+    {"fused_convolution", fused_convolution_cases},
+    {"pooling", pooling_cases},
+    {"resizing", resizing_cases},
+    {"channel_norm", channel_norm_cases},
 });
 
 }  // namespace runner::test

@@ -9,6 +9,7 @@ const Reference& reference_for(const std::string& op) {
   static const References all = [] {
     References merged = elementwise_references();
     merged.merge(nn_references());
+    merged.merge(vision_references());
     merged.merge(general_references());
     merged.merge(transformer_references());
     merged.merge(view_references());

@@ -30,6 +30,7 @@ References general_references();
 References nn_references();
 References transformer_references();
 References view_references();
+References vision_references();
 
 inline const Array* optional_operand(const Operands& operands, std::size_t index) {
   return index < operands.size() ? operands[index] : nullptr;

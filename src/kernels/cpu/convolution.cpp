@@ -1,0 +1,97 @@
+#include "base/arithmetic.h"
+#include "kernels/conv_shape.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/vision.h"
+
+// Each result is the dot product of a filter and a patch, both laid out as [row, column, channel].
+namespace runner::cpu {
+namespace {
+
+/// The patches of this many pixels stay in the cache while all filters pass.
+constexpr std::int64_t block_pixels = 16;
+
+/// The scratch holds the filters, and then a block of patches for each worker.
+Prepared prepare(const Case& problem, const Choice& /*choice*/) {
+  const ConvShape shape(problem);
+  const std::size_t filters = shape.output.channels * shape.depth() * sizeof(float);
+  return Prepared::of(shape, filters + worker_scratch(block_pixels * shape.depth()));
+}
+
+void load_filter(const Arguments& arguments, const ConvShape& shape, std::int64_t channel,
+                 float* filter) {
+  for (std::int64_t r = 0; r < shape.weight.height; ++r) {
+    for (std::int64_t s = 0; s < shape.weight.width; ++s, filter += shape.group_inputs) {
+      load_elements(arguments.inputs[1], arguments.problem.inputs[1].dtype,
+                    shape.filter_offset(channel) + shape.weight.offset({0, 0, r, s}),
+                    shape.filter_stride(), shape.group_inputs, filter);
+    }
+  }
+}
+
+/// `at` is an output pixel, with the first of the input channels.
+void load_patch(const Arguments& arguments, const ConvShape& shape, const Image::Place& at,
+                float* patch) {
+  const Image& input = shape.input;
+  for (std::int64_t r = 0; r < shape.weight.height; ++r) {
+    const std::int64_t y = shape.source(shape.y, input.height, at.y, r);
+    for (std::int64_t s = 0; s < shape.weight.width; ++s, patch += shape.group_inputs) {
+      const std::int64_t x = shape.source(shape.x, input.width, at.x, s);
+      if (y < 0 || x < 0) {
+        std::fill_n(patch, shape.group_inputs, 0.F);
+      } else {
+        load_elements(arguments.inputs[0], arguments.problem.inputs[0].dtype,
+                      input.offset({at.n, at.c, y, x}), input.c_stride, shape.group_inputs, patch);
+      }
+    }
+  }
+}
+
+void convolve(const Arguments& arguments, Stream /*stream*/) {
+  const auto& shape = arguments.data<ConvShape>();
+  const Image& output = shape.output;
+  const DType dtype = arguments.problem.outputs[0].dtype;
+  const std::int64_t depth = shape.depth();
+  auto* filters = static_cast<float*>(arguments.scratch);
+  for_each(arguments, depth == 0 ? 0 : output.channels, depth, [&](std::int64_t channel, int) {
+    load_filter(arguments, shape, channel, filters + channel * depth);
+  });
+
+  const auto run_block = [&](std::int64_t block, int worker) {
+    const std::int64_t group = block % shape.groups;
+    const std::int64_t first = block / shape.groups * block_pixels;
+    const std::int64_t pixels = std::min(block_pixels, output.pixels() - first);
+    float* patches = worker_part(filters + output.channels * depth, block_pixels * depth, worker);
+    for (std::int64_t i = 0; i < pixels && depth > 0; ++i) {
+      const std::int64_t row = (first + i) / output.width;
+      load_patch(arguments, shape,
+                 {row / output.height, group * shape.group_inputs, row % output.height,
+                  (first + i) % output.width},
+                 patches + i * depth);
+    }
+    for (std::int64_t own = 0; own < shape.group_outputs; ++own) {
+      const std::int64_t channel = group * shape.group_outputs + own;
+      const float bias = arguments.problem.has(2) ? load_element<float>(arguments.inputs[2], dtype,
+                                                                        channel * shape.bias_stride)
+                                                  : 0;
+      std::array<float, block_pixels> sums{};
+      for (std::int64_t i = 0; i < pixels; ++i) {
+        sums[i] = dot(patches + i * depth, filters + channel * depth, depth) + bias;
+      }
+      // The output is channels-last.
+      store_elements(arguments.outputs[0], dtype, first * output.channels + channel,
+                     output.channels, pixels, sums.data());
+    }
+  };
+  for_each(arguments, divide_up(output.pixels(), block_pixels) * shape.groups,
+           block_pixels * shape.group_outputs * (depth + 1), run_block);
+}
+
+}  // namespace
+
+void add_convolution_kernels(KernelDefs& defs) {
+  for (const std::string_view op : convolution_ops) {
+    defs.push_back(reference(op, {.prepare = prepare, .launch = convolve}));
+  }
+}
+
+}  // namespace runner::cpu

@@ -1,0 +1,168 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/mma.cuh"
+
+// Barriers, the copy engine and warpgroup products, which need code compiled for sm_90a.
+namespace runner::cuda {
+
+/// Tiles with rows of 128 bytes are swizzled in blocks of this size, and aligned to it.
+inline constexpr int swizzle_bytes = 1024;
+
+struct Barrier {
+  std::uint64_t state;
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  __device__ void start(int arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
+  }
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  /// Arrives, and makes the phase last until the copy engine has brought this many bytes.
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
+  /// Until the phase of this parity has ended. A new barrier passes for parity 1.
+  __device__ void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
+        " @!done bra again; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+#endif
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Coordinates are innermost first. What lies outside the tensor arrives as zeros.
+__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y)
+      : "memory");
+}
+
+__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y,
+                                int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+
+/// One tap of successive windows of an image, from the window whose corner is `first`.
+__device__ inline void load_patches(void* to, const CUtensorMap& map, Barrier& barrier, int4 first,
+                                    int across, int down) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(first.x), "r"(first.y), "r"(first.z),
+      "r"(first.w), "h"(static_cast<std::uint16_t>(across)), "h"(static_cast<std::uint16_t>(down))
+      : "memory");
+}
+
+/// What lies outside the tensor is dropped.
+__device__ inline void store_box(const CUtensorMap& map, const void* from, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(shared_address(from)), "r"(x), "r"(y)
+      : "memory");
+}
+
+/// Until this thread's stores need their shared memory no longer.
+__device__ inline void wait_until_stores_have_read() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/// Orders this thread's writes to shared memory before the copy engine's accesses.
+__device__ inline void publish_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// The reverse of `load_matrices`.
+__device__ inline void store_matrices(void* row, const uint4& m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
+      "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+      : "memory");
+}
+
+/// Describes a swizzled tile whose rows run along the depth. Adding 1 moves it by 16 bytes.
+__device__ inline std::uint64_t swizzled_operand(const void* tile) {
+  constexpr std::uint64_t layout =
+      1ULL << 62U | std::uint64_t{swizzle_bytes / 16} << 32U | 1U << 16U;
+  return layout | (shared_address(tile) & 0x3ffffU) / 16;
+}
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int pending>
+__device__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Keeps the compiler from moving reads of the sums above a wait.
+template <int N>
+__device__ void pin(float (&sums)[N]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+#define RUNNER_SUMS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define RUNNER_SUMS_16(i) \
+  RUNNER_SUMS_4(i), RUNNER_SUMS_4(i + 4), RUNNER_SUMS_4(i + 8), RUNNER_SUMS_4(i + 12)
+#define RUNNER_FIRST_32                                                                        \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
+  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define RUNNER_SECOND_32                                                                       \
+  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
+  "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define RUNNER_WGMMA(type)                                                                         \
+  if constexpr (N == 32) {                                                                         \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" RUNNER_FIRST_32  \
+                 "}, %32, %33, 1, 1, 1, 0, 0;"                                                     \
+                 : RUNNER_SUMS_16(0), RUNNER_SUMS_16(16)                                           \
+                 : "l"(a), "l"(b));                                                                \
+  } else {                                                                                         \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" RUNNER_FIRST_32 \
+                 ", " RUNNER_SECOND_32 "}, %64, %65, 1, 1, 1, 0, 0;"                               \
+                 : RUNNER_SUMS_16(0), RUNNER_SUMS_16(16), RUNNER_SUMS_16(32), RUNNER_SUMS_16(48)   \
+                 : "l"(a), "l"(b));                                                                \
+  }
+
+/// c[64, 2N] += a[64, 16] * b[2N, 16], for N of 32 or 64. Each warp has 16 rows, and holds every 8
+/// columns of them as `mma` does.
+template <class T, int N>
+__device__ void warpgroup_mma(float (&c)[N], std::uint64_t a, std::uint64_t b) {
+  if constexpr (std::is_same_v<T, __half>) {
+    RUNNER_WGMMA("f16")
+  } else {
+    RUNNER_WGMMA("bf16")
+  }
+}
+
+#undef RUNNER_WGMMA
+#undef RUNNER_SECOND_32
+#undef RUNNER_FIRST_32
+#undef RUNNER_SUMS_16
+#undef RUNNER_SUMS_4
+
+#endif
+
+}  // namespace runner::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runner/ops/vision.h"
+
+// What the vision ops' rules, passes and kernels share.
+namespace runner {
+namespace ops {
+
+/// (input, weight, bias?, residual?, min?, max?): activation(convolution + residual). The last two
+/// operands are a clamp's numbers, which kernels take from `low` and `high`.
+/// Any convolution's parameters can be read as these.
+struct FusedConv {
+  static constexpr std::string_view name = "fused_conv";
+  std::vector<std::int64_t> stride{1};
+  std::vector<std::int64_t> padding{0};
+  std::vector<std::int64_t> output_padding{0};
+  std::vector<std::int64_t> dilation{1};
+  std::int64_t groups = 1;
+  bool transposed = false;
+  std::string activation = "none";  ///< Or "relu", "clamp", "silu", "gelu", "gelu_tanh".
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
+  void fields(auto&& field) {
+    field("stride", stride);
+    field("padding", padding);
+    field("output_padding", output_padding);
+    field("dilation", dilation);
+    field("groups", groups);
+    field("transposed", transposed);
+    field("activation", activation);
+    field("low", low);
+    field("high", high);
+  }
+};
+
+}  // namespace ops
+
+inline constexpr std::array convolution_ops{ops::Conv1d::name, ops::Conv2d::name,
+                                            ops::ConvTranspose2d::name};
+inline constexpr std::array pooling_ops{ops::MaxPool2d::name, ops::AvgPool2d::name,
+                                        ops::AdaptiveAvgPool2d::name, ops::AdaptiveMaxPool2d::name};
+
+/// A list's value for a spatial axis.
+template <class T>
+const T& along(const std::vector<T>& list, std::size_t axis) {
+  return list[list.size() == 1 ? 0 : axis];
+}
+
+}  // namespace runner

@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "ops/cases/tables.h"
+#include "runner/ops/vision.h"
+
+namespace runner::test {
+namespace {
+
+Layout channels_last() { return {.order = {0, 2, 3, 1}}; }
+
+/// Scaled so that the result, the bias and a residual are all of one size.
+std::vector<Input> conv_inputs(DType dtype, const Sizes& image, const Sizes& weight, Index biases,
+                               bool constant = true) {
+  const Index depth = std::max<Index>(count({weight.begin() + 1, weight.end()}), 1);
+  return {tensor(dtype, image)
+              .laid(image.size() == 4 && weight.size() == 4 ? channels_last() : Layout{}),
+          tensor(dtype, weight).with(normal(1 / std::sqrt(depth))).constant(constant),
+          biases > 0 ? tensor(dtype, {biases}).constant(constant) : Input{}};
+}
+
+struct Epilogue {
+  Sizes residual{};  ///< Its shape, if there is one.
+  Op activation{};
+  bool norm = false;
+  std::array<double, 2> bounds{0, 6};  ///< A clamp's.
+};
+
+OpCase& add_block(Table& table, const Op& conv, std::vector<Input> inputs, Index channels,
+                  const Epilogue& epilogue) {
+  const DType dtype = inputs[0].dtype;
+  inputs.push_back(epilogue.residual.empty() ? Input{} : tensor(dtype, epilogue.residual));
+  if (epilogue.residual.size() == 4) inputs.back().layout = channels_last();
+  const bool clamps = epilogue.activation.name == ops::Clamp::name;
+  for (const double bound : epilogue.bounds) {
+    inputs.push_back(clamps && std::isfinite(bound) ? number(f32, bound) : Input{});
+  }
+  const Input term = epilogue.norm ? tensor(f32, {channels}).constant() : Input{};
+  inputs.insert(inputs.end(), {term, term.with(normal(0.2, 1)), term, term});
+
+  std::vector<Step> steps{{conv, {0, 1, 2}}};
+  const auto last = [&] { return inputs.size() + steps.size() - 1; };
+  if (epilogue.norm) steps.push_back({ops::BatchNorm{1e-3}, {last(), 6, 7, 8, 9}});
+  if (!epilogue.residual.empty()) steps.push_back({ops::Add{}, {3, last()}});
+  if (!epilogue.activation.name.empty()) steps.push_back({epilogue.activation, {last()}});
+  if (clamps) steps.back().operands.insert(steps.back().operands.end(), {4, 5});
+  return table.add_graph(std::move(inputs), std::move(steps));
+}
+
+/// What the tensor-core kernels take: tails of every tile, and depths that end within a step.
+void tensor_core_cases(Table& table) {
+  const ops::Conv2d same{.padding = {1}};
+  table.add(same, conv_inputs(f16, {2, 64, 9, 11}, {72, 64, 3, 3}, 72));
+  table.add(same, conv_inputs(bf16, {1, 24, 7, 5}, {40, 24, 3, 3}, 0, false));
+  table.add(ops::Conv2d{}, conv_inputs(f16, {3, 8, 13, 7}, {136, 8, 1, 1}, 136));
+  table.add(ops::Conv2d{{2}}, conv_inputs(bf16, {1, 576, 7, 7}, {64, 576, 1, 1}, 64));
+  table.add(ops::Conv2d{{2, 1}, {3, 0}, {2, 3}},
+            conv_inputs(f16, {2, 64, 12, 13}, {16, 64, 3, 2}, 16));
+  table.add(same, conv_inputs(f16, {1, 128, 1, 1}, {8, 128, 3, 3}, 8));
+  table.add(ops::Conv1d{{2}, {2}}, conv_inputs(f16, {2, 64, 75}, {24, 64, 5}, 24));
+  table.add_chained(same, conv_inputs(f16, {1, 64, 6, 6}, {64, 64, 3, 3}, 64));
+
+  // Large enough for the copy engine.
+  table.add(same, conv_inputs(f16, {3, 72, 17, 19}, {24, 72, 3, 3}, 24));
+  table.add(ops::Conv2d{{2, 3}, {3, 0}, {2, 1}},
+            conv_inputs(bf16, {2, 64, 25, 22}, {136, 64, 3, 2}, 0));
+  table.add(ops::Conv1d{{4}, {1}}, conv_inputs(f16, {2, 40, 900}, {8, 40, 3}, 8));
+
+  const ops::Conv2d stem{{2}, {3}};
+  table.add(stem, conv_inputs(f16, {2, 3, 37, 45}, {64, 3, 7, 7}, 64));
+  table.add(stem, conv_inputs(bf16, {1, 3, 20, 9}, {72, 3, 7, 7}, 0, false)).inputs[0].layout = {};
+  table.add(same, conv_inputs(f16, {3, 1, 9, 33}, {8, 1, 3, 3}, 8));
+  table.add(ops::Conv2d{{1, 3}, {0, 2}, {2, 1}},
+            conv_inputs(f16, {1, 4, 14, 50}, {32, 4, 2, 4}, 32));
+}
+
+}  // namespace
+
+void convolution_cases(Table& table) {
+  tensor_core_cases(table);
+  for (const DType dtype : floating_types) {
+    table.add(ops::Conv2d{.padding = {1}}, conv_inputs(dtype, {2, 5, 9, 7}, {7, 5, 3, 3}, 7));
+  }
+  TypeRota types;
+  const auto add = [&](const Op& op, const Sizes& image, const Sizes& weight, Index biases) {
+    table.add(op, conv_inputs(types.next(), image, weight, biases, table.cases.size() % 2 == 0));
+  };
+  add(ops::Conv2d{{2, 3}, {0, 2}, {2, 1}}, {2, 6, 11, 10}, {5, 6, 2, 5}, 0);
+  add(ops::Conv2d{.padding = {1}, .groups = 16}, {2, 16, 7, 9}, {16, 1, 3, 3}, 16);
+  add(ops::Conv2d{.stride = {2}, .groups = 3}, {1, 3, 8, 8}, {6, 1, 3, 3}, 6);
+  add(ops::Conv2d{.groups = 2}, {1, 16, 5, 6}, {24, 8, 1, 3}, 24);
+  add(ops::Conv2d{.padding = {4}}, {1, 1, 1, 1}, {1, 1, 1, 1}, 1);
+  add(ops::Conv2d{}, {8, 5, 4}, {8, 8, 2, 2}, 8);
+  add(ops::Conv2d{}, {0, 8, 5, 4}, {8, 8, 2, 2}, 8);
+  add(ops::Conv2d{}, {2, 8, 5, 4}, {0, 8, 2, 2}, 0);
+  add(ops::Conv2d{}, {2, 0, 5, 4}, {8, 0, 2, 2}, 8);
+  add(ops::Conv1d{{3}, {4}, {2}, 2}, {2, 6, 31}, {10, 3, 3}, 10);
+  add(ops::Conv1d{{5}}, {1, 1, 200}, {16, 1, 10}, 0);
+  add(ops::Conv1d{}, {4, 9}, {3, 4, 9}, 3);
+  add(ops::Conv1d{}, {0, 4, 9}, {3, 4, 1}, 3);
+  add(ops::ConvTranspose2d{{2}, {1}, {1}}, {2, 5, 4, 6}, {5, 7, 3, 3}, 7);
+  add(ops::ConvTranspose2d{{2}}, {1, 32, 5, 5}, {32, 16, 2, 2}, 0);
+  add(ops::ConvTranspose2d{{3, 1}, {2, 0}, {2, 1}, 2, {1, 2}}, {1, 6, 4, 3}, {6, 4, 4, 2}, 8);
+  add(ops::ConvTranspose2d{.groups = 4}, {4, 1, 1}, {4, 1, 3, 2}, 4);
+  add(ops::ConvTranspose2d{}, {0, 4, 3, 3}, {4, 2, 3, 2}, 2);
+  table.add_layouts(ops::Conv2d{.padding = {1}},
+                    conv_inputs(f16, {2, 8, 4, 5}, {8, 8, 3, 3}, 8, false), 4);
+}
+
+void fused_convolution_cases(Table& table) {
+  const ops::Conv2d same{.padding = {1}};
+  const Sizes result{2, 72, 7, 10};
+  const auto add = [&](DType dtype, Index channels, Index biases, const Epilogue& epilogue) {
+    add_block(table, same, conv_inputs(dtype, {2, channels, 7, 10}, {72, channels, 3, 3}, biases),
+              72, epilogue);
+  };
+  for (const DType dtype : floating_types) add(dtype, 64, 72, {result, ops::Relu{}});
+  add(f16, 64, 0, {.activation = ops::Relu{}, .norm = true});
+  add(f32, 5, 72, {result, ops::Relu{}, true});
+  add(f16, 3, 72, {result, ops::Relu{}});
+  add(bf16, 16, 0, {result});
+  add(f16, 16, 72, {{72, 1, 1}, ops::Relu{}});
+  add(f16, 64, 72, {.activation = ops::Clamp{}, .bounds = {0, 1}});
+  add(f32, 8, 72, {result, ops::Clamp{}, false, {-0.5, inf}});
+  add(f16, 8, 72, {.activation = ops::Clamp{}, .bounds = {1, -1}});
+  add(f16, 64, 72, {result, ops::Silu{}});
+  add(bf16, 3, 72, {.activation = ops::Gelu{}});
+  add(f32, 8, 0, {.activation = ops::Gelu{"tanh"}});
+
+  // Large enough for the copy engine, and the first for a block to take several tiles.
+  add_block(table, ops::Conv2d{}, conv_inputs(f16, {5, 8, 47, 43}, {72, 8, 1, 1}, 72), 72,
+            {{5, 72, 47, 43}, ops::Relu{}});
+  add_block(table, ops::Conv2d{{2}}, conv_inputs(bf16, {1, 200, 19, 18}, {40, 200, 1, 1}, 40), 40,
+            {{1, 40, 10, 9}, ops::Silu{}});
+
+  add_block(table, same, conv_inputs(f16, {1, 16, 4, 4}, {8, 16, 3, 3}, 8), 8,
+            {{1, 8, 4, 4}, ops::Relu{}})
+      .inputs[3]
+      .layout = {.offset = 1};
+  add_block(table, ops::Conv2d{.padding = {1}, .groups = 8},
+            conv_inputs(f16, {2, 8, 5, 5}, {8, 1, 3, 3}, 0), 8, {{}, ops::Clamp{}, true});
+  add_block(table, ops::Conv1d{}, conv_inputs(bf16, {2, 16, 19}, {8, 16, 3}, 8), 8,
+            {{2, 8, 17}, ops::Relu{}, true});
+  add_block(table, ops::ConvTranspose2d{.stride = {2}, .groups = 2},
+            conv_inputs(f32, {1, 6, 3, 4}, {6, 4, 2, 2}, 8), 8, {{1, 8, 6, 8}, ops::Relu{}, true});
+  for (const DType dtype : {f16, f32}) {
+    std::vector<Input> inputs = conv_inputs(dtype, {1, 16, 4, 5}, {16, 16, 1, 1}, 16);
+    inputs[0] = inputs[0].with(plant(not_a_number, {7}));
+    add_block(table, ops::Conv2d{}, inputs, 16, {.activation = ops::Relu{}}).note("NaN");
+  }
+  // Without a batch axis, the norm is over the rows.
+  add_block(table, same, conv_inputs(f32, {4, 4, 5}, {4, 4, 3, 3}, 4), 4, {.norm = true});
+  add_block(table, same, conv_inputs(f32, {1, 4, 4, 5}, {4, 4, 3, 3}, 4, false), 4, {.norm = true});
+  add_block(table, same, conv_inputs(f16, {0, 8, 4, 5}, {8, 8, 3, 3}, 8), 8,
+            {{0, 8, 4, 5}, ops::Relu{}, true});
+}
+
+}  // namespace runner::test
