@@ -2,6 +2,7 @@
 """Compares opsrunner's models with transformers, and exits with 1 on a miss.
 
     python3 benchmarks/agreement.py bert FOLDER    # f16 against f32, on real sentences
+    python3 benchmarks/agreement.py resnet FOLDER PHOTO...    # f16 against f32: the top class
     python3 benchmarks/agreement.py llama          # bf16, shaped like Llama 3.2 1B
     python3 benchmarks/agreement.py llama --tiny --device cpu --family qwen2
 
@@ -78,6 +79,29 @@ def compare_bert(args: argparse.Namespace) -> bool:
         f"(at least {LEAST_COSINE}): {verdict(passed)}"
     )
     return passed
+
+
+def compare_resnet(args: argparse.Namespace) -> bool:
+    processor = transformers.AutoImageProcessor.from_pretrained(args.folder)
+    model = transformers.AutoModelForImageClassification.from_pretrained(args.folder).float().eval()
+    photos = [transformers.image_utils.load_image(str(path.resolve())) for path in args.photos]
+    pixels = processor(photos, return_tensors="pt").pixel_values
+    theirs = model(pixels).logits
+
+    # A single image and a batch go through different kernels.
+    inputs = {str(i): image[None].half() for i, image in enumerate(pixels)}
+    results = run_ours(args, args.folder, "f16", inputs | {"batch": pixels.half()})
+    ours = torch.stack([torch.cat([results[name] for name in inputs]), results["batch"]])
+    agrees = (ours.argmax(-1) == theirs.argmax(-1)).all(0)
+    worst = errors(ours, theirs).amax(0)
+    for i, path in enumerate(args.photos):
+        label = model.config.id2label[int(theirs[i].argmax())].split(",")[0]
+        print(f"{path.name}: {label}; error {worst[i]:.1e}: {verdict(bool(agrees[i]))}")
+    print(
+        f"resnet, f16 on {args.device}: {agrees.sum()} of {len(agrees)} photographs have "
+        f"transformers' top class, alone and in a batch: {verdict(bool(agrees.all()))}"
+    )
+    return bool(agrees.all())
 
 
 def llama_config(family: str, tiny: bool) -> Any:
@@ -206,6 +230,10 @@ def main() -> None:
     bert = commands.add_parser("bert", parents=[common])
     bert.add_argument("folder", type=Path, help="a BERT checkpoint with its tokenizer")
     bert.set_defaults(compare=compare_bert)
+    resnet = commands.add_parser("resnet", parents=[common])
+    resnet.add_argument("folder", type=Path, help="a ResNet checkpoint with its preprocessor")
+    resnet.add_argument("photos", type=Path, nargs="+", help="image files")
+    resnet.set_defaults(compare=compare_resnet)
     llama = commands.add_parser("llama", parents=[common])
     llama.add_argument("--family", choices=["llama3", "llama2", "qwen2"], default="llama3")
     llama.add_argument("--tiny", action="store_true", help="a small shape, also compared in f32")

@@ -7,6 +7,7 @@
 #include "runner/models/bert.h"
 #include "runner/models/decoder.h"
 #include "runner/models/family.h"
+#include "runner/models/resnet.h"
 #include "runner/runner.h"
 
 namespace runner {
@@ -16,6 +17,14 @@ TensorMap encode(const models::Bert& model, const TensorMap& inputs) {
   const OpsRunner runner(model.context(),
                          model.graph({.attention_mask = true, .token_type_ids = true}));
   return {{"last_hidden_state", runner.run(inputs)[0]}};
+}
+
+/// Each tensor is a batch of images, and gives its name to their logits.
+TensorMap classify(const models::ResNet& model, const TensorMap& batches) {
+  const OpsRunner runner(model.context(), model.graph());
+  TensorMap results;
+  for (const auto& [name, images] : batches) results.emplace(name, runner.run({images})[0]);
+  return results;
 }
 
 /// A case has `CASE.prompt.B` for each sequence and `CASE.forced` [batch, steps]. Its result is
@@ -70,6 +79,11 @@ int main(int count, char** words) {
     const std::filesystem::path folder = words[1];
     const Context context({.device = Device::parse(words[2])});
     const DType dtype = parse_dtype(words[3]);
+    if (models::read_family(folder) == models::Family::resnet) {
+      save_safetensors(words[5], classify(models::ResNet(context, folder, dtype),
+                                          load_safetensors(context, words[4])));
+      return 0;
+    }
     save_safetensors(
         words[5],
         models::read_family(folder) == models::Family::bert

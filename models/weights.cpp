@@ -33,6 +33,14 @@ Module WeightLoader::joined(const std::string& name, const std::vector<Part>& pa
   return result;
 }
 
+Tensor WeightLoader::tensor(const std::string& name, const Shape& shape) const {
+  const Tensor stored = fetch(name, shape);
+  Tensor own = context_.empty(dtype_, shape);
+  copy(own, stored);
+  context_.synchronize();
+  return own;
+}
+
 Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {
   const Tensor tensor = source_(name, TensorDesc(dtype_, shape));
   if (tensor.shape() != shape) {

@@ -39,6 +39,8 @@ class WeightLoader {
   /// Several linear layers on one input as a single layer, with their rows one after another.
   [[nodiscard]] Module joined(const std::string& name, const std::vector<Part>& parts,
                               std::int64_t columns, bool bias) const;
+  /// Any tensor of the checkpoint, by its whole name.
+  [[nodiscard]] Tensor tensor(const std::string& name, const Shape& shape) const;
 
  private:
   [[nodiscard]] Tensor fetch(const std::string& name, const Shape& shape) const;

@@ -30,6 +30,9 @@ TINY_SIZES = {
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
 }
+# Batch, height and width.
+IMAGE_SIZES = [[1, 224, 224], [2, 65, 97], [1, 32, 32]]
+TINY_IMAGE_SIZES = [[2, 37, 50], [1, 1, 1]]
 
 
 def synthetic_weight(name: str, shape: torch.Size) -> torch.Tensor:
@@ -41,7 +44,7 @@ def synthetic_weight(name: str, shape: torch.Size) -> torch.Tensor:
     for _ in range(shape.numel()):
         state = (state * 1664525 + 1013904223) % 2**32
         values.append(((state >> 26) - 32) / 128)
-    scale = len(shape) == 1 and name.endswith(".weight")
+    scale = len(shape) == 1 and name.endswith((".weight", ".running_var"))
     return torch.tensor(values).reshape(shape) + (1 if scale else 0)
 
 
@@ -70,6 +73,25 @@ def record_tiny_llama(config: Any) -> Record:
     logits = model(torch.tensor(TINY_IDS[:1])).logits[0, -3:]
     saved = json.loads(config.to_json_string())
     return {"config": saved, "ids": TINY_IDS[0], "values": digits(logits)}
+
+
+def record_classifier(model: Any, sizes: list[list[int]], stride: int) -> Record:
+    """Every `stride`th logit of synthetic images of each size."""
+    values = []
+    for batch, height, width in sizes:
+        pixels = 8 * synthetic_weight("pixel_values", torch.Size([batch, 3, height, width]))
+        values += digits(model(pixels).logits.flatten()[::stride])
+    return {"sizes": sizes, "stride": stride, "values": values}
+
+
+def record_tiny_resnet(**options: Any) -> Record:
+    config = transformers.ResNetConfig(embedding_size=8, depths=[2, 1], num_labels=5, **options)
+    model = synthetic_model(transformers.AutoModelForImageClassification, config)
+    for name, buffer in model.named_buffers():
+        if buffer.is_floating_point():
+            buffer.copy_(synthetic_weight(name, buffer.shape))
+    saved = json.loads(config.to_json_string())
+    return {"config": saved, **record_classifier(model, TINY_IMAGE_SIZES, 1)}
 
 
 def record_tiny_models() -> Record:
@@ -102,6 +124,15 @@ def record_tiny_models() -> Record:
         "llama2": record_tiny_llama(llama2),
         "qwen2": record_tiny_llama(qwen2),
         "bert": {"config": json.loads(bert.to_json_string()), **encoder},
+        "resnet_basic": record_tiny_resnet(
+            hidden_sizes=[8, 24], layer_type="basic", hidden_act="silu"
+        ),
+        "resnet_bottleneck": record_tiny_resnet(
+            hidden_sizes=[32, 64],
+            hidden_act="relu6",
+            downsample_in_first_stage=True,
+            downsample_in_bottleneck=True,
+        ),
     }
 
 
@@ -114,12 +145,14 @@ def record_real_models(folder: Path) -> Record:
         prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=32, do_sample=False
     )
     minilm = transformers.AutoModel.from_pretrained(folder / "all-MiniLM-L6-v2")
+    resnet = transformers.AutoModelForImageClassification.from_pretrained(folder / "resnet-50")
     return {
         "SmolLM2-135M-Instruct": {
             "ids": SMOL_PROMPT,
             "new_ids": text[0, len(SMOL_PROMPT) :].tolist(),
         },
         "all-MiniLM-L6-v2": record_encoder(minilm, MINILM_IDS, 48),
+        "resnet-50": record_classifier(resnet, IMAGE_SIZES, 20),
     }
 
 

@@ -45,11 +45,15 @@ void warn_of_strays(const TensorMap& given, const std::vector<Port>& ports) {
   }
 }
 
-void add_folder_defaults(bool step, DimRanges& ranges) {
+void add_folder_defaults(bool step, bool images, DimRanges& ranges) {
   const auto fall_back = [&](const char* name, std::int64_t size) {
     ranges.emplace(name, DimRange{size, size});
   };
   fall_back("batch", 1);
+  if (images) {
+    fall_back("height", 224);
+    return fall_back("width", 224);
+  }
   fall_back("tokens", step ? 1 : 128);
   if (step) fall_back("slots", std::max<std::int64_t>(512, ranges.at("tokens").greatest));
 }
@@ -106,7 +110,7 @@ DimRanges dimension_ranges(const Model& model, const Graph& graph) {
     const auto given = model.given().find(port.name);
     if (given != model.given().end()) bind_given(port, given->second, ranges);
   }
-  if (model.is_folder()) add_folder_defaults(model.flags().step, ranges);
+  if (model.is_folder()) add_folder_defaults(model.flags().step, names.contains("height"), ranges);
   for (const std::string& name : names) {
     if (ranges.contains(name)) continue;
     fail(Code::argument, "the dimension '{0}' has no size; pass --dim {0}=N or --inputs FILE",

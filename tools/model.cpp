@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/suggest.h"
 #include "runner/models/bert.h"
+#include "runner/models/resnet.h"
 
 namespace runner::tools {
 namespace {
@@ -33,14 +34,14 @@ std::uint64_t seed_for(std::uint64_t seed, std::string_view name) {
   return hash;
 }
 
-/// Keeps activations near unit size: a matrix preserves the variance of what it multiplies, a
-/// bias is small, and any other vector is taken for a scale.
+/// Keeps activations near unit size: a matrix or a convolution's filter preserves the variance of
+/// what it multiplies, a bias or a mean is small, and any other vector is taken for a scale.
 RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
   if (shape.size() >= 2) {
-    return {.deviation =
-                1 / std::sqrt(static_cast<float>(std::max<std::int64_t>(shape.back(), 1)))};
+    const std::int64_t depth = shape.size() == 4 ? shape[1] * shape[2] * shape[3] : shape.back();
+    return {.deviation = 1 / std::sqrt(static_cast<float>(std::max<std::int64_t>(depth, 1)))};
   }
-  const bool bias = name.find("bias") != std::string_view::npos;
+  const bool bias = name.find("bias") != std::string_view::npos || name.ends_with("mean");
   return {.mean = bias ? 0.0F : 1.0F, .deviation = 0.1F};
 }
 
@@ -104,6 +105,12 @@ Graph Model::build(const Context& context, std::optional<DType> dtype) {
   if (family_ == models::Family::llama) {
     const models::Llama model = load_llama(context, dtype);
     return flags_.step ? model.step_graph() : model.graph({.attention_mask = masked});
+  }
+  if (family_ == models::Family::resnet) {
+    if (reads_checkpoint()) return models::ResNet(context, flags_.model, dtype).graph();
+    models::ResNetConfig config = models::read_resnet_config(flags_.model);
+    config.dtype = dtype.value_or(config.dtype);
+    return models::ResNet(context, config, weights(context)).graph();
   }
   const models::BertGraphOptions options{.attention_mask = masked,
                                          .token_type_ids = given_.contains("token_type_ids")};

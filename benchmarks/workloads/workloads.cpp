@@ -1,8 +1,11 @@
 #include "benchmarks/workloads/workloads.h"
 
+#include <cmath>
+
 #include "benchmarks/llama_shapes.h"
 #include "runner/models/bert.h"
 #include "runner/models/llama.h"
+#include "runner/models/resnet.h"
 
 namespace runner::workloads {
 namespace {
@@ -62,6 +65,30 @@ struct BertBatch {
   }
 };
 
+/// ResNet-50 on channels-last images.
+struct ResNetBatch {
+  std::int64_t batch = 1;
+  std::int64_t size = 224;
+
+  Instance operator()(const Context& context, DType dtype,
+                      std::optional<std::int64_t> layers) const {
+    models::ResNetConfig config{.dtype = dtype};
+    for (std::int64_t& depth : config.depths) depth = layers.value_or(depth);
+    const RandomTensors random(context, DType::f16);
+    const auto weights = [&](const std::string& name, const TensorDesc& desc) {
+      if (name.ends_with("running_var")) return random.normal(name, desc, 1, 0.02F);
+      if (desc.rank() != 4) return random.weights()(name, desc);
+      // Keeps the activations near unit size.
+      const std::int64_t depth = desc.numel() / desc.shape[0];
+      return random.normal(name, desc, 0, 1 / std::sqrt(static_cast<float>(depth)));
+    };
+    const TensorDesc images(dtype, {batch, 3, size, size}, {3 * size * size, 1, 3 * size, 3});
+    return {OpsRunner(context, models::ResNet(context, config, weights).graph()),
+            {random.normal("pixel_values", images, 0, 1)},
+            {}};
+  }
+};
+
 }  // namespace
 
 std::vector<Workload> all_workloads() {
@@ -72,6 +99,8 @@ std::vector<Workload> all_workloads() {
       {"llama1b-prefill-2048", DType::bf16, LlamaStep{llama_1b(), 1, 2048, 2048}},
       {"bert-b1", DType::f16, BertBatch{1, 128}},
       {"bert-b32", DType::f16, BertBatch{32, 128}},
+      {"resnet50-b1", DType::f16, ResNetBatch{1}},
+      {"resnet50-b64", DType::f16, ResNetBatch{64}},
   };
 }
 

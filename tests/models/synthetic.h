@@ -15,7 +15,8 @@ namespace runner::test {
 inline Tensor synthetic_weight(const std::string& name, const TensorDesc& desc) {
   std::uint32_t state = 0;
   for (const unsigned char letter : name) state = state * 31 + letter;
-  const float mean = desc.rank() == 1 && name.ends_with(".weight") ? 1 : 0;
+  const bool scale = name.ends_with(".weight") || name.ends_with(".running_var");
+  const float mean = desc.rank() == 1 && scale ? 1 : 0;
   std::vector<float> values(static_cast<std::size_t>(desc.numel()));
   for (float& value : values) {
     state = state * 1664525 + 1013904223;

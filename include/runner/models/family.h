@@ -7,7 +7,7 @@
 
 namespace runner::models {
 
-enum class Family : std::uint8_t { llama, bert };
+enum class Family : std::uint8_t { llama, bert, resnet };
 
 /// Which class loads this Hugging Face folder. Throws if its `model_type` is not supported.
 RUNNER_API Family read_family(const std::filesystem::path& folder);
