@@ -44,6 +44,11 @@ list(FILTER sources INCLUDE REGEX "^src/kernels/cpu/")
 if(NOT OPSRUNNER_SANITIZE)
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 endif()
+# Warpgroup products exist in sm_90a alone. The driver prefers that code to sm_90's.
+if(cuda_architectures MATCHES "(^|,)90(-real)?(,|$)")
+  set_property(SOURCE src/kernels/cuda/attention_wide.cu APPEND PROPERTY COMPILE_OPTIONS
+               "-gencode=arch=compute_90a,code=sm_90a")
+endif()
 # cudnn-frontend takes minutes to optimise, and its time at run time is all inside cuDNN.
 set_property(SOURCE src/kernels/cudnn/sdpa.cpp PROPERTY COMPILE_OPTIONS
              "$<$<NOT:$<CONFIG:Debug>>:-Og>")

@@ -1,6 +1,7 @@
 #include "runner/models/decoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -23,9 +24,10 @@ struct Decoder::State {
       : model(std::move(llama)),
         slots(capacity),
         lengths(static_cast<std::size_t>(batch)),
-        runner(model.context(), model.step_graph({.next_ids = true})),
+        runner(model.context(), model.step_graph({.sample = true})),
         stream(model.context().create_stream()),
-        host_ids(Tensor::host(DType::i64, {batch})) {
+        host_ids(Tensor::host(DType::i64, {batch})),
+        sampling(model.context(), batch) {
     const Context& context = model.context();
     const Plan plan = plan_for(1);
     // Zeros, so that no kernel meets NaN in the slots that it reads and then masks.
@@ -49,7 +51,9 @@ struct Decoder::State {
       workspace = model.context().allocate(plan.workspace_bytes());
     }
     const StepInputs inputs(model.context(), std::ssize(lengths), tokens);
-    return {tokens, inputs, plan, {inputs.tensors(), caches, {logits, next_ids}, workspace}};
+    TensorList tensors = inputs.tensors();
+    sampling.append_to(tensors);
+    return {tokens, inputs, plan, {tensors, caches, {logits, next_ids}, workspace}};
   }
 
   /// Returns the longest list's length.
@@ -76,13 +80,13 @@ struct Decoder::State {
     return width;
   }
 
-  /// Returns the execution, which has yet to be checked.
   /// Leaves the next ids in `host_ids`.
   void run(const std::vector<TokenIds>& tokens, std::int64_t width) {
     const auto finish = [&](const auto& work) {
       copy(host_ids, next_ids, stream.get());
       work.check();
     };
+    sampling.upload(stream.get());
     if (width == 1) {
       decode->inputs.upload(tokens, lengths, stream.get());
       decode_execution->launch(stream.get());
@@ -102,6 +106,7 @@ struct Decoder::State {
   OpsRunner runner;
   std::shared_ptr<CUstream_st> stream;
   Tensor host_ids;
+  SamplingInputs sampling;
   TensorList caches;
   Tensor logits;
   Tensor next_ids;
@@ -140,6 +145,24 @@ TokenIds Decoder::step(const std::vector<TokenIds>& tokens) {
     state.lengths[b] += std::ssize(tokens[b]);
   }
   return next;
+}
+
+void Decoder::set_sampling(std::size_t sequence, const Sampling& sampling) {
+  if (sequence >= state_->lengths.size()) {
+    fail(Code::argument, "the decoder has {} sequences, and no sequence {}", state_->lengths.size(),
+         sequence);
+  }
+  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
+    fail(Code::argument, "temperature is {}, but must be finite and not negative",
+         sampling.temperature);
+  }
+  if (sampling.top_k < 0) {
+    fail(Code::argument, "top_k is {}, but must not be negative", sampling.top_k);
+  }
+  if (std::isnan(sampling.top_p) || sampling.top_p < 0 || sampling.top_p > 1) {
+    fail(Code::argument, "top_p is {}, but must be from 0 to 1", sampling.top_p);
+  }
+  state_->sampling.set(sequence, sampling);
 }
 
 Tensor Decoder::logits() const { return state_->logits; }

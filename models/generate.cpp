@@ -26,6 +26,7 @@ std::vector<TokenIds> generate(Decoder& decoder, const std::vector<TokenIds>& pr
     fail(Code::argument, "{} prompts do not fit a decoder of {} sequences", prompts.size(), batch);
   }
   const TokenIds& eos = decoder.model().config().eos_token_ids;
+  for (std::size_t b = 0; b < batch; ++b) decoder.set_sampling(b, options.sampling);
   decoder.reset();
   std::vector<TokenIds> results(prompts.size());
   std::vector<TokenIds> pending = prompts;

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "models/llama_config.h"
 #include "models/llama_layer.h"
+#include "models/llama_serving.h"
 #include "runner/ops.h"
 
 namespace runner::models {
@@ -80,9 +81,21 @@ Graph Llama::step_graph(const LlamaStepOptions& options) const {
   hidden = graph.add(ops::Embedding{}, {last_rows, hidden}, "last_tokens");
   const Value logits = state_->logits(graph, hidden, table);
   graph.output("logits", logits);
-  if (options.next_ids) {
-    graph.output("next_ids", graph.add(ops::Argmax{.dim = -1}, {logits}, "argmax"));
-  }
+  add_next_ids(graph, options, logits, state.kv_lengths);
+  return graph;
+}
+
+Graph Llama::paged_step_graph(const LlamaStepOptions& options) const {
+  Graph graph("llama_paged_step");
+  const PagedInputs inputs(graph);
+  const Value table = state_->weights.embedding.declare_weight(graph);
+
+  Value hidden = state_->layers(graph, inputs.ids, table, inputs.state);
+  hidden = graph.add(ops::Select{0, 0}, {hidden}, "rows");
+  hidden = graph.add(ops::Embedding{}, {inputs.last_rows, hidden}, "last_tokens");
+  const Value logits = state_->logits(graph, hidden, table);
+  graph.output("logits", logits);
+  add_next_ids(graph, options, logits, inputs.state.kv_lengths);
   return graph;
 }
 

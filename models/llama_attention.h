@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "runner/models/llama.h"
@@ -15,6 +17,11 @@ struct AttentionState {
   Value query_lengths{};
   Value key_cache{};
   Value value_cache{};
+  // Only with paged caches, where all tokens are in one row of the hidden states.
+  Value cache_slots{};
+  Value query_offsets{};
+  Value block_table{};
+  std::optional<std::int64_t> window{};
 };
 
 /// `state` as one layer sees it. That layer's caches become states of `graph`.

@@ -51,27 +51,42 @@ void require_causal_lm(ConfigReader& options) {
   if (architectures == nullptr) return;
   for (const Json& entry : architectures->array("architectures")) {
     const std::string& name = entry.string("an architecture");
-    if (!name.ends_with("ForCausalLM") && name != "LlamaModel" && name != "Qwen2Model") {
+    if (!name.ends_with("ForCausalLM") && name != "LlamaModel" && name != "MistralModel" &&
+        name != "Qwen2Model") {
       entry.refuse(Code::unsupported, "architectures: {} is not supported, only a causal LM", name);
     }
   }
 }
 
-void require_full_attention(ConfigReader& options, bool qwen) {
-  if (qwen) {
-    // The window's size and layers matter only once it is switched on.
-    options.require("use_sliding_window", false);
+/// The layers with a window must be the last ones.
+void read_window(ConfigReader& options, const Json& json, const std::string& type,
+                 LlamaConfig& config) {
+  constexpr std::int64_t usual_window = 4096;
+  constexpr std::int64_t usual_full_layers = 28;
+  const bool qwen = type == "qwen2";
+  if (type == "llama") options.require("sliding_window", {});
+  if (qwen) options.require("use_mrope", false);
+  // Qwen2's window and its layers matter only once it is switched on.
+  if (qwen ? options.boolean("use_sliding_window", false) : type == "mistral") {
+    // Here null is not the same as leaving the key out.
+    if (options.find("sliding_window") != nullptr || json.find("sliding_window") == nullptr) {
+      config.sliding_window = options.integer("sliding_window", usual_window);
+    }
+    if (qwen) config.max_window_layers = options.integer("max_window_layers", usual_full_layers);
+  } else if (qwen) {
     options.skip({"sliding_window", "max_window_layers"});
-    options.require("use_mrope", false);
-  } else {
-    options.require("sliding_window", {});
   }
   const Json* types = options.find("layer_types");
   if (types == nullptr) return;
+  std::int64_t layer = 0;
   for (const Json& entry : types->array("layer_types")) {
-    if (const std::string& type = entry.string("a layer type"); type != "full_attention") {
-      entry.refuse(Code::unsupported, "layer_types: {} is not supported", type);
+    const bool slides = config.sliding_window && layer >= config.max_window_layers;
+    const std::string& given = entry.string("a layer type");
+    if (given != (slides ? "sliding_attention" : "full_attention")) {
+      entry.refuse(Code::unsupported, "layer_types: {} is not supported for layer {}, which has {}",
+                   given, layer, slides ? "a window" : "no window");
     }
+    ++layer;
   }
 }
 
@@ -86,16 +101,17 @@ void read_eos(const Json* json, std::vector<std::int64_t>& ids) {
 
 LlamaConfig read_config(const Json& json) {
   ConfigReader options(json);
-  const bool qwen = options.choice("model_type", {"llama", "qwen2"}) == "qwen2";
+  const std::string type = options.choice("model_type", {"llama", "mistral", "qwen2"});
+  const bool qwen = type == "qwen2";
   options.check_common_keys();
   // max_position_embeddings bounds nothing, and pretraining_tp only reorders sums.
   options.skip(
       {"attention_dropout", "max_position_embeddings", "pretraining_tp", "is_llama_config"});
   options.choice("hidden_act", {"silu", "swish"});
   require_causal_lm(options);
-  require_full_attention(options, qwen);
 
   LlamaConfig config;
+  read_window(options, json, type, config);
   config.dtype = options.dtype();
   config.vocab_size = options.integer("vocab_size");
   config.hidden_size = options.integer("hidden_size");
@@ -142,6 +158,7 @@ void check_config(const LlamaConfig& config) {
   check_size("num_attention_heads", config.num_attention_heads);
   check_size("num_key_value_heads", config.num_key_value_heads);
   check_size("head_dim", config.head_dim);
+  if (config.sliding_window) check_size("sliding_window", *config.sliding_window);
   check_eps("rms_norm_eps", config.rms_norm_eps);
   if (config.num_attention_heads % config.num_key_value_heads != 0) {
     fail(Code::shape, "num_attention_heads ({}) is not a multiple of num_key_value_heads ({})",

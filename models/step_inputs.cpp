@@ -51,4 +51,29 @@ void StepInputs::upload(const std::vector<TokenIds>& tokens,
   copy(device_, host_, stream);
 }
 
+SamplingInputs::SamplingInputs(const Context& context, std::int64_t batch) {
+  for (const DType dtype : {DType::i64, DType::f32, DType::i64, DType::f32}) {
+    host_.push_back(Tensor::host(dtype, {batch}));
+    device_.push_back(context.empty(dtype, {batch}));
+  }
+  for (std::int64_t b = 0; b < batch; ++b) set(b, {});
+}
+
+void SamplingInputs::append_to(TensorList& inputs) const {
+  for (const Tensor& tensor : device_) inputs.push_back(tensor);
+}
+
+void SamplingInputs::set(std::size_t sequence, const Sampling& sampling) {
+  static_cast<std::uint64_t*>(host_[0].data())[sequence] = sampling.seed;
+  static_cast<float*>(host_[1].data())[sequence] = sampling.temperature;
+  static_cast<std::int64_t*>(host_[2].data())[sequence] = sampling.top_k;
+  static_cast<float*>(host_[3].data())[sequence] = sampling.top_p;
+  stale_ = true;
+}
+
+void SamplingInputs::upload(Stream stream) {
+  for (std::size_t i = 0; stale_ && i < host_.size(); ++i) copy(device_[i], host_[i], stream);
+  stale_ = false;
+}
+
 }  // namespace runner::models

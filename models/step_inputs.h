@@ -35,4 +35,21 @@ class StepInputs {
   Tensor device_;
 };
 
+/// The four that sampling adds, which seldom change.
+class SamplingInputs {
+ public:
+  /// All greedy.
+  SamplingInputs(const Context& context, std::int64_t batch);
+
+  void append_to(TensorList& inputs) const;
+  void set(std::size_t sequence, const Sampling& sampling);
+  /// If anything was set since the last time.
+  void upload(Stream stream);
+
+ private:
+  std::vector<Tensor> host_;
+  std::vector<Tensor> device_;
+  bool stale_ = true;
+};
+
 }  // namespace runner::models

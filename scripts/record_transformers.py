@@ -117,12 +117,22 @@ def record_tiny_models() -> Record:
         mlp_bias=True,
     )
     qwen2 = transformers.Qwen2Config(**TINY_SIZES, num_key_value_heads=1)
+    mistral = transformers.MistralConfig(**TINY_SIZES, num_key_value_heads=2, sliding_window=5)
+    qwen2_window = transformers.Qwen2Config(
+        **TINY_SIZES,
+        num_key_value_heads=1,
+        use_sliding_window=True,
+        sliding_window=3,
+        max_window_layers=1,
+    )
     bert = transformers.BertConfig(**TINY_SIZES, max_position_embeddings=16)
     encoder = record_encoder(synthetic_model(transformers.AutoModel, bert), TINY_IDS, 16)
     return {
         "llama3": record_tiny_llama(llama3),
         "llama2": record_tiny_llama(llama2),
         "qwen2": record_tiny_llama(qwen2),
+        "mistral": record_tiny_llama(mistral),
+        "qwen2_window": record_tiny_llama(qwen2_window),
         "bert": {"config": json.loads(bert.to_json_string()), **encoder},
         "resnet_basic": record_tiny_resnet(
             hidden_sizes=[8, 24], layer_type="basic", hidden_act="silu"

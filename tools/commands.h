@@ -34,6 +34,10 @@ struct Flags {
   std::vector<std::string> prompts;
   std::int64_t max_new = 32;
   bool ignore_eos = false;
+  std::optional<double> temperature;
+  std::optional<std::int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<std::int64_t> sampling_seed;
 
   std::string svg;
   std::string dot;

@@ -1,5 +1,6 @@
 #include <iostream>
 
+#include "base/elements.h"
 #include "base/json.h"
 #include "runner/models/decoder.h"
 #include "tools/model.h"
@@ -7,6 +8,17 @@
 #include "tools/words.h"
 
 namespace runner::tools {
+namespace {
+
+models::Sampling sampling_of(const Flags& flags) {
+  const bool implied = flags.top_k || flags.top_p || flags.sampling_seed;
+  return {.temperature = narrow_to_float(flags.temperature.value_or(implied ? 1 : 0)),
+          .top_k = flags.top_k.value_or(0),
+          .top_p = narrow_to_float(flags.top_p.value_or(1)),
+          .seed = static_cast<std::uint64_t>(flags.sampling_seed.value_or(0))};
+}
+
+}  // namespace
 
 int generate_command(const Flags& flags) {
   std::vector<models::TokenIds> prompts;
@@ -29,9 +41,11 @@ int generate_command(const Flags& flags) {
     if (++made <= prompts.size()) first_seconds = last_seconds;
     return true;
   };
-  const std::vector<models::TokenIds> results = models::generate(
-      llama, prompts,
-      {.max_new_tokens = flags.max_new, .stop_at_eos = !flags.ignore_eos, .on_token = on_token});
+  const std::vector<models::TokenIds> results = models::generate(llama, prompts,
+                                                                 {.max_new_tokens = flags.max_new,
+                                                                  .stop_at_eos = !flags.ignore_eos,
+                                                                  .on_token = on_token,
+                                                                  .sampling = sampling_of(flags)});
 
   // With nothing decoded, the rate is that of the first tokens.
   const bool decoded = made > prompts.size();

@@ -135,13 +135,18 @@ class CommandLine {
   }
 
   void add_generate() {
-    const Grammar grammar = add(generate_command, "generate", "Continue token ids greedily",
+    const Grammar grammar = add(generate_command, "generate", "Continue token ids",
                                 "generate SmolLM2-135M-Instruct --ids 504,3575,282 --max-new 16");
     grammar.positional("FOLDER", flags_.model, "A Hugging Face folder of the Llama family");
     grammar.words("--ids", "1,2,3", flags_.prompts, "A prompt; repeat it for a batch");
     grammar.app->get_option("--ids")->required();
     grammar.integer("--max-new", "N", flags_.max_new, 0, "The most new tokens (default: 32)");
     grammar.flag("--ignore-eos", flags_.ignore_eos, "Go on after an end-of-sequence token");
+    grammar.number("--temperature", "T", flags_.temperature,
+                   "Sample (default: 0, greedy; or 1 with any of the next three)");
+    grammar.integer("--top-k", "K", flags_.top_k, 0, "Only from the K likeliest (default: 0, all)");
+    grammar.number("--top-p", "P", flags_.top_p, "Only from the likeliest that make up P, 0 to 1");
+    grammar.integer("--seed", "N", flags_.sampling_seed, 0, "Fixes the draws (default: 0)");
     add_loading(grammar);
   }
 

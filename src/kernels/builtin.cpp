@@ -5,6 +5,7 @@ namespace runner {
 KernelDefs builtin_kernels(Backend backend) {
   KernelDefs defs;
   add_vision_kernels(defs, backend);
+  add_serving_kernels(defs, backend);
   if (backend == Backend::cpu) {
     cpu::add_elementwise_kernels(defs);
     cpu::add_product_kernels(defs);

@@ -9,12 +9,13 @@ namespace {
 
 void tighten(std::optional<IndexUse>& use, IndexUse other) {
   if (use) {
-    // A length may equal its limit, which the other kinds may not.
-    const auto end = [](const IndexUse& own) {
-      return own.kind == IndexUse::Kind::length ? own.limit + 1 : own.limit;
+    // Lengths and offsets may equal their limit, which the other kinds may not.
+    const auto excess = [](IndexUse::Kind kind) {
+      return kind == IndexUse::Kind::length || kind == IndexUse::Kind::offsets ? 1 : 0;
     };
     const IndexUse::Kind kind = std::max(use->kind, other.kind);
-    other = {kind, min(end(*use), end(other)) - (kind == IndexUse::Kind::length ? 1 : 0)};
+    other = {kind,
+             min(use->limit + excess(use->kind), other.limit + excess(other.kind)) - excess(kind)};
   }
   use = std::move(other);
 }

@@ -105,6 +105,15 @@ TEST_P(CommandOnDevice, GenerateGivesTheLibrarysTokens) {
   EXPECT_EQ(outcome.out, text("{}\n{}\n", join(ids[0], ","), join(ids[1], ",")));
   EXPECT_THAT(outcome.err, HasSubstr("tokens/s"));
   EXPECT_THAT(expect(2, "generate . --ids 1,40").err, HasSubstr("token id 40"));
+
+  const auto drawn =
+      models::generate(model, {{9}}, {.max_new_tokens = 5, .sampling = {2, 20, 0.75F, 7}})[0];
+  EXPECT_NE(drawn, ids[1]);
+  EXPECT_EQ(
+      expect(0, "generate . --ids 9 --max-new 5 --temperature 2 --top-k 20 --top-p 0.75 --seed 7")
+          .out,
+      join(drawn, ",") + "\n");
+  EXPECT_THAT(expect(2, "generate . --ids 9 --top-p 2").err, HasSubstr("top_p is 2"));
 }
 
 TEST_P(CommandOnDevice, SmolLm2GivesTheSameTokensAsTransformers) {

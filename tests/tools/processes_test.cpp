@@ -242,8 +242,13 @@ TEST(MissingLibraries, CublasLtIsNamedAndCudnnIsReplaced) {
       HasSubstr("cuBLASLt (libcublasLt.so."));
   if (!build_info().cudnn) return;
   const Command second;
-  EXPECT_THAT(second.expect(0, block, without(second, {"libcudnn.so.9"})).err,
-              HasSubstr("cuda.attention_tiled serves instead"));
+  // Heads so large that cuDNN is the first choice on any GPU.
+  second.folder.write("g.json", R"({"format": 1, "outputs": ["y"],
+    "inputs": [{"name": "x", "dtype": "bf16", "shape": [1, 16, 300, 256]}],
+    "nodes": [{"op": "attention", "inputs": ["x", "x", "x"], "outputs": ["y"]}]})");
+  EXPECT_THAT(
+      second.expect(0, "run g.json --random 1 --check", without(second, {"libcudnn.so.9"})).err,
+      HasSubstr("cuda.attention_tiled serves instead"));
 }
 
 }  // namespace

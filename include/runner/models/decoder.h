@@ -14,6 +14,14 @@ namespace runner::models {
 
 using TokenIds = std::vector<std::int64_t>;
 
+/// How a sequence's next id is chosen. With one seed, a sequence draws the same ids in any batch.
+struct Sampling {
+  float temperature = 0;   ///< 0 takes the likeliest id, whatever the rest says.
+  std::int64_t top_k = 0;  ///< 0 keeps all.
+  float top_p = 1;
+  std::uint64_t seed = 0;
+};
+
 /// A batch of sequences with their KV caches, advanced a step at a time on a stream of its own.
 /// It serves one thread at a time; several decoders may share a model.
 class RUNNER_API Decoder {
@@ -24,13 +32,15 @@ class RUNNER_API Decoder {
   Decoder(Decoder&& other) noexcept;
   Decoder& operator=(Decoder&& other) noexcept;
 
-  /// Appends `tokens[b]` to sequence b, waits, and returns each sequence's likeliest next id.
+  /// Appends `tokens[b]` to sequence b, waits, and returns each sequence's next id.
   /// The lists may differ in length; a sequence whose list is empty stays as it is, and gets -1.
   /// A bad id or a full cache throws Code::data and changes nothing.
   TokenIds step(const std::vector<TokenIds>& tokens);
   /// [batch, vocab_size] on the model's device: what follows the last token that the latest step
   /// gave each sequence, if it gave any. The next step overwrites it.
   [[nodiscard]] Tensor logits() const;
+  /// For this sequence's steps from now on. Until then it is greedy.
+  void set_sampling(std::size_t sequence, const Sampling& sampling);
   /// Empties every sequence.
   void reset();
 
@@ -48,10 +58,11 @@ struct GenerateOptions {
   bool stop_at_eos = true;
   /// Told each new token at once. Returning false ends that sequence.
   std::function<bool(std::size_t sequence, std::int64_t id)> on_token{};
+  Sampling sampling{};  ///< For every prompt, so equal prompts get equal ids.
 };
 
-/// Resets the decoder and continues each prompt greedily. Returns the new ids, which include the
-/// one that ended a sequence. There may be fewer prompts than the decoder has sequences.
+/// Resets the decoder and continues each prompt. Returns the new ids, which include the one
+/// that ended a sequence. There may be fewer prompts than the decoder has sequences.
 RUNNER_API std::vector<TokenIds> generate(Decoder& decoder, const std::vector<TokenIds>& prompts,
                                           const GenerateOptions& options = {});
 /// The same, with a decoder of just the size that is needed.

@@ -31,6 +31,8 @@ struct LlamaConfig {
   bool mlp_bias = false;
   bool tie_word_embeddings = false;
   std::vector<std::int64_t> eos_token_ids{};
+  std::optional<std::int64_t> sliding_window{};
+  std::int64_t max_window_layers = 0;  ///< As in Qwen2: this many first layers have no window.
 };
 
 /// Reads config.json, and the end-of-sequence ids from generation_config.json if they are there.
@@ -43,10 +45,13 @@ struct LlamaGraphOptions {
 
 struct LlamaStepOptions {
   bool next_ids = false;  ///< Adds that output: i64 [batch], the argmax of the logits.
+  /// Adds `next_ids` too, but drawn by `ops::Sample` at the position `kv_lengths`. That takes four
+  /// more inputs, each [batch]: `seeds` i64, `temperature` f32, `top_k` i64 and `top_p` f32.
+  bool sample = false;
 };
 
-/// The weights of a Llama 2, Llama 3, SmolLM2 or Qwen2 model on a context's device, and graphs
-/// over them. Copies and graphs share the weights. To generate, see runner/models/decoder.h.
+/// The weights of a Llama 2, Llama 3, Mistral, SmolLM2 or Qwen2 model on a context's device, and
+/// graphs over them. Copies and graphs share the weights. To generate, see runner/models/decoder.h.
 class RUNNER_API Llama {
  public:
   /// From a Hugging Face folder, in the config's dtype unless another is given.
@@ -72,6 +77,20 @@ class RUNNER_API Llama {
   ///     states   key_cache.N, value_cache.N  [batch, num_key_value_heads, slots, head_dim]
   ///     output   logits  [batch, vocab_size], of the tokens at `last_rows`
   [[nodiscard]] Graph step_graph(const LlamaStepOptions& options = {}) const;
+
+  /// One step over paged caches. The sequences' new tokens are packed along one axis, and each may
+  /// bring a chunk of a prompt, one token or none. See docs/serving.md.
+  ///
+  ///     inputs   input_ids      i64 [tokens]            any valid id on padding
+  ///              position_ids   i64 [tokens]
+  ///              cache_slots    i64 [tokens]            page * page_size + place; -1 on padding
+  ///              query_offsets  i32 [batch + 1]         where each sequence's tokens start
+  ///              kv_lengths     i32 [batch]             tokens held after this step
+  ///              block_table    i32 [batch, max_pages]
+  ///              last_rows      i32 [batch]             the tokens whose logits are wanted
+  ///     states   key_cache.N, value_cache.N  [pages, page_size, num_key_value_heads, head_dim]
+  ///     output   logits  [batch, vocab_size]
+  [[nodiscard]] Graph paged_step_graph(const LlamaStepOptions& options = {}) const;
 
  private:
   struct State;

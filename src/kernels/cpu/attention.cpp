@@ -4,6 +4,7 @@
 
 #include "kernels/attention_shape.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/serving.h"
 
 namespace runner::cpu {
 namespace {
@@ -18,65 +19,156 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   return Prepared::of(shape, worker_scratch(worker_floats(shape)));
 }
 
-std::int64_t given_length(const Arguments& arguments, std::size_t input, std::int64_t item,
-                          std::int64_t most) {
-  if (!arguments.problem.has(input)) return most;
-  return integer(arguments, input, item * arguments.problem.inputs[input].strides[0]);
+std::int64_t entry(const Arguments& arguments, std::size_t input, std::int64_t index) {
+  return integer(arguments, input, index * arguments.problem.inputs[input].strides[0]);
 }
 
-/// One query against the first `visible` keys, with a running maximum.
-void attend(const Arguments& arguments, std::int64_t item, std::int64_t head, std::int64_t token,
-            std::int64_t visible, float* scratch) {
-  const auto& shape = arguments.data<AttentionShape>();
-  const auto row = [&](std::size_t input, std::int64_t own_head, std::int64_t index,
-                       float* buffer) {
-    const TensorDesc& desc = arguments.problem.inputs[input];
-    const std::int64_t offset =
-        item * desc.strides[0] + own_head * desc.strides[1] + index * desc.strides[2];
-    return floats(arguments, input, offset, desc.strides[3], desc.shape[3], buffer);
-  };
-  const float* query = row(0, head, token, scratch);
-  float* sum = scratch + shape.size;
-  float* buffer = sum + shape.value_size;
-  std::fill_n(sum, shape.value_size, 0.F);
-  float greatest = std::numeric_limits<float>::lowest();
-  float total = 0;
-  for (std::int64_t slot = 0; slot < visible; ++slot) {
-    const float score =
-        shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size);
-    const float shrink = score > greatest ? std::exp(greatest - score) : 1;
-    greatest = std::max(greatest, score);
-    const float weight = std::exp(score - greatest);
-    const float* value = row(2, head / shape.group(), slot, buffer);
-    for (std::int64_t i = 0; i < shape.value_size; ++i)
-      sum[i] = sum[i] * shrink + weight * value[i];
-    total = total * shrink + weight;
-  }
-  for (std::int64_t i = 0; total != 0 && i < shape.value_size; ++i) sum[i] /= total;
-  const TensorDesc& out = arguments.problem.outputs[0];
-  store_elements(arguments.outputs[0], out.dtype,
-                 item * out.strides[0] + head * out.strides[1] + token * out.strides[2],
-                 out.strides[3], shape.value_size, sum);
+std::int64_t offset_of(const AttentionShape::Steps& steps, std::int64_t item, std::int64_t head,
+                       std::int64_t token) {
+  return item * steps.item + head * steps.head + token * steps.token;
 }
+
+bool check_offsets(const Arguments& arguments, std::size_t input, std::int64_t most,
+                   AttentionFault fault) {
+  if (!arguments.problem.has(input)) return true;
+  std::int64_t previous = 0;
+  for (std::int64_t i = 0; i < arguments.problem.inputs[input].shape[0]; ++i) {
+    const std::int64_t offset = entry(arguments, input, i);
+    if (offset < previous || offset > (i == 0 ? 0 : most)) {
+      arguments.fault.report(offset, fault);
+      return false;
+    }
+    previous = offset;
+  }
+  return true;
+}
+
+/// A run of queries or keys.
+struct Extent {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+Extent extent_of(const Arguments& arguments, std::size_t offsets, std::size_t lengths,
+                 std::int64_t item, std::int64_t most, AttentionFault fault) {
+  if (arguments.problem.has(offsets)) {
+    const std::int64_t first = entry(arguments, offsets, item);
+    return {first, entry(arguments, offsets, item + 1) - first};
+  }
+  const std::int64_t given =
+      arguments.problem.has(lengths) ? entry(arguments, lengths, item) : most;
+  if (given < 0 || given > most) arguments.fault.report(given, fault);
+  return {0, std::clamp<std::int64_t>(given, 0, most)};
+}
+
+/// One sequence of a launch.
+struct Sequence {
+  const Arguments& arguments;
+  const AttentionShape& shape;
+  std::int64_t item;
+  Extent queries;
+  Extent keys;
+
+  /// The keys that a query sees, but for the mask.
+  [[nodiscard]] Extent visible(std::int64_t token) const {
+    const std::int64_t end = shape.causal
+                                 ? std::max<std::int64_t>(token + 1 + keys.count - queries.count, 0)
+                                 : keys.count;
+    const std::int64_t count = shape.window > 0 ? std::min(shape.window, end) : end;
+    return {end - count, count};
+  }
+
+  [[nodiscard]] std::int64_t page_of(std::int64_t slot) const {
+    const Strides& strides = arguments.problem.inputs[shape.inputs.block_table].strides;
+    return integer(arguments, shape.inputs.block_table,
+                   item * strides[0] + slot / shape.page_size * strides[1]);
+  }
+
+  [[nodiscard]] bool is_page(std::int64_t page) const { return page >= 0 && page < shape.pages; }
+
+  /// Before the workers start, since they must not report at once.
+  void check_pages() const {
+    for (std::int64_t slot = visible(0).first; queries.count > 0 && slot < keys.count; ++slot) {
+      if (!is_page(page_of(slot))) arguments.fault.report(page_of(slot), bad_page);
+    }
+  }
+
+  /// A key (input 1) or a value (input 2).
+  const float* row(std::size_t input, std::int64_t head, std::int64_t slot, float* buffer) const {
+    const AttentionShape::Steps& steps = input == 1 ? shape.key : shape.value;
+    const std::int64_t size = input == 1 ? shape.size : shape.value_size;
+    std::int64_t offset = 0;
+    if (!shape.paged()) {
+      offset = offset_of(steps, item, head, keys.first + slot);
+    } else if (const std::int64_t page = page_of(slot); is_page(page)) {
+      offset = offset_of(steps, page, head, slot % shape.page_size);
+    } else {
+      std::fill_n(buffer, size, 0.F);
+      return buffer;
+    }
+    return floats(arguments, input, offset, steps.element, size, buffer);
+  }
+
+  [[nodiscard]] float bias(std::int64_t head, std::int64_t token, std::int64_t slot) const {
+    if (!shape.masked()) return 0;
+    const DType dtype = arguments.problem.inputs[shape.inputs.mask].dtype;
+    const auto value = load_element<float>(
+        arguments.inputs[shape.inputs.mask], dtype,
+        offset_of(shape.mask, item, head, queries.first + token) + slot * shape.mask.element);
+    if (dtype != DType::boolean) return value;
+    return value != 0 ? 0 : -INFINITY;
+  }
+
+  /// One query, with a running maximum.
+  void attend(std::int64_t head, std::int64_t token, float* scratch) const {
+    const float* query =
+        floats(arguments, 0, offset_of(shape.query, item, head, queries.first + token),
+               shape.query.element, shape.size, scratch);
+    float* sum = scratch + shape.size;
+    float* buffer = sum + shape.value_size;
+    std::fill_n(sum, shape.value_size, 0.F);
+    float greatest = std::numeric_limits<float>::lowest();
+    float total = 0;
+    const Extent seen = visible(token);
+    for (std::int64_t slot = seen.first; slot < seen.first + seen.count; ++slot) {
+      const float added = bias(head, token, slot);
+      if (added == -INFINITY) continue;
+      const float score =
+          shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size) + added;
+      const float shrink = score > greatest ? std::exp(greatest - score) : 1;
+      greatest = std::max(greatest, score);
+      const float weight = std::exp(score - greatest);
+      const float* value = row(2, head / shape.group(), slot, buffer);
+      for (std::int64_t i = 0; i < shape.value_size; ++i)
+        sum[i] = sum[i] * shrink + weight * value[i];
+      total = total * shrink + weight;
+    }
+    for (std::int64_t i = 0; total != 0 && i < shape.value_size; ++i) sum[i] /= total;
+    store_elements(arguments.outputs[0], arguments.problem.outputs[0].dtype,
+                   offset_of(shape.output, item, head, queries.first + token), shape.output.element,
+                   shape.value_size, sum);
+  }
+};
 
 void attention(const Arguments& arguments, Stream /*stream*/) {
   const auto& shape = arguments.data<AttentionShape>();
+  const AttentionShape::Inputs& inputs = shape.inputs;
+  std::memset(arguments.outputs[0], 0, arguments.problem.outputs[0].bytes());
+  if (!check_offsets(arguments, inputs.query_offsets, shape.tokens, bad_query_offset) ||
+      !check_offsets(arguments, inputs.kv_offsets, shape.slots, bad_kv_offset)) {
+    return;
+  }
   for (std::int64_t item = 0; item < shape.batch; ++item) {
-    const auto length = [&](std::size_t input, std::int64_t most, AttentionFault fault) {
-      const std::int64_t given = given_length(arguments, input, item, most);
-      if (given < 0 || given > most) arguments.fault.report(given, fault);
-      return std::clamp<std::int64_t>(given, 0, most);
-    };
-    const std::int64_t keys = length(3, shape.slots, bad_kv_length);
-    const std::int64_t queries = length(4, shape.tokens, bad_query_length);
-    const std::int64_t cost = (keys + 1) * (shape.size + shape.value_size);
-    for_each(arguments, shape.heads * shape.tokens, cost, [&](std::int64_t row, int worker) {
-      const std::int64_t token = row % shape.tokens;
-      const std::int64_t visible = token >= queries ? 0
-                                   : shape.causal   ? token + 1 + keys - queries
-                                                    : keys;
-      attend(arguments, item, row / shape.tokens, token, visible,
-             worker_part(arguments.scratch, worker_floats(shape), worker));
+    const Extent keys = extent_of(arguments, inputs.kv_offsets, inputs.kv_lengths, item,
+                                  shape.slots, bad_kv_length);
+    const Extent queries = extent_of(arguments, inputs.query_offsets, inputs.query_lengths, item,
+                                     shape.tokens, bad_query_length);
+    const Sequence sequence{arguments, shape, item, queries, keys};
+    if (shape.paged()) sequence.check_pages();
+    const std::int64_t cost = (keys.count + 1) * (shape.size + shape.value_size);
+    for_each(arguments, shape.heads * queries.count, cost, [&](std::int64_t row, int worker) {
+      sequence.attend(row / queries.count, row % queries.count,
+                      worker_part(arguments.scratch, worker_floats(shape), worker));
     });
   }
 }
@@ -84,9 +176,10 @@ void attention(const Arguments& arguments, Stream /*stream*/) {
 }  // namespace
 
 void add_attention_kernel(KernelDefs& defs) {
-  defs.push_back(reference(
-      ops::Attention::name,
-      {.prepare = prepare, .launch = attention, .describe_fault = describe_attention_fault}));
+  for (const auto op : attention_ops) {
+    defs.push_back(reference(
+        op, {.prepare = prepare, .launch = attention, .describe_fault = describe_attention_fault}));
+  }
 }
 
 }  // namespace runner::cpu

@@ -1,118 +1,163 @@
-#include <bit>
+#include <optional>
 
 #include "kernels/cuda/attention_tiles.cuh"
+#include "kernels/serving.h"
 
+// Which of the tensor-core kernels take a case, and with what tilings.
 namespace runner::cuda {
 namespace {
 
-using tiles::Params;
+using tiles::Narrow;
+using tiles::Wide;
 
-constexpr int most_splits = 64;
-/// Up to this many queries, cuDNN's faster inner loop does not repay its extra launches.
+/// Up to this many queries, cuDNN's inner loop does not repay its extra launches.
 constexpr int64_t short_prompt = 256;
+constexpr int narrow_block_rows = 16;
 
-struct Launchers {
-  Launcher<Params> attention;
-  Launcher<Params> combine;
+struct Launches {
+  Schedule schedule{};
+  std::optional<Narrow> narrow{};
+  std::optional<Wide> wide{};
 };
 
-int64_t blocks_of(const AttentionShape& shape, int64_t block_rows) {
-  return shape.batch * shape.kv_heads * divide_up(shape.tokens * shape.group(), block_rows);
-}
-
-/// For decoding, and for prompts too small to give every multiprocessor a wide block.
-Support supports_split(const Case& problem) {
+Support supports_tiles(const Case& problem) {
   const AttentionShape shape(problem);
-  const bool few_rows = shape.tokens == 1 || shape.tokens * shape.group() <= 2 * tiles::warp_rows;
-  const bool few_blocks =
-      shape.tokens <= short_prompt &&
-      2 * blocks_of(shape, tiles::Layout<64, true>::block_rows) <= problem.gpu->multiprocessors;
-  if (!few_rows && !few_blocks) return Support::no("it is for a few queries");
+  for (const AttentionShape::Steps& steps : {shape.key, shape.value}) {
+    if (std::max(steps.token, shape.paged() ? steps.item : 0) > INT32_MAX) {
+      return Support::no("it takes keys, and pages, that are less than 4 GiB apart");
+    }
+  }
   return supports_tensor_core_attention(problem);
 }
 
-Support supports_wide(const Case& problem) {
-  Support support = supports_tensor_core_attention(problem);
-  support.reluctant = problem.inputs[0].shape[2] > short_prompt;
+/// The most rows of a sequence that the narrow kernel takes. With as many sequences as packed
+/// tokens, it is for single tokens; otherwise also for the few that speculation adds.
+int narrow_rows(const AttentionShape& shape) {
+  const int64_t few = shape.tokens <= shape.batch ? 1 : narrow_block_rows / shape.group();
+  const int64_t tokens = shape.packed() ? std::clamp<int64_t>(few, 1, shape.tokens) : shape.tokens;
+  return static_cast<int>(tokens * shape.group());
+}
+
+/// For decoding, and for a few queries over many keys, which would leave wide blocks few and long.
+Support supports_split(const Case& problem) {
+  const AttentionShape shape(problem);
+  if (shape.packed()) return Support::no("it takes no offsets");
+  const int64_t rows = shape.tokens * shape.group();
+  const int64_t wide_blocks =
+      shape.batch * shape.kv_heads * divide_up<int64_t>(rows, 4 * Wide::warp_rows);
+  const bool few_blocks = shape.tokens <= short_prompt && shape.slots > short_prompt &&
+                          2 * wide_blocks <= problem.gpu->multiprocessors;
+  if (shape.tokens > 1 && rows > 2 * narrow_block_rows && !few_blocks) {
+    return Support::no("it is for a few queries");
+  }
+  return supports_tiles(problem);
+}
+
+Support supports_tiled(const Case& problem) {
+  Support support = supports_tiles(problem);
+  const AttentionShape shape(problem);
+  // With warpgroup products, cuDNN is ahead only for the largest heads.
+  support.reluctant = shape.tokens > short_prompt &&
+                      (std::max(shape.size, shape.value_size) > 128 || !Wide::has_warpgroups());
   return support;
 }
 
-/// Splits to fill the GPU, once a block would otherwise have more tiles than `combine` costs.
+Support supports_mixed(const Case& problem) {
+  return AttentionShape(problem).packed() ? supports_tiles(problem)
+                                          : Support::no("it is for packed tokens");
+}
+
+// A choice's data is the wide kernel's warps, then the narrow one's tiling; 0 for a kernel that
+// does not run.
+
 std::vector<Choice> split_choices(const Case& problem, std::size_t /*most*/) {
+  std::vector<Choice> choices;
+  for (const auto [splits, warps, spare] :
+       Narrow::tilings(problem, narrow_rows(AttentionShape(problem)))) {
+    const std::string how = spare > 0 ? text("balanced{}", spare) : text("splits{}", splits);
+    choices.push_back({text("{}_warps{}", how, warps), {0, splits, warps, spare}});
+  }
+  return choices;
+}
+
+std::vector<Choice> tiled_choices(const Case& problem, std::size_t /*most*/) {
+  std::vector<Choice> choices;
+  for (const int warps : Wide::warp_counts(problem)) {
+    choices.push_back({text("rows{}", warps * Wide::warp_rows), {warps, 0, 0, 0}});
+  }
+  return choices;
+}
+
+/// The first choice of either kernel, with each of the other's.
+std::vector<Choice> mixed_choices(const Case& problem, std::size_t most) {
   const AttentionShape shape(problem);
-  const int64_t all_tiles = divide_up<int64_t>(shape.slots, tiles::tile_keys);
-  const int64_t most = std::min<int64_t>(all_tiles, most_splits);
-  const int64_t filling = 2 * problem.gpu->multiprocessors / blocks_of(shape, tiles::warp_rows);
-  const auto even = [&](int64_t splits) {
-    return divide_up(all_tiles, divide_up(all_tiles, std::clamp<int64_t>(splits, 1, most)));
+  std::vector<Choice> splits = split_choices(problem, most);
+  if (shape.tokens * shape.group() <= narrow_rows(shape)) return splits;
+  const std::vector<Choice> tiled = tiled_choices(problem, most);
+  std::vector<Choice> choices;
+  const auto add = [&](const Choice& narrow, const Choice& wide) {
+    choices.push_back({narrow.name + "_" + wide.name, narrow.data});
+    choices.back().data[0] = wide.data[0];
   };
-  return numbered_choices("splits", all_tiles <= 4 ? 1 : even(filling),
-                          {1, even(2), even(filling / 2), even(filling), even(2 * filling)});
+  for (const Choice& wide : tiled) add(splits[0], wide);
+  for (std::size_t i = 1; i < splits.size(); ++i) add(splits[i], tiled[0]);
+  return choices;
 }
 
-template <class T, int D, bool wide>
-Launchers launchers_for(Params params) {
-  using Layout = tiles::Layout<D, wide>;
-  params.row_tiles = divide_up(params.rows(), Layout::block_rows);
-  const int64_t kv_rows = int64_t{params.batch} * params.kv_heads;
-  return {{tiles::attention<T, D, wide>, blocks_for(kv_rows * params.row_tiles * params.splits, 1),
-           tiles::threads, Layout::shared_bytes, params},
-          {tiles::combine<T>,
-           blocks_for(kv_rows * params.rows() * params.value_size / 8, tiles::threads),
-           tiles::threads, 0, params}};
-}
-
-template <bool wide>
+template <auto choices>
 Prepared prepare(const Case& problem, const Choice& choice) {
-  Params params{AttentionParams(problem)};
-  if (!wide) params.splits = number_in(choice, most_splits);
-  // Exact for every row below 2^31.
-  params.group_shift = 31 + std::bit_width(params.group - 1U);
-  params.group_multiplier = static_cast<unsigned>(
-      divide_up<std::uint64_t>(std::uint64_t{1} << params.group_shift, params.group));
-  const int size = std::max(params.size, params.value_size);
-  const auto by_size = [&]<class T>(T) {
-    return size <= 64    ? launchers_for<T, 64, wide>(params)
-           : size <= 128 ? launchers_for<T, 128, wide>(params)
-                         : launchers_for<T, 256, wide>(params);
-  };
-  const Launchers launchers =
-      problem.inputs[0].dtype == DType::f16 ? by_size(__half{}) : by_size(__nv_bfloat16{});
-  launchers.attention.load();
-  if (params.splits == 1) return Prepared::of(launchers);
-  launchers.combine.load();
-  return Prepared::of(launchers, sizeof(float) * params.batch * params.kv_heads * params.rows() *
-                                     params.splits * params.partial_floats());
+  // It may have come from a file.
+  const std::vector<Choice> known = choices(problem, SIZE_MAX);
+  if (std::find(known.begin(), known.end(), choice) == known.end()) {
+    fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
+  }
+  const AttentionShape shape(problem);
+  const auto number = [&](std::size_t i) { return static_cast<int>(choice.data[i]); };
+  const int warps = number(0);
+  const Narrow::Tiling tiling{number(1), number(2), number(3)};
+  Launches launches;
+  if (shape.packed()) {
+    launches.schedule =
+        Schedule(problem, std::max(warps, 1) * Wide::warp_rows, narrow_rows(shape) + 1);
+  }
+  const std::size_t scheduled = launches.schedule.scratch_bytes();
+  if (tiling.splits > 0) launches.narrow.emplace(problem, narrow_rows(shape), tiling, scheduled);
+  if (warps > 0) launches.wide.emplace(problem, warps, launches.schedule);
+  return Prepared::of(launches, launches.narrow ? launches.narrow->scratch_bytes() : scheduled);
 }
 
 void launch(const Arguments& arguments, Stream stream) {
-  const auto& [attention, combine] = arguments.data<Launchers>();
-  Params params = attention.params;
-  params.bind(arguments);
-  params.partials = static_cast<float*>(arguments.scratch);
-  attention.launch(params, arguments.dependent, stream);
-  if (params.splits > 1) combine.launch(params, arguments.dependent, stream);
+  const auto& [schedule, narrow, wide] = arguments.data<Launches>();
+  schedule.launch(arguments, stream);
+  if (narrow) narrow->launch(arguments, stream);
+  if (wide) wide->launch(arguments, stream);
+}
+
+template <auto choices>
+KernelDef define(const char* name, std::string_view op, int priority,
+                 Support (*supports)(const Case&)) {
+  return {.name = name,
+          .op = std::string(op),
+          .priority = priority,
+          .supports = supports,
+          .choices = choices,
+          .prepare = prepare<choices>,
+          .launch = launch,
+          .describe_fault = describe_attention_fault,
+          .dependent_launch = true};
 }
 
 }  // namespace
 
 void add_tiled_attention_kernels(KernelDefs& defs) {
-  KernelDef def{.name = "cuda.attention_split",
-                .op = std::string(ops::Attention::name),
-                .priority = 40,
-                .supports = supports_split,
-                .choices = split_choices,
-                .prepare = prepare<false>,
-                .launch = launch,
-                .describe_fault = describe_attention_fault,
-                .dependent_launch = true};
-  defs.push_back(def);
-  def.name = "cuda.attention_tiled";
-  def.priority = 30;
-  def.supports = supports_wide;
-  def.choices = nullptr;
-  def.prepare = prepare<true>;
-  defs.push_back(def);
+  for (const auto op : {ops::Attention::name, ops::PagedAttention::name}) {
+    defs.push_back(define<split_choices>("cuda.attention_split", op, 40, supports_split));
+  }
+  defs.push_back(
+      define<tiled_choices>("cuda.attention_tiled", ops::Attention::name, 30, supports_tiled));
+  for (const auto op : {ops::PagedAttention::name, ops::RaggedAttention::name}) {
+    defs.push_back(define<mixed_choices>("cuda.attention_mixed", op, 30, supports_mixed));
+  }
 }
 
 }  // namespace runner::cuda

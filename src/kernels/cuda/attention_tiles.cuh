@@ -1,333 +1,219 @@
 #pragma once
 
 #include <cfloat>
-#include <utility>
 
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/mma.cuh"
 #include "kernels/power_of_two.h"
 
-// Attention on tensor cores, with a running softmax over tiles of 64 keys in shared memory.
+// What the two tensor-core kernels share: finding keys, and a running softmax over tiles of them.
 //
-// A block's rows are (token, head) pairs of one KV head, so a group of query heads reads its keys
-// once. Its four warps divide the work in one of two ways:
-//
-//   wide    64 rows; each warp takes 16 of them, and all of a tile's keys
-//   narrow  16 rows; each warp takes all of them, and 16 of a tile's keys
-//
-// Narrow blocks may also split the keys among themselves, and leave partial results to `combine`.
+//   narrow  8 or 16 rows to a block. Warps, and blocks too, share out the keys.
+//   wide    16 rows to a warp. A block's warps all take the same keys.
 namespace runner::cuda::tiles {
 
-inline constexpr int warps = 4;
-inline constexpr int threads = warps * warp_size;
-inline constexpr int warp_rows = 16;
-inline constexpr int tile_keys = 64;
+inline constexpr float log2_e = 1.44269504F;
+inline constexpr int vector_elements = 8;
 
-struct Params : AttentionParams {
-  int row_tiles = 1;
-  int splits = 1;
-  unsigned group_multiplier = 1;
-  unsigned group_shift = 0;
-  /// By item, KV head, row and split: `value_size` sums, then the greatest score and the total.
-  float* partials = nullptr;
+/// Stands in for a key or a value that must not be read, which spares the loads a condition.
+static __device__ uint4 zero_row[256 / vector_elements];
 
-  [[nodiscard]] __host__ __device__ int rows() const { return tokens * group; }
-  /// row / group, which would take twenty instructions.
-  [[nodiscard]] __device__ int token_of(int row) const {
-    return static_cast<int>((static_cast<std::uint64_t>(row) * group_multiplier) >> group_shift);
-  }
-  [[nodiscard]] __host__ __device__ int partial_floats() const { return value_size + 4; }
+/// Where a key and its value lie. One lane works this out for each key, and the lanes that load it
+/// get it by shuffle, so that pages of any size cost the same.
+struct KeyPlace {
+  const uint4* key;
+  const uint4* value;
 };
 
-/// For head sizes up to D. Rows are padded by one vector, which keeps ldmatrix off shared banks.
-template <int D, bool wide>
-struct Layout {
-  static constexpr int block_rows = wide ? warps * warp_rows : warp_rows;
-  static constexpr int warp_keys = wide ? tile_keys : tile_keys / warps;
-  static constexpr int stages = D == 64 && !wide ? 3 : 2;
-  static constexpr int pitch = D + 8;
-  static constexpr int stage_elements = 2 * tile_keys * pitch;
-  static constexpr std::size_t shared_bytes = 2 * (block_rows * pitch + stages * stage_elements);
-};
-
-/// A warp's running result. Each thread has two rows: [0] is row lane / 4, and [1] eight further.
-template <int D>
-struct Running {
-  float sums[D / 8][4]{};
-  float greatest[2] = {-FLT_MAX, -FLT_MAX};  ///< Scores are in powers of two.
-  float total[2]{};                          ///< This thread's share.
-};
-
-/// Takes in `keys` keys. `limits` says how many of them each of the thread's rows sees.
-/// `scale` is positive.
-template <class T, int D, int keys>
-__device__ void attend(Running<D>& running, const T* query, const T* key, const T* value,
-                       const int (&limits)[2], float scale) {
-  constexpr int pitch = D + 8;
-  const auto lane = static_cast<int>(threadIdx.x % warp_size);
-  float scores[keys / 8][4]{};
-#pragma unroll
-  for (int d = 0; d < D; d += 16) {
-    const uint4 q = load_matrices<false>(query + lane % 16 * pitch + d + lane / 16 * 8);
-#pragma unroll
-    for (int n = 0; n < keys / 8; n += 2) {
-      const uint4 k = load_matrices<false>(key + (n * 8 + lane % 8 + lane / 16 * 8) * pitch + d +
-                                           lane / 8 % 2 * 8);
-      mma<T>(scores[n], q, k.x, k.y);
-      mma<T>(scores[n + 1], q, k.z, k.w);
-    }
-  }
-
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    if (limits[r] < keys) {
-#pragma unroll
-      for (int i = 0; i < keys / 4; ++i) {
-        if (i / 2 * 8 + i % 2 >= limits[r] - lane % 4 * 2) scores[i / 2][2 * r + i % 2] = -INFINITY;
-      }
-    }
-    float greatest = -INFINITY;
-#pragma unroll
-    for (int i = 0; i < keys / 4; ++i) greatest = fmaxf(greatest, scores[i / 2][2 * r + i % 2]);
-    greatest = fmaxf(reduce_lanes<4>(greatest, Greatest{}) * scale, running.greatest[r]);
-    const float shrink = power_of_two(running.greatest[r] - greatest);
-    running.greatest[r] = greatest;
-    running.total[r] *= shrink;
-#pragma unroll
-    for (int i = 0; i < keys / 4; ++i) {
-      float& score = scores[i / 2][2 * r + i % 2];
-      score = power_of_two(score * scale - greatest);
-      running.total[r] += score;
-    }
-#pragma unroll
-    for (int i = 0; i < D / 4; ++i) running.sums[i / 2][2 * r + i % 2] *= shrink;
-  }
-
-#pragma unroll
-  for (int n = 0; n < keys / 8; n += 2) {
-    const uint4 weights{pair_of<T>(scores[n][0], scores[n][1]),
-                        pair_of<T>(scores[n][2], scores[n][3]),
-                        pair_of<T>(scores[n + 1][0], scores[n + 1][1]),
-                        pair_of<T>(scores[n + 1][2], scores[n + 1][3])};
-#pragma unroll
-    for (int d = 0; d < D / 8; d += 2) {
-      const uint4 v =
-          load_matrices<true>(value + (n * 8 + lane % 16) * pitch + d * 8 + lane / 16 * 8);
-      mma<T>(running.sums[d], weights, v.x, v.y);
-      mma<T>(running.sums[d + 1], weights, v.z, v.w);
-    }
-  }
-}
-
-/// Where a block works.
-struct Place {
-  int item, kv_head, first_row, split;
-
-  template <class T>
-  [[nodiscard]] __device__ T* row_of(const Params& p, const AttentionOperand& operand,
-                                     int row) const {
-    const int token = p.token_of(row);
-    return operand.row<T>(item, kv_head * p.group + row - token * p.group, token);
-  }
-};
-
-/// Each warp writes its own rows, through its part of the query's shared memory.
-template <class T, int D>
-__device__ void finish_wide(const Params& p, const Place& place, const Running<D>& running,
-                            T* rows) {
-  constexpr int pitch = D + 8;
-  const auto lane = static_cast<int>(threadIdx.x % warp_size);
-  __syncwarp();
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    const float total = reduce_lanes<4>(running.total[r], Sum{});
-    const float scale = 1 / total;
-#pragma unroll
-    for (int d = 0; d < D / 8; ++d) {
-      *reinterpret_cast<Word*>(rows + (lane / 4 + 8 * r) * pitch + d * 8 + lane % 4 * 2) =
-          total == 0
-              ? 0
-              : pair_of<T>(running.sums[d][2 * r] * scale, running.sums[d][2 * r + 1] * scale);
-    }
-  }
-  __syncwarp();
-  for (int i = lane; i < warp_rows * D / 8; i += warp_size) {
-    const int row =
-        place.first_row + static_cast<int>(threadIdx.x / warp_size) * warp_rows + i / (D / 8);
-    const int column = i % (D / 8) * 8;
-    if (row >= p.rows() || column >= p.value_size) continue;
-    store_pack(place.row_of<T>(p, p.output, row) + column,
-               load_pack<8>(rows + i / (D / 8) * pitch + column));
-  }
-}
-
-/// Merges `count` partial results, `stride` floats apart, for eight columns from `column` on.
-struct Merged {
-  Pack<float, 8> sums{};
-  float greatest = -FLT_MAX;
-  float total = 0;
-
-  __device__ Merged(const float* partial, int count, int stride, int column, int statistics) {
-#pragma unroll 4
-    for (int i = 0; i < count; ++i, partial += stride) {
-      const auto own = load_pack<8>(partial + column);
-      const float2 pair = *reinterpret_cast<const float2*>(partial + statistics);
-      const float next = fmaxf(greatest, pair.x);
-      const float shrink = power_of_two(greatest - next);
-      const float weight = power_of_two(pair.x - next);
-#pragma unroll
-      for (int e = 0; e < 8; ++e) sums.set(e, sums[e] * shrink + own[e] * weight);
-      total = total * shrink + pair.y * weight;
-      greatest = next;
-    }
-  }
-
-  template <class T>
-  __device__ void store(T* address) const {
-    Pack<T, 8> result;
-    const float scale = 1 / total;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) result.set(e, total == 0 ? 0 : sums[e] * scale);
-    store_pack(address, result);
-  }
-};
-
-/// The warps merge their results through the keys' shared memory.
-template <class T, int D>
-__device__ void finish_narrow(const Params& p, const Place& place, const Running<D>& running,
-                              float* shared) {
-  constexpr int pitch = D + 8;
-  const auto thread = static_cast<int>(threadIdx.x);
-  const int lane = thread % warp_size;
-  __syncthreads();
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-    float* row = shared + (thread / warp_size * warp_rows + lane / 4 + 8 * r) * pitch;
-#pragma unroll
-    for (int d = 0; d < D / 8; ++d) {
-      *reinterpret_cast<float2*>(row + d * 8 + lane % 4 * 2) = {running.sums[d][2 * r],
-                                                                running.sums[d][2 * r + 1]};
-    }
-    const float total = reduce_lanes<4>(running.total[r], Sum{});
-    if (lane % 4 == 0) *reinterpret_cast<float2*>(row + D) = {running.greatest[r], total};
-  }
-  __syncthreads();
-  for (int i = thread; i < warp_rows * D / 8; i += threads) {
-    const int row = place.first_row + i / (D / 8);
-    const int column = i % (D / 8) * 8;
-    if (row >= p.rows() || column >= p.value_size) continue;
-    const Merged merged(shared + i / (D / 8) * pitch, warps, warp_rows * pitch, column, D);
-    if (p.splits == 1) {
-      merged.store(place.row_of<T>(p, p.output, row) + column);
-      continue;
-    }
-    const int64_t index = (place.item * p.kv_heads + place.kv_head) * p.rows() + row;
-    float* partial = p.partials + (index * p.splits + place.split) * p.partial_floats();
-    store_pack(partial + column, merged.sums);
-    if (column == 0)
-      *reinterpret_cast<float2*>(partial + p.value_size) = {merged.greatest, merged.total};
-  }
-}
-
-template <class T, int D, bool wide>
-__global__ void __launch_bounds__(threads) attention(const __grid_constant__ Params p) {
-  using L = Layout<D, wide>;
-  extern __shared__ uint4 shared[];
-  T* queries = reinterpret_cast<T*>(shared);
-  T* stages = queries + L::block_rows * L::pitch;
-  const auto thread = static_cast<int>(threadIdx.x);
-  const int warp = thread / warp_size;
-
-  // The last rows go first: under a causal mask they have the most keys.
-  auto block = static_cast<int>(blockIdx.x);
-  const auto take = [&](int count) { return std::exchange(block, block / count) % count; };
-  const int split = take(p.splits);
-  const int row_tile = p.row_tiles - 1 - take(p.row_tiles);
-  const int kv_head = take(p.kv_heads);
-  const Place place{block, kv_head, row_tile * L::block_rows, split};
-  constexpr int row_hop = threads / (D / 8);
-  const int own_row = thread / (D / 8);
-  const int column = thread % (D / 8) * 8;
-  begin_kernel();
-
-#pragma unroll
-  for (int hop = 0; hop < L::block_rows; hop += row_hop) {
-    const int row = place.first_row + own_row + hop;
-    copy_async(queries + (own_row + hop) * L::pitch + column,
-               place.row_of<T>(p, p.query, row) + column, row < p.rows() && column < p.size);
-  }
-  const Lengths lengths = p.lengths(place.item, thread + split + row_tile + kv_head == 0);
-  const int last_token = min(p.token_of(place.first_row + L::block_rows - 1), lengths.queries - 1);
-  const int keys = last_token < p.token_of(place.first_row) ? 0 : lengths.visible(last_token);
-  const int all_tiles = (keys + tile_keys - 1) / tile_keys;
-  const int share = (all_tiles + p.splits - 1) / p.splits;
-  const int begin = split * share;
-  const int end = min(begin + share, all_tiles);
-
-  // Zeros stand in for what lies beyond the keys, which may be NaN or outside the tensor.
-  int next_slot = begin * tile_keys + own_row;
-  const T* key = p.key.row<T>(place.item, kv_head, next_slot) + column;
-  const T* value = p.value.row<T>(place.item, kv_head, next_slot) + column;
-  const int key_end = column < p.size ? keys : 0;
-  const int value_end = column < p.value_size ? keys : 0;
-  const auto stage_of = [&](int tile) {
-    return stages + static_cast<unsigned>(tile - begin) % L::stages * L::stage_elements;
-  };
-  const auto fetch = [&](int tile) {
-    if (tile < end) {
-      T* to = stage_of(tile) + own_row * L::pitch + column;
-#pragma unroll
-      for (int row = 0; row < tile_keys; row += row_hop, next_slot += row_hop) {
-        copy_async(to + row * L::pitch, key, next_slot < key_end);
-        copy_async(to + (tile_keys + row) * L::pitch, value, next_slot < value_end);
-        key += row_hop * p.key.token_stride;
-        value += row_hop * p.value.token_stride;
-      }
-    }
-    commit_copies();
-  };
-#pragma unroll
-  for (int ahead = 0; ahead < L::stages; ++ahead) fetch(begin + ahead);
-
-  const int warp_row = wide ? warp * warp_rows : 0;
-  const int warp_key = wide ? 0 : warp * L::warp_keys;
-  const int thread_row = place.first_row + warp_row + thread % warp_size / 4;
-  const int visible[2] = {lengths.visible(p.token_of(thread_row)),
-                          lengths.visible(p.token_of(thread_row + 8))};
-  Running<D> running;
-  for (int tile = begin; tile < end; ++tile) {
-    wait_for_copies<L::stages - 1>();
-    __syncthreads();
-    const int first_key = tile * tile_keys + warp_key;
-    const T* own_keys = stage_of(tile) + warp_key * L::pitch;
-    attend<T, D, L::warp_keys>(
-        running, queries + warp_row * L::pitch, own_keys, own_keys + tile_keys * L::pitch,
-        {visible[0] - first_key, visible[1] - first_key}, p.scale * 1.44269504F);
-    if (tile + L::stages < end) __syncthreads();
-    fetch(tile + L::stages);
-  }
-  wait_for_copies<0>();
-  if constexpr (wide) {
-    __syncthreads();
-    finish_wide(p, place, running, queries + warp_row * L::pitch);
-  } else {
-    finish_narrow<T>(p, place, running, reinterpret_cast<float*>(stages));
-  }
-}
-
-/// A thread merges eight columns of one row over the splits.
 template <class T>
-__global__ void __launch_bounds__(threads) combine(const __grid_constant__ Params p) {
-  const int per_row = p.value_size / 8;
-  const auto index = static_cast<int>(global_thread() / per_row);
-  const auto column = static_cast<int>(global_thread() % per_row * 8);
-  const int head = index / p.rows();
-  const Place place{head / p.kv_heads, head % p.kv_heads, 0, 0};
-  T* output = place.row_of<T>(p, p.output, index % p.rows()) + column;
-  begin_kernel();
-  if (place.item >= p.batch) return;
-  const float* first = p.partials + static_cast<int64_t>(index) * p.splits * p.partial_floats();
-  Merged(first, p.splits, p.partial_floats(), column, p.value_size).store(output);
+__device__ T* from_lane(T* own, int lane) {
+  return reinterpret_cast<T*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(own), lane));
 }
+
+/// For one sequence and KV head. It has no branches, since a lone warp pays dearly for each.
+class KeyFinder {
+ public:
+  __device__ KeyFinder(const AttentionParams& p, int item, int kv_head, int first_key)
+      : p_(p),
+        keys_(p.key.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
+        values_(p.value.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
+        table_(p.block_table.address(item)) {}
+
+  [[nodiscard]] __device__ int2 fetch_page(int slot, int end) const {
+    return p_.block_table.fetch(table_ + p_.by_page.divide(slot) * p_.block_table.strides[1],
+                                p_.paged & (slot < end), 0);
+  }
+
+  /// Zeros from `end` on, and in a page that does not exist.
+  __device__ KeyPlace place(int2 page, int slot, int end) {
+    const bool exists = (page.y == 0) & (static_cast<unsigned>(page.x) < p_.pages + 0U);
+    if ((slot < end) & !exists) bad_slot_ = slot;
+    const unsigned in_page = slot - p_.by_page.divide(slot) * p_.page_size;
+    const auto in = [&](const __half* first, const AttentionOperand& operand) {
+      const auto bytes = [](unsigned count, int64_t stride) {
+        return std::uint64_t{count} * (static_cast<unsigned>(stride) * 2U);
+      };
+      const char* row = reinterpret_cast<const char*>(first) + bytes(page.x, operand.item) +
+                        bytes(in_page, operand.token);
+      return (slot < end) & exists ? reinterpret_cast<const uint4*>(row) : zero_row;
+    };
+    return {in(keys_, p_.key), in(values_, p_.value)};
+  }
+
+  /// Of a page that `place` found missing, or of a bad length.
+  __device__ void report(int item, bool bad_length) const {
+    if (bad_slot_ < 0 && !bad_length) return;
+    if (bad_length) return p_.report_length(item);
+    p_.fault.report(p_.block_table.at(item, p_.by_page.divide(bad_slot_)), bad_page);
+  }
+
+ private:
+  const AttentionParams& p_;
+  const __half* keys_;
+  const __half* values_;
+  const int* table_;
+  int bad_slot_ = -1;
+};
+
+// A thread holds scores as a tensor core gives them: `scores[n][2 * half + i]` is for key
+// 8 * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
+
+/// Scales one row's scores to powers of two, and applies the mask from `offset` on.
+template <class T, int groups>
+__device__ void apply_mask(const AttentionParams& p, float (&scores)[groups][4], int half,
+                           int64_t offset, int first_key) {
+  const auto apply = [&]<class Element>(Element) {
+    const Element* row = static_cast<const Element*>(p.mask.data) + offset;
+#pragma unroll
+    for (int i = 0; i < 2 * groups; ++i) {
+      const int key = first_key + i / 2 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
+      const auto given = static_cast<float>(row[min(key, p.slots - 1) * p.mask.element]);
+      const float bias = sizeof(Element) > 1 ? given : given != 0 ? 0 : -INFINITY;
+      // A type's lowest value, which Hugging Face masks with, must stay finite.
+      const float scaled = bias * log2_e < -FLT_MAX ? -FLT_MAX : bias * log2_e;
+      float& score = scores[i / 2][2 * half + i % 2];
+      score = bias == -INFINITY ? bias : score * (p.scale * log2_e) + scaled;
+    }
+  };
+  if (p.mask_dtype == DType::boolean) return apply(std::uint8_t{});
+  p.mask_dtype == DType::f32 ? apply(float{}) : apply(T{});
+}
+
+/// One row's running softmax.
+struct Softmax {
+  /// A weight may be this many powers of two above 1. So `greatest`, and the sums with it, seldom
+  /// have to move after the first keys.
+  static constexpr float slack = 4;
+
+  float greatest = -FLT_MAX;  ///< In powers of two.
+  float total = 0;            ///< This thread's share.
+
+  /// Turns the scores into weights, and returns the factor by which earlier sums shrink.
+  /// `scale` is positive.
+  template <int groups>
+  __device__ float weigh(float (&scores)[groups][4], int half, KeyRange seen, int first_key,
+                         float scale) {
+    const auto score = [&](int i) -> float& { return scores[i / 2][2 * half + i % 2]; };
+    if (seen.begin > first_key || seen.end < first_key + 8 * groups) {
+      const int own = first_key + static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
+#pragma unroll
+      for (int i = 0; i < 2 * groups; ++i) {
+        const unsigned place = own + i / 2 * 8 + i % 2;
+        if (place >= static_cast<unsigned>(seen.end - seen.begin)) score(i) = -INFINITY;
+      }
+    }
+    float most[2] = {score(0), score(1)};
+#pragma unroll
+    for (int i = 2; i < 2 * groups; ++i) most[i % 2] = fmaxf(most[i % 2], score(i));
+    const float found = reduce_lanes<4>(fmaxf(most[0], most[1]), Greatest{}) * scale;
+    const float next = found > greatest + slack ? found : greatest;
+    const float shrink = power_of_two(greatest - next);
+    greatest = next;
+    total *= shrink;
+#pragma unroll
+    for (int i = 0; i < 2 * groups; ++i) {
+      score(i) = power_of_two(score(i) * scale - next);
+      total += score(i);
+    }
+    return shrink;
+  }
+};
+
+/// Calls `visit` with a value of the element type, and the least of 64, 128 and 256 that holds
+/// both head sizes.
+template <class Visitor>
+auto with_head_type(const Case& problem, const Visitor& visit) {
+  const int64_t size = std::max(problem.inputs[0].shape.back(), problem.inputs[2].shape.back());
+  const auto by_size = [&](auto element) {
+    return size <= 64    ? visit(element, std::integral_constant<int, 64>{})
+           : size <= 128 ? visit(element, std::integral_constant<int, 128>{})
+                         : visit(element, std::integral_constant<int, 256>{});
+  };
+  return problem.inputs[0].dtype == DType::f16 ? by_size(__half{}) : by_size(__nv_bfloat16{});
+}
+
+class Narrow {
+ public:
+  static constexpr int most_warps = 8;
+  static constexpr int most_splits = 64;
+
+  struct Params : AttentionParams {
+    int most_rows = 0;  ///< Of a sequence. A packed one with more is left to the wide kernel.
+    int block_rows = 0;
+    int row_tiles = 1;
+    int splits = 1;
+    int spare_shares = 0;  ///< Unless 0, splits go by length; see attention_shares.cuh.
+    int cluster_bits = 0;  ///< Unless 0, the splits are a cluster, which needs no `combine`.
+    int team_bits = 0;     ///< A team of lanes merges each four columns.
+    float* partials = nullptr;
+    int2* shares = nullptr;  ///< For `combine`: each sequence's first share, and how many it has.
+  };
+  struct Tiling {
+    int splits = 1;
+    int warps = 1;
+    int spare_shares = 0;
+
+    friend bool operator==(const Tiling&, const Tiling&) = default;
+  };
+
+  /// The likeliest to be fastest first.
+  static std::vector<Tiling> tilings(const Case& problem, int most_rows);
+
+  /// Its scratch follows `scratch_offset` bytes that are the schedule's.
+  Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t scratch_offset);
+
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+  void launch(const Arguments& arguments, Stream stream) const;
+
+ private:
+  Launcher<Params> attention_;
+  Launcher<Params> combine_;
+  std::size_t partials_offset_;
+  std::size_t shares_offset_;
+  std::size_t scratch_bytes_;
+};
+
+class Wide {
+ public:
+  static constexpr int warp_rows = 16;
+
+  struct Params : AttentionParams {
+    int row_tiles = 1;  ///< Of each sequence, or of all if they are packed.
+    Divisor by_row_tiles{};
+    Divisor by_kv_heads{};
+  };
+
+  /// How many warps a block may have, the likeliest to be fastest first.
+  static std::vector<int> warp_counts(const Case& problem);
+  /// Whether this build has the kernel with warpgroup products for the current GPU.
+  static bool has_warpgroups();
+
+  Wide(const Case& problem, int warps, const Schedule& schedule);
+
+  void launch(const Arguments& arguments, Stream stream) const;
+
+ private:
+  Launcher<Params> attention_;
+};
 
 }  // namespace runner::cuda::tiles

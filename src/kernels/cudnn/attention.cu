@@ -46,9 +46,9 @@ struct Span {
   int first, end;
 };
 
-__device__ Span seeing(const Lengths& lengths) {
+__device__ Span seeing(const Params& p, const Sequence& lengths) {
   const int blind = lengths.keys == 0 ? lengths.queries
-                    : lengths.causal  ? lengths.queries - lengths.keys
+                    : p.causal        ? lengths.queries - lengths.keys
                                       : 0;
   return {max(blind, 0), lengths.queries};
 }
@@ -60,8 +60,8 @@ __global__ void describe_items(const __grid_constant__ Params p) {
     const bool real = i / parts < p.batch;
     const int64_t item = real ? i / parts : p.batch - 1;
     const int64_t head = (real ? i % parts : parts - 1) * p.item_heads;
-    const Lengths lengths = p.lengths(item, real && head == 0);
-    const Span span = seeing(lengths);
+    const Sequence lengths = p.sequence(static_cast<int>(item), real && head == 0);
+    const Span span = seeing(p, lengths);
     const bool empty = !real || span.first == span.end;
     const int first = real ? span.first : p.tokens;
     const int first_key = real ? 0 : p.slots;
@@ -77,7 +77,7 @@ __global__ void describe_items(const __grid_constant__ Params p) {
        row += grid_threads() / warp_size) {
     const int64_t item = row / p.tokens;
     const int64_t token = row % p.tokens;
-    const Span span = seeing(p.lengths(item, false));
+    const Span span = seeing(p, p.sequence(static_cast<int>(item), false));
     if (token >= span.first && token < span.end) continue;
     auto* output = reinterpret_cast<uint4*>(p.output.row<__half>(item, 0, token));
     for (auto i = static_cast<int>(threadIdx.x % warp_size); i < p.heads() * p.value_size / 8;
@@ -138,6 +138,7 @@ SdpaProblem bucketed_problem(const Case& problem, int item_heads) {
 Support supports(const Case& problem) {
   const AttentionShape shape(problem);
   if (shape.tokens == 1 || shape.slots == 1) return Support::no("it is for more than one token");
+  if (shape.window > 0 || shape.masked()) return Support::no("it takes no window and no mask");
   Support support = supports_tensor_core_attention(problem);
   for (std::size_t i = 0; support.supported && i < 3; ++i) {
     const Strides& strides = problem.inputs[i].strides;

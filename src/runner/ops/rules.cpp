@@ -12,6 +12,7 @@ OpDefs builtin_ops() {
   add_reduction_ops(defs);
   add_row_ops(defs);
   add_transformer_ops(defs);
+  add_serving_ops(defs);
   add_view_ops(defs);
   add_vision_ops(defs);
   return defs;

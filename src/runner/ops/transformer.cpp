@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "runner/ops/rules.h"
+#include "runner/ops/attention_rules.h"
 
 namespace runner {
 namespace {
@@ -8,53 +8,29 @@ namespace {
 enum Axis : std::uint8_t { batch, heads, tokens, size };
 
 Types infer_attention(const Inference& node) {
-  require_floating(node, 0);
-  for (std::size_t i = 0; i < 3; ++i) {
-    node.require_rank(i, 4);
-    node.require_same_dtype(i, 0);
-  }
+  ValueType result = attention_result(node, 4, 4, heads);
   const Dims& query = node.input(0).shape;
-  const Dims& key = node.input(1).shape;
   node.require_size(1, batch, query[batch], "the query's batch");
-  node.require_size(1, size, query[size], "the query's head size");
-  node.require_size(2, batch, query[batch], "the query's batch");
-  node.require_size(2, heads, key[heads], "the key's number of heads");
-  node.require_size(2, tokens, key[tokens], "the key's number of slots");
-  if (key[heads] == 0 ? surely_differ(query[heads], 0)
-                      : surely_differ(query[heads] % key[heads], 0)) {
-    node.refuse(Code::shape, 1,
-                text("{} query heads are not a multiple of {} KV heads", query[heads], key[heads]));
-  }
   for (const std::size_t lengths : {3, 4}) {
     if (!node.has(lengths)) continue;
     require_indices(node, lengths);
     node.require_rank(lengths, 1);
     node.require_size(lengths, 0, query[batch], "the query's batch");
   }
-  if (const auto scale = node.params<ops::Attention>().scale; scale && !std::isfinite(*scale)) {
-    fail(Code::graph, "scale must be finite, not {}", *scale);
-  }
-  if (node.params<ops::Attention>().sliding_window) {
-    fail(Code::unsupported, "no kernel takes a sliding_window");
-  }
-  ValueType result = node.input(0);
-  result.shape[size] = node.input(2).shape[size];
+  require_attention_mask(node, 5,
+                         {query[batch], query[heads], query[tokens], node.input(1).shape[tokens]});
   return {std::move(result)};
 }
 
 std::optional<IndexUse> attention_lengths(const Inference& node, std::size_t input) {
-  if (input < 3) return std::nullopt;
+  if (input != 3 && input != 4) return std::nullopt;
   return IndexUse{IndexUse::Kind::length, node.input(input == 3 ? 1 : 0).shape[tokens]};
 }
 
 Work attention_work(const Op& op, std::span<const TensorDesc* const> inputs,
                     const TensorDesc& output, Work plain) {
   const Shape& query = inputs[0]->shape;
-  const std::size_t slots = inputs[1]->shape[tokens];
-  const std::size_t seeing = std::min<std::size_t>(query[tokens], slots);
-  const std::size_t pairs = op.as<ops::Attention>().is_causal
-                                ? seeing * slots - seeing * (seeing - 1) / 2
-                                : query[tokens] * slots;
+  const std::size_t pairs = attended_pairs(op, query[tokens], inputs[1]->shape[tokens]);
   return {plain.bytes,
           2 * pairs * query[batch] * query[heads] * (query[size] + output.shape[size])};
 }
@@ -146,9 +122,10 @@ std::optional<IndexUse> mask_values(const Inference& /*node*/, std::size_t /*inp
 
 void add_transformer_ops(OpDefs& defs) {
   defs.push_back(define_op<ops::Attention>(
-      {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?"},
-       .summary = "Scaled dot-product attention, with grouped heads and lengths. See "
-                  "[attention](#attention).",
+      {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?"},
+       .summary =
+           "Scaled dot-product attention, with grouped heads, lengths, a window and a mask. See "
+           "[attention](#attention).",
        .infer = infer_attention,
        .axis_order = tokens_before_heads,
        .index_use = attention_lengths,

@@ -19,12 +19,14 @@ void fill_indices(const Tensor& host, const IndexUse& use, std::uint64_t seed) {
   const bool is_row = use.kind == IndexUse::Kind::row;
   const std::int64_t low = is_row ? 0 : limit;
   random_fill(span_of(host), seed, {.low = low, .high = std::max(limit, low + 1)});
-  if (use.kind != IndexUse::Kind::position) return;
+  if (is_row || use.kind == IndexUse::Kind::length) return;
   const std::int64_t tokens = host.shape().empty() ? 1 : host.shape().back();
   const Loop<1> loop = axes_loop<1>({&host.desc()}, 0, host.desc().rank());
   for (std::int64_t i = 0; i < loop.count; ++i) {
-    store_element(host.data(), host.dtype(), loop.offsets(i)[0],
-                  std::max<std::int64_t>(limit - tokens + i % tokens, -1));
+    const std::int64_t value = use.kind == IndexUse::Kind::offsets
+                                   ? limit * (i % tokens) / std::max<std::int64_t>(tokens - 1, 1)
+                                   : std::max<std::int64_t>(limit - tokens + i % tokens, -1);
+    store_element(host.data(), host.dtype(), loop.offsets(i)[0], value);
   }
 }
 

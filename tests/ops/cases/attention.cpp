@@ -150,6 +150,58 @@ void decode_cases(Table& table) {
   }
 }
 
+void window_cases(Table& table) {
+  TypeRota rota;
+  for (const Index window : {1, 5, 64, 100, 1000}) {
+    const ops::Attention op{.is_causal = true, .sliding_window = window};
+    for (const Problem& p : std::vector<Problem>{
+             {.slots = 400, .kv_lengths = {400, 101, 64, 0}},
+             {.tokens = 3, .slots = 200, .size = 128, .kv_lengths = {200, 2}},
+             {.heads = 2, .tokens = 200, .slots = 200, .size = 32},
+             {.tokens = 40, .slots = 300, .kv_lengths = {300, 30}, .query_lengths = {33, 40}}}) {
+      table.add(op, inputs_of(rota.next(), p));
+    }
+  }
+  for (const DType dtype : floating_types) {
+    for (const Index tokens : {1, 70}) {
+      std::vector<Input> inputs = inputs_of(dtype, {.kv_heads = 1, .tokens = tokens, .slots = 200});
+      // What has slid out of every window is as good as unused.
+      for (const std::size_t i : {1, 2}) {
+        inputs[i] = inputs[i].with([=](Array& array, Random&) {
+          std::fill_n(array.reals.begin(), (200 - tokens - 49) * 64, not_a_number);
+        });
+      }
+      table.add(ops::Attention{.is_causal = true, .sliding_window = 50}, inputs).note("NaN before");
+    }
+  }
+
+  for (const Index tokens : {1, 3, 70}) {
+    const auto add_masked = [&](const ops::Attention& op, DType dtype,
+                                const Input& mask) -> OpCase& {
+      std::vector<Input> inputs =
+          inputs_of(dtype, {.tokens = tokens, .slots = 90, .kv_lengths = {90, 75}});
+      inputs.push_back(mask);
+      return table.add(op, inputs);
+    };
+    for (const DType dtype : floating_types) {
+      add_masked({}, dtype, tensor(dtype, {2, 4, tokens, 90}).with(normal(2)));
+      add_masked({true}, dtype, tensor(boolean, {2, 1, tokens, 90}));
+      add_masked({}, dtype, tensor(f32, {tokens, 90}).with(cycle({0, -inf, 1, -inf, -inf, 0, 2})));
+      add_masked({}, dtype, tensor(boolean, {2, 1, 1, 1}).with(cycle({1, 0}))).note("a blind row");
+      add_masked({}, dtype, tensor(dtype, {4, 1, 1}).with(cycle({0, -inf}))).note("blind heads");
+    }
+    add_masked({}, bf16, tensor(bf16, {2, 1, 1, 90}).with(cycle({-3.38e38, 0, -3.38e38})));
+    add_masked({}, bf16, tensor(bf16, {}).with(cycle({-3.38e38}))).note("lowest throughout");
+    add_masked({true, 0.3, 20}, f16, tensor(f16, {4, tokens, 90}).transposed());
+    add_masked({}, f16, tensor(f16, {90}).laid({.step = 2, .offset = 1}));
+  }
+  for (const Index size : {128, 256}) {
+    std::vector<Input> inputs = inputs_of(bf16, {.tokens = 40, .slots = 70, .size = size});
+    inputs.push_back(tensor(boolean, {40, 70}));
+    table.add(ops::Attention{}, inputs);
+  }
+}
+
 void prefill_cases(Table& table) {
   for (const DType dtype : floating_types) {
     for (const Index tokens : {5, 17, 128, 129, 300}) {

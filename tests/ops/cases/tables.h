@@ -45,6 +45,11 @@ void argmax_cases(Table& table);
 void embedding_cases(Table& table);
 void decode_cases(Table& table);
 void prefill_cases(Table& table);
+void window_cases(Table& table);
+void paged_cases(Table& table);
+void ragged_cases(Table& table);
+void paged_write_cases(Table& table);
+void sample_cases(Table& table);
 void kv_cache_cases(Table& table);
 void rope_cases(Table& table);
 void mask_cases(Table& table);
@@ -85,6 +90,11 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"pooling", pooling_cases},
     {"resizing", resizing_cases},
     {"channel_norm", channel_norm_cases},
+    {"window", window_cases},
+    {"paged", paged_cases},
+    {"ragged", ragged_cases},
+    {"paged_write", paged_write_cases},
+    {"sample", sample_cases},
 });
 
 }  // namespace runner::test

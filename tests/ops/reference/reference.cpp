@@ -11,6 +11,7 @@ const Reference& reference_for(const std::string& op) {
     merged.merge(nn_references());
     merged.merge(vision_references());
     merged.merge(general_references());
+    merged.merge(serving_references());
     merged.merge(transformer_references());
     merged.merge(view_references());
     return merged;

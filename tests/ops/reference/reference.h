@@ -28,6 +28,7 @@ const Reference& reference_for(const std::string& op);
 References elementwise_references();
 References general_references();
 References nn_references();
+References serving_references();
 References transformer_references();
 References view_references();
 References vision_references();

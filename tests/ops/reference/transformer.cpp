@@ -24,18 +24,28 @@ Index position_of(const Array* positions, Index b, Index t) {
   return positions->integers[positions->rank() == 2 ? b * positions->shape[1] + t : t];
 }
 
-/// One query over the first `seen` keys and values.
-void attend(const double* query, const double* keys, const double* values, Index seen, Index size,
-            Index value_size, double scale, double* result) {
+/// One query over `seen` keys and values. `bias` is null if there is no mask.
+void attend(const double* query, const double* keys, const double* values, const double* bias,
+            Index seen, Index size, Index value_size, double scale, double* result) {
   std::vector<double> weights(seen);
-  for (Index s = 0; s < seen; ++s) weights[s] = scale * dot(query, keys + s * size, size);
+  for (Index s = 0; s < seen; ++s) {
+    weights[s] = scale * dot(query, keys + s * size, size) + (bias != nullptr ? bias[s] : 0);
+  }
   const double greatest = *std::ranges::max_element(weights);
+  if (greatest == -HUGE_VAL) return;
   double sum = 0;
   for (double& weight : weights) sum += weight = std::exp(weight - greatest);
   for (Index s = 0; s < seen; ++s) {
     const double share = weights[s] / sum;
     for (Index d = 0; d < value_size; ++d) result[d] += share * values[s * value_size + d];
   }
+}
+
+Array additive(const Array& mask, const Sizes& scores) {
+  if (mask.dtype != DType::boolean) return mask.broadcast(scores);
+  Array bias(DType::f32, mask.shape);
+  for (Index i = 0; i < mask.size(); ++i) bias.reals[i] = mask[i] != 0 ? 0 : -HUGE_VAL;
+  return bias.broadcast(scores);
 }
 
 Results attention(const Op& op, const Operands& operands) {
@@ -45,17 +55,23 @@ Results attention(const Op& op, const Operands& operands) {
   const Array& v = *operands[2];
   const double scale = params.scale.value_or(1 / std::sqrt(q.shape[3]));
   Array y(q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]});
+  const Array* mask = optional_operand(operands, 5);
+  const Array bias =
+      mask != nullptr ? additive(*mask, {q.shape[0], q.shape[1], q.shape[2], k.shape[2]}) : Array();
   for (Index b = 0; b < q.shape[0]; ++b) {
     const Index keys = length_of(optional_operand(operands, 3), b, k.shape[2]);
     const Index queries = length_of(optional_operand(operands, 4), b, q.shape[2]);
     for (Index h = 0; h < q.shape[1]; ++h) {
       const Index kv_head = h / (q.shape[1] / k.shape[1]);
       for (Index t = 0; t < queries; ++t) {
-        const Index seen = params.is_causal ? t + keys - queries + 1 : keys;
+        const Index end = params.is_causal ? t + keys - queries + 1 : keys;
+        const Index seen = std::min(end, params.sliding_window.value_or(end));
         if (seen <= 0) continue;
-        attend(q.reals.data() + row_at(q, b, h, t), k.reals.data() + row_at(k, b, kv_head, 0),
-               v.reals.data() + row_at(v, b, kv_head, 0), seen, q.shape[3], v.shape[3], scale,
-               y.reals.data() + row_at(y, b, h, t));
+        const Index first = end - seen;
+        attend(q.reals.data() + row_at(q, b, h, t), k.reals.data() + row_at(k, b, kv_head, first),
+               v.reals.data() + row_at(v, b, kv_head, first),
+               mask != nullptr ? &bias.reals[row_at(bias, b, h, t) + first] : nullptr, seen,
+               q.shape[3], v.shape[3], scale, y.reals.data() + row_at(y, b, h, t));
       }
     }
   }

@@ -1,0 +1,111 @@
+#pragma once
+
+#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/mma.cuh"
+
+// Clusters of blocks that see each other's shared memory. Before sm_90 a cluster is one block.
+namespace runner::cuda {
+
+inline constexpr int most_cluster_blocks = 8;
+
+/// Whether the code that `kernel` has for this GPU was compiled with clusters.
+inline bool has_clusters(const void* kernel) {
+  cudaFuncAttributes attributes{};
+  gpu::check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  return attributes.ptxVersion >= 90;
+}
+
+template <class Params>
+void launch_clusters(const Launcher<Params>& launcher, int blocks, Params bound, bool dependent,
+                     Stream stream) {
+  if (blocks == 1) return launcher.launch(bound, dependent, stream);
+  cudaLaunchAttribute attributes[2]{};
+  attributes[0].id = cudaLaunchAttributeClusterDimension;
+  attributes[0].val.clusterDim = {static_cast<unsigned>(blocks), 1, 1};
+  attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[1].val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{launcher.blocks, launcher.threads, launcher.shared_bytes,
+                                  stream,          attributes,       dependent ? 2U : 1U};
+  void* arguments[] = {&bound};
+  gpu::check(cudaLaunchKernelExC(&config, launcher.address(), arguments), "launching a kernel");
+}
+
+/// A barrier for all threads of the cluster, which orders their accesses.
+__device__ inline void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#else
+  __syncthreads();
+#endif
+}
+
+/// The same variable in the shared memory of the cluster's block `rank`.
+template <class T>
+__device__ const T* in_block(const T* own, [[maybe_unused]] int rank) {
+#if __CUDA_ARCH__ >= 900
+  return static_cast<const T*>(__cluster_map_shared_rank(own, rank));
+#else
+  return own;
+#endif
+}
+
+#if __CUDA_ARCH__ >= 900
+/// Counts the bytes that other blocks send to this one, once. Unlike a barrier it needs no fence,
+/// which would take longer than the sending.
+struct Inbox {
+  std::uint64_t barrier;
+
+  /// All threads of the cluster call this before any of them sends.
+  __device__ void open(int bytes) {
+    if (threadIdx.x == 0) {
+      asm volatile(
+          "mbarrier.init.shared::cta.b64 [%0], 1;"
+          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+          "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)),
+          "r"(bytes)
+          : "memory");
+    }
+    __syncwarp();
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  }
+
+  /// The address of block `rank`'s inbox.
+  [[nodiscard]] __device__ unsigned of_block(int rank) const {
+    unsigned address = 0;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(this)), "r"(rank));
+    return address;
+  }
+
+  /// To the shared memory that is `bytes` after `inbox`.
+  static __device__ void send(unsigned inbox, int bytes, float4 v) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, "
+        "[%1];" ::"r"(inbox + bytes),
+        "r"(inbox), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+        : "memory");
+  }
+  static __device__ void send(unsigned inbox, int bytes, float2 v) {
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2,%3}, [%1];" ::
+            "r"(inbox + bytes),
+        "r"(inbox), "f"(v.x), "f"(v.y)
+        : "memory");
+  }
+
+  /// Until all the bytes are here.
+  __device__ void wait() const {
+    for (int done = 0; done == 0;) {
+      asm volatile(
+          "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, "
+          "p;}"
+          : "=r"(done)
+          : "r"(shared_address(this))
+          : "memory");
+    }
+  }
+};
+#endif
+
+}  // namespace runner::cuda

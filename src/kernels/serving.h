@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "kernels/builtin.h"
+#include "runner/ops/serving.h"
+#include "runner/ops/transformer.h"
+
+// What the kernels of a server's step share across the backends.
+namespace runner {
+
+/// The ops that AttentionShape describes.
+inline constexpr std::array attention_ops{ops::Attention::name, ops::PagedAttention::name,
+                                          ops::RaggedAttention::name};
+
+std::string describe_slot_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+std::string describe_sample_fault(const Case& problem, std::int64_t value, std::uint8_t code);
+
+namespace cpu {
+void add_serving_kernels(KernelDefs& defs);
+}
+
+namespace cuda {
+void add_paged_write_kernel(KernelDefs& defs);
+void add_sample_kernel(KernelDefs& defs);
+}  // namespace cuda
+
+}  // namespace runner
