@@ -102,8 +102,9 @@ std::optional<DType> packed_dtype(const Params& params,
   for (std::size_t t = 0; t < 3; ++t) {
     if (loop.inner_strides()[t] == 0) continue;
     const TensorDesc& desc = *descs[t];
-    if (loop.inner_strides()[t] != 1 || desc.alignment < vector_bytes ||
-        !is_wide_float(desc.dtype) || (t > 0 && dtype.value_or(desc.dtype) != desc.dtype)) {
+    const bool packs = is_wide_float(desc.dtype) || (t == 0 && desc.dtype == DType::boolean);
+    if (loop.inner_strides()[t] != 1 || desc.alignment < vector_bytes || !packs ||
+        (t > 0 && dtype.value_or(desc.dtype) != desc.dtype)) {
       return std::nullopt;
     }
     for (int axis = 0; axis + 1 < loop.rank; ++axis) {
@@ -114,12 +115,16 @@ std::optional<DType> packed_dtype(const Params& params,
   return dtype.value_or(descs[0]->dtype);
 }
 
-/// Null if there is no instance: only plain copies change the dtype in packs.
+/// Null if there is no instance: only plain copies and comparisons change the dtype in packs.
 template <class Function>
 void (*packed_kernel(DType in, DType out))(Params) {
+  constexpr bool compares = std::is_same_v<Function, math::Comparison>;
+  if (!is_wide_float(in) || compares != (out == DType::boolean)) return nullptr;
   return with_float_type(in, [&]<class In>(In) -> void (*)(Params) {
     if constexpr (std::is_same_v<Function, math::Identity>) {
       return with_float_type(out, []<class Out>(Out) { return &in_packs<Function, In, Out>; });
+    } else if constexpr (compares) {
+      return &in_packs<Function, In, bool>;
     } else {
       return in == out ? &in_packs<Function, In, In> : nullptr;
     }
@@ -169,11 +174,8 @@ void add_elementwise_kernels(KernelDefs& defs) {
         {.priority = 0, .supports = any_strides, .prepare = prepare_op, .in_place = true}));
   };
   math::for_each_elementwise_op(add);
-  add(ops::Gated::name, [](const Case& problem, const auto& use) {
-    return math::with_activation(
-        problem.op.as<ops::Gated>().activation,
-        [&]<class Activation>(Activation) { return use(math::Gate<Activation>{}); });
-  });
+  add(ops::Gated::name,
+      [](const Case& problem, const auto& use) { return math::with_gate(problem, use); });
 }
 
 }  // namespace runner::cuda

@@ -1,10 +1,11 @@
 #include <bit>
 
 #include "kernels/cuda/any_dtype.cuh"
+#include "kernels/cuda/cumsum.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/general.h"
 
-// sum, mean, the maxima and minima, and cumsum.
+// sum, mean, and the maxima and minima.
 namespace runner::cuda {
 namespace {
 
@@ -162,61 +163,6 @@ void launch_reduce(const Arguments& arguments, Stream stream) {
   launcher.launch(params, arguments.dependent, stream);
 }
 
-struct ScanParams {
-  Lines lines;
-  DType input_dtype{};
-  DType output_dtype{};
-  int lanes = 1;  ///< Threads for each line.
-  const void* input = nullptr;
-  void* output = nullptr;
-
-  void bind(const Arguments& arguments) {
-    input = arguments.inputs[0];
-    output = arguments.outputs[0];
-  }
-};
-
-template <class Number>
-__global__ void __launch_bounds__(threads) cumsum(const __grid_constant__ ScanParams p) {
-  __shared__ Number shared[threads];
-  const auto thread = static_cast<int>(threadIdx.x);
-  const int lane = thread % p.lanes;
-  const int64_t line = global_thread() / p.lanes;
-  const auto start = p.lines.starts.offsets(min(line, p.lines.starts.count - 1));
-  begin_kernel();
-  Number carried = 0;
-  for (int64_t first = 0; first < p.lines.length; first += p.lanes) {
-    const int64_t i = first + lane;
-    const bool real = line < p.lines.starts.count && i < p.lines.length;
-    Number sum =
-        real ? load_any<Number>(p.input, p.input_dtype, start[0] + i * p.lines.input_stride) : 0;
-    Number all = sum;
-    // After each round, `all` covers an aligned group of twice as many lanes.
-    for (int half = 1; half < p.lanes; half *= 2) {
-      shared[thread] = all;
-      __syncthreads();
-      const Number other = shared[thread ^ half];
-      __syncthreads();
-      if ((lane & half) != 0) sum = plus(other, sum);
-      all = plus(all, other);
-    }
-    if (real)
-      store_any(p.output, p.output_dtype, start[1] + i * p.lines.output_stride, plus(carried, sum));
-    carried = plus(carried, all);
-  }
-}
-
-Prepared prepare_cumsum(const Case& problem, const Choice& /*choice*/) {
-  constexpr int64_t fills_the_gpu = 1 << 14;
-  ScanParams params{Lines(problem), problem.inputs[0].dtype, problem.outputs[0].dtype};
-  const Lines& lines = params.lines;
-  if (lines.input_stride == 1 || lines.starts.count < fills_the_gpu)
-    params.lanes = lanes_for(lines.length, threads);
-  return prepared_launch<ScanParams>(
-      {is_floating(params.input_dtype) ? cumsum<float> : cumsum<int64_t>,
-       blocks_for(lines.starts.count * params.lanes, threads), threads, 0, params});
-}
-
 }  // namespace
 
 void add_reduction_kernels(KernelDefs& defs) {
@@ -230,9 +176,7 @@ void add_reduction_kernels(KernelDefs& defs) {
                     .launch = launch_reduce,
                     .dependent_launch = true});
   }
-  defs.push_back(
-      own_kernel<ScanParams>("cuda.cumsum", ops::Cumsum::name,
-                             {.priority = 0, .supports = any_strides, .prepare = prepare_cumsum}));
+  defs.push_back(cumsum_kernel());
 }
 
 }  // namespace runner::cuda

@@ -24,11 +24,17 @@ struct Params {
   Lines lines;
   DType dtype{};
   int64_t run = 1;  ///< The length of the sorted runs in `from`.
+  int64_t threads_a_line = 0;
   const void* input = nullptr;
   Entry* from = nullptr;
   Entry* to = nullptr;
   void* values = nullptr;
   int64_t* indices = nullptr;
+
+  /// How many entries of a run still count.
+  [[nodiscard]] RUNNER_HOST_DEVICE int64_t kept() const {
+    return std::min(run, lines.output_length);
+  }
 };
 
 template <class Number>
@@ -58,10 +64,11 @@ __device__ void put(const Params& p, int64_t line, int64_t run_start, int64_t ra
 template <class Number>
 __global__ void __launch_bounds__(threads) sort_step(const __grid_constant__ Params p) {
   const Lines& lines = p.lines;
-  const int64_t line = global_thread() / lines.length;
-  const int64_t i = global_thread() % lines.length;
+  const int64_t line = global_thread() / p.threads_a_line;
+  const int64_t slot = global_thread() % p.threads_a_line;
+  const int64_t i = p.kept() == p.run ? slot : slot / p.kept() * p.run + slot % p.kept();
   begin_kernel();
-  if (line >= lines.starts.count) return;
+  if (line >= lines.starts.count || i >= lines.length) return;
   if (p.run == 1) {
     const int64_t start = lines.starts.offsets(line)[0];
     const int64_t first = i & ~(first_run - 1);
@@ -72,12 +79,11 @@ __global__ void __launch_bounds__(threads) sort_step(const __grid_constant__ Par
     return put<Number>(p, line, first, rank, first_run, own);
   }
   const int64_t first = i & ~(p.run - 1);
-  if (i - first >= lines.output_length) return;
   const Entry* entries = p.from + line * lines.length;
   const Entry own = entries[i];
   const int64_t other = first ^ p.run;
   int64_t low = 0;
-  for (int64_t high = min(min(p.run, lines.output_length), lines.length - other); low < high;) {
+  for (int64_t high = min(p.kept(), lines.length - other); low < high;) {
     const int64_t middle = (low + high) / 2;
     if (entries[other + middle] < own) {
       low = middle + 1;
@@ -97,8 +103,8 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 }
 
 void launch(const Arguments& arguments, Stream stream) {
-  const auto& launcher = arguments.data<Launcher<Params>>();
-  Params params = launcher.params;
+  Launcher<Params> launcher = arguments.data<Launcher<Params>>();
+  Params& params = launcher.params;
   params.input = arguments.inputs[0];
   params.values = arguments.outputs[0];
   params.indices = arguments.output<int64_t>(1);
@@ -107,6 +113,9 @@ void launch(const Arguments& arguments, Stream stream) {
     params.from = params.to + arguments.problem.inputs[0].numel();
   }
   do {
+    const int64_t length = params.lines.length;
+    params.threads_a_line = std::min(divide_up(length, params.run) * params.kept(), length);
+    launcher.blocks = blocks_for(params.lines.starts.count * params.threads_a_line, threads);
     launcher.launch(params, arguments.dependent, stream);
     std::swap(params.from, params.to);
     params.run = params.run == 1 ? first_run : 2 * params.run;

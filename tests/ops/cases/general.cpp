@@ -144,6 +144,7 @@ void reduction_cases(Table& table) {
     }
     table.add(ops::Sum{Sizes{1}}, {values({3, 0})});
     table.add(ops::Cumsum{0}, {values({3, 17'000})});
+    table.add(ops::Cumsum{0}, {values({1001, 37})});
     sort_cases(table, dtype);
     if (!is_floating(dtype)) continue;
     table.add(ops::Mean{Sizes{1}}, {values({3, 0})});
