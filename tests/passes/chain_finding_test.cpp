@@ -16,6 +16,7 @@ class ChainFinding : public testing::Test {
     for (const FlatNode& node : after_passes(context, graph).nodes) {
       if (node.op.name != Chain::name) continue;
       std::vector<std::string> names;
+      names.reserve(node.parts.size());
       for (const FlatNode& part : node.parts) names.push_back(part.op.name);
       found.push_back(join(names, " "));
     }

@@ -165,7 +165,7 @@ Value GraphMaker::call(const Value& x) {
   callee.output(callee.pool_.back());
   std::vector<Operand> passed = callee.passed_inputs_;
   passed.insert(passed.end(), callee.passed_states_.begin(), callee.passed_states_.end());
-  const Value y = graph_.call(callee.graph_, passed)[0];
+  Value y = graph_.call(callee.graph_, passed)[0];
   if (!callee.passed_states_.empty() || width_of(y) != width_of(x)) return y;
   // Again, with the same constants.
   passed[0] = y;

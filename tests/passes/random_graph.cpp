@@ -83,7 +83,7 @@ Value GraphMaker::recent() {
 }
 
 Value GraphMaker::partner(std::int64_t width) {
-  const Value other = pool_[dice_.below(pool_.size())];
+  Value other = pool_[dice_.below(pool_.size())];
   if (width_of(other) == width) return other;
   return dice_.one_in(2) ? linear(other, width) : port("x", dtype_, {"batch", "tokens", width});
 }
@@ -117,8 +117,12 @@ Value GraphMaker::weight(const Shape& shape, float mean, float deviation) {
 
 Value GraphMaker::linear(const Value& x, std::int64_t width, bool biased) {
   const std::int64_t columns = width_of(x);
-  const Value matrix = weight({width, columns}, 0, 1 / std::sqrt(static_cast<float>(columns)));
-  return leak(add(ops::Linear{}, {x, matrix, biased ? weight({width}, 0, 0.3F) : Value()}));
+  const float deviation = 1 / std::sqrt(static_cast<float>(columns));
+  const Value bias = biased ? weight({width}, 0, 0.3F) : Value();
+  if (!dice_.one_in(10))
+    return leak(add(ops::Linear{}, {x, weight({width, columns}, 0, deviation), bias}));
+  const Value product = leak(add(ops::Matmul{}, {x, weight({columns, width}, 0, deviation)}));
+  return leak(biased ? add(ops::Add{}, {product, bias}) : product);
 }
 
 std::vector<Value> GraphMaker::projections(const Value& x,
