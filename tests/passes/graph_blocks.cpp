@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "passes/graph_maker.h"
+#include "runner/ops/vision.h"
 
 // A pass that looks for a new pattern needs a block here. No call may take two arguments that throw
 // the dice, since compilers differ in which comes first; the items of a braced list are safe.
@@ -7,9 +10,9 @@ namespace runner::test {
 void GraphMaker::add_blocks(std::size_t count) {
   using Self = GraphMaker;
   for (std::size_t i = 0; i < count; ++i) {
-    const auto block =
-        dice_.pick({&Self::epilogue, &Self::gated_mlp, &Self::residual_norm, &Self::attention,
-                    &Self::chain, &Self::chain, &Self::views, &Self::with_state, &Self::call});
+    const auto block = dice_.pick({&Self::epilogue, &Self::gated_mlp, &Self::residual_norm,
+                                   &Self::attention, &Self::chain, &Self::chain, &Self::views,
+                                   &Self::with_state, &Self::call, &Self::convolutions});
     const Value result = (this->*block)(recent());
     pool_.push_back(result);
   }
@@ -140,6 +143,37 @@ Value GraphMaker::views(const Value& x) {
       return residual(add(ops::Expand{{-1, "tokens", -1}}, {linear(last, width)}), x);
     }
   }
+}
+
+Value GraphMaker::convolutions(const Value& x) {
+  constexpr std::int64_t channels = 8;
+  const std::int64_t width = width_of(x);
+  if (width % channels != 0) return chain(x);
+  const Value pixels = add(ops::Reshape{{"batch", "tokens", width / channels, channels}}, {x});
+  Value image = add(ops::Permute{{0, 3, 1, 2}}, {pixels});
+  if (dice_.one_in(3)) image = add(ops::Contiguous{}, {image});
+  Value y = image;
+  for (std::size_t left = 1 + dice_.below(2); left > 0; --left) {
+    const auto side = dice_.pick<std::int64_t>({1, 3});
+    const auto groups = dice_.pick<std::int64_t>({1, 1, 1, channels});
+    const std::int64_t depth = channels / groups;
+    const float deviation = 1 / std::sqrt(static_cast<float>(depth * side * side));
+    y = leak(add(ops::Conv2d{.padding = {side / 2}, .groups = groups},
+                 {y, weight({channels, depth, side, side}, 0, deviation),
+                  dice_.one_in(2) ? weight({channels}, 0, 0.3F) : Value()}));
+    if (!dice_.one_in(3)) {
+      const Value variance = add(ops::Exp{}, {weight({channels}, 0, 0.3F)});
+      y = leak(add(ops::BatchNorm{}, {y, weight({channels}, 0, 0.3F), variance,
+                                      dice_.one_in(4) ? Value() : weight({channels}, 1, 0.1F),
+                                      dice_.one_in(4) ? Value() : weight({channels}, 0, 0.3F)}));
+    }
+    if (dice_.one_in(2)) y = leak(add(ops::Add{dice_.one_in(6) ? 0.5 : 1}, {y, image}));
+    if (!dice_.one_in(3)) y = dice_.one_in(2) ? leak(add(ops::Relu{}, {y})) : activation(y);
+  }
+  if (dice_.one_in(3)) {
+    y = add(dice_.pick<Op>({ops::MaxPool2d{{3}, {1}, {1}}, ops::AvgPool2d{{3}, {1}, {1}}}), {y});
+  }
+  return add(ops::Reshape{x.shape()}, {add(ops::Permute{{0, 2, 3, 1}}, {y})});
 }
 
 Value GraphMaker::with_state(const Value& x) {

@@ -78,6 +78,7 @@ class GraphMaker {
   Value attention(const Value& x);
   Value chain(const Value& x);
   Value views(const Value& x);
+  Value convolutions(const Value& x);
   Value with_state(const Value& x);
   Value call(const Value& x);
 
