@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/json.h"
 #include "kernels/chain.h"
 #include "kernels/jit/compiler.h"
 #include "kernels/jit/source.h"
@@ -198,6 +199,19 @@ TEST_P(ProbedChains, AnOverflowInsideIsNamedAndAMaskIsNot) {
   EXPECT_EQ(run({.overflow = Overflow::stop}, 1), run({}, 1));
   EXPECT_ERROR(run({.overflow = Overflow::stop}, 6), Code::probe, "grown (", "1 Inf");
   EXPECT_EQ(run({.verify = true, .guard = true}, 6), run({}, 6));
+}
+
+TEST_P(ProbedChains, ADumpOfAnInnerOpIsSoundJson) {
+  const TempDir folder;
+  const Context context({.device = device(), .dump = folder.path(), .dump_nodes = {"sub"}});
+  static_cast<void>(OpsRunner(context, between_softmaxes())
+                        .run({random(context, f32, {2, 3}, 1), random(context, f32, {3}, 2)}));
+  std::vector<std::string> ops;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder.path())) {
+    if (file.path().filename() == "node.json")
+      ops.push_back(parse_json(read_file(file.path())).at("op", "").string(""));
+  }
+  EXPECT_THAT(ops, ElementsAre(device().is_cuda() ? Chain::name : "sub"));
 }
 INSTANTIATE_ON_EACH_DEVICE(ProbedChains);
 

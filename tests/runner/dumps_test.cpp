@@ -31,6 +31,7 @@ std::set<std::string> files_below(const fs::path& folder) {
 fs::path dump(Options options, const TempDir& folder, int runs,
               const std::string& first_name = "block/product") {
   options.dump = folder.path();
+  options.fuse = false;
   Graph graph(first_name);
   const Value x = graph.add(ops::Slice{0, 1}, {graph.input("x", DType::f32, {5})}, "tail");
   const Value w = graph.constant(first_name + ".w", Tensor::from<float>({4}, {2, 2, 2, 2}));

@@ -53,11 +53,13 @@ Graph random_graph(unsigned seed) {
 }
 
 TEST_P(Memory, RandomGraphsGiveTheSameBitsWithEverySolver) {
+  const TempDir cache;  // So that only the first context compiles the chains.
   std::vector<Context> contexts;
   for (const auto strategy :
        {mem::Strategy::none, mem::Strategy::automatic, mem::Strategy::first_fit,
         mem::Strategy::greedy, mem::Strategy::exact}) {
-    contexts.emplace_back(Options{.device = device(), .mem_solver = strategy});
+    contexts.emplace_back(
+        Options{.device = device(), .mem_solver = strategy, .cache_dir = cache.path()});
   }
   const Tensor x = random(contexts[0], DType::f32, {16, 16}, 1);
   for (unsigned seed = 0; seed < 60; ++seed) {

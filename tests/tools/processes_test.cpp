@@ -117,7 +117,7 @@ TEST_P(Processes, DiffFindsWhereTwoDumpsPart) {
         {{"op": "neg", "name": "third", "inputs": ["b"], "outputs": ["y"]}}], "outputs": ["y"]}})",
             alpha));
     command.expect(0, text("run g.json --random 1 --device {}", device()),
-                   text("OPSRUNNER_DUMP={} OPSRUNNER_DUMP_WHAT={}", name, what));
+                   text("OPSRUNNER_FUSE=off OPSRUNNER_DUMP={} OPSRUNNER_DUMP_WHAT={}", name, what));
   };
   dump_with("old", "1", "data");
   dump_with("new", "1.01", "data");
