@@ -58,39 +58,52 @@ auto with_half_type(DType dtype, const Visitor& visit) {
   return dtype == DType::f16 ? visit(__half{}) : visit(__nv_bfloat16{});
 }
 
-/// NaN stays NaN.
-__device__ inline float clamped(const ConvActivation& activation, float x) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(activation.low));
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(activation.high));
-  return x;
-}
-
 /// Not inlined, since an epilogue would hold dozens of copies.
 __device__ __noinline__ inline float smooth_activation(ConvActivation::Kind kind, float x) {
   if (kind == ConvActivation::Kind::silu) return math::Silu{}(x, x);
   return kind == ConvActivation::Kind::gelu ? math::Gelu{}(x, x) : math::GeluTanh{}(x, x);
 }
 
-template <int N>
-__device__ void activate(const ConvActivation& activation, float (&values)[N]) {
+/// NaN stays NaN.
+__device__ inline float activated(const ConvActivation& activation, float x) {
+  if (activation.kind > ConvActivation::Kind::clamp) return smooth_activation(activation.kind, x);
+  return x < activation.low ? activation.low : x > activation.high ? activation.high : x;
+}
+
+/// Rounds two values and clamps them, which gives the same as the other way round.
+template <class T>
+class PairClamp {
+ public:
+  __device__ explicit PairClamp(const ConvActivation& activation)
+      : low_(rounded(activation.low, activation.low)),
+        high_(rounded(activation.high, activation.high)) {}
+
+  __device__ Word operator()(float first, float second) const {
+    const Pair result = __hmin2_nan(__hmax2_nan(rounded(first, second), low_), high_);
+    return *reinterpret_cast<const Word*>(&result);
+  }
+
+ private:
+  using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+
+  static __device__ Pair rounded(float first, float second) {
+    const Word word = pair_of<T>(first, second);
+    return *reinterpret_cast<const Pair*>(&word);
+  }
+
+  Pair low_, high_;
+};
+
+/// Activates eight neighbouring channels and stores them.
+template <class T>
+__device__ void finish_channels(const ConvActivation& activation, const PairClamp<T>& clamp,
+                                float (&values)[8], T* output) {
   if (activation.kind > ConvActivation::Kind::clamp) {
 #pragma unroll
     for (float& value : values) value = smooth_activation(activation.kind, value);
   }
-#pragma unroll
-  for (float& value : values) value = clamped(activation, value);
-}
-
-/// Adds the residual to eight neighbouring channels, activates them and stores them.
-template <class T>
-__device__ void finish_channels(const ConvActivation& activation, float (&values)[8],
-                                const Pack<T, 8>& residual, T* output) {
-#pragma unroll
-  for (int e = 0; e < 8; ++e) values[e] += residual[e];
-  activate(activation, values);
-  *reinterpret_cast<uint4*>(output) = {
-      pair_of<T>(values[0], values[1]), pair_of<T>(values[2], values[3]),
-      pair_of<T>(values[4], values[5]), pair_of<T>(values[6], values[7])};
+  *reinterpret_cast<uint4*>(output) = {clamp(values[0], values[1]), clamp(values[2], values[3]),
+                                       clamp(values[4], values[5]), clamp(values[6], values[7])};
 }
 
 /// Zeros unless `valid`.
@@ -99,12 +112,6 @@ __device__ Pack<T, 8> load_channels(const void* data, int offset, bool valid) {
   uint4 bits{};
   if (valid) bits = *reinterpret_cast<const uint4*>(static_cast<const T*>(data) + offset);
   return load_pack<8>(reinterpret_cast<const T*>(&bits));
-}
-
-/// The filter that a column of the tensor core's B operand stands for. In this order, a thread's
-/// results from four tiles of 8 columns are eight neighbouring channels.
-__device__ inline int filter_of_column(int column) {
-  return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
 }
 
 }  // namespace runner::cuda

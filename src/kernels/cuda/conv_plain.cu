@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(threads) convolve(const __grid_constant__ Para
     const Image::Place at = shape.output.place(index);
     const int64_t first_channel = at.c / shape.group_outputs * shape.group_inputs;
     const int64_t filter = shape.filter_offset(at.c);
-    float sum[1]{p.bias != nullptr ? read(p.bias, at.c * shape.bias_stride) : 0};
+    float sum = p.bias != nullptr ? read(p.bias, at.c * shape.bias_stride) : 0;
     for (int64_t r = 0; r < shape.weight.height; ++r) {
       const int64_t y = shape.source(shape.y, shape.input.height, at.y, r);
       for (int64_t s = 0; y >= 0 && s < shape.weight.width; ++s) {
@@ -37,12 +37,11 @@ __global__ void __launch_bounds__(threads) convolve(const __grid_constant__ Para
           part += read(p.input, pixel + c * shape.input.c_stride) *
                   read(p.weight, tap + c * shape.filter_stride());
         }
-        sum[0] += part;
+        sum += part;
       }
     }
-    if (p.residual != nullptr) sum[0] += read(p.residual, shape.residual.offset(at));
-    activate(shape.activation, sum);
-    static_cast<T*>(p.output)[index] = static_cast<T>(sum[0]);
+    if (p.residual != nullptr) sum += read(p.residual, shape.residual.offset(at));
+    static_cast<T*>(p.output)[index] = static_cast<T>(activated(shape.activation, sum));
   }
 }
 
@@ -76,14 +75,12 @@ __global__ void __launch_bounds__(threads) copy_image(const __grid_constant__ Co
   const ImageCopy& copy = p.copy;
   for (int64_t index = global_thread(); index < copy.to.count(); index += grid_threads()) {
     const Image::Place at = copy.to.place(index);
-    float value[1]{load_any<float>(p.input, copy.from_type, copy.from.offset(at))};
-    if (p.bias != nullptr)
-      value[0] += load_any<float>(p.bias, copy.to_type, at.c * copy.bias_stride);
+    float value = load_any<float>(p.input, copy.from_type, copy.from.offset(at));
+    if (p.bias != nullptr) value += load_any<float>(p.bias, copy.to_type, at.c * copy.bias_stride);
     if (p.residual != nullptr) {
-      value[0] += load_any<float>(p.residual, copy.to_type, copy.residual.offset(at));
+      value += load_any<float>(p.residual, copy.to_type, copy.residual.offset(at));
     }
-    activate(copy.activation, value);
-    store_any(p.output, copy.to_type, copy.to.offset(at), value[0]);
+    store_any(p.output, copy.to_type, copy.to.offset(at), activated(copy.activation, value));
   }
 }
 

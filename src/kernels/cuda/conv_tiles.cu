@@ -25,7 +25,7 @@ constexpr int most_split = 8;
 Support supports(const Case& problem) {
   const ConvShape shape(problem);
   if (shape.input.channels % 8 != 0) return Support::no("it takes a multiple of 8 channels");
-  const Support support = suits_tensor_cores(problem, shape);
+  Support support = suits_tensor_cores(problem, shape);
   if (!support.supported) return support;
   if (!shape.input.has_vectors_of(8) || problem.inputs[0].alignment < vector_bytes) {
     return after_channels_last_copy(problem, 0);
@@ -104,7 +104,8 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   }
   const Tile& tile = tiles[choice.data[0]];
   const Params p = params_of(problem, tile, static_cast<int>(choice.data[1]));
-  const std::size_t inbox = p.split > 1 ? tile.pixels * tile.filters * sizeof(float) : 0;
+  const std::size_t inbox =
+      p.split > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(Barrier) : 0;
   const Launcher<Params> launcher{problem.inputs[0].dtype == DType::f16 ? tile.f16 : tile.bf16,
                                   static_cast<unsigned>(p.pixel_tiles * p.filter_tiles * p.split),
                                   conv_threads, p.inbox_offset + inbox, p};

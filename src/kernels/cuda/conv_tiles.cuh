@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/conv.cuh"
+#include "kernels/cuda/warpgroup.cuh"
 
 // A convolution as a product of [pixels, depth] and [filters, depth], where the depth runs over
 // taps and then channels. It is made for few pixels, where the time is all latency: the filters are
@@ -33,31 +34,55 @@ struct ConvTileParams : ConvAddresses {
   bool constant_filters = false;
 };
 
-__device__ inline void arrive_in_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive;" ::: "memory");
-#endif
+/// The filter that a column of the tensor core's B operand stands for. In this order, a thread's
+/// results from four tiles of 8 columns are eight neighbouring channels.
+__device__ inline int filter_of_column(int column) {
+  return column / 32 * 32 + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2;
 }
 
-__device__ inline void wait_for_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.wait;" ::: "memory");
-#endif
-}
+/// Where a block gets the partial sums of its share of a tile from all blocks of its cluster.
+template <int bytes>
+struct ConvInbox {
+  float4 letters[bytes / sizeof(float4)];
+  Barrier barrier;
 
-/// Writes four floats at this place in the shared memory of a block of the cluster.
-__device__ inline void send([[maybe_unused]] const void* place, [[maybe_unused]] int block,
-                            [[maybe_unused]] const float* values) {
+  __device__ void open() {
 #if __CUDA_ARCH__ >= 900
-  unsigned address = 0;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;"
-      : "=r"(address)
-      : "r"(shared_address(place)), "r"(block));
-  asm volatile("st.shared::cluster.v4.f32 [%0], {%1,%2,%3,%4};" ::"r"(address), "f"(values[0]),
-               "f"(values[1]), "f"(values[2]), "f"(values[3])
-               : "memory");
+    if (threadIdx.x == 0) {
+      barrier.start(1);
+      barrier.expect(bytes);
+    }
+    asm volatile("barrier.cluster.arrive;" ::: "memory");
 #endif
-}
+  }
+
+  __device__ void wait_until_all_are_open() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+  }
+
+  __device__ void send([[maybe_unused]] int block, [[maybe_unused]] int letter,
+                       [[maybe_unused]] const float* values) {
+#if __CUDA_ARCH__ >= 900
+    unsigned theirs = 0;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(theirs)
+        : "r"(shared_address(this)), "r"(block));
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::
+            "r"(theirs + letter * vector_bytes),
+        "r"(theirs + bytes), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+        : "memory");
+#endif
+  }
+
+  __device__ void wait_until_full() {
+#if __CUDA_ARCH__ >= 900
+    barrier.wait(0);
+#endif
+  }
+};
 
 /// Copies a block's rows of both operands into shared memory, one step after another. A thread has
 /// one 16-byte column, which is swizzled by the row.
@@ -151,8 +176,10 @@ __global__ void __launch_bounds__(conv_threads)
   const int first_filter = tile % p.filter_tiles * tile_filters;
   const int first_step = rank * p.block_steps;
   const int steps = min(p.block_steps, (p.depth + conv_step - 1) / conv_step - first_step);
-  // No block may send to one that has not started.
-  if (p.split > 1) arrive_in_cluster();
+  // Its letters lie as [part of this block's][sender][half][lane].
+  auto& inbox = *reinterpret_cast<ConvInbox<tile_pixels * tile_filters * sizeof(float)>*>(
+      memory + p.inbox_offset);
+  if (p.split > 1) inbox.open();
 
   ConvLoader<T, tile_pixels, tile_filters> loader(p, pixel_tile * tile_pixels, first_filter,
                                                   first_step);
@@ -161,7 +188,7 @@ __global__ void __launch_bounds__(conv_threads)
     loader.load_filters(memory + step * stage_bytes);
   }
   // The blocks that share these filters also share the work of bringing the rest into L2.
-  if (threadIdx.x < min(tile_filters, p.filters - first_filter)) {
+  if (static_cast<int>(threadIdx.x) < min(tile_filters, p.filters - first_filter)) {
     const T* row = static_cast<const T*>(p.weight) + (first_filter + threadIdx.x) * p.depth;
     for (int step = stages - 1 + pixel_tile; step < steps; step += p.pixel_tiles) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(row + (first_step + step) * conv_step));
@@ -183,6 +210,8 @@ __global__ void __launch_bounds__(conv_threads)
     const bool real = part < conv_warps * parts && pixel < p.pixels && channel < p.filters;
     places[i] = real ? pixel * p.filters + channel : -1;
   }
+  if (p.split > 1) inbox.wait_until_all_are_open();
+  const PairClamp<T> clamp(p.activation);
   begin_kernel();
 
   for (int step = 0; step < stages - 1; ++step) {
@@ -240,26 +269,24 @@ __global__ void __launch_bounds__(conv_threads)
     values[i / 8][i % 8] = sums[i / 16][i % 8 / 2][i / 8 % 2 * 2 + i % 2] + bias[i % 8];
   }
   if (p.split > 1) {
-    // [part of this block's][sender][half][lane]
-    const auto* inbox = reinterpret_cast<const float4*>(memory + p.inbox_offset) + lane;
-    wait_for_cluster();
 #pragma unroll
     for (int i = 0; i < parts; ++i) {
       const int part = warp * parts + i;
       const int owner = part & (p.split - 1);
-      const float4* letter = inbox + (part - owner + rank) * 2 * warp_size;
-      send(letter, owner, values[i]);
-      send(letter + warp_size, owner, values[i] + 4);
+      const int letter = (part - owner + rank) * 2 * warp_size + lane;
+      inbox.send(owner, letter, values[i]);
+      inbox.send(owner, letter + warp_size, values[i] + 4);
     }
-    arrive_in_cluster();
-    wait_for_cluster();
+    inbox.wait_until_full();
 #pragma unroll
     for (int i = 0; i < parts / 2; ++i) {
       if (places[i] < 0) continue;
 #pragma unroll
       for (float& value : values[i]) value = 0;
+#pragma unroll 2
       for (int sender = 0; sender < p.split; ++sender) {
-        const float4* letter = inbox + ((i * conv_warps + warp) * p.split + sender) * 2 * warp_size;
+        const float4* letter =
+            inbox.letters + ((i * conv_warps + warp) * p.split + sender) * 2 * warp_size + lane;
         const float4 low = letter[0];
         const float4 high = letter[warp_size];
         const float terms[8]{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
@@ -271,7 +298,9 @@ __global__ void __launch_bounds__(conv_threads)
 #pragma unroll
   for (int i = 0; i < parts; ++i) {
     if (places[i] < 0) continue;
-    finish_channels(p.activation, values[i], residuals[i], static_cast<T*>(p.output) + places[i]);
+#pragma unroll
+    for (int e = 0; e < 8; ++e) values[i][e] += residuals[i][e];
+    finish_channels(p.activation, clamp, values[i], static_cast<T*>(p.output) + places[i]);
   }
 }
 

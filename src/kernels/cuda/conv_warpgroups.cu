@@ -58,12 +58,12 @@ Support supports(const Case& problem) {
     return Support::no(
         "it takes large images of a multiple of 8 channels, small windows, and no GELU");
   }
-  const Support support = suits_tensor_cores(problem, shape);
+  Support support = suits_tensor_cores(problem, shape);
   if (!support.supported) return support;
   if (!is_channels_last(problem, 0)) return after_channels_last_copy(problem, 0);
   // It cannot split the depth, nor start beside the kernel before it.
   const ConvLoad load(shape, *problem.gpu);
-  return load.tiles < 1. / 3 || load.products < 1.5e6 ? Support::reluctantly() : support;
+  return load.tiles < 1. / 3 || load.products < 3e6 ? Support::reluctantly() : support;
 }
 
 int64_t count_tiles(const ConvShape& shape, const Tile& tile) {
@@ -84,6 +84,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   std::ranges::stable_sort(ranked, {},
                            [&](const Tile& tile) { return estimate(shape, tile, *problem.gpu); });
   std::vector<Choice> all;
+  all.reserve(ranked.size());
   for (const Tile& tile : ranked) {
     all.push_back({text("{}x{}", tile.pixels, tile.filters), {tile.pixels, tile.filters}});
   }
@@ -111,8 +112,6 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   p.tiles = narrow(count_tiles(shape, *tile));
   p.pointwise = shape.taps() == 1 && p.y.stride * p.x.stride == 1 && p.y.padding + p.x.padding == 0;
   p.has_residual = problem.has(3);
-  // The end of a wide input, which was written last, may still be in the L2 cache.
-  p.backwards = shape.input.channels > shape.output.channels;
   p.activation = shape.activation;
 
   const int blocks = std::min(p.tiles, problem.gpu->multiprocessors);

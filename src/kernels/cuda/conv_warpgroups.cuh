@@ -29,7 +29,6 @@ struct ConvGroupParams {
   int stages = 0;
   bool pointwise = false;  ///< The input is a plain matrix.
   bool has_residual = false;
-  bool backwards = false;  ///< The tiles run from last to first.
   ConvActivation activation;
 };
 
@@ -144,7 +143,6 @@ class ConvGroupBlock {
 
   /// A tile's first pixel and filter.
   [[nodiscard]] __device__ int2 corner_of(int tile) const {
-    if (p_.backwards) tile = p_.tiles - 1 - tile;
     return {tile / p_.filter_tiles * tile_pixels, tile % p_.filter_tiles * tile_filters};
   }
 
@@ -190,8 +188,7 @@ class ConvGroupBlock {
   /// Replaces the residual in a box with the results.
   __device__ void finish_box(const float* sums, char* box) const {
     const int lane = threadIdx.x % warp_size;
-    const Pair low = as_pair(pair_of<T>(p_.activation.low, p_.activation.low));
-    const Pair high = as_pair(pair_of<T>(p_.activation.high, p_.activation.high));
+    const PairClamp<T> clamp(p_.activation);
     const auto place = [&](int j) {
       return box + lane % 16 * row_bytes + ((2 * j + lane / 16) ^ lane % 8) * vector_bytes;
     };
@@ -211,12 +208,7 @@ class ConvGroupBlock {
 #pragma unroll
       for (float& value : values) value = math::Silu{}(value, value);
     }
-    // Rounding keeps order, so clamping after it gives the same.
-    const auto word = [&](int i) {
-      const Pair pair = as_pair(pair_of<T>(values[2 * i], values[2 * i + 1]));
-      const Pair result = __hmin2_nan(__hmax2_nan(pair, low), high);
-      return *reinterpret_cast<const Word*>(&result);
-    };
+    const auto word = [&](int i) { return clamp(values[2 * i], values[2 * i + 1]); };
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       store_matrices(place(j), {word(4 * j), word(4 * j + 1), word(4 * j + 2), word(4 * j + 3)});

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/mma.cuh"
 
-// Barriers, the copy engine and warpgroup products, which need code compiled for sm_90a.
+// The barriers of sm_90; and its copy engine and warpgroup products, for code compiled as sm_90a.
 namespace runner::cuda {
 
 /// Tiles with rows of 128 bytes are swizzled in blocks of this size, and aligned to it.
@@ -13,7 +13,7 @@ inline constexpr int swizzle_bytes = 1024;
 struct Barrier {
   std::uint64_t state;
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#if __CUDA_ARCH__ >= 900
   __device__ void start(int arrivals) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
   }

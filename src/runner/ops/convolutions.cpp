@@ -75,9 +75,9 @@ Work convolution_work(const Op& /*op*/, std::span<const TensorDesc* const> input
 }
 
 template <class T>
-OpDef convolution(std::size_t axes, std::string summary) {
+OpDef convolution(std::size_t axes, const char* summary) {
   return define_op<T>({.inputs = {"input", "weight", "bias?"},
-                       .summary = std::move(summary),
+                       .summary = summary,
                        .infer =
                            [axes](const Inference& node) {
                              return infer_convolution(node, node.params<T>(), axes);

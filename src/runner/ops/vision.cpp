@@ -187,13 +187,14 @@ Work pool_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 }
 
 template <class T>
-OpDef image_op(Types (*infer)(const Inference&), std::string summary,
-               std::vector<std::string> inputs = {"input"}) {
-  return define_op<T>({.inputs = std::move(inputs),
-                       .summary = std::move(summary),
+OpDef image_op(Types (*infer)(const Inference&), const char* summary,
+               const std::vector<std::string>& inputs = {"input"}) {
+  return define_op<T>({.inputs = inputs,
+                       .summary = summary,
                        .infer = infer,
                        .axis_order = follow_channels,
-                       .work = T::name.ends_with("pool2d") ? pool_work : nullptr});
+                       .work = T::name.ends_with("pool2d") ? pool_work : nullptr,
+                       .places_minus_infinity = std::is_same_v<T, ops::Pad>});
 }
 
 }  // namespace

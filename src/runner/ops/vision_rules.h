@@ -20,8 +20,7 @@ void require_list(std::string_view name, const std::vector<T>& list, std::size_t
     fail(Code::graph, "{} takes one value{}, not {}", name, axes == 1 ? "" : " or two",
          list.size());
   }
-  for (const T& item : list) {
-    const Dim value = item;
+  for (const Dim& value : Dims(list.begin(), list.end())) {
     if (value.is_static() && (value.value() < least || value.value() > most_step)) {
       fail(Code::graph, "{} must be from {} to {}, not {}", name, least, most_step, value);
     }

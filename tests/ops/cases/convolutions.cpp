@@ -146,8 +146,9 @@ void fused_convolution_cases(Table& table) {
             conv_inputs(f32, {1, 6, 3, 4}, {6, 4, 2, 2}, 8), 8, {{1, 8, 6, 8}, ops::Relu{}, true});
   for (const DType dtype : {f16, f32}) {
     std::vector<Input> inputs = conv_inputs(dtype, {1, 16, 4, 5}, {16, 16, 1, 1}, 16);
-    inputs[0] = inputs[0].with(plant(not_a_number, {7}));
-    add_block(table, ops::Conv2d{}, inputs, 16, {.activation = ops::Relu{}}).note("NaN");
+    inputs[0] = inputs[0].with(plant(not_a_number, {12}));
+    // The stride rules out the FFT, which spreads a NaN over the image.
+    add_block(table, ops::Conv2d{{2}}, inputs, 16, {.activation = ops::Relu{}}).note("NaN");
   }
   // Without a batch axis, the norm is over the rows.
   add_block(table, same, conv_inputs(f32, {4, 4, 5}, {4, 4, 3, 3}, 4), 4, {.norm = true});
