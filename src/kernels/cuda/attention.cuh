@@ -20,7 +20,7 @@ struct Divisor {
             static_cast<unsigned>(divide_up<std::uint64_t>(std::uint64_t{1} << shift, divisor))) {}
 
   [[nodiscard]] __device__ int divide(int number) const {
-    return static_cast<int>((static_cast<std::uint64_t>(number) * multiplier) >> shift);
+    return static_cast<int>((std::uint64_t{multiplier} * static_cast<unsigned>(number)) >> shift);
   }
 
   unsigned shift = 0;

@@ -24,11 +24,6 @@ __device__ inline uint4 load_once(const uint4* address) {
   return v;
 }
 
-/// This may precede the wait for the previous kernel, since the L2 cache is never stale.
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// A warp's registers. With g = lane / 4 and t = lane % 4, a lane has vectors t, t + 4, ... of
 /// query rows and keys g, g + 8, ..., and vectors g, g + 8, ... of values 2t, 2t + 1, 2t + 8, ...
 template <class T, int D, int octets>

@@ -30,6 +30,11 @@ __device__ T* from_lane(T* own, int lane) {
   return reinterpret_cast<T*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(own), lane));
 }
 
+/// This may precede the wait for the previous kernel, since the L2 cache is never stale.
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// For one sequence and KV head. It has no branches, since a lone warp pays dearly for each.
 class KeyFinder {
  public:
@@ -49,15 +54,15 @@ class KeyFinder {
     const bool exists = (page.y == 0) & (static_cast<unsigned>(page.x) < p_.pages + 0U);
     if ((slot < end) & !exists) bad_slot_ = slot;
     const unsigned in_page = slot - p_.by_page.divide(slot) * p_.page_size;
-    const auto in = [&](const __half* first, const AttentionOperand& operand) {
-      const auto bytes = [](unsigned count, int64_t stride) {
-        return std::uint64_t{count} * (static_cast<unsigned>(stride) * 2U);
-      };
-      const char* row = reinterpret_cast<const char*>(first) + bytes(page.x, operand.item) +
-                        bytes(in_page, operand.token);
-      return (slot < end) & exists ? reinterpret_cast<const uint4*>(row) : zero_row;
-    };
-    return {in(keys_, p_.key), in(values_, p_.value)};
+    const uint4* key = after(after(keys_, page.x, p_.key.item), in_page, p_.key.token);
+    const uint4* value = after(after(values_, page.x, p_.value.item), in_page, p_.value.token);
+    const bool real = (slot < end) & exists;
+    return {real ? key : zero_row, real ? value : zero_row};
+  }
+
+  /// In a cache without pages, where it is cheap enough for every lane to work out.
+  [[nodiscard]] __device__ KeyPlace plain_place(int slot) const {
+    return {after(keys_, slot, p_.key.token), after(values_, slot, p_.value.token)};
   }
 
   /// Of a page that `place` found missing, or of a bad length.
@@ -68,6 +73,13 @@ class KeyFinder {
   }
 
  private:
+  /// One instruction, since a stride is below 2^32 bytes.
+  static __device__ const uint4* after(const void* first, unsigned count, int64_t stride) {
+    return reinterpret_cast<const uint4*>(static_cast<const char*>(first) +
+                                          std::uint64_t{count} *
+                                              (static_cast<unsigned>(stride) * 2U));
+  }
+
   const AttentionParams& p_;
   const __half* keys_;
   const __half* values_;
