@@ -5,6 +5,9 @@ namespace {
 
 using Kernel = void (*)(Narrow::Params);
 
+constexpr std::size_t usual_shared_bytes = 48 << 10;
+constexpr std::size_t most_shared_bytes = 96 << 10;
+
 /// What a block takes of a case.
 struct Blocking {
   Blocking(const Case& problem, int most_rows) {
@@ -86,11 +89,13 @@ std::vector<Narrow::Tiling> Narrow::tilings(const Case& problem, int most_rows) 
     const int64_t blocks = waves * processors * (resident / warps);
     return Tiling{1, warps, static_cast<int>(divide_up(blocks * shape.batch, unsplit))};
   };
-  if (may_differ && steps > 16 * even.splits * even.warps) offer(balanced(2));
-  offer(even);
+  const bool balances = may_differ && steps > 16 * even.splits * even.warps;
+  offer(balances ? balanced(2) : even);
   for (const int waves : {1, 2, 4}) {
     if (may_differ && steps > 8) offer(balanced(waves));
   }
+  // Tuning sees equal lengths, and would pick a tiling that is several times slower on others.
+  if (balances && problem.scratch_limit == SIZE_MAX) return all;
   for (const int64_t other : {1, 2, 4, 8, 16, 32, 64}) {
     if (other > 1 && unsplit * other > 16 * processors) break;
     const Tiling tiling = filled(other);
@@ -123,7 +128,10 @@ Narrow::Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t sc
   const int floats = inbox_floats + sources * blocking.rows * partial_floats(columns);
   attention_ = {blocking.kernel, blocks_for(shares * params.kv_heads * params.row_tiles, 1),
                 static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
-  attention_.load();
+  // One size for all who need more than the default, so that threads cannot lower each other's.
+  Launcher<Params> reserving = attention_;
+  if (reserving.shared_bytes > usual_shared_bytes) reserving.shared_bytes = most_shared_bytes;
+  reserving.load();
   if (params.splits == cluster && params.spare_shares == 0) return;
   combine_ = {
       blocking.combining,
