@@ -173,9 +173,9 @@ TEST_P(Serving, DrawsFollowTheDistribution) {
   };
   const std::vector<double> chances{0.05, 0.3, 0, 0.15, 0.4, 0.02, 0.08};
   constexpr std::int64_t draws = 20000;
-  std::vector<float> logits;
+  std::vector<float> logits(draws * 7);
   for (std::int64_t i = 0; i < draws * 7; ++i) {
-    logits.push_back(static_cast<float>(std::log(chances[i % 7])));
+    logits[i] = static_cast<float>(std::log(chances[i % 7]));
   }
   Ids counting(draws);
   std::iota(counting.begin(), counting.end(), 0);

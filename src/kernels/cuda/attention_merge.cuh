@@ -175,7 +175,7 @@ class Merger {
         const auto& [x, y, z, w] = merged.sums;
         auto* partial = static_cast<float4*>(target_);
         *partial = {x, y, z, w};
-        if (quad == 0) partial[p_.value_size / 4] = {merged.greatest, merged.total};
+        if (quad == 0) partial[p_.value_size / 4] = {merged.greatest, merged.total, 0, 0};
       }
       round += static_cast<int>(blockDim.x);
       if (round + warp_ * warp_size >= lanes) return;

@@ -146,8 +146,9 @@ Narrow::Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t sc
 void Narrow::launch(const Arguments& arguments, Stream stream) const {
   Params params = attention_.params;
   params.bind(arguments);
-  params.partials = static_cast<float*>(arguments.scratch) + partials_offset_ / sizeof(float);
-  params.shares = static_cast<int2*>(arguments.scratch) + shares_offset_ / sizeof(int2);
+  auto* scratch = static_cast<char*>(arguments.scratch);
+  params.partials = reinterpret_cast<float*>(scratch + partials_offset_);
+  params.shares = reinterpret_cast<int2*>(scratch + shares_offset_);
   launch_clusters(attention_, 1 << params.cluster_bits, params, arguments.dependent, stream);
   if (combine_.kernel != nullptr) combine_.launch(params, arguments.dependent, stream);
 }

@@ -24,7 +24,7 @@ bool Wide::has_warpgroups() {
   return attributes.maxThreadsPerBlock > warp_size;
 }
 
-/// Larger blocks read each key half as often, if there are enough of them to fill the GPU.
+/// Larger blocks read each key half as often, which pays if they are long and fill the GPU.
 std::vector<int> Wide::warp_counts(const Case& problem) {
   const AttentionShape shape(problem);
   const int64_t rows = shape.tokens * shape.group();
@@ -33,10 +33,8 @@ std::vector<int> Wide::warp_counts(const Case& problem) {
   }
   const int64_t blocks =
       (shape.packed() ? 1 : shape.batch) * shape.kv_heads * divide_up<int64_t>(rows, 8 * warp_rows);
-  const int64_t processors = problem.gpu->multiprocessors;
-  const bool large = std::max(shape.size, shape.value_size) > 64
-                         ? 3 * blocks >= 2 * processors
-                         : blocks >= 2 * processors && shape.slots > 4 * tile_keys;
+  const bool large =
+      2 * blocks >= 3 * int64_t{problem.gpu->multiprocessors} && shape.slots > 4 * tile_keys;
   return large ? std::vector{8, 4} : std::vector{4, 8};
 }
 

@@ -185,8 +185,7 @@ __global__ void __launch_bounds__(warps* warp_size, masked ? 1 : WideLayout<D, w
     for (int panel = 0; panel < D / 64; ++panel) {
       const int v = 8 * panel + lane % 8;
       const uint4 result = *queries.at(row, v);
-      if (first_row + row <= last_row && v * vector_elements < p.value_size)
-        __stwb(output + v, result);
+      if (first_row + row <= last_row && v * vector_elements < p.value_size) output[v] = result;
     }
   }
   finder.report(tile.item, bad_length && threadIdx.x == 0);
