@@ -43,17 +43,14 @@ struct Quad {
         add(own[i], softmax[i].y, first + i * team < count ? power_of_two(softmax[i].x - next) : 0);
       }
     }
-    if (team == 1) return;
-    float next = greatest;
-#pragma unroll 1
-    for (int distance = 1; distance < team; distance *= 2) {
-      next = fmaxf(next, __shfl_xor_sync(all_lanes, next, distance));
-    }
-    rise_to(next);
 #pragma unroll 1
     for (int distance = 1; distance < team; distance *= 2) {
       const auto other = [&](float own) { return __shfl_xor_sync(all_lanes, own, distance); };
-      add({other(sums[0]), other(sums[1]), other(sums[2]), other(sums[3])}, other(total), 1);
+      const float their_greatest = other(greatest);
+      const float4 their_sums{other(sums[0]), other(sums[1]), other(sums[2]), other(sums[3])};
+      const float their_total = other(total);
+      rise_to(fmaxf(greatest, their_greatest));
+      add(their_sums, their_total, power_of_two(their_greatest - greatest));
     }
   }
 
