@@ -24,4 +24,17 @@ inline models::LlamaConfig llama_shape(std::int64_t layers, std::int64_t hidden,
 inline models::LlamaConfig llama_1b() { return llama_shape(16, 2048, 8192, 32); }
 inline models::LlamaConfig llama_8b() { return llama_shape(32, 4096, 14336, 8); }
 
+/// Qwen2 1.5B, whose widths are not powers of two.
+inline models::LlamaConfig qwen2_1500m() {
+  return {.dtype = DType::bf16,
+          .vocab_size = 151936,
+          .hidden_size = 1536,
+          .intermediate_size = 8960,
+          .num_hidden_layers = 28,
+          .num_attention_heads = 12,
+          .num_key_value_heads = 2,
+          .head_dim = 128,
+          .qkv_bias = true};
+}
+
 }  // namespace runner

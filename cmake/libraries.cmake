@@ -23,7 +23,7 @@ target_compile_definitions(runner_backends INTERFACE RUNNER_WITH_CUDA=${with_cud
 target_link_libraries(runner_backends INTERFACE runner_cuda)
 
 runner_sources(sources src)
-list(FILTER sources EXCLUDE REGEX "^src/base/")
+list(FILTER sources EXCLUDE REGEX "^src/(base|kernels/hopper)/")
 if(with_cuda)
   list(FILTER sources EXCLUDE REGEX "^src/device/no_cuda/")
 else()
@@ -39,6 +39,16 @@ target_link_libraries(runner_objects PUBLIC runner_base runner_backends runner_c
                       Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(runner_objects SYSTEM PUBLIC "${OPSRUNNER_SPDLOG_INCLUDE_DIR}")
 runner_precompile(runner_objects)
+
+# These use instructions that only sm_90 has, so they are built for it alone.
+if(with_cuda)
+  runner_sources(hopper_sources src/kernels/hopper)
+  add_library(runner_hopper STATIC ${hopper_sources})
+  set_target_properties(runner_hopper PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
+  target_compile_options(runner_hopper PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+  target_link_libraries(runner_hopper PRIVATE runner_base runner_backends)
+  target_link_libraries(runner_objects PUBLIC runner_hopper)
+endif()
 
 list(FILTER sources INCLUDE REGEX "^src/kernels/cpu/")
 if(NOT OPSRUNNER_SANITIZE)

@@ -36,12 +36,16 @@ BertLayer load_layer(const WeightLoader& loader, const BertConfig& config, std::
   const std::int64_t inner = config.intermediate_size;
   const std::vector<WeightLoader::Part> qkv{
       {self + "query", hidden}, {self + "key", hidden}, {self + "value", hidden}};
+  const auto linear = [&](Module module) {
+    return loader.quantized(std::move(module), config.quantization);
+  };
   return {
-      .qkv = loader.joined(self + "qkv", qkv, hidden, true),
-      .attention_out = loader.matrix(layer + "attention.output.dense", hidden, hidden, true),
+      .qkv = linear(loader.joined(self + "qkv", qkv, hidden, true)),
+      .attention_out =
+          linear(loader.matrix(layer + "attention.output.dense", hidden, hidden, true)),
       .attention_norm = loader.norm(layer + "attention.output.LayerNorm", hidden, true),
-      .up = loader.matrix(layer + "intermediate.dense", inner, hidden, true),
-      .down = loader.matrix(layer + "output.dense", hidden, inner, true),
+      .up = linear(loader.matrix(layer + "intermediate.dense", inner, hidden, true)),
+      .down = linear(loader.matrix(layer + "output.dense", hidden, inner, true)),
       .mlp_norm = loader.norm(layer + "output.LayerNorm", hidden, true),
   };
 }
@@ -148,10 +152,11 @@ struct Bert::State {
   std::vector<BertLayer> layers;
 };
 
-Bert::Bert(const Context& context, const std::filesystem::path& folder,
-           std::optional<DType> dtype) {
+Bert::Bert(const Context& context, const std::filesystem::path& folder, std::optional<DType> dtype,
+           Quantization quantization) {
   BertConfig config = read_bert_config(folder);
   config.dtype = dtype.value_or(config.dtype);
+  config.quantization = quantization;
   state_ = std::make_shared<State>(context, config, open_checkpoint(folder, aliases));
 }
 

@@ -29,8 +29,8 @@ struct Llama::State {
   Value logits(Graph& graph, const Value& hidden, const Value& table) const {
     const Value normed =
         weights.final_norm.apply(graph, ops::RmsNorm{.eps = config.rms_norm_eps}, hidden, "norm");
-    const Value head = weights.head ? weights.head->declare_weight(graph) : table;
-    return graph.add(ops::Linear{}, {normed, head}, "lm_head");
+    return weights.head ? weights.head->apply(graph, ops::Linear{}, normed, "lm_head")
+                        : graph.add(ops::Linear{}, {normed, table}, "lm_head");
   }
 
   Context context;
@@ -39,9 +39,10 @@ struct Llama::State {
 };
 
 Llama::Llama(const Context& context, const std::filesystem::path& folder,
-             std::optional<DType> dtype) {
+             std::optional<DType> dtype, Quantization quantization) {
   LlamaConfig config = read_llama_config(folder);
   config.dtype = dtype.value_or(config.dtype);
+  config.quantization = quantization;
   state_ = std::make_shared<State>(context, config, open_llama_checkpoint(folder, config));
 }
 

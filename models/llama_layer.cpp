@@ -40,14 +40,11 @@ Value attention(Block& block, const LlamaConfig& config, const LlamaLayer& layer
                 "qkv_heads");
   x = graph.add(ops::Transpose{1, 2}, {x}, "qkv_by_head");
 
-  // The query and key heads lie side by side, so one kernel turns both.
-  Value qk = graph.add(ops::Narrow{.dim = 1, .start = 0, .length = heads + kv_heads}, {x}, "qk");
-  qk = graph.add(config.rope, {qk, state.positions}, "rope");
-  const auto turned =
-      graph.add(ops::Split{.sizes = {heads, kv_heads}, .dim = 1}, {qk}, "split", {"q", "k"});
-  const Value v =
-      graph.add(ops::Narrow{.dim = 1, .start = heads + kv_heads, .length = kv_heads}, {x}, "v");
-  x = attend(graph, config, state, turned[0], turned[1], v);
+  const auto qkv = graph.add(ops::Split{.sizes = {heads, kv_heads, kv_heads}, .dim = 1}, {x},
+                             "split", {"q", "k", "v"});
+  const Value query = graph.add(config.rope, {qkv[0], state.positions}, "rope_q");
+  const Value key = graph.add(config.rope, {qkv[1], state.positions}, "rope_k");
+  x = attend(graph, config, state, query, key, qkv[2]);
   x = layer.attention_out.apply(graph, ops::Linear{}, x, "out");
   return graph.add(ops::Add{}, {x, block.hidden}, "residual");
 }

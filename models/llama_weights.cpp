@@ -18,13 +18,17 @@ LlamaLayer load_layer(const WeightLoader& loader, const LlamaConfig& config, std
       {attention + "q_proj", queries}, {attention + "k_proj", keys}, {attention + "v_proj", keys}};
   const std::vector<WeightLoader::Part> gate_up{{mlp + "gate_proj", inner},
                                                 {mlp + "up_proj", inner}};
+  const auto linear = [&](Module module) {
+    return loader.quantized(std::move(module), config.quantization);
+  };
   return {
       .attention_norm = loader.norm(layer + "input_layernorm", hidden, false),
-      .qkv = loader.joined(attention + "qkv_proj", qkv, hidden, config.qkv_bias),
-      .attention_out = loader.matrix(attention + "o_proj", hidden, queries, config.output_bias),
+      .qkv = linear(loader.joined(attention + "qkv_proj", qkv, hidden, config.qkv_bias)),
+      .attention_out =
+          linear(loader.matrix(attention + "o_proj", hidden, queries, config.output_bias)),
       .mlp_norm = loader.norm(layer + "post_attention_layernorm", hidden, false),
-      .gate_up = loader.joined(mlp + "gate_up_proj", gate_up, hidden, config.mlp_bias),
-      .down = loader.matrix(mlp + "down_proj", hidden, inner, config.mlp_bias),
+      .gate_up = linear(loader.joined(mlp + "gate_up_proj", gate_up, hidden, config.mlp_bias)),
+      .down = linear(loader.matrix(mlp + "down_proj", hidden, inner, config.mlp_bias)),
   };
 }
 
@@ -52,6 +56,11 @@ LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
   weights.final_norm = loader.norm("model.norm", config.hidden_size, false);
   if (!config.tie_word_embeddings) {
     weights.head = loader.matrix("lm_head", config.vocab_size, config.hidden_size);
+  }
+  // The logits suffer most from coarse weights, so the head is never coarser than int8.
+  if (config.quantization == Quantization::int8 || config.quantization == Quantization::int4) {
+    const Tensor head = weights.head.value_or(weights.embedding).weight;
+    weights.head = loader.quantized({"lm_head", head, {}}, Quantization::int8);
   }
   return weights;
 }

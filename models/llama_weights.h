@@ -22,7 +22,7 @@ struct LlamaWeights {
   Module embedding;
   std::vector<LlamaLayer> layers;
   Module final_norm;
-  std::optional<Module> head;  ///< None if it is tied to the embedding.
+  std::optional<Module> head;  ///< None if the embedding serves.
 };
 
 WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const LlamaConfig& config);

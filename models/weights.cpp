@@ -5,9 +5,10 @@
 namespace runner::models {
 
 Value Module::apply(Graph& graph, const Op& op, const Value& input, const std::string& node) const {
-  std::vector<Operand> operands{input, declare_weight(graph)};
-  if (bias) operands.emplace_back(graph.constant(name + ".bias", *bias));
-  return graph.add(op, operands, node);
+  const Value own_weight = quantized ? Value() : declare_weight(graph);
+  const Value own_bias = bias ? graph.constant(name + ".bias", *bias) : Value();
+  return quantized ? quantized->linear(graph, name + ".weight", input, own_bias, node)
+                   : graph.add(op, {input, own_weight, own_bias}, node);
 }
 
 WeightLoader::WeightLoader(const Context& context, const WeightSource& source, DType dtype)
@@ -41,6 +42,13 @@ Tensor WeightLoader::tensor(const std::string& name, const Shape& shape) const {
   return own;
 }
 
+Module WeightLoader::quantized(Module linear, Quantization format) const {
+  if (format == Quantization::none) return linear;
+  linear.quantized = QuantizedWeight::of(context_, linear.weight, format);
+  linear.weight = {};
+  return linear;
+}
+
 Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {
   const Tensor tensor = source_(name, TensorDesc(dtype_, shape));
   if (tensor.shape() != shape) {
@@ -48,7 +56,8 @@ Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {
          shape);
   }
   if (!is_floating(tensor.dtype()) || tensor.dtype() == DType::f8e4m3) {
-    fail(Code::dtype, "the weight '{}' is {}; quantised weights are not supported", name,
+    fail(Code::dtype,
+         "the weight '{}' is {}; it must be f32, f16 or bf16, and may be quantised at load", name,
          tensor.desc());
   }
   return tensor.dtype() == dtype_ && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype_);

@@ -8,6 +8,7 @@
 #include "runner/context.h"
 #include "runner/graph.h"
 #include "runner/io.h"
+#include "runner/quantize.h"
 
 namespace runner::models {
 
@@ -16,6 +17,7 @@ struct Module {
   std::string name;  ///< Its constants are this with ".weight" and ".bias".
   Tensor weight;
   std::optional<Tensor> bias;
+  std::optional<QuantizedWeight> quantized{};  ///< In the weight's place, for a linear layer.
 
   Value declare_weight(Graph& graph) const { return graph.constant(name + ".weight", weight); }
   /// Adds the node op(input, weight, bias).
@@ -36,6 +38,8 @@ class WeightLoader {
   [[nodiscard]] Module norm(const std::string& name, std::int64_t size, bool bias) const;
   [[nodiscard]] Module matrix(const std::string& name, std::int64_t rows, std::int64_t columns,
                               bool bias = false) const;
+  /// A linear layer with its weight in this format. Its original is not kept.
+  [[nodiscard]] Module quantized(Module linear, Quantization format) const;
   /// Several linear layers on one input as a single layer, with their rows one after another.
   [[nodiscard]] Module joined(const std::string& name, const std::vector<Part>& parts,
                               std::int64_t columns, bool bias) const;

@@ -21,6 +21,7 @@ struct Flags {
   std::vector<std::string> dims;
   std::string device = "best";
   std::string dtype;
+  std::string quantize = "none";
   std::string cache_dir;
   std::optional<std::int64_t> seed;
   bool json = false;

@@ -105,6 +105,7 @@ class CommandLine {
     grammar.word("--device", "D", flags_.device,
                  "cpu or cuda[:N] (default: a GPU if there is one)");
     grammar.word("--dtype", "T", flags_.dtype, "Convert floating tensors to f32, f16 or bf16");
+    grammar.word("--quantize", "Q", flags_.quantize, "Convert linear layers to fp8, int8 or int4");
     grammar.words("--weights", "F", flags_.weights, "A safetensors file of constants; may repeat");
     grammar.integer("--random", "SEED", flags_.seed, 0, "Fill the tensors that were not given");
     grammar.words("--plugin", "LIB", flags_.plugins, "A library of ops and kernels; may repeat");

@@ -76,6 +76,7 @@ Tensor clone(const Context& context, const Tensor& tensor, DType dtype) {
 
 Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   if (!flags.dtype.empty()) dtype_ = parse_dtype(flags.dtype);
+  quantization_ = parse_quantization(flags.quantize);
   const fs::path path = flags.model;
   if (std::error_code error; fs::is_directory(path, error)) {
     family_ = models::read_family(path);
@@ -100,13 +101,18 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
 }
 
 Graph Model::build(const Context& context, std::optional<DType> dtype) {
-  if (!family_) return load_graph(context, flags_.model, weights(context), dtype);
+  if (!family_) {
+    return quantize_linears(context, load_graph(context, flags_.model, weights(context), dtype),
+                            quantization_);
+  }
   const bool masked = given_.contains("attention_mask");
   if (family_ == models::Family::llama) {
     const models::Llama model = load_llama(context, dtype);
     return flags_.step ? model.step_graph() : model.graph({.attention_mask = masked});
   }
   if (family_ == models::Family::resnet) {
+    if (quantization_ != Quantization::none)
+      fail(Code::argument, "--quantize converts linear layers, not a ResNet's convolutions");
     if (reads_checkpoint()) return models::ResNet(context, flags_.model, dtype).graph();
     models::ResNetConfig config = models::read_resnet_config(flags_.model);
     config.dtype = dtype.value_or(config.dtype);
@@ -114,9 +120,11 @@ Graph Model::build(const Context& context, std::optional<DType> dtype) {
   }
   const models::BertGraphOptions options{.attention_mask = masked,
                                          .token_type_ids = given_.contains("token_type_ids")};
-  if (reads_checkpoint()) return models::Bert(context, flags_.model, dtype).graph(options);
+  if (reads_checkpoint())
+    return models::Bert(context, flags_.model, dtype, quantization_).graph(options);
   models::BertConfig config = models::read_bert_config(flags_.model);
   config.dtype = dtype.value_or(config.dtype);
+  config.quantization = quantization_;
   return models::Bert(context, config, weights(context)).graph(options);
 }
 
@@ -124,9 +132,10 @@ models::Llama Model::load_llama(const Context& context, std::optional<DType> dty
   if (family_ != models::Family::llama) {
     fail(Code::argument, "{} is not a folder of the Llama family", flags_.model);
   }
-  if (reads_checkpoint()) return {context, flags_.model, dtype};
+  if (reads_checkpoint()) return {context, flags_.model, dtype, quantization_};
   models::LlamaConfig config = models::read_llama_config(flags_.model);
   config.dtype = dtype.value_or(config.dtype);
+  config.quantization = quantization_;
   return {context, config, weights(context)};
 }
 

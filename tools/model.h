@@ -32,8 +32,11 @@ class Model {
   [[nodiscard]] const TensorMap& given() const { return given_; }
 
   Graph graph(const Context& context) { return build(context, dtype_); }
-  /// After `graph` under --check: the same graph and weights, in f32.
-  Graph reference_graph(const Context& context) { return build(context, DType::f32); }
+  /// After `graph` under --check: the same graph and weights, in f32. A quantised one keeps its
+  /// type, on which the rounding of its weights depends.
+  Graph reference_graph(const Context& context) {
+    return build(context, quantization_ == Quantization::none ? DType::f32 : dtype_);
+  }
   models::Llama llama(const Context& context) { return load_llama(context, dtype_); }
 
  private:
@@ -47,6 +50,7 @@ class Model {
   const Flags& flags_;
   WeightUse use_;
   std::optional<DType> dtype_;
+  Quantization quantization_ = Quantization::none;
   std::optional<models::Family> family_;
   std::vector<SafetensorsFile> files_;
   TensorMap given_;

@@ -19,6 +19,9 @@ constexpr int timed_batches = 9;
 constexpr std::string_view usage = R"(Usage: opsrunner_workloads [NAME...] [OPTIONS]
 
 Times each workload, all of them by default, and gives its relative error against an f32 run.
+Other sizes go by name: MODEL-decode-bBATCH[-cCONTEXT] and MODEL-prefill-TOKENS, for llama1b, llama8b
+or qwen2, and bert-bBATCH[-tTOKENS]. A decoder's name may end in -fp8, -int8 or -int4; its error is
+then against an unfused run of the same weights.
 
   --json          Print {"NAME": {"ms": ..., "error": ...}, ...}
   --kernels       Also print the time by kernel, on stderr
@@ -58,6 +61,7 @@ Workload workload_named(const std::string& name) {
     if (workload.name == name) return workload;
     known.push_back(workload.name);
   }
+  if (const auto nearby = nearby_workload(name)) return *nearby;
   fail(Code::argument, "unknown workload '{}'{}", name, suggest(name, known));
 }
 
@@ -125,7 +129,7 @@ bool run_all(const Flags& flags) {
       Json::Object result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
       std::string line = text("{:<22}{:10.4f} ms", workload.name, timed.ms);
       if (flags.error) {
-        const Instance wide = workload.build(plain, DType::f32, flags.layers);
+        const Instance wide = workload.build(plain, workload.reference, flags.layers);
         const double error =
             relative_error(timed.output, wide.runner.run(wide.inputs, wide.states)[0]);
         result.push_back({"error", error});

@@ -1,7 +1,9 @@
 #include "benchmarks/workloads/workloads.h"
 
+#include <charconv>
 #include <cmath>
 
+#include "base/format.h"
 #include "benchmarks/llama_shapes.h"
 #include "runner/models/bert.h"
 #include "runner/models/llama.h"
@@ -102,6 +104,43 @@ std::vector<Workload> all_workloads() {
       {"resnet50-b1", DType::f16, ResNetBatch{1}},
       {"resnet50-b64", DType::f16, ResNetBatch{64}},
   };
+}
+
+std::optional<Workload> nearby_workload(std::string name) {
+  Workload workload{name, DType::bf16, {}};
+  Quantization format = Quantization::none;
+  for (const Quantization known : {Quantization::fp8, Quantization::int8, Quantization::int4}) {
+    if (!name.ends_with(text("-{}", to_string(known)))) continue;
+    name.erase(name.rfind('-'));
+    format = known;
+    workload.reference = workload.dtype;
+  }
+  // The name with each number that ends a part after the first taken out.
+  std::string form = name.substr(0, name.find('-'));
+  std::vector<std::int64_t> numbers;
+  for (std::size_t at = form.size(); at < name.size();) {
+    std::int64_t number = 0;
+    const auto [end, problem] = std::from_chars(&name[at], name.data() + name.size(), number);
+    const bool is_number = name[at] != '-' && problem == std::errc() && number > 0;
+    form += is_number ? '#' : name[at];
+    if (is_number) numbers.push_back(number);
+    at = is_number ? end - name.data() : at + 1;
+  }
+  const auto number = [&](std::size_t i, std::int64_t usual) {
+    return i < numbers.size() ? numbers[i] : usual;
+  };
+  for (auto [family, shape] : {std::pair<std::string, models::LlamaConfig>{"llama1b", llama_1b()},
+                               {"llama8b", llama_8b()},
+                               {"qwen2", qwen2_1500m()}}) {
+    shape.quantization = format;
+    if (form == family + "-decode-b#" || form == family + "-decode-b#-c#")
+      workload.build = LlamaStep{shape, numbers[0], 1, number(1, 512)};
+    if (form == family + "-prefill-#") workload.build = LlamaStep{shape, 1, numbers[0], numbers[0]};
+  }
+  if (format == Quantization::none && (form == "bert-b#" || form == "bert-b#-t#")) {
+    workload = {name, DType::f16, BertBatch{numbers[0], number(1, 128)}};
+  }
+  return workload.build ? std::optional(workload) : std::nullopt;
 }
 
 }  // namespace runner::workloads

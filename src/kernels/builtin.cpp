@@ -9,6 +9,7 @@ KernelDefs builtin_kernels(Backend backend) {
   if (backend == Backend::cpu) {
     cpu::add_elementwise_kernels(defs);
     cpu::add_product_kernels(defs);
+    cpu::add_quantised_kernels(defs);
     cpu::add_row_kernels(defs);
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
@@ -20,6 +21,8 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_jit_kernel(defs);
   cuda::add_matvec_kernels(defs);
   cuda::add_empty_product_kernels(defs);
+  cuda::add_quantised_kernels(defs);
+  cuda::add_rope_cache_kernel(defs);
   cuda::add_norm_kernels(defs);
   cuda::add_softmax_kernel(defs);
   cuda::add_argmax_kernel(defs);
@@ -31,6 +34,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_mask_lengths_kernel(defs);
   cuda::add_plain_attention_kernel(defs);
   cuda::add_tiled_attention_kernels(defs);
+  cuda::add_gemm_kernels(defs);
   cuda::add_cublaslt_kernels(defs);
 #endif
 #if RUNNER_WITH_CUDNN

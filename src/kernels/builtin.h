@@ -13,7 +13,6 @@ KernelDefs builtin_kernels(Backend backend);
 
 void add_vision_kernels(KernelDefs& defs, Backend backend);
 void add_serving_kernels(KernelDefs& defs, Backend backend);
-void add_quantised_kernels(KernelDefs& defs, Backend backend);
 
 namespace cpu {
 void add_elementwise_kernels(KernelDefs& defs);
@@ -22,6 +21,7 @@ void add_row_kernels(KernelDefs& defs);
 void add_attention_kernel(KernelDefs& defs);
 void add_sequence_kernels(KernelDefs& defs);
 void add_general_kernels(KernelDefs& defs);
+void add_quantised_kernels(KernelDefs& defs);
 }  // namespace cpu
 
 namespace cuda {
@@ -39,6 +39,8 @@ void add_rope_kernel(KernelDefs& defs);
 void add_mask_lengths_kernel(KernelDefs& defs);
 void add_plain_attention_kernel(KernelDefs& defs);
 void add_tiled_attention_kernels(KernelDefs& defs);
+void add_quantised_kernels(KernelDefs& defs);
+void add_rope_cache_kernel(KernelDefs& defs);
 void add_gemm_kernels(KernelDefs& defs);
 void add_jit_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);

@@ -10,7 +10,8 @@
 
 namespace runner {
 
-NormShape::NormShape(const Case& problem) : centred(problem.op.name == ops::LayerNorm::name) {
+NormShape::NormShape(const Case& problem)
+    : centred(problem.op.name.ends_with(ops::LayerNorm::name)) {
   // layer_norm's parameters have the same names.
   const auto params = problem.op.as<ops::RmsNorm>();
   eps = static_cast<float>(params.eps.value_or(std::numeric_limits<float>::epsilon()));

@@ -1,17 +1,86 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "runner/op.h"
 
+// The fused ops around products and norms. Graphs cannot name them, and they may change freely.
 namespace runner::ops {
 
-/// (input, weight, bias?, residual?): activation(linear(input, weight, bias)) + residual.
+/// The operands of the fused ops in this file but `AddNorm`. Most may be left out.
+struct At {
+  enum : std::uint8_t {
+    input,
+    weight,
+    bias,
+    residual,
+    scales,  ///< With these, the weight is quantised.
+    zero_points,
+    norm_weight,
+    key_cache,
+    value_cache,
+    slots,
+    positions,
+    query,
+    key,
+    value,
+  };
+};
+
+/// activation(linear(rms_norm(input), dequantize(weight), bias)) + residual.
 struct FusedLinear {
   static constexpr std::string_view name = "fused_linear";
   std::string activation = "none";  ///< "none", "relu", "silu", "gelu" or "gelu_tanh".
-  void fields(auto&& field) { field("activation", activation); }
+  /// If set, the result is the activation of this half of the columns, 0 or 1, times the other.
+  std::optional<std::int64_t> gate{};
+  std::optional<double> norm_eps{};  ///< Set if there is a norm.
+  void fields(auto&& field) {
+    field("activation", activation);
+    field("gate", gate);
+    field("norm_eps", norm_eps);
+  }
 };
+
+/// activation(matmul(input, weight) + bias) + residual. It has FusedLinear's parameters.
+struct FusedMatmul {
+  static constexpr std::string_view name = "fused_matmul";
+};
+
+/// rope of the key and any query, and the write of the key and the value into dense or paged
+/// caches. It gives the caches, the turned key and the turned query, and has Rope's parameters too.
+struct RopeCacheWrite {
+  static constexpr std::string_view name = "rope_cache_write";
+  bool paged = false;
+  void fields(auto&& field) { field("paged", paged); }
+};
+
+/// A FusedLinear whose columns are the query, key and value heads of a RopeCacheWrite. It has the
+/// parameters of both too, and gives the value last.
+struct FusedQkv {
+  static constexpr std::string_view name = "fused_qkv";
+  std::vector<std::int64_t> starts{};  ///< The first columns of the key, the query and the value.
+  void fields(auto&& field) { field("starts", starts); }
+};
+
+/// (input, weight?, bias?, other): the norm of input + other, and then the sum if it is wanted.
+/// They have their norm's parameters.
+struct AddRmsNorm {
+  static constexpr std::string_view name = "add_rms_norm";
+};
+struct AddLayerNorm {
+  static constexpr std::string_view name = "add_layer_norm";
+};
+
+/// `op` with the parameters of `other` too, which replace any of the same name.
+inline Op with_params(Op op, const Op& other) {
+  for (const Param& param : other.params) {
+    std::erase_if(op.params, [&](const Param& own) { return own.name == param.name; });
+    op.params.push_back(param);
+  }
+  return op;
+}
 
 }  // namespace runner::ops

@@ -64,13 +64,13 @@ struct Relu {
 struct Gelu {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
 #ifdef __CUDA_ARCH__
-    // The normal distribution's tail, by formula 26.2.17 of Abramowitz and Stegun. Its error of
-    // 7.5e-8 is that of rounding 1 + erf to f32, at half of erff's instructions.
-    const float t = __fdividef(1, 1 + 0.2316419F * fabsf(a));
-    const float series =
-        t * (0.31938153F +
-             t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    const float tail = series * power_of_two(a * a * -0.72134752F - 1.32574806F);
+    // The normal distribution's tail as 2^polynomial, a minimax fit that is off by under 1e-8. That
+    // is less than rounding 1 + erf to f32, at a third of erff's instructions.
+    const float x = fabsf(a);
+    float power = -2.83505236e-6F * x + 3.93790865e-5F;
+    power = ((power * x - 1.86185701e-4F) * x - 1.36925702e-4F) * x + 7.06340913e-3F;
+    power = ((power * x - 5.24961725e-2F) * x - 0.459208198F) * x - 1.15110521F;
+    const float tail = power_of_two(power * x - 1);
     return a * (a < 0 ? tail : 1 - tail);
 #else
     return 0.5F * a * (1 + erff(a * 0.70710678F));

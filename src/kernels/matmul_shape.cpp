@@ -8,7 +8,7 @@ MatmulShape::MatmulShape(const Case& problem) {
   const TensorDesc& a = problem.inputs[0];
   const TensorDesc& b = problem.inputs[1];
   const TensorDesc& out = problem.outputs[0];
-  const bool is_linear = problem.op.name != ops::Matmul::name;
+  const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
   depth = a.shape.back();
   a_depth = a.strides.back();
   b_depth = b.strides.back();

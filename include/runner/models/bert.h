@@ -10,6 +10,7 @@
 #include "runner/export.h"
 #include "runner/graph.h"
 #include "runner/io.h"
+#include "runner/quantize.h"
 
 namespace runner::models {
 
@@ -24,7 +25,8 @@ struct BertConfig {
   std::int64_t max_position_embeddings = 512;
   std::int64_t type_vocab_size = 2;
   double layer_norm_eps = 1e-12;
-  std::string hidden_act = "gelu";  ///< Or "gelu_new", "gelu_pytorch_tanh", "relu".
+  std::string hidden_act = "gelu";                 ///< Or "gelu_new", "gelu_pytorch_tanh", "relu".
+  Quantization quantization = Quantization::none;  ///< What the linear layers are converted to.
 };
 
 /// Reads config.json. Refuses, by name, any option that is not supported or not known.
@@ -42,8 +44,8 @@ class RUNNER_API Bert {
  public:
   /// From a Hugging Face folder, in the config's dtype unless another is given. A pooler or a
   /// task's head is not loaded.
-  Bert(const Context& context, const std::filesystem::path& folder,
-       std::optional<DType> dtype = {});
+  Bert(const Context& context, const std::filesystem::path& folder, std::optional<DType> dtype = {},
+       Quantization quantization = Quantization::none);
   /// `weights` is asked once for each tensor, by its name in Hugging Face's BertModel, and may
   /// answer in f32, f16 or bf16. The model keeps a copy.
   Bert(const Context& context, const BertConfig& config, const WeightSource& weights);

@@ -11,6 +11,7 @@
 #include "runner/graph.h"
 #include "runner/io.h"
 #include "runner/ops/transformer.h"
+#include "runner/quantize.h"
 
 namespace runner::models {
 
@@ -33,6 +34,7 @@ struct LlamaConfig {
   std::vector<std::int64_t> eos_token_ids{};
   std::optional<std::int64_t> sliding_window{};
   std::int64_t max_window_layers = 0;  ///< As in Qwen2: this many first layers have no window.
+  Quantization quantization = Quantization::none;  ///< What the linear layers are converted to.
 };
 
 /// Reads config.json, and the end-of-sequence ids from generation_config.json if they are there.
@@ -56,7 +58,7 @@ class RUNNER_API Llama {
  public:
   /// From a Hugging Face folder, in the config's dtype unless another is given.
   Llama(const Context& context, const std::filesystem::path& folder,
-        std::optional<DType> dtype = {});
+        std::optional<DType> dtype = {}, Quantization quantization = Quantization::none);
   /// `weights` is asked once for each tensor, by Hugging Face's name, and may answer in f32, f16
   /// or bf16. The model keeps a copy.
   Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights);

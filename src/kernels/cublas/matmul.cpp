@@ -6,6 +6,7 @@
 #include "kernels/cublas/product.h"
 #include "kernels/linear_ops.h"
 #include "kernels/services.h"
+#include "runner/ops/quantized.h"
 
 namespace runner::cuda {
 namespace {
@@ -20,7 +21,25 @@ struct Ready {
   std::size_t scratch_bytes = 0;
 };
 
-Support supports_epilogue(const Case& problem, const std::string& activation) {
+bool is_plain(const TensorDesc& desc) {
+  return desc.is_contiguous() && desc.alignment == max_alignment;
+}
+
+Support supports_fp8(const Case& problem) {
+  // Its sums keep fewer bits than f32 has.
+  if (problem.outputs[0].dtype == DType::f32) return Support::no("it is too coarse for f32");
+  if (problem.gpu->compute_capability < 89) return Support::no("this GPU has no fp8 arithmetic");
+  const Shape& weight = problem.inputs[1].shape;
+  if (weight[0] % 8 != 0 || weight[1] % 16 != 0) return Support::no("its rows are not aligned");
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.has(i) && !is_plain(problem.inputs[i])) return Support::after_copy_of(i);
+  }
+  return Support::yes();
+}
+
+Support supports_epilogue(const Case& problem) {
+  const auto [activation, gate, norm_eps] = problem.op.as<ops::FusedLinear>();
+  if (gate || norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
   // Its GELU is the tanh form, and too coarse for f32.
   const bool has_it =
       activation == "relu" || (activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32);
@@ -29,10 +48,7 @@ Support supports_epilogue(const Case& problem, const std::string& activation) {
     return Support::no("it adds a residual only before the activation");
   }
   for (const std::size_t i : {2, 3}) {
-    if (problem.has(i) &&
-        (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < max_alignment)) {
-      return Support::after_copy_of(i);
-    }
+    if (problem.has(i) && !is_plain(problem.inputs[i])) return Support::after_copy_of(i);
   }
   return Support::yes();
 }
@@ -43,9 +59,10 @@ Support supports(const Case& problem) {
   if (std::max({shape.rows, shape.columns, shape.depth, shape.batch.count}) > INT32_MAX) {
     return Support::no("a size is above 32 bits");
   }
-  Support epilogue = supports_epilogue(problem, problem.op.as<ops::FusedLinear>().activation);
+  if (problem.op.name == ops::ScaledLinear::name) return supports_fp8(problem);
+  Support epilogue = supports_epilogue(problem);
   if (!epilogue.supported) return epilogue;
-  const bool is_linear = problem.op.name != ops::Matmul::name;
+  const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
   if (!cublas::storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row) ||
       (is_linear && shape.batch.count > 1)) {
     return Support::after_copy_of(0);
@@ -149,7 +166,8 @@ void launch(const Arguments& arguments, Stream stream) {
 }  // namespace
 
 void add_cublaslt_kernels(KernelDefs& defs) {
-  for (const auto op : {ops::Linear::name, ops::FusedLinear::name, ops::Matmul::name}) {
+  for (const auto op : {ops::Linear::name, ops::FusedLinear::name, ops::Matmul::name,
+                        ops::FusedMatmul::name, ops::ScaledLinear::name}) {
     defs.push_back({.name = "cublaslt.matmul",
                     .op = std::string(op),
                     .priority = 10,

@@ -18,6 +18,12 @@ void set(const Setter& setter, Descriptor& descriptor, Attribute attribute, cons
         "describing a product");
 }
 
+void set_scales(cublasLtMatmulDescOpaque_t& operation, const void* input, const void* weight) {
+  set(stub::cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+      weight);
+  set(stub::cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, input);
+}
+
 cublasLtEpilogue_t epilogue_of(const std::string& activation, bool bias) {
   if (activation == "relu") return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   if (activation == "gelu_tanh") return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
@@ -38,7 +44,8 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
 }
 
 Product::Product(const Case& problem, const MatmulShape& shape)
-    : element_bytes_(size_of(problem.outputs[0].dtype)) {
+    : element_bytes_(size_of(problem.outputs[0].dtype)),
+      scaled_(problem.inputs[0].dtype == DType::f8e4m3) {
   const DType dtype = problem.outputs[0].dtype;
   const cudaDataType type = dtype == DType::f32   ? CUDA_R_32F
                             : dtype == DType::f16 ? CUDA_R_16F
@@ -47,16 +54,27 @@ Product::Product(const Case& problem, const MatmulShape& shape)
       dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(stub::cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, CUDA_R_32F),
         "describing a product");
-  const auto epilogue = epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(2));
+  const auto epilogue =
+      epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(bias_input()));
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+  if (scaled_) {
+    for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+      set(stub::cublasLtMatmulDescSetAttribute, operation_, mode,
+          CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+    }
+    // The heuristic looks only at whether there are scales, and at their alignment.
+    const auto* aligned = reinterpret_cast<const void*>(max_alignment);
+    set_scales(operation_, aligned, aligned);
+  }
 
   // `tensor` is the place in the batch loop: the output, a, b.
   const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, std::size_t tensor,
                             const TensorDesc& desc, std::int64_t rows, std::int64_t columns,
                             const Storage& storage) {
     if (storage.transposed) std::swap(rows, columns);
-    check(stub::cublasLtMatrixLayoutInit_internal(&layout, sizeof layout, type, rows, columns,
-                                                  storage.leading),
+    check(stub::cublasLtMatrixLayoutInit_internal(&layout, sizeof layout,
+                                                  scaled_ && tensor > 0 ? CUDA_R_8F_E4M3 : type,
+                                                  rows, columns, storage.leading),
           "describing a matrix");
     set(stub::cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
         static_cast<std::int32_t>(shape.batch.inner_size()));
@@ -85,6 +103,7 @@ Product::Product(const Case& problem, const MatmulShape& shape)
   KeyWriter(key_)
       .number(type)
       .number(compute)
+      .number(scaled_ ? 1 : 0)
       .number(epilogue)
       .numbers(alignments_)
       .numbers(std::array<std::int64_t, 8>{
@@ -136,20 +155,21 @@ void Product::launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm
                      const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const {
   // The bias pointer lives in the descriptor, so threads cannot share one.
   cublasLtMatmulDescOpaque_t operation = operation_;
-  if (const void* bias = arguments.input<void>(2)) {
+  if (const void* bias = arguments.input<void>(bias_input())) {
     set(stub::cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
-  const void* residual = arguments.input<void>(3);
+  if (scaled_) set_scales(operation, arguments.inputs[2], arguments.inputs[3]);
+  const char* residual = scaled_ ? nullptr : arguments.input<char>(ops::At::residual);
   const float alpha = 1;
   const float beta = residual != nullptr ? 1 : 0;
   for (std::int64_t call = 0; call < calls_.count; ++call) {
     const auto at = calls_.offsets(call);
     void* output = arguments.output<char>(0) + at[0] * element_bytes_;
-    check(stub::cublasLtMatmul(handle.get(), &operation, &alpha,
-                               arguments.input<char>(1) + at[2] * element_bytes_, &left_,
-                               arguments.input<char>(0) + at[1] * element_bytes_, &right_, &beta,
-                               residual != nullptr ? residual : output, &result_, output, &result_,
-                               &algorithm, arguments.scratch, scratch_bytes, stream),
+    check(stub::cublasLtMatmul(
+              handle.get(), &operation, &alpha, arguments.input<char>(1) + at[2] * element_bytes_,
+              &left_, arguments.input<char>(0) + at[1] * element_bytes_, &right_, &beta,
+              residual != nullptr ? residual + at[0] * element_bytes_ : output, &result_, output,
+              &result_, &algorithm, arguments.scratch, scratch_bytes, stream),
           "multiplying");
   }
 }

@@ -20,7 +20,7 @@ struct Storage {
 std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::int64_t row_stride,
                                   std::int64_t column_stride);
 
-/// The descriptors for a supported case of linear, matmul or fused_linear. cuBLASLt computes the
+/// The descriptors for a supported case of a product, fused or not. cuBLASLt computes the
 /// transpose, b' * a', since its own row-major order excludes the bias.
 class Product {
  public:
@@ -38,9 +38,12 @@ class Product {
               const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const;
 
  private:
+  [[nodiscard]] std::size_t bias_input() const { return scaled_ ? 4 : 2; }
+
   /// The inner batch axis is cuBLASLt's, and any others are loops over calls.
   Loop<3> calls_;
   std::size_t element_bytes_;
+  bool scaled_;  ///< scaled_linear, which is always one call.
   std::string key_;
   std::array<std::uint32_t, 4> alignments_{};  ///< Of its A, B, C and D.
   // Only read, but cuBLASLt takes them through pointers that are not const.

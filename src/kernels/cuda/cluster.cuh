@@ -49,9 +49,8 @@ __device__ const T* in_block(const T* own, [[maybe_unused]] int rank) {
 #endif
 }
 
-#if __CUDA_ARCH__ >= 900
-/// Counts the bytes that other blocks send to this one, once. Unlike a barrier it needs no fence,
-/// which would take longer than the sending.
+/// Counts the bytes that other blocks send to this one, once, on sm_90. Unlike a barrier it needs
+/// no fence, which would take longer than the sending.
 struct Inbox {
   std::uint64_t barrier;
 
@@ -106,6 +105,5 @@ struct Inbox {
     }
   }
 };
-#endif
 
 }  // namespace runner::cuda

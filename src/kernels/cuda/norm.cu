@@ -1,13 +1,15 @@
 #include "base/loop.h"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/linear_ops.h"
 
 namespace runner::cuda {
 namespace {
 
 constexpr int most_threads = 512;
+constexpr std::size_t addend_input = 3;
 
 struct Params {
-  Loop<1> rows;
+  Loop<2> rows;  ///< Of the input and the addend.
   int64_t width = 0;
   float per_width = 0;
   float eps = 0;
@@ -15,13 +17,17 @@ struct Params {
   const void* input = nullptr;
   const void* weight = nullptr;
   const void* bias = nullptr;
+  const void* addend = nullptr;
   void* output = nullptr;
+  void* sum = nullptr;
 
   void bind(const Arguments& arguments) {
     input = arguments.inputs[0];
     weight = arguments.input<void>(1);
     bias = arguments.input<void>(2);
+    addend = arguments.input<void>(addend_input);
     output = arguments.outputs[0];
+    if (arguments.outputs.size() > 1) sum = arguments.outputs[1];
   }
 };
 
@@ -38,7 +44,16 @@ __global__ void __launch_bounds__(most_threads) norm(const __grid_constant__ Par
   begin_kernel();
 
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
-    const RowPart<T, N, kept> x(static_cast<const T*>(p.input) + p.rows.offsets(row)[0], N, packs);
+    const auto at = p.rows.offsets(row);
+    RowPart<T, N, kept> x(static_cast<const T*>(p.input) + at[0], N, packs);
+    if constexpr (kept > 0) {
+      if (p.addend != nullptr) x.add({static_cast<const T*>(p.addend) + at[1], N, packs});
+      if (p.sum != nullptr) {
+        x.for_each([&](const Pack<T, N>& pack, int i) {
+          store_pack(static_cast<T*>(p.sum) + row * p.width + i * N, pack);
+        });
+      }
+    }
     T* output = static_cast<T*>(p.output) + row * p.width;
     const float mean = centred ? x.reduce(0, Sum{}, [](float v) { return v; }) * p.per_width : 0;
     const float squares = x.reduce(0, Sum{}, [&](float v) { return (v - mean) * (v - mean); });
@@ -57,23 +72,41 @@ __global__ void __launch_bounds__(most_threads) norm(const __grid_constant__ Par
   }
 }
 
-Support supports(const Case& problem) {
-  const NormShape shape(problem);
-  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-    if (!problem.has(i)) continue;
-    const TensorDesc& desc = problem.inputs[i];
-    const Loop<1> row = axes_loop<1>({&desc}, i == 0 ? shape.first_axis : 0, desc.rank());
-    if (row.count > 1 && (row.rank > 1 || row.inner_strides()[0] != 1)) {
-      return Support::after_copy_of(i);
-    }
-  }
-  return Support::yes();
-}
-
 bool in_vectors(const Case& problem) {
   return std::all_of(problem.inputs.begin(), problem.inputs.end(), [](const Case::Input& input) {
     return !input.given || has_vector_rows(input);
   });
+}
+
+/// The addend with the input's shape, or the input if there is none.
+TensorDesc addend_of(const Case& problem) {
+  TensorDesc desc = problem.inputs[0];
+  for (std::size_t axis = 0; problem.has(addend_input) && axis < desc.rank(); ++axis) {
+    desc.strides[axis] = broadcast_stride(problem.inputs[addend_input], axis, desc.rank());
+  }
+  return desc;
+}
+
+bool has_gaps(const TensorDesc& desc, std::size_t first_axis) {
+  const Loop<1> row = axes_loop<1>({&desc}, first_axis, desc.rank());
+  return row.count > 1 && (row.rank > 1 || row.inner_strides()[0] != 1);
+}
+
+Support supports(const Case& problem) {
+  const NormShape shape(problem);
+  if (problem.has(addend_input)) {
+    const auto bytes = static_cast<int64_t>(shape.width * size_of(problem.inputs[0].dtype));
+    if (!in_vectors(problem) || bytes > most_threads * most_kept * vector_bytes ||
+        has_gaps(problem.inputs[0], shape.first_axis) ||
+        has_gaps(addend_of(problem), shape.first_axis)) {
+      return Support::no("it adds only rows of aligned vectors that fit in its registers");
+    }
+  }
+  for (std::size_t i = 0; i < addend_input; ++i) {
+    if (problem.has(i) && has_gaps(problem.inputs[i], i == 0 ? shape.first_axis : 0))
+      return Support::after_copy_of(i);
+  }
+  return Support::yes();
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
@@ -93,16 +126,21 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const NormShape shape(problem);
   const TensorDesc& input = problem.inputs[0];
   Launcher<Params> launcher;
-  launcher.params = {
-      axes_loop<1>({&input}, 0, shape.first_axis), shape.width, 1 / static_cast<float>(shape.width),
-      shape.eps,
-      std::all_of(problem.inputs.begin() + 1, problem.inputs.end(),
-                  [](const Case::Input& own) { return !own.given || own.constant; })};
+  const TensorDesc addend = addend_of(problem);
+  const auto is_constant = [&](std::size_t i) {
+    return !problem.has(i) || problem.inputs[i].constant;
+  };
+  launcher.params = {axes_loop<2>({&input, &addend}, 0, shape.first_axis), shape.width,
+                     1 / static_cast<float>(shape.width), shape.eps,
+                     is_constant(1) && is_constant(2)};
   shape_row_grid(launcher, choice, launcher.params.rows.count, most_threads);
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;
     if (!in_vectors(problem)) return kernel_for<T, 1, 0>(shape.centred);
     const int64_t each = divide_up<int64_t>(shape.width / width, launcher.threads.x);
+    if (each > most_kept && problem.has(addend_input)) {
+      fail(Code::unsupported, "{} are too few", choice.name);
+    }
     return each == 1           ? kernel_for<T, width, 1>(shape.centred)
            : each <= most_kept ? kernel_for<T, width, most_kept>(shape.centred)
                                : kernel_for<T, width, 0>(shape.centred);
@@ -113,7 +151,8 @@ Prepared prepare(const Case& problem, const Choice& choice) {
 }  // namespace
 
 void add_norm_kernels(KernelDefs& defs) {
-  for (const auto op : {ops::RmsNorm::name, ops::LayerNorm::name}) {
+  for (const auto op :
+       {ops::RmsNorm::name, ops::LayerNorm::name, ops::AddRmsNorm::name, ops::AddLayerNorm::name}) {
     defs.push_back(own_kernel<Params>("cuda.norm", op,
                                       {.priority = 0,
                                        .supports = supports,

@@ -40,6 +40,16 @@ class RowPart {
     }
   }
 
+  /// Only for parts that are kept. The sums are rounded to T.
+  __device__ void add(const RowPart& other) {
+#pragma unroll
+    for (int k = 0; k < kept; ++k) {
+      if (index(k) >= packs_) continue;
+#pragma unroll
+      for (int e = 0; e < N; ++e) kept_[k].set(e, kept_[k][e] + other.kept_[k][e]);
+    }
+  }
+
   /// One of this thread's own packs.
   [[nodiscard]] __device__ Pack<T, N> at(int64_t i) const {
     return kept == 1 ? kept_[0] : load_pack<N>(row_ + i * stride_);

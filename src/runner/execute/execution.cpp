@@ -124,7 +124,12 @@ void ExecutionState::check() {
   const KernelNode& node = plan->nodes.at(record.node_and_code >> 8U);
   const auto& describe = node.kernel->def->describe_fault;
   const auto code = static_cast<std::uint8_t>(record.node_and_code);
-  fail(Code::data, "{}: {}", node.path(),
+  // Of a fused op's parts, the one that takes indices has met the bad value.
+  std::string path = node.path();
+  for (const FlatNode* leaf : node.source->leaves()) {
+    if (leaf->entry->def.index_use) path = leaf->path;
+  }
+  fail(Code::data, "{}: {}", path,
        describe ? describe(node.kernel->problem, record.value, code)
                 : text("the kernel {} reported the value {} with code {}", node.kernel->def->name,
                        record.value, code));

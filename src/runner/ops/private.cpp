@@ -1,5 +1,4 @@
 #include "kernels/chain.h"
-#include "kernels/linear_ops.h"
 #include "kernels/private_ops.h"
 #include "runner/ops/rules.h"
 #include "runner/ops/vision_rules.h"
@@ -12,7 +11,7 @@ OpDefs private_ops() {
   defs.push_back(define_op<ops::Relayout>({}));
   defs.push_back(define_op<Chain>({.axis_order = order_of_input}));
   defs.push_back(fused_conv_op());
-  defs.push_back(define_op<ops::FusedLinear>({}));
+  add_fused_linear_ops(defs);
   defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
   return defs;
 }

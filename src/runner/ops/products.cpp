@@ -37,12 +37,12 @@ Types infer_matmul(const Inference& node) {
   return {{node.input(0).dtype, std::move(shape)}};
 }
 
+}  // namespace
+
 Work product_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
                   const TensorDesc& output, Work plain) {
   return {plain.bytes, 2 * static_cast<std::size_t>(output.numel()) * inputs[0]->shape.back()};
 }
-
-}  // namespace
 
 void add_product_ops(OpDefs& defs) {
   defs.push_back(

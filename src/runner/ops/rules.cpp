@@ -15,6 +15,7 @@ OpDefs builtin_ops() {
   add_serving_ops(defs);
   add_view_ops(defs);
   add_vision_ops(defs);
+  add_quantised_ops(defs);
   return defs;
 }
 

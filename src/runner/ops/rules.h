@@ -28,6 +28,7 @@ void add_view_ops(OpDefs& defs);
 void add_vision_ops(OpDefs& defs);
 void add_serving_ops(OpDefs& defs);
 void add_quantised_ops(OpDefs& defs);
+void add_fused_linear_ops(OpDefs& defs);
 
 void require_floating(const Inference& node, std::size_t index);
 void require_indices(const Inference& node, std::size_t index);
@@ -44,5 +45,9 @@ Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims&
 
 /// An OpDef::axis_order that follows the first input which has the result's whole shape.
 Shape order_of_input(const Op& op, std::span<const TensorDesc* const> inputs, const Shape& shape);
+
+/// An OpDef::work for a product over the last axis of its first input.
+Work product_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
+                  Work plain);
 
 }  // namespace runner

@@ -19,6 +19,10 @@ void classify(const FlatGraph& graph, FlatNode& node, Kinds& kinds) {
     key.word(operand.type != nullptr ? to_string(*operand.type) : "")
         .number(operand.is_number ? 1 : 0);
   }
+  // A fused op has no shape rule by which these would follow.
+  if (!node.parts.empty()) {
+    for (const ValueId id : node.outputs) key.word(to_string(graph.values[id].type));
+  }
   node.kind = kinds.emplace(std::move(bytes), kinds.size()).first->second;
   for (FlatNode& part : node.parts) classify(graph, part, kinds);
 }

@@ -4,8 +4,8 @@
 #include "cache/key.h"
 #include "runner/constants.h"
 #include "runner/execute/execution_state.h"
+#include "runner/ops/quantized.h"
 #include "runner/passes/passes.h"
-#include "runner/pattern.h"
 #include "runner/plan/planner.h"
 
 namespace runner {
@@ -64,6 +64,8 @@ class Recipe {
       return add(id);
     }
     FlatNode node = *producers_[id];
+    // What FORCE asks of the nodes under a path is meant for those that run.
+    node.path = "constants";
     for (ValueId& input : node.inputs) input = take(input);
     for (ValueId& output : node.outputs) output = add(output);
     KeyWriter(key_).word(to_string(node.op)).numbers(node.inputs);
@@ -146,8 +148,10 @@ class Folder {
     return steps;
   }
 
-  /// A user's op or kernel may give other values each time, and FORCE asks for a kernel to run.
+  /// A user's op or kernel may give other values each time.
+  /// Weights are quantised so that they stay small.
   [[nodiscard]] bool is_foldable(const FlatNode& node) const {
+    if (node.op.name == ops::Dequantize::name) return false;
     if (node.entry == nullptr || node.dynamic_params || !node.entry->def.writes.empty() ||
         node.entry->user_stamp != 0 || node.op.name.find('.') != std::string::npos) {
       return false;
@@ -157,11 +161,8 @@ class Folder {
              producers_[id] != nullptr;
     };
     const auto is_written = [&](ValueId id) { return graph_.values[id].overwritten; };
-    const auto is_forced = [&](const Force& force) { return matches(force.pattern, node); };
-    const std::vector<Force>& forces = context_.options().force;
     return std::all_of(node.inputs.begin(), node.inputs.end(), is_known) &&
-           std::none_of(node.outputs.begin(), node.outputs.end(), is_written) &&
-           std::none_of(forces.begin(), forces.end(), is_forced);
+           std::none_of(node.outputs.begin(), node.outputs.end(), is_written);
   }
 
   /// A view stays one, of a folded base. What cannot be folded is left for the runs, whose errors

@@ -65,8 +65,8 @@ std::optional<ValueId> Fuser::equal_partner(std::size_t node, std::size_t reader
   return equal ? std::optional(other) : std::nullopt;
 }
 
-void Fuser::fuse(const std::vector<std::size_t>& chain, Op op, std::vector<ValueId> inputs,
-                 std::vector<ValueId> outputs) {
+FlatNode& Fuser::fuse(const std::vector<std::size_t>& chain, Op op, std::vector<ValueId> inputs,
+                      std::vector<ValueId> outputs) {
   if (outputs.empty()) outputs = graph_.nodes[chain.back()].outputs;
   FlatNode fused{.path = graph_.nodes[chain.front()].path,
                  .entry = &graph_.registry->private_op(op.name),
@@ -77,7 +77,23 @@ void Fuser::fuse(const std::vector<std::size_t>& chain, Op op, std::vector<Value
     fused.parts.push_back(std::exchange(graph_.nodes[node], {}));
     absorbed_[node] = node != chain.back();
   }
-  graph_.nodes[chain.back()] = std::move(fused);
+  return graph_.nodes[chain.back()] = std::move(fused);
+}
+
+bool Fuser::close(std::vector<std::size_t>& nodes, const std::vector<ValueId>& outputs) const {
+  std::sort(nodes.begin(), nodes.end());
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+  for (const std::size_t node : nodes) {
+    if (absorbed_[node]) return false;
+    for (const ValueId id : graph_.nodes[node].outputs) {
+      const bool is_kept = std::find(outputs.begin(), outputs.end(), id) != outputs.end();
+      for (const std::size_t reader : readers_[id]) {
+        const bool inside = std::binary_search(nodes.begin(), nodes.end(), reader);
+        if (!inside && (!is_kept || reader < nodes.back())) return false;
+      }
+    }
+  }
+  return true;
 }
 
 FlatNode Fuser::make(std::string path, const Op& op, std::vector<ValueId> inputs) const {

@@ -43,8 +43,12 @@ class Fuser {
 
   /// Puts one node, named after the chain's first, where its last stands. It has the last one's
   /// outputs unless others are given.
-  void fuse(const std::vector<std::size_t>& chain, Op op, std::vector<ValueId> inputs,
-            std::vector<ValueId> outputs = {});
+  FlatNode& fuse(const std::vector<std::size_t>& chain, Op op, std::vector<ValueId> inputs,
+                 std::vector<ValueId> outputs = {});
+  /// Puts the nodes in order, without repeats. Returns whether they may be fused: nothing else
+  /// reads their results but for `outputs`, and those only after the last of them.
+  [[nodiscard]] bool close(std::vector<std::size_t>& nodes,
+                           const std::vector<ValueId>& outputs) const;
 
   /// Adds a node of a public op, to run just before `node`. Its one result is named `path` too.
   ValueId insert(std::size_t node, std::string path, const Op& op, std::vector<ValueId> inputs);
@@ -68,5 +72,8 @@ class Fuser {
   std::vector<bool> absorbed_;
   std::map<std::size_t, std::vector<FlatNode>> inserted_;
 };
+
+/// Whether the node is a linear that is free to fuse and adds at most a bias.
+bool is_plain_linear(const Fuser& fuser, std::size_t node);
 
 }  // namespace runner

@@ -21,11 +21,33 @@ FlatGraph fold_batch_norms(FlatGraph graph);
 /// A convolution, then the sum with a residual, then an activation; or either of the two.
 FlatGraph fuse_conv_epilogues(FlatGraph graph);
 
-/// linear, then an activation, then the sum with a residual; or either of the two.
+/// Linears with constant weights on one input become one, and views of its columns.
+FlatGraph merge_sibling_linears(FlatGraph graph);
+
+/// linear or matmul, then a bias, then an activation, then the sum with a residual; or some of
+/// them.
 FlatGraph fuse_linear_epilogues(FlatGraph graph);
 
 /// activation(a) * b.
 FlatGraph fuse_gated_activations(FlatGraph graph);
+
+/// Such a gating of one half of a linear's columns by the other.
+FlatGraph fuse_gated_linears(FlatGraph graph);
+
+/// rope of the key and the query, and the write into the caches.
+FlatGraph fuse_rope_cache_writes(FlatGraph graph);
+
+/// That, after the linear whose columns are its heads.
+FlatGraph fuse_qkv_products(FlatGraph graph);
+
+/// dequantize of a linear's weight.
+FlatGraph fuse_quantised_weights(FlatGraph graph);
+
+/// A sum, and its norm.
+FlatGraph fuse_residual_norms(FlatGraph graph);
+
+/// rms_norm of a linear's input.
+FlatGraph fuse_norm_prologues(FlatGraph graph);
 
 /// What is left of elementwise ops, where one result is read only on the way to another.
 FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options);

@@ -2,6 +2,7 @@
 
 #include "device/gpu.h"
 #include "kernels/inspect.h"
+#include "kernels/linear_ops.h"
 #include "runner/ops.h"
 #include "runner/plan/describe.h"
 #include "runner/probes/builtin.h"
@@ -94,7 +95,12 @@ class Overflows : public OverflowProbe {
       for (const NamedTensor& output : tensors.outputs) add_output(index, output);
       return;
     }
-    // So may most of what this op writes. It is given the rest, which a kernel's scan has seen.
+    // So may most of what this op writes. It gives the rest as results too, or else is given it,
+    // and then a kernel's scan has seen it.
+    const std::size_t written = node.source->entry->def.writes.size();
+    for (std::size_t i = written; i < tensors.outputs.size(); ++i)
+      add_output(index, tensors.outputs.begin()[i]);
+    if (node.source->op.name == ops::FusedQkv::name) return;
     const NamedTensor* input = tensors.inputs.begin();
     for (std::size_t ref = node.first_ref; ref < node.first_output(); ++ref) {
       const BufferId id = watched_.plan.refs[ref].buffer;
@@ -133,7 +139,7 @@ class Overflows : public OverflowProbe {
       input_names_.push_back(name);
     }
     // What a node has read and then overwritten cannot be examined.
-    const bool hides_input = !op.writes.empty() && op.name != ops::Copy::name;
+    const bool hides_input = !op.writes.empty() && !op.writes_part && op.name != ops::Copy::name;
     targets_.push_back({index, &output, first_input,
                         hides_input ? "the inputs that it does not overwrite were finite"
                                     : "its inputs were finite"});

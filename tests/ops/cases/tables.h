@@ -35,6 +35,9 @@ void fused_convolution_cases(Table& table);
 void pooling_cases(Table& table);
 void resizing_cases(Table& table);
 void channel_norm_cases(Table& table);
+void quantised_cases(Table& table);
+void layer_cases(Table& table);
+void qkv_cases(Table& table);
 void binary_cases(Table& table);
 void unary_cases(Table& table);
 void cast_cases(Table& table);
@@ -84,6 +87,9 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"matmul", matmul_cases},
     {"fused", fused_cases},
     {"decode", decode_cases},
+    {"quantised", quantised_cases},
+    {"layer", layer_cases},
+    {"qkv", qkv_cases},
     {"prefill", prefill_cases},
     {"convolution", convolution_cases},
     {"fused_convolution", fused_convolution_cases},

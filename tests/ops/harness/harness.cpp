@@ -66,7 +66,8 @@ struct Harness::Attempt {
       const std::vector<std::string> candidates = runner.candidates(plan, i);
       // Candidates suit the operands as this plan has them. Another kernel may want no copy, and
       // then have other choices.
-      const bool after_copy = i > 0 && is_copy(nodes[i - 1]);
+      const bool after_copy = std::ranges::any_of(
+          node.inputs, [](const NamedDesc& input) { return input.name.ends_with(":copy"); });
       for (const KernelDef& kernel : kernels) {
         if (kernel.op != node.op.name) continue;
         if (after_copy && kernel.name != node.kernel) {

@@ -24,6 +24,8 @@ struct OpCase {
   std::string remark{};
   /// The value that `check()` must name, with the last node.
   std::optional<std::int64_t> fault{};
+  /// The values to check in place of the last step's: each state's last version, and then others.
+  std::vector<std::size_t> results{};
 
   /// Says what its values are, since the name shows only types and shapes.
   OpCase& note(std::string words);

@@ -52,11 +52,14 @@ Trial::Trial(const OpCase& op_case, Device device, std::size_t guard_bytes)
     for (Array& result : results) values.push_back(std::move(result));
   }
 
-  // The results are the states' next versions, if there are states.
-  const bool writes_states = !written_.empty();
-  for (std::size_t id = first_result; id < values.size(); ++id) {
-    const std::size_t i = id - first_result;
-    if (!writes_states) {
+  // The first results are the states' next versions.
+  const std::size_t states = written_.size();
+  std::vector<std::size_t> results = op_case.results;
+  for (std::size_t id = first_result; op_case.results.empty() && id < values.size(); ++id)
+    results.push_back(id);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::size_t id = results[i];
+    if (i >= states) {
       const Array& result = values[id];
       const Layout& layout = op_case.output_layout;
       const std::string name = text("y{}", i);

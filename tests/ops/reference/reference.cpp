@@ -10,6 +10,7 @@ const Reference& reference_for(const std::string& op) {
     References merged = elementwise_references();
     merged.merge(nn_references());
     merged.merge(vision_references());
+    merged.merge(quantised_references());
     merged.merge(general_references());
     merged.merge(serving_references());
     merged.merge(transformer_references());

@@ -29,6 +29,7 @@ References elementwise_references();
 References general_references();
 References nn_references();
 References serving_references();
+References quantised_references();
 References transformer_references();
 References view_references();
 References vision_references();
