@@ -2,6 +2,7 @@
 
 // The whole public API, except the models (runner/models/) and the memory solver's CSV files.
 #include "runner/bindings.h"
+#include "runner/choices.h"
 #include "runner/context.h"
 #include "runner/device.h"
 #include "runner/error.h"
@@ -13,4 +14,5 @@
 #include "runner/ops.h"
 #include "runner/ops_runner.h"
 #include "runner/plan.h"
+#include "runner/quantize.h"
 #include "runner/tensor.h"

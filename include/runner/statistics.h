@@ -26,10 +26,10 @@ struct Statistics {
   CacheCounters plans;
   CacheCounters local;   ///< Choices, for each thread.
   CacheCounters global;  ///< Choices, for the process.
-  CacheCounters disk;    ///< Measured choices.
+  CacheCounters disk;    ///< Measured choices and compiled kernels.
   /// Prepared kernels and the libraries' own objects.
   CacheCounters prepared;
-  std::uint64_t library_plans = 0;  ///< cuDNN plans built, each of which takes 50 ms or more.
+  std::uint64_t library_plans = 0;  ///< cuDNN plans and NVRTC kernels built; each is slow.
   std::uint64_t captures = 0;       ///< CUDA graphs captured.
   /// By kernel name. Replays of the runner's CUDA graphs count; those of a caller's own do not.
   std::map<std::string, std::uint64_t> launches;
