@@ -153,7 +153,7 @@ WeightSource Model::weights(const Context& context) {
   return [this, context](const std::string& name, const TensorDesc& desc) {
     if (const auto kept = kept_.find(name); kept != kept_.end()) return kept->second;
     Tensor tensor = find_weight(context, name, desc);
-    if (flags_.check) kept_.emplace(name, tensor);
+    if (flags_.check || !flags_.keep.empty()) kept_.emplace(name, tensor);
     return tensor;
   };
 }

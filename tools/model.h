@@ -31,6 +31,10 @@ class Model {
   /// The tensors of --inputs, on the CPU.
   [[nodiscard]] const TensorMap& given() const { return given_; }
 
+  [[nodiscard]] bool is_quantised() const { return quantization_ != Quantization::none; }
+  /// After `graph` under --keep: the weights as it was given them.
+  [[nodiscard]] const TensorMap& kept() const { return kept_; }
+
   Graph graph(const Context& context) { return build(context, dtype_); }
   /// After `graph` under --check: the same graph and weights, in f32. A quantised one keeps its
   /// type, on which the rounding of its weights depends.
@@ -54,7 +58,7 @@ class Model {
   std::optional<models::Family> family_;
   std::vector<SafetensorsFile> files_;
   TensorMap given_;
-  TensorMap kept_;  ///< For the reference.
+  TensorMap kept_;  ///< For the reference, and for --keep.
 };
 
 /// A contiguous copy on the context's device, which shares no memory with `tensor`.

@@ -70,7 +70,7 @@ std::string preview(const Tensor& tensor) {
   return text("[{}]", join(items));
 }
 
-void print_text(const std::vector<Result>& results, bool checked) {
+void print_text(const std::vector<Result>& results, bool checked, bool quantised) {
   std::vector<std::vector<std::string>> rows;
   rows.reserve(results.size());
   for (const Result& result : results) {
@@ -83,7 +83,9 @@ void print_text(const std::vector<Result>& results, bool checked) {
     rows.push_back({result.name, text("{:.2e}", result.error), text("{:g}", result.tolerance),
                     result.agrees() ? "ok" : "FAILED"});
   }
-  std::cout << "\nAgainst the CPU reference (f32, unfused):\n" << format_table(rows, "lrrl");
+  std::cout << text("\nAgainst the CPU reference ({}, unfused):\n",
+                    quantised ? "quantised alike" : "f32")
+            << format_table(rows, "lrrl");
 }
 
 Json::Array json_results(const std::vector<Result>& results, bool checked) {
@@ -118,7 +120,9 @@ int run_command(const Flags& flags) {
     std::error_code reported_below;
     create_directories(folder, reported_below);
     save_safetensors(folder / "inputs.safetensors", given);
-    if (!model.is_folder()) save_safetensors(folder / "weights.safetensors", graph.constants());
+    if (!model.is_folder())
+      save_safetensors(folder / "weights.safetensors",
+                       model.is_quantised() ? model.kept() : graph.constants());
   }
 
   // The reference goes first, while the states are as they were given.
@@ -152,7 +156,7 @@ int run_command(const Flags& flags) {
     std::cout << pretty(std::move(report));
   } else {
     std::cout << heading(graph, context.device(), plan);
-    print_text(results, flags.check);
+    print_text(results, flags.check, model.is_quantised());
   }
   return agrees ? succeeded : failed;
 }

@@ -20,14 +20,15 @@ constexpr std::string_view usage = R"(Usage: opsrunner_workloads [NAME...] [OPTI
 
 Times each workload, all of them by default, and gives its relative error against an f32 run.
 Other sizes go by name: MODEL-decode-bBATCH[-cCONTEXT] and MODEL-prefill-TOKENS, for llama1b, llama8b
-or qwen2, and bert-bBATCH[-tTOKENS]. A decoder's name may end in -fp8, -int8 or -int4; its error is
-then against an unfused run of the same weights.
+or qwen2, bert-bBATCH[-tTOKENS] and resnet50-bBATCH[-pPIXELS]. A decoder's name may end in -fp8, -int8
+or -int4; its error is then against an unfused run of the same weights.
 
   --json          Print {"NAME": {"ms": ..., "error": ...}, ...}
   --kernels       Also print the time by kernel, on stderr
   --device D      cpu or cuda[:N] (default: cuda)
   --layers N      Build N layers, for a quick trial
   --launches N    Launches in each of the ten batches (default: 20)
+  --tune          Measure the kernels' choices first, and also give the time without that
   --no-error      Leave out the f32 run
   --overflow      Also time it with the overflow check on
 
@@ -41,6 +42,7 @@ struct Flags {
   std::int64_t launches = 20;
   bool json = false;
   bool kernels = false;
+  bool tune = false;
   bool error = true;
   bool overflow = false;
   bool help = false;
@@ -66,15 +68,16 @@ Workload workload_named(const std::string& name) {
 }
 
 Flags parse_flags(int count, char** words) {
-  constexpr std::array<option, 9> options{{{"json", no_argument, nullptr, 'j'},
-                                           {"kernels", no_argument, nullptr, 'k'},
-                                           {"device", required_argument, nullptr, 'd'},
-                                           {"layers", required_argument, nullptr, 'l'},
-                                           {"launches", required_argument, nullptr, 'n'},
-                                           {"no-error", no_argument, nullptr, 'e'},
-                                           {"overflow", no_argument, nullptr, 'o'},
-                                           {"help", no_argument, nullptr, 'h'},
-                                           {}}};
+  constexpr std::array<option, 10> options{{{"json", no_argument, nullptr, 'j'},
+                                            {"kernels", no_argument, nullptr, 'k'},
+                                            {"device", required_argument, nullptr, 'd'},
+                                            {"layers", required_argument, nullptr, 'l'},
+                                            {"launches", required_argument, nullptr, 'n'},
+                                            {"tune", no_argument, nullptr, 't'},
+                                            {"no-error", no_argument, nullptr, 'e'},
+                                            {"overflow", no_argument, nullptr, 'o'},
+                                            {"help", no_argument, nullptr, 'h'},
+                                            {}}};
   Flags flags;
   for (int key = 0; (key = getopt_long(count, words, "h", options.data(), nullptr)) != -1;) {
     if (key == 'j') flags.json = true;
@@ -82,6 +85,7 @@ Flags parse_flags(int count, char** words) {
     if (key == 'd') flags.device = Device::parse(optarg);
     if (key == 'l') flags.layers = positive("--layers", optarg);
     if (key == 'n') flags.launches = positive("--launches", optarg);
+    if (key == 't') flags.tune = true;
     if (key == 'e') flags.error = false;
     if (key == 'o') flags.overflow = true;
     if (key == 'h') flags.help = true;
@@ -119,22 +123,37 @@ Timed time_workload(const Workload& workload, const Context& context, const Flag
 
 /// Returns whether every workload ran and gave finite outputs.
 bool run_all(const Flags& flags) {
-  const Context context({.device = flags.device});
+  const Context context(
+      {.device = flags.device, .tune = flags.tune ? Tune::measure : Tune::heuristic});
   const Context plain({.device = flags.device, .launch = Launch::stream, .fuse = false});
   Json::Object results;
   bool sound = true;
   for (const Workload& workload : flags.workloads) {
     try {
+      const double tuned_before = context.statistics().setup_seconds.tuning;
       const Timed timed = time_workload(workload, context, flags);
       Json::Object result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
       std::string line = text("{:<22}{:10.4f} ms", workload.name, timed.ms);
-      if (flags.error) {
-        const Instance wide = workload.build(plain, workload.reference, flags.layers);
-        const double error =
-            relative_error(timed.output, wide.runner.run(wide.inputs, wide.states)[0]);
-        result.push_back({"error", error});
+      Tensor expected;
+      const auto add_error = [&](const std::string& key, const Timed& own) {
+        if (!flags.error) return;
+        if (expected.numel() == 0) {
+          const Instance wide = workload.build(plain, workload.reference, flags.layers);
+          expected = wide.runner.run(wide.inputs, wide.states)[0];
+        }
+        const double error = relative_error(own.output, expected);
+        result.push_back({key, error});
         line += text("   error {:.2e}", error);
         sound = sound && std::isfinite(error);
+      };
+      add_error("error", timed);
+      if (flags.tune) {
+        const double seconds = context.statistics().setup_seconds.tuning - tuned_before;
+        const Timed untuned = time_workload(workload, Context({.device = flags.device}), flags);
+        result.push_back({"tuning_s", std::round(seconds * 10) / 10});
+        result.push_back({"untuned_ms", std::round(untuned.ms * 1e4) / 1e4});
+        line += text("   after {:.1f} s of tuning; untuned {:.4f} ms", seconds, untuned.ms);
+        add_error("untuned_error", untuned);
       }
       if (flags.overflow) {
         const Timed checked = time_workload(

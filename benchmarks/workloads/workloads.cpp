@@ -140,6 +140,9 @@ std::optional<Workload> nearby_workload(std::string name) {
   if (format == Quantization::none && (form == "bert-b#" || form == "bert-b#-t#")) {
     workload = {name, DType::f16, BertBatch{numbers[0], number(1, 128)}};
   }
+  if (format == Quantization::none && (form == "resnet50-b#" || form == "resnet50-b#-p#")) {
+    workload = {name, DType::f16, ResNetBatch{numbers[0], number(1, 224)}};
+  }
   return workload.build ? std::optional(workload) : std::nullopt;
 }
 

@@ -38,6 +38,7 @@ struct RUNNER_API QuantizedWeight {
 };
 
 /// A graph in which each `linear` whose weight is a constant of its own graph has that quantised.
+/// It warns of the products that it leaves.
 RUNNER_API Graph quantize_linears(const Context& context, const Graph& graph, Quantization format);
 
 }  // namespace runner

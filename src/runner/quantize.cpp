@@ -3,7 +3,8 @@
 #include <array>
 #include <map>
 
-#include "runner/graph_data.h"
+#include "runner/context_state.h"
+#include "runner/flatten.h"
 #include "runner/inference.h"
 #include "runner/ops/nn.h"
 #include "runner/ops/quantized.h"
@@ -92,6 +93,9 @@ class Rewriter {
       std::vector<std::string> outputs;
       outputs.reserve(node.outputs.size());
       for (const ValueId id : node.outputs) outputs.push_back(old.values[id].name);
+      const bool is_product =
+          node.op.name == ops::Linear::name || node.op.name == ops::Matmul::name;
+      if (is_product) ++(weight ? converted : left);
       std::vector<Value> results;
       if (weight) {
         const auto& [name, kind, type, tensor] = old.values[*weight];
@@ -110,19 +114,14 @@ class Rewriter {
     return done_.emplace(&old, graph).first->second;
   }
 
+  int converted = 0;
+  int left = 0;
+
  private:
-  /// What is wrong with any other linear is left for a runner to say.
   static std::optional<ValueId> weight_of(const GraphData& graph, const GraphData::Node& node) {
-    if (node.op != Op(ops::Linear{}) || node.inputs.size() < 2 || node.inputs.size() > 3 ||
-        node.outputs.size() != 1) {
-      return std::nullopt;
-    }
-    const auto* id = std::get_if<ValueId>(&node.inputs[1]);
-    if (id == nullptr || *id == no_value) return std::nullopt;
-    const auto& [name, kind, type, tensor] = graph.values[*id];
-    const bool fits = kind == GraphData::Kind::constant && type.shape.size() == 2 &&
-                      is_floating(type.dtype) && type.dtype != DType::f8e4m3;
-    return fits ? std::optional(*id) : std::nullopt;
+    if (node.op.name != ops::Linear::name) return std::nullopt;
+    const ValueId id = std::get<ValueId>(node.inputs[1]);
+    return graph.values[id].kind == GraphData::Kind::constant ? std::optional(id) : std::nullopt;
   }
 
   const Context& context_;
@@ -170,7 +169,20 @@ Value QuantizedWeight::linear(Graph& graph, const std::string& name, const Value
 
 Graph quantize_linears(const Context& context, const Graph& graph, Quantization format) {
   if (format == Quantization::none) return graph;
-  return Rewriter(context, format).rewrite(*snapshot(graph));
+  detail::ContextState& state = detail::ContextState::of(context);
+  const auto source = snapshot(graph);
+  // A linear that is wrong as it stands must not be made right by the rewriting.
+  static_cast<void>(Flattener(state.registry()).finish(*source));
+  Rewriter rewriter(context, format);
+  Graph result = at_place([&] { return text("quantising '{}'", source->name); },
+                          [&] { return rewriter.rewrite(*source); });
+  if (rewriter.converted == 0 || rewriter.left > 0) {
+    state.log(LogLevel::warn,
+              "'{}': {} products were quantised and {} were left; only a linear whose weight is a "
+              "constant of its own graph can be",
+              source->name, rewriter.converted, rewriter.left);
+  }
+  return result;
 }
 
 }  // namespace runner

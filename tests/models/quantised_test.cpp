@@ -64,6 +64,19 @@ TEST_P(Quantised, GraphsShrinkAndErrAsTheirStepsSay) {
   }
 }
 
+TEST_P(Quantised, SaysWhatItLeavesAndRefusesWhatIsWrong) {
+  std::string warning;
+  const Context own({.device = device(),
+                     .log_callback = [&](LogLevel, std::string_view line) { warning = line; }});
+  Graph graph("g");
+  const Value x = graph.input("x", DType::f32, {2, 32});
+  graph.output("y", graph.add(ops::Linear{}, {x, x}));
+  EXPECT_TRUE(quantize_linears(own, graph, Quantization::int8) == graph);
+  EXPECT_THAT(warning, testing::HasSubstr("0 products were quantised and 1 were left"));
+  graph.add(ops::Linear{}, {x, graph.constant("w", normal({4, 32}, 1).cpu(DType::f16))}, "mixed");
+  EXPECT_ERROR(quantize_linears(own, graph, Quantization::fp8), Code::dtype, "mixed", "f16");
+}
+
 TEST_P(Quantised, Int4TakesTheLargestGroupThatFitsAndElseInt8) {
   for (const auto& [columns, groups] :
        std::map<std::int64_t, std::int64_t>{{384, 3}, {576, 9}, {96, 3}}) {

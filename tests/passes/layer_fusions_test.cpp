@@ -87,6 +87,23 @@ TEST_F(LayerFusions, KeepAProductWhoseColumnsAreAlsoRead) {
             "fused_linear[rms_norm linear] rope_cache_write[rope rope kv_cache_write] attention");
 }
 
+TEST_F(LayerFusions, TakeAPagedWriteOnlyOfAllTheTokens) {
+  for (const bool cut : {false, true}) {
+    graph = Graph();
+    Value key = graph.add(ops::Rope{}, {graph.input("key", dtype, {1, 2, "tokens", 8})});
+    key = graph.add(ops::Transpose{0, 1}, {graph.add(ops::Select{0, 0}, {key})});
+    // The last eight, which are all of them at small sizes.
+    if (cut) key = graph.add(ops::Slice{.dim = 0, .start = -8}, {key});
+    const Dims pool{4, 16, 2, 8};
+    graph.add(
+        ops::PagedKvWrite{},
+        {graph.state("keys", dtype, pool), graph.state("values", dtype, pool), key,
+         graph.input("value", dtype, key.shape()), graph.input("slots", DType::i32, {key.dim(0)})},
+        "write", {"", ""});
+    EXPECT_EQ(fused(), cut ? "rope paged_kv_write" : "rope_cache_write[rope paged_kv_write]");
+  }
+}
+
 TEST_F(LayerFusions, MakeTwoOpsOfAGatedMlp) {
   mlp();
   EXPECT_EQ(fused(),

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "kernels/attention_shape.h"
+#include "kernels/cuda/divisor.cuh"
 #include "kernels/cuda/launch.cuh"
 
 // What the attention kernels share: their operands, and which keys a query sees.
@@ -10,22 +11,6 @@
 // A kernel's rows are the (token, head) pairs of one sequence and one KV head, so that a group of
 // query heads reads its keys once.
 namespace runner::cuda {
-
-/// Divides numbers below 2^31 in two instructions instead of twenty.
-struct Divisor {
-  Divisor() = default;
-  explicit Divisor(int divisor)
-      : shift(31 + std::bit_width(divisor - 1U)),
-        multiplier(
-            static_cast<unsigned>(divide_up<std::uint64_t>(std::uint64_t{1} << shift, divisor))) {}
-
-  [[nodiscard]] __device__ int divide(int number) const {
-    return static_cast<int>((std::uint64_t{multiplier} * static_cast<unsigned>(number)) >> shift);
-  }
-
-  unsigned shift = 0;
-  unsigned multiplier = 0;  ///< As if the divisor were infinite.
-};
 
 struct AttentionOperand : AttentionShape::Steps {
   const void* data = nullptr;

@@ -24,7 +24,7 @@ struct Epilogue {
   Activation activation = Activation::none;
   bool second_gates = false;
   int columns = 0;  ///< Of the product, before any gating.
-  Factor distance{};
+  Divisor distance{};
   int starts[3]{};  ///< By Heads::Part.
   const void* bias = nullptr;
   const void* residual = nullptr;
@@ -43,11 +43,11 @@ struct Epilogue {
     if (fused.gate) {
       kind = Kind::gated;
       second_gates = *fused.gate == 1;
-      distance = Factor(columns / 2);
+      distance = Divisor(columns / 2);
     } else if (problem.op.name == ops::FusedQkv::name) {
       kind = Kind::heads;
       heads = Heads(problem);
-      distance = Factor(heads.distance());
+      distance = Divisor(heads.distance());
       std::ranges::copy(problem.op.as<ops::FusedQkv>().starts, starts);
     }
   }
@@ -73,7 +73,7 @@ struct Epilogue {
   [[nodiscard]] int64_t pairs() const { return round_up<int64_t>(columns, 2 * distance) / 2; }
 
   [[nodiscard]] __device__ int first_column(int pair) const {
-    return pair + distance.into(pair) * distance;
+    return pair + distance.divide(pair) * distance;
   }
 
   /// Both halves of a row of `data`, or zeros where it lacks them. `column` is the first pair's

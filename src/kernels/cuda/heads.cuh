@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/common.h"
+#include "kernels/cuda/divisor.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/words.cuh"
 #include "kernels/linear_ops.h"
@@ -59,11 +60,11 @@ struct Heads {
     int64_t in_caches[2];  ///< Negative if it is not written.
   };
 
-  Factor size{};
-  Factor tokens{};
+  Divisor size{};
+  Divisor tokens{};
   int widths[3]{};  ///< By Part.
   bool interleaved = false;
-  Factor page_size{};  ///< A dense cache is one page.
+  Divisor page_size{};  ///< A dense cache is one page.
   int slot_count = 0;
   Cache caches[2]{};
   PerToken slots{};
@@ -75,13 +76,13 @@ struct Heads {
   Heads() = default;
   explicit Heads(const Case& problem) {
     const Shape& keys = problem.outputs[2].shape;
-    size = Factor(keys[3]);
-    tokens = Factor(keys[2]);
+    size = Divisor(keys[3]);
+    tokens = Divisor(keys[2]);
     widths[key] = widths[value] = static_cast<int>(keys[1] * size);
     if (problem.outputs.size() > 3) widths[query] = size * problem.outputs[3].shape[1];
     const bool paged = problem.op.as<ops::RopeCacheWrite>().paged;
     const Shape& cache = problem.outputs[0].shape;
-    page_size = Factor(cache[paged ? 1 : 2]);
+    page_size = Divisor(cache[paged ? 1 : 2]);
     slot_count = static_cast<int>(paged ? cache[0] * cache[1] : cache[2]);
     for (int i = 0; i < 2; ++i) {
       const Strides& s = problem.outputs[i].strides;
@@ -135,7 +136,7 @@ struct Heads {
   [[nodiscard]] __host__ __device__ int distance() const { return interleaved ? 1 : size / 2; }
 
   [[nodiscard]] __device__ Token token(int row) const {
-    const int item = tokens.into(row);
+    const int item = tokens.divide(row);
     return {positions.load(item, row - item * tokens), slots.load(item, row - item * tokens)};
   }
 
@@ -147,10 +148,10 @@ struct Heads {
       if (slot != -1 && reports) fault.report(slot);
       return own;
     }
-    const int page = page_size.into(static_cast<int>(slot));
+    const int page = page_size.divide(static_cast<int>(slot));
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      own.in_caches[i] = tokens.into(row) * caches[i].item_stride + page * caches[i].page_stride +
+      own.in_caches[i] = tokens.divide(row) * caches[i].item_stride + page * caches[i].page_stride +
                          (static_cast<int>(slot) - page * page_size) * caches[i].slot_stride;
     }
     return own;
@@ -159,7 +160,7 @@ struct Heads {
   /// Writes N neighbouring pairs, whose first elements lie from `column` of their part on.
   template <class T, int N>
   __device__ void write(int part, const Place& at, int column, float (&x)[2][N]) const {
-    const int head = size.into(column);
+    const int head = size.divide(column);
     const int element = column - head * size;
     if (part != value) {
       const std::uint64_t* own_turns = &turns[interleaved ? element / 2 : element];

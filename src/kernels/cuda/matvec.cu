@@ -31,7 +31,7 @@ Params sizes_of(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
   Params p{.rows = static_cast<int>(input.numel() / input.shape.back())};
-  p.row_groups = Factor(divide_up(p.rows, block_rows));
+  p.row_groups = Divisor(divide_up(p.rows, block_rows));
   p.stage_rows = std::min(p.rows, block_rows) + (problem.has(At::norm_weight) ? 1 : 0);
   p.vectors = static_cast<int>(weight.shape[1] * size_of(weight.dtype) / vector_bytes);
   if (problem.has(At::scales)) p.groups = static_cast<int>(problem.inputs[At::scales].shape[1]);
@@ -78,6 +78,12 @@ Support supports(const Case& problem) {
   }
   if (problem.op.as<ops::FusedLinear>().norm_eps && input.dtype == DType::f16) {
     return Support::no("an input that is not yet normalised may leave the range of f16");
+  }
+  // Each block applies the norm anew, which sm_90's other product then makes up for.
+  if (problem.op.as<ops::FusedLinear>().norm_eps && !problem.has(At::scales) &&
+      input.dtype == DType::bf16 && problem.gpu->compute_capability == 90 &&
+      input.numel() > 6 * input.shape.back()) {
+    return Support::no("so many rows are normalised faster apart");
   }
   if (problem.has(At::scales)) {
     if (Support quantised = supports_quantised(problem); !quantised.supported) return quantised;

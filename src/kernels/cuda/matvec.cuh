@@ -124,8 +124,8 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2)
   const int warp = thread / warp_size;
   const int g = thread % warp_size / 4;
   const int t = thread % 4;
-  const int first_pair = p.row_groups.into(static_cast<int>(blockIdx.x)) * block_pairs;
-  const int first_row = p.row_groups.rest_of(static_cast<int>(blockIdx.x)) * block_rows;
+  const int first_pair = p.row_groups.divide(static_cast<int>(blockIdx.x)) * block_pairs;
+  const int first_row = p.row_groups.remainder(static_cast<int>(blockIdx.x)) * block_rows;
   const int rows = min(p.rows - first_row, block_rows);
   const int upper = epilogue.first_column(first_pair + g);
   const int columns[2]{min(upper, epilogue.columns - 1),

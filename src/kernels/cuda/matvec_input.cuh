@@ -25,7 +25,7 @@ __host__ __device__ constexpr int stage_vectors(WeightFormat format) {
 
 struct Params {
   int rows = 0;
-  Factor row_groups{};       ///< Blocks that share their weight rows, through the L2 cache.
+  Divisor row_groups{};      ///< Blocks that share their weight rows, through the L2 cache.
   int stage_rows = 1;        ///< For each warp, with one for the norm's weight.
   int vectors = 0;           ///< In a row of the weight,
   int groups = 1;            ///< and its int4 groups,

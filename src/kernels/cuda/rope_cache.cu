@@ -18,7 +18,7 @@ struct Params {
   };
 
   int count = 0;  ///< Of threads, each of which takes N pairs.
-  Factor in_row{};
+  Divisor in_row{};
   Source sources[3]{};
   Heads heads;
 
@@ -32,16 +32,16 @@ template <class T, int N>
 __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constant__ Params p) {
   const Heads& heads = p.heads;
   const int index = min(static_cast<int>(global_thread()), p.count - 1);
-  const int row = p.in_row.into(index);
+  const int row = p.in_row.divide(index);
   int pair = (index - row * p.in_row) * N;
   int part = 0;
   for (; 2 * pair >= heads.widths[part]; ++part) pair -= heads.widths[part] / 2;
-  const int head = heads.size.into(2 * pair);
+  const int head = heads.size.divide(2 * pair);
   const int element = (pair - head * heads.size / 2) * (heads.interleaved ? 2 : 1);
   const Params::Source& source = p.sources[part];
   const T* input =
-      static_cast<const T*>(source.data) + heads.tokens.into(row) * source.item_stride +
-      heads.tokens.rest_of(row) * source.token_stride + head * source.head_stride + element;
+      static_cast<const T*>(source.data) + heads.tokens.divide(row) * source.item_stride +
+      heads.tokens.remainder(row) * source.token_stride + head * source.head_stride + element;
   begin_kernel();
   if (global_thread() != index) return;
 
@@ -80,7 +80,7 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   }
   params.count = static_cast<int>(elements / (2 * width));
   params.in_row =
-      Factor(params.count / (problem.outputs[2].shape[0] * problem.outputs[2].shape[2]));
+      Divisor(params.count / (problem.outputs[2].shape[0] * problem.outputs[2].shape[2]));
   const auto kernel = with_float_type(dtype, [&]<class T>(T) {
     return width > 1 ? &rope_cache_write<T, vector_width<T>> : &rope_cache_write<T, 1>;
   });

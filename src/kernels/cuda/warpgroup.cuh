@@ -37,8 +37,6 @@ struct Barrier {
 #endif
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
 __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -100,10 +98,14 @@ __device__ inline void store_matrices(void* row, const uint4& m) {
 }
 
 /// Describes a swizzled tile whose rows run along the depth. Adding 1 moves it by 16 bytes.
-__device__ inline std::uint64_t swizzled_operand(const void* tile) {
+__device__ inline std::uint64_t swizzled_operand(unsigned tile) {
   constexpr std::uint64_t layout =
       1ULL << 62U | std::uint64_t{swizzle_bytes / 16} << 32U | 1U << 16U;
-  return layout | (shared_address(tile) & 0x3ffffU) / 16;
+  return layout | (tile & 0x3ffffU) / 16;
+}
+
+__device__ inline std::uint64_t swizzled_operand(const void* tile) {
+  return swizzled_operand(shared_address(tile));
 }
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -124,45 +126,47 @@ __device__ void pin(float (&sums)[N]) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-#define RUNNER_SUMS_4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define RUNNER_SUMS_16(i) \
-  RUNNER_SUMS_4(i), RUNNER_SUMS_4(i + 4), RUNNER_SUMS_4(i + 8), RUNNER_SUMS_4(i + 12)
-#define RUNNER_FIRST_32                                                                        \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
-  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define RUNNER_SECOND_32                                                                       \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, " \
-  "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define RUNNER_WGMMA(type)                                                                         \
-  if constexpr (N == 32) {                                                                         \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" RUNNER_FIRST_32  \
-                 "}, %32, %33, 1, 1, 1, 0, 0;"                                                     \
-                 : RUNNER_SUMS_16(0), RUNNER_SUMS_16(16)                                           \
-                 : "l"(a), "l"(b));                                                                \
-  } else {                                                                                         \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" RUNNER_FIRST_32 \
-                 ", " RUNNER_SECOND_32 "}, %64, %65, 1, 1, 1, 0, 0;"                               \
-                 : RUNNER_SUMS_16(0), RUNNER_SUMS_16(16), RUNNER_SUMS_16(32), RUNNER_SUMS_16(48)   \
-                 : "l"(a), "l"(b));                                                                \
-  }
+// An asm statement takes only literals, so its lists of registers are built up by macros.
+// clang-format off
+#define RUNNER_NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
+#define RUNNER_NAMES_32 RUNNER_NAMES_16 "," \
+  "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define RUNNER_NAMES_64 RUNNER_NAMES_32 "," \
+  "%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
+  "%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define RUNNER_NAMES_96 RUNNER_NAMES_64 "," \
+  "%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88," \
+  "%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define RUNNER_NAMES_128 RUNNER_NAMES_96 "," \
+  "%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115," \
+  "%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define RUNNER_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define RUNNER_FROM(i) RUNNER_FOUR(i), RUNNER_FOUR((i) + 4), RUNNER_FOUR((i) + 8), RUNNER_FOUR((i) + 12)
+#define RUNNER_SUMS_16 RUNNER_FROM(0)
+#define RUNNER_SUMS_32 RUNNER_SUMS_16, RUNNER_FROM(16)
+#define RUNNER_SUMS_64 RUNNER_SUMS_32, RUNNER_FROM(32), RUNNER_FROM(48)
+#define RUNNER_SUMS_96 RUNNER_SUMS_64, RUNNER_FROM(64), RUNNER_FROM(80)
+#define RUNNER_SUMS_128 RUNNER_SUMS_96, RUNNER_FROM(96), RUNNER_FROM(112)
+#define RUNNER_WGMMA_OF(type, columns, sums)                                                      \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"                                             \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type              \
+               " {" RUNNER_NAMES_##sums "}, %0, %1, p, 1, 1, 0, 0;}"                              \
+               : "+l"(a), "+l"(b), "+r"(adds), RUNNER_SUMS_##sums)
+#define RUNNER_WGMMA(columns, sums)                                                               \
+  if constexpr (count == (sums) && std::is_same_v<T, __half>) RUNNER_WGMMA_OF("f16", columns, sums); \
+  else if constexpr (count == (sums)) RUNNER_WGMMA_OF("bf16", columns, sums)
+// clang-format on
 
-/// c[64, 2N] += a[64, 16] * b[2N, 16], for N of 32 or 64. Each warp has 16 rows, and holds every 8
-/// columns of them as `mma` does.
-template <class T, int N>
-__device__ void warpgroup_mma(float (&c)[N], std::uint64_t a, std::uint64_t b) {
-  if constexpr (std::is_same_v<T, __half>) {
-    RUNNER_WGMMA("f16")
-  } else {
-    RUNNER_WGMMA("bf16")
-  }
+/// Starts d[64, 2 * count] = a[64, 16] * b[2 * count, 16]', plus d if it `keeps` that. Each warp
+/// has 16 rows, and holds every 8 columns of them as `mma` does.
+template <class T, int count>
+__device__ void warpgroup_mma(float (&d)[count], std::uint64_t a, std::uint64_t b,
+                              bool keeps = true) {
+  int adds = keeps ? 1 : 0;
+  RUNNER_WGMMA(32, 16);
+  RUNNER_WGMMA(64, 32);
+  RUNNER_WGMMA(128, 64);
+  RUNNER_WGMMA(256, 128);
 }
-
-#undef RUNNER_WGMMA
-#undef RUNNER_SECOND_32
-#undef RUNNER_FIRST_32
-#undef RUNNER_SUMS_16
-#undef RUNNER_SUMS_4
-
-#endif
 
 }  // namespace runner::cuda

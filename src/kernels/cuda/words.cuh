@@ -1,10 +1,7 @@
 #pragma once
 
-#include <bit>
-
 #include "kernels/cuda/mma.cuh"
 
-// For code that few warps run, where every stall shows.
 namespace runner::cuda {
 
 /// N elements as they lie in memory. Unlike a Pack's, they are not looked at until they are used,
@@ -62,27 +59,6 @@ struct Words {
       *reinterpret_cast<std::uint16_t*>(address) = static_cast<std::uint16_t>(words[0]);
     }
   }
-};
-
-/// Divides numbers below 2^31 by one multiplication, where a division takes some thirty steps.
-class Factor {
- public:
-  Factor() = default;
-  explicit Factor(int64_t value)
-      : value_(static_cast<int>(value)),
-        shift_(31 + std::bit_width(static_cast<std::uint64_t>(value - 1))),
-        multiplier_(static_cast<unsigned>(((std::uint64_t{1} << shift_) + value - 1) / value)) {}
-
-  __host__ __device__ operator int() const { return value_; }
-  [[nodiscard]] __device__ int into(int number) const {
-    return static_cast<int>(std::uint64_t{static_cast<unsigned>(number)} * multiplier_ >> shift_);
-  }
-  [[nodiscard]] __device__ int rest_of(int number) const { return number - into(number) * value_; }
-
- private:
-  int value_ = 1;
-  unsigned shift_ = 31;
-  unsigned multiplier_ = 1U << 31U;
 };
 
 }  // namespace runner::cuda

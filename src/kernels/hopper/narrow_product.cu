@@ -15,8 +15,8 @@ constexpr int width = 4;
 
 struct Params : Product {
   using Product::Product;
-  Factor row_tiles{};
-  Factor share{};  ///< The rows of a tile that each block of a cluster finishes.
+  Divisor row_tiles{};
+  Divisor share{};  ///< The rows of a tile that each block of a cluster finishes.
 };
 
 /// Floats from one row of sums to the next, which keeps the rows in different banks.
@@ -27,13 +27,13 @@ template <int columns>
 struct Block {
   __device__ Block(const Params& params, const void* shared)
       : p(params), tiles(first_tile(shared)) {
-    const int tile = p.cluster.into(static_cast<int>(blockIdx.x));
+    const int tile = p.cluster.divide(static_cast<int>(blockIdx.x));
     rank = static_cast<int>(blockIdx.x) - tile * p.cluster;
-    first_row = p.row_tiles.rest_of(tile) * group_rows;
-    first_pair = p.row_tiles.into(tile) * (columns / 2);
+    first_row = p.row_tiles.remainder(tile) * group_rows;
+    first_pair = p.row_tiles.divide(tile) * (columns / 2);
     rows = min(p.input.rows - first_row, group_rows);
-    first_step = p.cluster.into(p.steps * rank);
-    end_step = p.cluster.into(p.steps * (rank + 1));
+    first_step = p.cluster.divide(p.steps * rank);
+    end_step = p.cluster.divide(p.steps * (rank + 1));
     input_bytes = p.box_rows * row_bytes;
     stage_bytes = input_bytes + columns * row_bytes;
   }
@@ -72,20 +72,20 @@ struct Block {
     Turn turn;
 #pragma unroll 1
     for (int step = first_step, previous = 0; step < end_step; ++step, turn.advance(p.stages)) {
-      const std::uint64_t a = describe_tile(tiles + turn.stage * stage_bytes);
-      const std::uint64_t b = describe_tile(tiles + turn.stage * stage_bytes + input_bytes);
+      const std::uint64_t a = swizzled_operand(tiles + turn.stage * stage_bytes);
+      const std::uint64_t b = swizzled_operand(tiles + turn.stage * stage_bytes + input_bytes);
       ring.wait_until_full(turn);
       begin_products();
 #pragma unroll
       for (int k = 0; k < 4; ++k)
-        multiply<T>(sums, a + 2 * k, b + 2 * k, k > 0 || step > first_step);
+        warpgroup_mma<T>(sums, a + 2 * k, b + 2 * k, k > 0 || step > first_step);
       commit_products();
       wait_for_products<1>();
       if (step > first_step && threadIdx.x == 0) ring.release(previous);
       previous = turn.stage;
     }
     wait_for_products<0>();
-    settle(sums);
+    pin(sums);
   }
 
   /// Hands each row's sums to the block that finishes it.
@@ -96,7 +96,7 @@ struct Block {
     for (int half = 0; half < 2; ++half) {
       const int own = thread / warp_size * 16 + thread % warp_size / 4 + 8 * half;
       if (own >= rows) continue;
-      const int owner = p.share.into(own);
+      const int owner = p.share.divide(own);
       float* const to =
           partials + (own + (rank - owner) * p.share) * sums_stride(columns) + thread % 4 * 2;
       if (p.cluster == 1) {
@@ -131,9 +131,8 @@ __global__ void __launch_bounds__(threads, 2) narrow_product(const __grid_consta
   const int warp = uniform_warp();
   const int own_rows = max(0, min(block.rows - block.rank * p.share, p.share));
   // [block of the cluster, share, stride]. Without a cluster it takes the place of the stages.
-  float* const partials =
-      reinterpret_cast<float*>(shared) +
-      (p.cluster == 1 ? 0 : (p.stages * block.stage_bytes + tile_alignment) / 4);
+  float* const partials = reinterpret_cast<float*>(shared) +
+                          (p.cluster == 1 ? 0 : (p.stages * block.stage_bytes + swizzle_bytes) / 4);
   if (threadIdx.x == group_threads) {
     prefetch_map(p.weight_map);
     prefetch_map(p.input_map);
@@ -185,14 +184,6 @@ __global__ void __launch_bounds__(threads, 2) narrow_product(const __grid_consta
 
 int64_t rows_of(const Case& problem) { return Matrix(problem.inputs[ops::At::input]).rows; }
 
-Support supports(const Case& problem) {
-  Support support = supports_product(problem, 8);
-  if (!support.supported && !support.copy_input) return support;
-  return rows_of(problem) > 1024                       ? Support::no("it takes up to 1024 rows")
-         : rows_of(problem) > 256 && support.supported ? Support::reluctantly()
-                                                       : support;
-}
-
 struct Tiling {
   int64_t columns = 0;
   int64_t splits = 0;
@@ -236,6 +227,27 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   return all;
 }
 
+/// What the wide kernel or cuBLASLt would take, likewise.
+double cost_of_others(const Case& problem) {
+  constexpr double ends = 4.5;
+  const Matrix weight(problem.inputs[ops::At::weight]);
+  const auto rows = static_cast<double>(rows_of(problem));
+  if (!is_beyond_library(problem))
+    return ends + 2. * weight.rows * weight.depth * std::max(rows / 450e6, 1 / 2.8e6);
+  const double tiles = std::ceil(rows / 128) * std::ceil(weight.rows / 128.);
+  return ends + std::ceil(tiles / problem.gpu->multiprocessors) * 0.3 * weight.depth / tile_depth;
+}
+
+Support supports(const Case& problem) {
+  Support support = supports_product(problem, 8);
+  if (!support.supported && !support.copy_input) return support;
+  if (rows_of(problem) > 1024) return Support::no("it takes up to 1024 rows");
+  const std::vector<std::int64_t> best = choices(problem, 1)[0].data;
+  support.reluctant = rows_of(problem) > group_rows &&
+                      cost_of(problem, {best[0], best[1]}) > cost_of_others(problem);
+  return support;
+}
+
 Prepared prepare(const Case& problem, const Choice& choice) {
   const std::vector<Choice> all = choices(problem, 0);
   if (std::find(all.begin(), all.end(), choice) == all.end()) {
@@ -243,15 +255,15 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   }
   const auto columns = static_cast<int>(choice.data[0]);
   Params p(problem, columns / 2);
-  p.cluster = Factor(choice.data[1]);
-  p.row_tiles = Factor(divide_up(p.input.rows, group_rows));
+  p.cluster = Divisor(choice.data[1]);
+  p.row_tiles = Divisor(divide_up(p.input.rows, group_rows));
   if (p.epilogue.kind == Epilogue::Kind::plain) p.piece = columns;
   p.box_rows = std::min(round_up(p.input.rows, 8), group_rows);
-  p.share = Factor(divide_up<int>(std::min(p.input.rows, group_rows), p.cluster));
+  p.share = Divisor(divide_up<int>(std::min(p.input.rows, group_rows), p.cluster));
   const int stage_bytes = (p.box_rows + columns) * row_bytes;
   const int sums_bytes =
       p.cluster * p.share * sums_stride(columns) * static_cast<int>(sizeof(float));
-  const int after_stages = tile_alignment + (p.cluster == 1 ? 0 : sums_bytes);
+  const int after_stages = swizzle_bytes + (p.cluster == 1 ? 0 : sums_bytes);
   const int overrun = std::max(0, group_rows * row_bytes - stage_bytes);
   p.stages =
       std::clamp(divide_up<int>(p.steps, p.cluster), 2,

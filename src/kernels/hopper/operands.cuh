@@ -62,7 +62,7 @@ struct Product {
   bool constant_weight = false;
   int steps = 0;  ///< Along the depth.
   int stages = 0;
-  Factor cluster{};
+  Divisor cluster{};
   Epilogue epilogue{};
 
   Product() = default;

@@ -1,12 +1,15 @@
 #pragma once
 
-#include <cuda.h>
-
-#include "kernels/hopper/wgmma.cuh"
+#include "kernels/cuda/warpgroup.cuh"
 
 // The copy engine, and the ring of stages through which one thread feeds a block's tensor cores.
 namespace runner::cuda::hopper {
 
+inline constexpr int group_threads = 4 * warp_size;
+inline constexpr int group_rows = 64;
+/// A tile in shared memory has rows of 64 elements, in the copy engine's 128-byte swizzle.
+inline constexpr int tile_depth = 64;
+inline constexpr int row_bytes = 128;
 inline constexpr int most_stages = 16;
 
 /// A place in the ring.
@@ -94,10 +97,6 @@ __device__ inline bool is_elected() {
   return elected != 0;
 }
 
-__device__ inline void prefetch_map(const CUtensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
 /// Starts copying a box of a matrix. What lies outside the matrix arrives as zeros.
 __device__ inline void copy_box(unsigned to, unsigned barrier, const CUtensorMap& map, int depth,
                                 int row) {
@@ -137,7 +136,7 @@ __device__ inline void pass(int barrier, int threads) {
 
 /// Where tiles may start in the block's dynamic shared memory.
 __device__ inline unsigned first_tile(const void* shared) {
-  return (shared_address(shared) + tile_alignment - 1) & ~(tile_alignment - 1U);
+  return (shared_address(shared) + swizzle_bytes - 1) & ~(swizzle_bytes - 1U);
 }
 
 }  // namespace runner::cuda::hopper

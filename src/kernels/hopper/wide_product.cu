@@ -20,8 +20,8 @@ struct Params : Product {
   int clusters = 1;
   /// Tiles go down a band of rows that stays in the L2 cache, column after column.
   int band = 1;
-  Factor in_band{};
-  Factor heights[2]{};  ///< Of a band, and of the last.
+  Divisor in_band{};
+  Divisor heights[2]{};  ///< Of a band, and of the last.
   int last_band = 0;
 };
 
@@ -32,12 +32,12 @@ struct Tile {
 
 template <int columns>
 __device__ Tile tile_at(const Params& p, int index) {
-  const int band = p.in_band.into(index);
+  const int band = p.in_band.divide(index);
   const int within = index - band * p.in_band;
-  const Factor& height = p.heights[band == p.last_band ? 1 : 0];
-  const int rank = p.cluster.rest_of(static_cast<int>(blockIdx.x));
-  return {((band * p.band + height.rest_of(within)) * p.cluster + rank) * tile_rows,
-          height.into(within) * (columns / 2)};
+  const Divisor& height = p.heights[band == p.last_band ? 1 : 0];
+  const int rank = p.cluster.remainder(static_cast<int>(blockIdx.x));
+  return {((band * p.band + height.remainder(within)) * p.cluster + rank) * tile_rows,
+          height.divide(within) * (columns / 2)};
 }
 
 /// One warp feeds the weight, and another the input.
@@ -45,10 +45,10 @@ template <int columns, bool weight>
 __device__ void feed(const Params& p, const Ring& ring, unsigned tiles) {
   constexpr int pairs = columns / 2;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
-  const int first = p.cluster.rest_of(static_cast<int>(blockIdx.x)) * pairs;
+  const int first = p.cluster.remainder(static_cast<int>(blockIdx.x)) * pairs;
   const int end = p.cluster == 1 ? columns : first + pairs;
   Turn turn;
-  for (int index = p.cluster.into(static_cast<int>(blockIdx.x)); index < p.count;
+  for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)); index < p.count;
        index += p.clusters) {
     const Tile tile = tile_at<columns>(p, index);
 #pragma unroll 1
@@ -209,7 +209,7 @@ __device__ void consume(const Params& p, const Ring& ring, unsigned tiles, int g
       ring.release(stage, thread / warp_size);
   };
   Turn turn;
-  for (int index = p.cluster.into(static_cast<int>(blockIdx.x)), number = 0; index < p.count;
+  for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)), number = 0; index < p.count;
        index += p.clusters, ++number) {
     if (take_turns && number % 2 != group) {
       turn.lap ^= (turn.stage + p.steps) / p.stages % 2;
@@ -223,7 +223,7 @@ __device__ void consume(const Params& p, const Ring& ring, unsigned tiles, int g
 #pragma unroll 1
     for (int step = 0; step < p.steps; ++step, turn.advance(p.stages)) {
       const unsigned stage = tiles + turn.stage * stage_bytes;
-      const std::uint64_t b = describe_tile(stage + tile_rows * row_bytes);
+      const std::uint64_t b = swizzled_operand(stage + tile_rows * row_bytes);
       ring.wait_until_full(turn);
       begin_products();
 #pragma unroll
@@ -231,8 +231,8 @@ __device__ void consume(const Params& p, const Ring& ring, unsigned tiles, int g
 #pragma unroll
         for (int part = 0; part < parts; ++part) {
           const std::uint64_t a =
-              describe_tile(stage + (group_row + part * group_rows) * row_bytes);
-          multiply<T>(sums[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
+              swizzled_operand(stage + (group_row + part * group_rows) * row_bytes);
+          warpgroup_mma<T>(sums[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
         }
       }
       commit_products();
@@ -244,7 +244,7 @@ __device__ void consume(const Params& p, const Ring& ring, unsigned tiles, int g
     wait_for_products<0>();
     release(previous);
 #pragma unroll
-    for (int part = 0; part < parts; ++part) settle(sums[part]);
+    for (int part = 0; part < parts; ++part) pin(sums[part]);
     finisher.finish(sums);
     __syncwarp();
   }
@@ -291,8 +291,15 @@ constexpr std::array<Tiling, 2> tilings{{{128, true}, {256, false}}};
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   std::vector<Choice> all;
-  const bool has_two = Matrix(problem.inputs[ops::At::input]).rows > tile_rows;
-  for (int64_t cluster = has_two ? 2 : 1; cluster > 0; --cluster) {
+  // A cluster saves reading the weight twice, unless an odd row of tiles then costs another wave.
+  const int64_t row_tiles = divide_up(Matrix(problem.inputs[ops::At::input]).rows, tile_rows);
+  const auto waves = [&](int64_t rows) {
+    return divide_up<int64_t>(
+        rows * divide_up<int64_t>(problem.inputs[ops::At::weight].shape[0], tilings[0].columns),
+        problem.gpu->multiprocessors);
+  };
+  const bool pays = row_tiles > 1 && waves(round_up<int64_t>(row_tiles, 2)) == waves(row_tiles);
+  for (const int64_t cluster : {pays ? 2 : 1, pays ? 1 : 2}) {
     for (const Tiling& tiling : tilings) {
       all.push_back({text("columns{}_{}_cluster{}", tiling.columns,
                           tiling.take_turns ? "turns" : "shared", cluster),
@@ -312,25 +319,25 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   Params p(problem, columns / 2);
   p.shuffled = true;
   p.box_rows = tile_rows;
-  p.cluster = Factor(choice.data[2]);
+  p.cluster = Divisor(choice.data[2]);
   const int row_tiles = divide_up(p.input.rows, tile_rows * p.cluster);
   const int64_t column_tiles = blocks_for(p.epilogue.pairs(), columns / 2);
   if (row_tiles * column_tiles > INT32_MAX / 2) fail(Code::unsupported, "there are too many tiles");
   p.count = static_cast<int>(row_tiles * column_tiles);
   p.clusters = std::min(p.count, problem.gpu->multiprocessors / p.cluster);
   p.band = 16 / p.cluster;
-  p.in_band = Factor(p.band * column_tiles);
+  p.in_band = Divisor(p.band * column_tiles);
   p.last_band = (row_tiles - 1) / p.band;
-  p.heights[0] = Factor(p.band);
-  p.heights[1] = Factor(row_tiles - p.last_band * p.band);
+  p.heights[0] = Divisor(p.band);
+  p.heights[1] = Divisor(row_tiles - p.last_band * p.band);
   const int stage_bytes = (tile_rows + columns) * row_bytes;
-  p.stages = (most_shared_bytes - tile_alignment) / stage_bytes;
+  p.stages = (most_shared_bytes - swizzle_bytes) / stage_bytes;
   const auto kernel = with_float_type(problem.inputs[0].dtype, [&]<class Given>(Given) {
     using T = std::conditional_t<std::is_same_v<Given, float>, __half, Given>;
     return take_turns ? &wide_product<T, 128, true> : &wide_product<T, 256, false>;
   });
   return prepared_launch<Params>({kernel, static_cast<unsigned>(p.clusters * p.cluster), threads,
-                                  static_cast<std::size_t>(p.stages * stage_bytes + tile_alignment),
+                                  static_cast<std::size_t>(p.stages * stage_bytes + swizzle_bytes),
                                   p});
 }
 

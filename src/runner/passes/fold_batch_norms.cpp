@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/format.h"
 #include "kernels/vision_ops.h"
@@ -117,7 +118,7 @@ FlatGraph fold_batch_norms(FlatGraph graph) {
   graph = std::move(fuser).finish();
   for (FlatNode& node : graph.nodes) {
     const auto path = node.outputs.empty() ? paths.end() : paths.find(node.outputs[0]);
-    if (path != paths.end()) node.path = path->second;
+    if (path != paths.end()) node.merged.push_back(std::exchange(node.path, path->second));
   }
   return graph;
 }

@@ -12,6 +12,24 @@ namespace {
 /// Longer chains are not worth following, and the passes stay linear in the graph.
 constexpr std::size_t most_views = 12;
 
+/// Whether what a view does at one size of the dynamic dimensions tells what it does at any.
+bool is_alike_at_all_sizes(const Fuser& fuser, const FlatNode& view) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::find(names.begin(), names.end(), view.op.name) != names.end();
+  };
+  if (is_among({ops::Reshape::name, ops::Transpose::name, ops::Permute::name, ops::Unsqueeze::name,
+                ops::Contiguous::name})) {
+    return true;
+  }
+  if (view.dynamic_params ||
+      !is_among({ops::Slice::name, ops::Narrow::name, ops::Split::name, ops::Select::name})) {
+    return false;
+  }
+  const Dims shape = fuser.type(view.inputs[0]).shape;
+  const std::int64_t dim = view.op.as<ops::Narrow>().dim;
+  return shape.at(dim < 0 ? dim + shape.size() : dim).is_static();
+}
+
 std::optional<ViewTrace> follow(const Fuser& fuser, ValueId value) {
   ViewTrace trace;
   std::vector<ValueId> values{value};
@@ -21,7 +39,7 @@ std::optional<ViewTrace> follow(const Fuser& fuser, ValueId value) {
     const FlatNode& flat = fuser.node(*node);
     trace.source = *node;
     if (!flat.entry->def.view) break;
-    if (flat.dynamic_params && flat.op.name != ops::Reshape::name) return {};
+    if (!is_alike_at_all_sizes(fuser, flat)) return {};
     trace.views.push_back(*node);
     values.push_back(flat.inputs[0]);
   }

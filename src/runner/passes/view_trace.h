@@ -19,7 +19,8 @@ struct ViewTrace {
   [[nodiscard]] bool is_columns() const;
 };
 
-/// Nothing for a view of an input or a constant, one that needs a copy, and one whose bounds move.
+/// Nothing for a view of an input or a constant, one that needs a copy, and one that cuts a dynamic
+/// axis.
 std::optional<ViewTrace> trace_views(const Fuser& fuser, ValueId value);
 
 /// Moves each view to just before its first reader, so that it stands in no fusion's way. Views
