@@ -3,7 +3,7 @@
 
     python3 benchmarks/quantisation.py FOLDER TEXT [--tokens 1024] [--device cpu]
 
-It needs numpy, safetensors and tokenizers.
+It needs numpy, safetensors and tokenizers 0.x.
 """
 
 import argparse

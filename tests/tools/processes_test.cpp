@@ -237,9 +237,12 @@ TEST(MissingLibraries, WithoutNvrtcAChainRunsApartToTheSameBits) {
 TEST(MissingLibraries, CublasLtIsNamedAndCudnnIsReplaced) {
   SKIP_WITHOUT_GPU();
   const Command first;
-  EXPECT_THAT(
-      first.expect(1, block, without(first, {"libcublasLt.so.12", "libcublasLt.so.13"})).err,
-      HasSubstr("cuBLASLt (libcublasLt.so."));
+  // In f32, for which there is no product of our own.
+  EXPECT_THAT(first
+                  .expect(1, text("{} --dtype f32", block),
+                          without(first, {"libcublasLt.so.12", "libcublasLt.so.13"}))
+                  .err,
+              HasSubstr("cuBLASLt (libcublasLt.so."));
   if (!build_info().cudnn) return;
   const Command second;
   // Heads so large that cuDNN is the first choice on any GPU.

@@ -56,9 +56,11 @@ struct Inbox {
 
   /// All threads of the cluster call this before any of them sends.
   __device__ void open(int bytes) {
+    if (threadIdx.x == 0)
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
+    __syncwarp();
     if (threadIdx.x == 0) {
       asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], 1;"
           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
           "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)),
           "r"(bytes)

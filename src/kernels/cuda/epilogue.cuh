@@ -8,6 +8,11 @@
 // finished in pairs: in each stretch of 2 * distance columns, one with the one `distance` after it.
 namespace runner::cuda {
 
+/// On sm_90, 16-bit products of up to this many rows are all cuda.matvec's, and none with more is.
+/// Timed alone, cuda.gemm_narrow wins a few of them, but a step that mixes the two kernels is up to
+/// a quarter slower.
+inline constexpr int most_matvec_rows = 6;
+
 struct Epilogue {
   enum class Kind : std::uint8_t { plain, gated, heads };
   enum class Activation : std::uint8_t { none, relu, silu, gelu, gelu_tanh };

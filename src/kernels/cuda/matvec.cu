@@ -68,7 +68,10 @@ Support supports_quantised(const Case& problem) {
 Support supports(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
-  const int64_t most_rows = problem.has(At::scales) ? most_quantised_rows : block_rows;
+  const bool has_rival = problem.gpu->compute_capability == 90 && input.dtype != DType::f32;
+  const int64_t most_rows = problem.has(At::scales) ? most_quantised_rows
+                            : has_rival             ? most_matvec_rows
+                                                    : block_rows;
   if (input.numel() == 0 || input.numel() > most_rows * input.shape.back()) {
     return Support::no(text("it takes up to {} rows", most_rows));
   }
@@ -78,12 +81,6 @@ Support supports(const Case& problem) {
   }
   if (problem.op.as<ops::FusedLinear>().norm_eps && input.dtype == DType::f16) {
     return Support::no("an input that is not yet normalised may leave the range of f16");
-  }
-  // Each block applies the norm anew, which sm_90's other product then makes up for.
-  if (problem.op.as<ops::FusedLinear>().norm_eps && !problem.has(At::scales) &&
-      input.dtype == DType::bf16 && problem.gpu->compute_capability == 90 &&
-      input.numel() > 6 * input.shape.back()) {
-    return Support::no("so many rows are normalised faster apart");
   }
   if (problem.has(At::scales)) {
     if (Support quantised = supports_quantised(problem); !quantised.supported) return quantised;

@@ -156,12 +156,10 @@ __global__ void __launch_bounds__(threads, 2) narrow_product(const __grid_consta
   if (warp == 6) block.feed_input();
   Epilogue::Operands<T, width> operands{};
   if (row < end_row) operands = epilogue.load<T, width>(row_offset + row, column);
-  if (warp < 4) {
-    float sums[pairs];
-    block.template multiply_into<T>(sums);
-    if (p.cluster == 1) meet(1, group_threads);
-    block.send(sums, partials, inbox);
-  }
+  float sums[pairs];
+  if (warp < 4) block.template multiply_into<T>(sums);
+  if (p.cluster == 1) __syncthreads();
+  if (warp < 4) block.send(sums, partials, inbox);
   p.cluster == 1 ? __syncthreads() : inbox.wait();
 
 #pragma unroll 1
@@ -241,7 +239,8 @@ double cost_of_others(const Case& problem) {
 Support supports(const Case& problem) {
   Support support = supports_product(problem, 8);
   if (!support.supported && !support.copy_input) return support;
-  if (rows_of(problem) > 1024) return Support::no("it takes up to 1024 rows");
+  if (rows_of(problem) <= most_matvec_rows || rows_of(problem) > 1024)
+    return Support::no(text("it takes {} to 1024 rows", most_matvec_rows + 1));
   const std::vector<std::int64_t> best = choices(problem, 1)[0].data;
   support.reluctant = rows_of(problem) > group_rows &&
                       cost_of(problem, {best[0], best[1]}) > cost_of_others(problem);

@@ -1,5 +1,5 @@
 // linear for many rows, with the epilogues that cuBLASLt lacks. Each multiprocessor has one block,
-// which goes from tile to tile: one thread feeds two groups of warps that multiply. Either the
+// which goes from tile to tile: two warps feed two groups of warps that multiply. Either the
 // groups share each tile, or they take turns, one finishing its tile while the other multiplies.
 // The two blocks of a cluster have the same columns, and each copies half of the weight for both.
 #include "kernels/hopper/operands.cuh"
