@@ -6,6 +6,12 @@ FILES ?=
 build_dir := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 compile := cmake --build --preset $(PRESET) --parallel $(JOBS)
 demo_arguments := configs/transformer_block.json --dim tokens=128 --random 1
+# The sanitizers run no Python. Elsewhere it is built if its requirements could be installed.
+ifneq ($(PRESET),sanitize)
+test_deps := python
+test_flags := -DPython_EXECUTABLE="$(CURDIR)/.deps/python/bin/python" \
+  -DOPSRUNNER_PYTHON=$$(test -f .deps/python/installed.txt && echo ON || echo OFF)
+endif
 
 .PHONY: all deps configure demo docs test lint format clean
 .NOTPARALLEL:
@@ -28,8 +34,9 @@ docs: configure
 	$(compile) --target opsrunner
 	scripts/write_ops_table.sh $(build_dir)
 
-test: configure
-	@scripts/deps.sh test
+test:
+	@scripts/deps.sh build test $(test_deps)
+	cmake --preset $(PRESET) $(test_flags) $(CMAKE_FLAGS)
 	$(compile) $(if $(filter sanitize,$(PRESET)),--target tests)
 	@python3 scripts/run_tests.py $(build_dir) --jobs $(JOBS)
 

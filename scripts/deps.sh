@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [lint]
+# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [python] [lint]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly cudnn_frontend=1.19.1
 readonly llvm=22
 readonly venv=.deps/venv
+# Apart from the linters', so that what mypy sees does not depend on whether the tests have run.
+readonly test_venv=.deps/python
 
 say() { echo "deps: $*" >&2; }
 
@@ -13,6 +15,9 @@ has_program() { command -v "$1" >/dev/null; }
 has_header() { "${CXX:-g++}" -std=c++20 -E -x c++ - <<<"#if !__has_include(<$1>)
 #error
 #endif" >/dev/null 2>&1; }
+has_python_header() {
+  [[ -f $(python3 -c "import sysconfig; print(sysconfig.get_path('include'))")/$1 ]]
+}
 has_module() { python3 -c "import $1" 2>/dev/null; }
 
 # Each argument is KIND:NAME:PACKAGE, where has_KIND NAME tells whether PACKAGE is needed.
@@ -44,10 +49,19 @@ do_without() {
 }
 
 make_venv() {
-  [[ -x $venv/bin/pip ]] && return
+  [[ -x $1/bin/pip ]] && return
   need program:python3:python3 module:ensurepip:python3-venv
-  say "making a Python environment in $venv"
-  python3 -m venv "$venv"
+  say "making a Python environment in $1"
+  python3 -m venv "$1"
+}
+
+# Arguments: the environment, and a file of requirements.
+install_requirements() {
+  cmp -s "$2" "$1/installed.txt" && return
+  say "installing $2 into $1"
+  rm -f "$1/installed.txt"
+  "$1/bin/pip" install -q --no-compile --disable-pip-version-check -r "$2" &&
+    cp "$2" "$1/installed.txt"
 }
 
 has_toolkit() {
@@ -57,7 +71,7 @@ has_toolkit() {
 get_cudnn_frontend() {
   local folder=.deps/cudnn-frontend
   [[ -f $folder/include/cudnn_frontend.h ]] && return
-  make_venv
+  make_venv "$venv"
   say "getting the headers of cudnn-frontend $cudnn_frontend into $folder"
   rm -rf "$folder" "$folder.part"
   # Only the headers are used, so any Python version's wheel will do.
@@ -103,17 +117,23 @@ for_build() {
 }
 
 for_test() {
-  need program:python3:python3 program:curl:curl
+  # Some tests build the project again, which only a compiler cache makes quick.
+  need program:python3:python3 program:curl:curl program:git:git program:ccache:ccache
   get_models
+}
+
+for_python() {
+  make_venv "$test_venv"
+  need python_header:Python.h:python3-dev
+  install_requirements "$test_venv" scripts/test-requirements.txt ||
+    do_without scripts/test-requirements.txt "the Python tests are skipped"
 }
 
 for_lint() {
   need "program:clang-format-$llvm:clang-format-$llvm" "program:clang-tidy-$llvm:clang-tidy-$llvm"
-  make_venv
-  cmp -s scripts/lint-requirements.txt "$venv/installed.txt" && return
-  say "installing scripts/lint-requirements.txt into $venv"
-  "$venv/bin/pip" install -q -r scripts/lint-requirements.txt
-  cp scripts/lint-requirements.txt "$venv/installed.txt"
+  make_venv "$venv"
+  need python_header:Python.h:python3-dev
+  install_requirements "$venv" scripts/lint-requirements.txt
 }
 
 for purpose in "${@:-build}"; do "for_$purpose"; done

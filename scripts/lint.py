@@ -2,11 +2,13 @@
 """Checks C++ with clang-format and clang-tidy, and Python with ruff and mypy."""
 
 import argparse
+import importlib
 import json
 import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,7 +42,7 @@ class Tidy:
             words = shlex.split(re.sub(r"-isystem[ =]", "-isystem", entry["command"]))
             if entry["file"].endswith(".cu"):
                 self.toolkit = Path(words[0]).resolve().parent.parent
-            else:
+            elif "nanobind" not in entry["command"]:
                 flags |= {word: None for word in words if word.startswith(("-I", "-isystem", "-D"))}
         self.flags = ["-std=c++20", "-Wall", "-Wextra", *flags]
 
@@ -62,6 +64,9 @@ class Tidy:
             language += ["-Wno-unknown-cuda-version", f"-isystem{self.toolkit}/include/cccl"]
         if file.endswith(HEADERS):
             language += ["-Wno-pragma-once-outside-header", "-Wno-unused"]
+        if file.startswith("python/"):
+            nanobind = importlib.import_module("nanobind").include_dir()
+            language += [f"-isystem{nanobind}", f"-isystem{sysconfig.get_path('include')}"]
         command = [f"clang-tidy-{LLVM}", "--quiet", file, "--", *language, *self.flags]
         return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
@@ -98,7 +103,7 @@ def main() -> int:
 
     files = project_files(arguments.paths)
     cpp = [file for file in files if file.endswith(SOURCES + HEADERS)]
-    python = [file for file in files if file.endswith(".py")]
+    python = [file for file in files if file.endswith((".py", ".pyi"))]
     if not cpp and not python:
         parser.error("there is no C++ or Python file there")
     clang_format = f"clang-format-{LLVM}"

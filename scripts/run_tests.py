@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Runs a build's test binaries, one process for each, and adds up their results."""
+"""Runs a build's test binaries and the pytest folders, a process for each, and adds them up."""
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,16 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parent.parent
 NO_GPU = "needs a GPU"  # The reason that SKIP_WITHOUT_GPU() gives.
 TIME_LIMIT_S = 1200
+PYTEST_TIME_LIMIT_S = 3600  # Some of those tests build the project.
+PYTEST_FOLDERS = ("python", "package")
+
+
+@dataclass
+class Job:
+    name: str
+    command: list[str]  # Its last word is followed by the report's path.
+    environment: dict[str, str]
+    time_limit_s: int = TIME_LIMIT_S
 
 
 @dataclass
@@ -37,11 +48,12 @@ def read_report(path: Path) -> Tally:
     tally = Tally()
     for case in ElementTree.parse(path).iter("testcase"):
         skip = case.find("skipped")
-        if case.find("failure") is not None:
+        if case.find("failure") is not None or case.find("error") is not None:
             tally.failed.append(f"{case.get('classname')}.{case.get('name')}")
         elif skip is not None:
-            # The message starts with a line that gives the place.
-            reason = skip.get("message", "").partition("\n")[2].strip()
+            # GoogleTest's message starts with a line that gives the place.
+            first, _, rest = skip.get("message", "").partition("\n")
+            reason = (first if skip.get("type") else rest).strip()
             tally.skipped[reason or "no reason given"] += 1
         elif case.get("status") == "notrun":
             tally.skipped["disabled"] += 1
@@ -50,34 +62,60 @@ def read_report(path: Path) -> Tally:
     return tally
 
 
-def run_binary(binary: Path, reports: Path) -> Tally:
-    report = reports / f"{binary.name}.xml"
+def binary_jobs(build: Path) -> list[Job]:
+    environment = {"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ}
+    return [
+        Job(Path(name).name, [str(build / name), "--gtest_output=xml:"], environment)
+        for name in (build / "test_binaries.txt").read_text().split()
+    ]
+
+
+def pytest_jobs(build: Path, python: str) -> list[Job]:
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(build / "python"),
+        "RUNNER_BUILD_DIR": str(build),
+    }
+    return [
+        Job(
+            f"{folder}_tests",
+            [python, "-m", "pytest", "-q", f"tests/{folder}", "--junitxml="],
+            environment,
+            PYTEST_TIME_LIMIT_S,
+        )
+        for folder in PYTEST_FOLDERS
+        if (ROOT / "tests" / folder).is_dir()
+    ]
+
+
+def run_job(job: Job, reports: Path) -> Tally:
+    report = reports / f"{job.name}.xml"
     start = time.monotonic()
     output = b""
     try:
         result = subprocess.run(
-            [binary, f"--gtest_output=xml:{report}"],
+            [*job.command[:-1], f"{job.command[-1]}{report}"],
             cwd=ROOT,
-            env={"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ},
+            env=job.environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=TIME_LIMIT_S,
+            timeout=job.time_limit_s,
             check=False,
         )
         output = result.stdout
         problem = f"exit status {result.returncode}" if result.returncode else ""
     except subprocess.TimeoutExpired as error:
-        output, problem = error.stdout or b"", f"still running after {TIME_LIMIT_S} s"
+        output, problem = error.stdout or b"", f"still running after {job.time_limit_s} s"
     except OSError as error:
         problem = str(error)
 
     tally = read_report(report) if report.exists() else Tally()
     # A crash leaves no report, and a leak or a fault at exit leaves a clean one.
     if not tally.failed and (problem or not report.exists()):
-        tally.failed.append(f"{binary.name} ({problem or 'it ended without a report'})")
+        tally.failed.append(f"{job.name} ({problem or 'it ended without a report'})")
     details = without_passes(output.decode(errors="replace")) if tally.failed else ""
-    print(f"{details}{binary.name} in {time.monotonic() - start:.1f} s - {tally}", flush=True)
+    print(f"{details}{job.name} in {time.monotonic() - start:.1f} s - {tally}", flush=True)
     return tally
 
 
@@ -95,14 +133,21 @@ def without_passes(output: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("--jobs", type=int, default=1, help="binaries to run at once")
+    parser.add_argument("--jobs", type=int, default=1, help="processes to run at once")
     arguments = parser.parse_args()
     build = arguments.build.resolve()
-    binaries = [build / name for name in (build / "test_binaries.txt").read_text().split()]
+    cache = dict(re.findall(r"(?m)^(\w+):\w+=(.*)$", (build / "CMakeCache.txt").read_text()))
+    is_on = {name for name, value in cache.items() if value.upper() in ("ON", "TRUE", "YES", "1")}
 
     total = Tally()
+    jobs = binary_jobs(build)
+    if "OPSRUNNER_PYTHON" in is_on:
+        # First, since they take longest.
+        jobs = pytest_jobs(build, cache.get("Python_EXECUTABLE", sys.executable)) + jobs
+    elif "OPSRUNNER_SANITIZE" not in is_on:
+        total.skipped["a whole pytest folder, since this build has no Python"] = len(PYTEST_FOLDERS)
     with tempfile.TemporaryDirectory() as reports, ThreadPoolExecutor(arguments.jobs) as pool:
-        for tally in pool.map(lambda binary: run_binary(binary, Path(reports)), binaries):
+        for tally in pool.map(lambda job: run_job(job, Path(reports)), jobs):
             total.add(tally)
 
     for name in total.failed:

@@ -3,6 +3,7 @@
 #include "base/format.h"
 #include "runner/plan/signature.h"
 #include "runner/values/layout.h"
+#include "runner/values/read_only.h"
 
 namespace runner {
 namespace {
@@ -70,6 +71,7 @@ void check_workspace(const PlanData& plan, const Tensor& memory, Device device) 
     fail(Code::argument, "the workspace is on {}, but the plan runs on {}", memory.device(),
          device);
   }
+  if (is_read_only(memory)) fail(Code::argument, "the workspace is read-only");
 }
 
 void* workspace_of(const PlanData& plan, const Bindings& bindings) {
@@ -107,6 +109,9 @@ std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
       plan.signature, bindings,
       [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
         check_tensor(kind, planned, tensor, device);
+        if (plan.written[port] && is_read_only(tensor)) {
+          fail(Code::argument, "the {} '{}' is written, but is read-only", kind, planned.name);
+        }
         hash += mix(port, tensor.data());
       });
   return hash;

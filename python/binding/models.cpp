@@ -1,0 +1,58 @@
+#include "binding.h"
+#include "runner/models/bert.h"
+#include "runner/models/decoder.h"
+#include "runner/models/resnet.h"
+
+namespace runner::python {
+namespace {
+
+using namespace models;
+using Path = std::filesystem::path;
+
+template <class Model>
+nb::class_<Model> bind_model(nb::module_& module, const char* name) {
+  const auto load = [](Model* self, const Context& context, const Path& folder,
+                       const std::optional<std::string>& dtype, const std::string& quantization) {
+    new (self) Model(context, folder, dtype_from(dtype), parse_quantization(quantization));
+  };
+  return nb::class_<Model>(module, name)
+      .def("__init__", load, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), WithoutGil());
+}
+
+std::vector<TokenIds> continue_prompts(const Llama& model, const std::vector<TokenIds>& prompts,
+                                       std::int64_t max_new_tokens, bool stop_at_eos,
+                                       float temperature, std::int64_t top_k, float top_p,
+                                       std::uint64_t seed, const nb::callable& on_token) {
+  const auto tell = [&](std::size_t sequence, std::int64_t id) {
+    const nb::gil_scoped_acquire gil;
+    raise_if_interrupted();
+    return nb::cast<bool>(on_token(sequence, id));
+  };
+  const nb::gil_scoped_release release;
+  return generate(model, prompts,
+                  {max_new_tokens, stop_at_eos, tell, {temperature, top_k, top_p, seed}});
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module) {
+  bind_model<Llama>(module, "Llama")
+      .def("graph", [](const Llama& self, bool mask) { return self.graph({mask}); })
+      .def("generate", continue_prompts);
+
+  bind_model<Bert>(module, "Bert").def("graph", [](const Bert& self, bool mask, bool token_types) {
+    return self.graph({mask, token_types});
+  });
+
+  nb::class_<ResNet>(module, "ResNet")
+      .def(
+          "__init__",
+          [](ResNet* self, const Context& context, const Path& folder,
+             const std::optional<std::string>& dtype) {
+            new (self) ResNet(context, folder, dtype_from(dtype));
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
+      .def("graph", &ResNet::graph);
+}
+
+}  // namespace runner::python

@@ -1,0 +1,48 @@
+"""Runs graphs of tensor operations on NVIDIA GPUs. See docs/python.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import _core, models
+from ._context import Context, OpInfo
+from ._core import Value
+from ._error import Error
+from ._files import load_graph, load_safetensors, save_graph, save_safetensors
+from ._graph import Graph, Port
+from ._plan import Enqueued, Execution, KernelInfo, Plan
+from ._runner import OpsRunner
+from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from .pytorch import compare as compare
+    from .pytorch import export as export
+
+__version__: str = _core.version
+
+# Without `export` and `compare`, so that `import *` does not import PyTorch.
+__all__ = [
+    "Context",
+    "Enqueued",
+    "Error",
+    "Execution",
+    "Graph",
+    "KernelInfo",
+    "OpInfo",
+    "OpsRunner",
+    "Plan",
+    "Port",
+    "Tensor",
+    "Value",
+    "load_graph",
+    "load_safetensors",
+    "models",
+    "save_graph",
+    "save_safetensors",
+]
+
+if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+    def __getattr__(name: str) -> Any:
+        if name in ("export", "compare"):
+            return getattr(importlib.import_module(".pytorch", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,47 @@
+"""Graph files and safetensors, which docs/graph-files.md describes."""
+
+from collections.abc import Mapping
+
+from . import _core
+from ._context import Context, PathLike
+from ._graph import Graph, wrap_graph
+from ._kinds import finished
+from ._tensor import Array, Tensor, optional_dtype_name
+
+
+def _share(arrays: Mapping[str, Array]) -> dict[str, _core.Tensor]:
+    return {name: finished(array, f"the tensor '{name}'") for name, array in arrays.items()}
+
+
+def load_safetensors(context: Context, path: PathLike) -> dict[str, Tensor]:
+    """Copies every tensor of the file to the context's device."""
+    return {
+        name: Tensor(core) for name, core in _core.load_safetensors(context._core, path).items()
+    }
+
+
+def save_safetensors(path: PathLike, tensors: Mapping[str, Array]) -> None:
+    """Takes arrays of any strides on any device. The file appears whole or not at all."""
+    _core.save_safetensors(path, _share(tensors))
+
+
+def load_graph(
+    context: Context,
+    path: PathLike,
+    weights: PathLike | Mapping[str, Array] | None = None,
+    dtype: object = None,
+) -> Graph:
+    """Reads a graph file. `weights` is a safetensors file, or arrays, which are then shared.
+
+    A `dtype` replaces f32, f16 and bf16 wherever the file names them, and converts such weights.
+    """
+    if weights is None or isinstance(weights, Mapping):
+        tensors = _share(weights or {})
+    else:
+        tensors = _core.load_safetensors(context._core, weights)
+    return wrap_graph(_core.load_graph(context._core, path, tensors, optional_dtype_name(dtype)))
+
+
+def save_graph(path: PathLike, graph: Graph) -> None:
+    """Writes all but the constants' data, which `save_safetensors(path, graph.constants)` keeps."""
+    _core.save_graph(path, graph._core)

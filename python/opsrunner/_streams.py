@@ -1,0 +1,138 @@
+"""Keeps Python objects alive until the GPU has done the work that uses them."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_int, c_void_p
+from typing import Any, NamedTuple
+
+from ._error import Error
+
+_NOT_READY = 600
+_RELAXED_CAPTURE = 2
+_WITHOUT_TIMING = 2
+
+# A host that ran further ahead of a stream would only pile up arrays.
+MOST_CALLS_WITH_ARRAYS = 64
+
+
+def stream_handle(stream: Any) -> int:
+    """The cudaStream_t of a stream of PyTorch, CuPy or cuda.core, or given as an integer."""
+    if isinstance(stream, int) and not isinstance(stream, bool) and stream >= 0:
+        return stream
+    for name in ("cuda_stream", "ptr"):
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    raise Error("argument", f"{stream!r} is neither a CUDA stream nor the handle of one")
+
+
+class _Event:
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+        self.handle = c_void_p()
+
+    def __del__(self) -> None:
+        if self.handle:
+            self._driver.cuEventDestroy_v2(self.handle)
+
+
+class _Work(NamedTuple):
+    event: _Event
+    kept: object
+    arrays: Sequence[object]
+
+
+class Streams:
+    """The unfinished work on one GPU's streams. Any thread may use it."""
+
+    def __init__(self, driver: Any, gpu: int) -> None:
+        self._driver = driver
+        self._lock = threading.Lock()
+        self._queues: dict[int, deque[_Work]] = {}
+        self._context = c_void_p()
+        device = c_int()
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", byref(device), gpu)
+        self._call("cuDevicePrimaryCtxRetain", byref(self._context), device)
+
+    def keep(self, stream: int, kept: object, arrays: Sequence[object]) -> bool:
+        """Holds both until what is on `stream` now has run. False if it is being captured."""
+        with self._entered():
+            capturing = c_int()
+            self._call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
+            if capturing.value:
+                return False
+            event = _Event(self._driver)
+            self._call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
+            self._call("cuEventRecord", event.handle, c_void_p(stream))
+            with self._lock:
+                queue = self._queues.setdefault(stream, deque())
+                queue.append(_Work(event, kept, arrays))
+                behind = bool(arrays) and len(queue) > MOST_CALLS_WITH_ARRAYS
+                oldest = queue[0].event if behind else None
+            if oldest:
+                self._driver.cuEventSynchronize(oldest.handle)
+            self._release_finished()
+        return True
+
+    def release_finished(self) -> None:
+        with self._entered():
+            self._release_finished()
+
+    def order_after(self, array: object, stream: int) -> None:
+        """Makes `stream` wait for the work on other streams that uses `array`."""
+        with self._entered(), self._lock:
+            for other, queue in self._queues.items():
+                # 0 and 1 both stand for the default stream.
+                if (other or 1) == (stream or 1):
+                    continue
+                for work in reversed(queue):
+                    if any(held is array for held in work.arrays):
+                        self._call("cuStreamWaitEvent", c_void_p(stream), work.event.handle, 0)
+                        break
+
+    def synchronize(self, stream: int) -> None:
+        with self._entered():
+            self._call("cuStreamSynchronize", c_void_p(stream))
+
+    def _release_finished(self) -> None:
+        finished = []  # Dropped outside the lock, since that may run any code.
+        with self._lock:
+            for stream, queue in list(self._queues.items()):
+                while queue and self._driver.cuEventQuery(queue[0].event.handle) != _NOT_READY:
+                    finished.append(queue.popleft())
+                if not queue:
+                    del self._queues[stream]
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        """Makes the GPU current, and spares any capture that is under way on another stream."""
+        mode = c_int(_RELAXED_CAPTURE)
+        self._call("cuCtxPushCurrent_v2", self._context)
+        self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
+        try:
+            yield
+        finally:
+            self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
+            self._driver.cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def _call(self, function: str, *arguments: object) -> None:
+        if status := getattr(self._driver, function)(*arguments):
+            raise Error("device", f"{function} failed with CUDA error {status}")
+
+
+_by_gpu: dict[int, Streams] = {}
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def streams_of(gpu: int) -> Streams:
+    return _by_gpu.get(gpu) or _by_gpu.setdefault(gpu, Streams(_driver(), gpu))

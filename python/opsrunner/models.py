@@ -1,0 +1,82 @@
+"""Models from Hugging Face folders, which docs/models.md describes.
+
+Each is loaded in its config's dtype unless another is given. `quantization` is "none", "fp8",
+"int8" or "int4". A model's graphs share its weights.
+"""
+
+from collections.abc import Callable, Sequence
+
+from . import _core
+from ._context import Context, PathLike
+from ._error import Error
+from ._graph import Graph, wrap_graph
+from ._tensor import optional_dtype_name
+
+__all__ = ["Bert", "Llama", "ResNet"]
+
+
+class Llama:
+    """Llama 2, Llama 3, Mistral, SmolLM2 or Qwen2."""
+
+    def __init__(
+        self, context: Context, folder: PathLike, dtype: object = None, quantization: str = "none"
+    ) -> None:
+        self._core = _core.Llama(context._core, folder, optional_dtype_name(dtype), quantization)
+
+    def graph(self, *, attention_mask: bool = False) -> Graph:
+        """Without a cache: `input_ids` [batch, tokens] to `logits`."""
+        return wrap_graph(self._core.graph(attention_mask))
+
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_new_tokens: int = 32,
+        *,
+        stop_at_eos: bool = True,
+        temperature: float = 0,
+        top_k: int = 0,
+        top_p: float = 1,
+        seed: int = 0,
+        on_token: Callable[[int, int], bool | None] | None = None,
+    ) -> list[list[int]]:
+        """Continues each prompt, and returns the new ids, with the one that ended a sequence.
+
+        It is greedy at temperature 0. `on_token(sequence, id)` is told each new id at once, and may
+        return False to end that sequence.
+        """
+
+        def tell(sequence: int, token: int) -> bool:
+            answer = None if on_token is None else on_token(sequence, token)
+            return answer is None or bool(answer)
+
+        try:
+            ids = [[token.__index__() for token in prompt] for prompt in prompts]
+        except (AttributeError, TypeError):
+            raise Error("argument", "give a list of prompts, each a list of token ids") from None
+        return self._core.generate(
+            ids, max_new_tokens, stop_at_eos, temperature, top_k, top_p, seed, tell
+        )
+
+
+class Bert:
+    """A BERT encoder, without a pooler or a task's head."""
+
+    def __init__(
+        self, context: Context, folder: PathLike, dtype: object = None, quantization: str = "none"
+    ) -> None:
+        self._core = _core.Bert(context._core, folder, optional_dtype_name(dtype), quantization)
+
+    def graph(self, *, attention_mask: bool = False, token_type_ids: bool = False) -> Graph:
+        """`input_ids` [batch, tokens], and each input that is asked for, to `last_hidden_state`."""
+        return wrap_graph(self._core.graph(attention_mask, token_type_ids))
+
+
+class ResNet:
+    """A ResNet classifier."""
+
+    def __init__(self, context: Context, folder: PathLike, dtype: object = None) -> None:
+        self._core = _core.ResNet(context._core, folder, optional_dtype_name(dtype))
+
+    def graph(self) -> Graph:
+        """`pixel_values` [batch, channels, height, width] to `logits`."""
+        return wrap_graph(self._core.graph())
