@@ -63,9 +63,7 @@ class Streams:
     def keep(self, stream: int, kept: object, arrays: Sequence[object]) -> bool:
         """Holds both until what is on `stream` now has run. False if it is being captured."""
         with self._entered():
-            capturing = c_int()
-            self._call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
-            if capturing.value:
+            if self._is_capturing(stream):
                 return False
             event = _Event(self._driver)
             self._call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
@@ -86,19 +84,30 @@ class Streams:
 
     def order_after(self, array: object, stream: int) -> None:
         """Makes `stream` wait for the work on other streams that uses `array`."""
-        with self._entered(), self._lock:
-            for other, queue in self._queues.items():
-                # 0 and 1 both stand for the default stream.
-                if (other or 1) == (stream or 1):
-                    continue
-                for work in reversed(queue):
-                    if any(held is array for held in work.arrays):
-                        self._call("cuStreamWaitEvent", c_void_p(stream), work.event.handle, 0)
-                        break
+        with self._lock:
+            last_uses = {
+                other: work.event
+                for other, queue in self._queues.items()
+                if (other or 1) != (stream or 1)  # Both 0 and 1 are the default stream.
+                for work in queue
+                if any(held is array for held in work.arrays)
+            }
+        for event in last_uses.values():
+            with self._entered():
+                # A capture cannot depend on work outside it.
+                if self._is_capturing(stream):
+                    self._call("cuEventSynchronize", event.handle)
+                else:
+                    self._call("cuStreamWaitEvent", c_void_p(stream), event.handle, 0)
 
     def synchronize(self, stream: int) -> None:
         with self._entered():
             self._call("cuStreamSynchronize", c_void_p(stream))
+
+    def _is_capturing(self, stream: int) -> bool:
+        status = c_int()
+        self._call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+        return status.value != 0
 
     def _release_finished(self) -> None:
         finished = []  # Dropped outside the lock, since that may run any code.

@@ -34,7 +34,7 @@ struct Element {
 
 struct Array {
   void* data;
-  Memory memory;
+  Memory memory = Memory::cpu;
   std::int32_t device_index;
   std::int32_t rank;
   Element element;
