@@ -109,7 +109,8 @@ get_models() {
 }
 
 for_build() {
-  need "program:${CXX:-g++}:g++" program:cmake:cmake program:ninja:ninja-build
+  # Some tests build the project again, which is quick only if ccache has seen the first build.
+  need "program:${CXX:-g++}:g++" program:cmake:cmake program:ninja:ninja-build program:ccache:ccache
   need header:fmt/format.h:libfmt-dev header:spdlog/spdlog.h:libspdlog-dev \
     header:nlohmann/json.hpp:nlohmann-json3-dev header:CLI/CLI.hpp:libcli11-dev \
     header:gtest/gtest.h:libgtest-dev header:gmock/gmock.h:libgmock-dev
@@ -117,8 +118,7 @@ for_build() {
 }
 
 for_test() {
-  # Some tests build the project again, which only a compiler cache makes quick.
-  need program:python3:python3 program:curl:curl program:git:git program:ccache:ccache
+  need program:python3:python3 program:curl:curl program:git:git
   get_models
 }
 

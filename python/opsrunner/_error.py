@@ -4,8 +4,7 @@
 class Error(RuntimeError):
     """A failure, which leaves its objects usable.
 
-    `code` is its kind, as in C++: "argument", "graph", "shape", "dtype", "unsupported", "limit",
-    "io", "format", "library", "device", "memory", "data", "internal" or "probe".
+    `code` names its kind, such as "argument", "shape", "io" or "data". runner/error.h lists them.
     """
 
     __module__ = "opsrunner"

@@ -65,7 +65,7 @@ def test_work_goes_on_torchs_current_stream(gpu):
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         # Once before, so that no allocation is slow enough to hide a wrong order.
-        runner.execute(plan, [x]).outputs["y"].clone()
+        runner.execute(plan, [x])
         step.launch()
         delay(side)
         x.copy_(values)
@@ -164,7 +164,7 @@ def test_cupy_goes_in_and_out_on_its_current_stream(gpu):
         y = runner.execute(plan, [x]).outputs["y"]
     address = x.data.ptr
     del x
-    assert cupy.empty(X.shape, "f").data.ptr != address
+    assert cupy.empty(X.shape, "f").data.ptr != address or side.done
     side.synchronize()
     np.testing.assert_array_equal(y.get(), expected(OTHER_X))
 

@@ -36,16 +36,17 @@ def test_the_stub_declares_what_the_module_has():
 
 
 @pytest.mark.skipif(not _core.cuda_version, reason="needs a build with CUDA")
-def test_a_library_asked_for_by_name_is_then_the_one_that_pytorch_came_with():
+def test_a_library_asked_for_by_name_is_then_the_one_that_pytorch_came_with(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/lib64", prepend=":")
     files = in_new_process("""
 import ctypes
 from opsrunner._libraries import load_pip_libraries
 load_pip_libraries()
-ctypes.CDLL("libcudnn.so.9").cudnnGetVersion()
+ctypes.CDLL("libcudnn.so.9").cudnnOpsVersionCheck()
 import torch
 torch.backends.cudnn.version()  # Raises if cuDNN is older than it was built for.
 print(*{line.split()[-1] for line in open("/proc/self/maps")})
 """)
-    for name in ("libcudnn.so", "libcublasLt.so", "libnvrtc.so", "libcurand.so"):
+    for name in ("libcudnn.so", "libcudnn_ops.so", "libcublasLt.so", "libnvrtc.so", "libcurand.so"):
         (file,) = (file for file in files if name in file)
         assert "/nvidia/" in file

@@ -41,13 +41,14 @@ def run(*command, cwd=None, **variables):
 def pip_build(python, verb, *arguments):
     """Builds for the CPU with this environment's build tools, so that no index is needed.
 
-    The compiler cache has seen it all, given a build folder as deep, and the same flags.
+    The compiler cache has seen it all, given a build folder as deep, the same compiler and flags.
     """
     cache = Path(os.environ.get("RUNNER_BUILD_DIR", ROOT / "build"), "CMakeCache.txt").read_text()
-    strict = re.search(r"OPSRUNNER_WERROR:BOOL=(.*)", cache)[1]
+    same = re.findall(r"(?m)^(CMAKE_CXX_COMPILER|OPSRUNNER_WERROR):\w+(=.*)$", cache)
+    settings = [f"cmake.define.{name}{value}" for name, value in same]
+    settings += ["cmake.define.OPSRUNNER_CUDA=OFF", "build-dir=build-wheel"]
     options = ["--no-build-isolation", "--no-index", "--no-cache-dir"]
-    settings = ["cmake.define.OPSRUNNER_CUDA=OFF", f"cmake.define.OPSRUNNER_WERROR={strict}"]
-    options += [f"--config-settings={setting}" for setting in (*settings, "build-dir=build-wheel")]
+    options += [f"--config-settings={setting}" for setting in settings]
     run(python, "-m", "pip", verb, *options, *arguments, PYTHONPATH=sysconfig.get_path("purelib"))
 
 
