@@ -1,0 +1,156 @@
+"""Reading and writing by tensors of indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._errors import Unsupported
+from .._ir.arithmetic import apply, as_tensor, cast, scalar
+from .._ir.formulas import as_range, is_at_least, is_below
+from .._ir.sizes import Size, broadcast, never_negative, product
+from .._ir.values import Value, full, node
+from .._ir.views import expand, narrow, permute, reshape, unexpanded, with_rank
+from .elementwise import masked_fill
+from .table import translates
+
+Indices = Sequence[Value | None]
+
+
+def _as_view(x: Value, axis: int, index: Value) -> tuple[Value, int | None] | None:
+    """The slices of x that a range of indices names, and the index's axis along which they lie."""
+    found = as_range(index)
+    if found is None or found[2] != 1 or not never_negative(found[1]):
+        return None
+    own, start, _ = found
+    return narrow(x, axis, start, 1 if own is None else index.shape[own]), own
+
+
+@translates("index_select")
+def _index_select(x: Value, dim: int, index: Value, out: Any) -> Value:
+    return reshape(index_select(with_rank(x, max(x.rank, 1)), dim, index), out.shape)
+
+
+def index_select(x: Value, dim: int, index: Value) -> Value:
+    """The index's axes, however many, take the place of `dim`."""
+    axis, shape = x.axis(dim), x.resized(dim, *index.shape)
+    if view := _as_view(x, axis, index):
+        sizes = [index.shape[own] if own == view[1] else 1 for own in range(-index.rank, 0)]
+        return expand(reshape(view[0], x.resized(axis, *sizes)), shape)
+    index = unexpanded(index)
+    if axis == 0 and x.rank == 2 and x.op == "constant":
+        return expand(node("embedding", [index, x], x.dtype, x.resized(0, *index.shape)), shape)
+    flat = reshape(index, [product(index.shape)])
+    picked = node("index_select", [x, flat], x.dtype, x.resized(axis, *flat.shape), dim=axis)
+    return expand(reshape(picked, x.resized(axis, *index.shape)), shape)
+
+
+@translates("embedding")
+def _embedding(weight: Value, indices: Value) -> Value:
+    return index_select(weight, 0, indices)
+
+
+@translates("gather")
+def _gather(x: Value, dim: int, index: Value) -> Value:
+    if x.uniform is not None and index.formula is not None:
+        return full(index.shape, x.uniform, x.dtype)
+    return node("gather", [x, index], x.dtype, index.shape, dim=dim)
+
+
+@translates("scatter.src", "scatter.value")
+def _scatter(x: Value, dim: int, index: Value, src: Any = None, value: Any = None) -> Value:
+    src = as_tensor(scalar(value), x.dtype) if src is None else src
+    return node("scatter", [x, index, src], x.dtype, x.shape, dim=dim)
+
+
+def _from_start(index: Value, size: Size) -> Value:
+    """A negative index counts from the end in PyTorch, and is a fault in the library."""
+    index = cast(index, torch.int64)
+    if is_at_least(index, 0):
+        return index
+    return apply("where", apply("lt", index, 0), apply("add", index, scalar(size)), index)
+
+
+def _flat_index(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
+    """The index into several axes that are merged. It is -1, a fault, if any is out of range."""
+    flat, inside = as_tensor(0, torch.int64), as_tensor(True, torch.bool)
+    for given, size in zip(indices, sizes, strict=True):
+        index = _from_start(given, size)
+        flat = apply("add", apply("mul", flat, scalar(size)), index)
+        if len(indices) > 1 and not (is_at_least(given, 0) and is_below(given, size)):
+            within = apply("logical_and", apply("ge", index, 0), apply("lt", index, scalar(size)))
+            inside = apply("logical_and", inside, within)
+    return apply("where", inside, flat, -1)
+
+
+def _separable(x: Value, indices: Sequence[Value]) -> Value | None:
+    """x[indices] as a view, where each index is a range along a later axis than the one before."""
+    shape = broadcast(*(index.shape for index in indices))
+    sizes, last = [1] * len(shape), -len(shape) - 1
+    for axis, index in enumerate(indices):
+        view = _as_view(x, axis, index)
+        if view is None or (view[1] is not None and view[1] <= last):
+            return None
+        x = view[0]
+        if view[1] is not None:
+            last = view[1]
+            sizes[last] = x.shape[axis]
+    rest = x.shape[len(indices) :]
+    return expand(reshape(x, (*sizes, *rest)), (*shape, *rest))
+
+
+class _Indexed:
+    """A tensor with its indexed axes moved to the front."""
+
+    def __init__(self, x: Value, indices: Indices) -> None:
+        axes = [axis for axis, index in enumerate(indices) if index is not None]
+        self.indices = [index for index in indices if index is not None]
+        if any(index.dtype in (torch.bool, torch.uint8) for index in self.indices):
+            raise Unsupported("a mask as an index, which makes a shape depend on data")
+        self.order = axes + [axis for axis in range(x.rank) if axis not in axes]
+        self.x = permute(x, self.order)
+        self.sizes, self.rest = self.x.shape[: len(axes)], self.x.shape[len(axes) :]
+        self.shape = broadcast(*(index.shape for index in self.indices))
+        # The indices' axes stand where the indexed ones did, if those were neighbours.
+        before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+        count, rank = len(self.shape), len(self.shape) + len(self.rest)
+        self.placing = [*range(count, count + before), *range(count), *range(count + before, rank)]
+
+    def merged(self) -> tuple[Value, Value]:
+        rows = reshape(self.x, (product(self.sizes), *self.rest))
+        return rows, expand(_flat_index(self.indices, self.sizes), self.shape)
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+@translates("index.Tensor", "_unsafe_index.Tensor")
+def _index(x: Value, indices: Indices) -> Value:
+    indexed = _Indexed(x, indices)
+    if len(indexed.indices) == 1:
+        axis = indexed.order[0]
+        return index_select(x, axis, _from_start(indexed.indices[0], x.shape[axis]))
+    picked = _separable(indexed.x, indexed.indices)
+    if picked is None:
+        rows, index = indexed.merged()
+        picked = index_select(rows, 0, index)
+    return permute(picked, indexed.placing)
+
+
+@translates("index_put")
+def _index_put(x: Value, indices: Indices, values: Value) -> Value:
+    *before, mask = indices
+    if mask and mask.dtype == torch.bool and not any(before) and product(values.shape) == 1:
+        aligned = reshape(mask, mask.shape + (1,) * (x.rank - len(before) - mask.rank))
+        return masked_fill(x, aligned, reshape(values, []))
+    indexed = _Indexed(x, indices)
+    rows, index = indexed.merged()
+    whole = (*indexed.shape, *indexed.rest)
+    values = reshape(values, values.shape[max(values.rank - len(whole), 0) :])
+    values = expand(cast(values, x.dtype), [whole[axis] for axis in indexed.placing])
+    shape = (product(indexed.shape), *indexed.rest)
+    values = reshape(permute(values, _inverse(indexed.placing)), shape)
+    index = expand(reshape(index, (shape[0],) + (1,) * len(indexed.rest)), shape)
+    written = node("scatter", [rows, index, values], x.dtype, rows.shape, dim=0)
+    return permute(reshape(written, indexed.x.shape), _inverse(indexed.order))

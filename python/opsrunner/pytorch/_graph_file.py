@@ -1,0 +1,139 @@
+"""From values to the text of a graph file, and its weights."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ._ir.sizes import spell
+from ._ir.values import DTYPES, Operand, Value
+
+_VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
+
+
+def _in_order(outputs: Iterable[Value]) -> list[Value]:
+    """All that the outputs need, in the order in which it was made."""
+    needed, waiting = set(), list(outputs)
+    while waiting:
+        value = waiting.pop()
+        if value not in needed:
+            needed.add(value)
+            waiting.extend(x for x in value.inputs if isinstance(x, Value))
+    return sorted(needed, key=lambda value: value.serial)
+
+
+class _Names:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._suffixes: Counter[str] = Counter()
+
+    def take(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def _number(number: Any) -> Any:
+    return str(number) if isinstance(number, float) and not math.isfinite(number) else number
+
+
+def _declaration(name: str, value: Value) -> dict[str, Any]:
+    return {"name": name, "dtype": DTYPES[value.dtype][0], "shape": list(map(spell, value.shape))}
+
+
+def _distinct_nodes(values: Sequence[Value]) -> dict[Value, Value]:
+    """For each result, that of the first node which has the same op and operands."""
+    first: dict[Any, Value] = {}
+    found: dict[Value, Value] = {}
+    for value in values:
+        if value.op not in ("input", "constant"):
+            operands = tuple(
+                (found.get(x, x), x.result) if isinstance(x, Value) else repr(x)
+                for x in value.inputs
+            )
+            found[value] = first.setdefault((value.op, repr(value.params), operands), value)
+    return found
+
+
+class GraphFile:
+    """A node is named after its module, and also after its op if the module has others."""
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Value],
+        outputs: Mapping[str, Value],
+        requirements: Mapping[str, int | str],
+    ) -> None:
+        self.weights: dict[str, torch.Tensor] = {}
+        self._names = _Names()
+        self._results = {value: [self._names.take(value.name)] for value in inputs}
+        values = _in_order(outputs.values())
+        self._first = _distinct_nodes(values)
+        constants = [self._constant(value) for value in values if value.op == "constant"]
+        nodes = [value for value, first in self._first.items() if value is first]
+        self._kernels = Counter(value.module for value in nodes if value.op not in _VIEWS)
+        self._sections: dict[str, Any] = {
+            "format": 1,
+            "name": name,
+            "inputs": [_declaration(value.name, value) for value in inputs],
+            "constants": constants,
+            "nodes": self._checks(requirements) + [self._node(value) for value in nodes],
+            "outputs": [{"name": own, "value": self._operand(v)} for own, v in outputs.items()],
+        }
+        if requirements:
+            port = {"name": "breach", "dtype": "bool", "shape": [0]}
+            self._sections["graphs"] = {"requirement": {"inputs": [port]}}
+
+    def text(self) -> str:
+        """JSON with a line for each entry."""
+        parts = []
+        for key, section in self._sections.items():
+            body = json.dumps(section, allow_nan=False)
+            if isinstance(section, list) and section:
+                body = "[\n" + ",\n".join(f"    {json.dumps(entry)}" for entry in section) + "\n  ]"
+            parts.append(f'  "{key}": {body}')
+        return "{\n" + ",\n".join(parts) + "\n}\n"
+
+    def _constant(self, value: Value) -> dict[str, Any]:
+        name = self._names.take(value.name)
+        self._results[value], self.weights[name] = [name], value.tensor
+        return _declaration(name, value)
+
+    def _checks(self, requirements: Mapping[str, int | str]) -> list[dict[str, Any]]:
+        """Setup checks the shapes of a call's operands, though nothing of the call runs."""
+        nodes: list[dict[str, Any]] = []
+        for words, size in requirements.items():
+            breach = self._names.take("breach")
+            params = {"size": [size], "dtype": "bool"}
+            nodes.append({"name": breach, "op": "full", "params": params, "inputs": []})
+            name = self._names.take(f"the export requires {words}")
+            call = {"op": "call", "params": {"graph": "requirement"}}
+            nodes.append({"name": name, **call, "inputs": [breach], "outputs": []})
+        return nodes
+
+    def _operand(self, x: Operand) -> Any:
+        if isinstance(x, Value):
+            return self._results[self._first.get(x, x)][x.result[0]]
+        return {"number": _number(x)} if isinstance(_number(x), str) else x
+
+    def _node(self, value: Value) -> dict[str, Any]:
+        module = value.module
+        alone = self._kernels[module] == 1 and value.op not in _VIEWS
+        stem = value.op if not module else module if alone else f"{module}/{value.op}"
+        name = self._names.take(stem)
+        entry: dict[str, Any] = {"name": name, "op": value.op}
+        if value.params:
+            entry["params"] = {key: _number(param) for key, param in value.params.items()}
+        entry["inputs"] = [self._operand(x) for x in value.inputs]
+        self._results[value] = [name]
+        if value.result[1] > 1:
+            self._results[value].append(self._names.take(f"{name}:indices"))
+            entry["outputs"] = self._results[value]
+        return entry

@@ -1,0 +1,146 @@
+"""Values, and those that are made of nothing."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import sympy
+import torch
+
+from .._errors import Unsupported
+from .sizes import Shape, Size, spell, tidy
+
+MAX_RANK = 8
+
+#: Each type's name in a graph file and in a safetensors file.
+DTYPES = {
+    torch.float32: ("f32", "F32"),
+    torch.float16: ("f16", "F16"),
+    torch.bfloat16: ("bf16", "BF16"),
+    torch.int8: ("i8", "I8"),
+    torch.uint8: ("u8", "U8"),
+    torch.int32: ("i32", "I32"),
+    torch.int64: ("i64", "I64"),
+    torch.bool: ("bool", "BOOL"),
+}
+
+#: In a formula, `POSITION[axis]` is an element's index along that axis. Axes are negative: they
+#: count from the end, so that broadcasting leaves a formula as it is.
+POSITION = [sympy.Dummy(f"i{i}", integer=True, nonnegative=True) for i in range(MAX_RANK)]
+FORMULA_DTYPES = (torch.int32, torch.int64, torch.bool)
+
+Number: TypeAlias = bool | int | float
+_serials = itertools.count()
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """An input, a constant, or a node's result."""
+
+    op: str
+    dtype: torch.dtype
+    shape: Shape
+    inputs: tuple["Operand", ...] = ()
+    params: dict[str, Any] = field(default_factory=dict)
+    #: Which of the node's results this is, and how many it has.
+    result: tuple[int, int] = (0, 1)
+    #: That of an input or a constant.
+    name: str = ""
+    tensor: torch.Tensor | None = None
+    #: The path of the module that computes it.
+    module: str | None = None
+    #: What every element is, if that is known.
+    uniform: Number | None = None
+    #: Each element as an expression of its POSITION, if it depends on nothing but that and sizes.
+    formula: Any = None
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def source(self) -> "Value":
+        """The first operand."""
+        assert isinstance(self.inputs[0], Value)
+        return self.inputs[0]
+
+    def axis(self, dim: int) -> int:
+        return dim % max(self.rank, 1)
+
+    def resized(self, dim: int, *sizes: Size) -> Shape:
+        """The shape with `sizes` in place of one axis."""
+        axis = self.axis(dim)
+        return (*self.shape[:axis], *map(tidy, sizes), *self.shape[axis + 1 :])
+
+
+Operand: TypeAlias = Value | Number | None
+
+
+def _param(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_param(item) for item in value]
+    if isinstance(value, torch.dtype):
+        return DTYPES[value][0]
+    return spell(value) if isinstance(value, sympy.Basic) else value
+
+
+def node(
+    op: str, inputs: Sequence[Operand], dtype: torch.dtype, shape: Sequence[Size], /, **params: Any
+) -> Value:
+    """The result of one of the library's ops. Parameters that are None are left out."""
+    if len(shape) > MAX_RANK:
+        raise Unsupported(f"a tensor of more than {MAX_RANK} axes")
+    if dtype not in DTYPES:
+        raise Unsupported(f"the type {dtype}")
+    given = list(inputs)
+    while given and given[-1] is None:
+        given.pop()
+    spelled = {key: _param(value) for key, value in params.items() if value is not None}
+    return Value(op, dtype, tuple(map(tidy, shape)), tuple(given), spelled)
+
+
+def full(shape: Sequence[Size], number: Number, dtype: torch.dtype) -> Value:
+    if dtype == torch.bool:
+        number = bool(number)
+    elif dtype.is_floating_point:
+        number = torch.tensor(float(number), dtype=torch.float64).to(dtype).item()
+    else:
+        number = torch.tensor(int(number)).to(dtype).item()
+    if dtype == torch.int64 and abs(number) > 2**53:  # The parameter is a double.
+        value = node("fill", [full(shape, 0, dtype), number], dtype, shape)
+    else:
+        value = node("full", [], dtype, shape, size=shape, fill_value=number + 0, dtype=dtype)
+    value.uniform = number
+    if dtype in FORMULA_DTYPES:
+        value.formula = sympy.sympify(number)
+    return value
+
+
+def arange(length: Size, start: Size = 0, step: int = 1, dtype: torch.dtype = torch.int64) -> Value:
+    start = tidy(start)
+    if length == 1 and isinstance(start, int):
+        return full([1], start, dtype)
+    end = tidy(start + step * length)
+    value = node("arange", [], dtype, [length], start=start, end=end, step=step, dtype=dtype)
+    if dtype in FORMULA_DTYPES:
+        value.formula = start + step * POSITION[-1] * int(length != 1)
+    return value
+
+
+def constant(name: str, tensor: torch.Tensor) -> Value:
+    """One that follows a pattern, as buffers of positions and causal masks do, gets a formula."""
+    value = Value("constant", tensor.dtype, tuple(tensor.shape), name=name, tensor=tensor)
+    if tensor.dtype not in FORMULA_DTYPES or tensor.numel() == 0 or tensor.dim() > MAX_RANK:
+        return value
+    first = tensor.flatten()[0].item()
+    long_axes = [axis for axis in range(-tensor.dim(), 0) if tensor.shape[axis] > 1]
+    if bool((tensor == first).all()):
+        return full(value.shape, first, tensor.dtype)
+    if tensor.dtype == torch.bool:
+        if long_axes == [-2, -1] and torch.equal(tensor, torch.ones_like(tensor).tril()):
+            value.formula = POSITION[-1] <= POSITION[-2]
+    elif len(long_axes) == 1 and bool((tensor.flatten().diff() == 1).all()):
+        value.formula = first + POSITION[long_axes[0]]
+    return value

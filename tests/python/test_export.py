@@ -1,0 +1,302 @@
+"""What `export` writes, and what it refuses."""
+
+import collections
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy
+import opsrunner
+import pytest
+import safetensors.torch
+import torch
+from exporting import BATCH, TEXT, Function, error, load, nodes, randomised
+from torch import nn
+
+X = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
+
+
+def named(**parts):
+    return nn.Sequential(collections.OrderedDict(parts))
+
+
+def small():
+    block = named(up=nn.Linear(4, 8), norm=nn.BatchNorm1d(8), act=nn.Hardswish(), drop=nn.Dropout())
+    return randomised(named(block=block, block2=nn.Linear(8, 3)))
+
+
+def exported(context, folder, function, example, dynamic=TEXT):
+    opsrunner.export(Function(function), {"x": example}, folder, {"x": dynamic})
+    runner = load(context, folder)
+    return lambda x: runner.run({"x": x})["output"]
+
+
+def test_the_command_runs_an_export(tmp_path):
+    module, folder = small(), tmp_path / "new" / "földer"
+    opsrunner.export(module, {"x": X}, str(folder), {"x": BATCH})
+    assert sorted(os.listdir(folder)) == ["graph.json", "weights.safetensors"]
+    x = torch.randn(5, 4)
+    safetensors.torch.save_file({"x": x}, tmp_path / "in")
+    command = [sys.executable, "-m", "opsrunner", "run", folder / "graph.json", "--device", "cpu"]
+    files = ["--weights", folder / "weights.safetensors", "--inputs", tmp_path / "in"]
+    subprocess.run([*command, *files, "--out", tmp_path / "out"], check=True)
+    assert error(safetensors.torch.load_file(tmp_path / "out")["output"], module(x).detach()) < 1e-5
+
+
+def test_weights_keep_their_names_and_tied_ones_are_stored_once(tmp_path):
+    module = named(words=nn.Embedding(6, 4), head=nn.Linear(4, 6)).bfloat16()
+    module.head.weight = module.words.weight
+    module.unused = nn.Parameter(torch.ones(3))
+    opsrunner.export(module, {"ids": torch.tensor([1, 5])}, tmp_path)
+    weights = safetensors.torch.load_file(tmp_path / "weights.safetensors")
+    wanted = {"words.weight": module.words.weight, "head.bias": module.head.bias}
+    torch.testing.assert_close(weights, wanted, rtol=0, atol=0)
+
+
+def test_nodes_are_named_after_modules_and_a_module_selects_its_parts(tmp_path):
+    opsrunner.export(small(), {"x": X}, tmp_path)
+    names = [node["name"] for node in nodes(tmp_path)]
+    assert names[:2] + names[-1:] == ["block.up", "block.norm", "block2"]
+    assert {name.partition("/")[0] for name in names[2:-1]} == {"block.act"}
+    context = opsrunner.Context("cpu", fuse=False, dump=tmp_path / "dump", dump_nodes=["block"])
+    load(context, tmp_path).run({"x": X})
+    dumped = [json.loads(path.read_text())["path"] for path in tmp_path.rglob("node.json")]
+    assert sorted(dumped) == sorted(names[:-1])
+
+
+def test_any_text_serves_as_a_name(cpu, tmp_path):
+    module = named(**{'a "b" \\ ü': nn.ReLU()})
+    opsrunner.export(module, {"inf": X}, tmp_path, {"inf": {0: "größe"}})
+    assert nodes(tmp_path)[0]["name"] == 'a "b" \\ ü'
+    assert torch.equal(load(cpu, tmp_path).run({"inf": X[:1]})["output"], X[:1].relu())
+
+
+@dataclasses.dataclass
+class Fields:
+    low: torch.Tensor
+    count: int
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda x: x, ["output"]),
+        (lambda x: (x, None, [x, x]), ["output_0", "output_2_0", "output_2_1"]),
+        (lambda x: {"x": x, "all": (x,), "cache": object()}, ["x", "all_0"]),
+        (lambda x: collections.namedtuple("Pair", "a b")(x, x), ["a", "b"]),
+        (lambda x: Fields(x, 3), ["low"]),
+    ],
+)
+def test_outputs_take_their_keys(function, names, cpu, tmp_path):
+    opsrunner.export(Function(function), {"x": X}, tmp_path)
+    found = load(cpu, tmp_path).run({"x": X})
+    assert list(found) == names
+    assert all(torch.equal(x, X) for x in found.values())
+
+
+def test_other_arguments_are_fixed_and_one_example_may_serve_several_inputs(cpu, tmp_path):
+    module = randomised(nn.MultiheadAttention(4, 2))
+    example = dict.fromkeys(["value", "key", "query"], X[:, None])
+    dynamic = {"query": {0: "tokens"}, "key": {0: "slots"}, "value": {-3: "slots"}}
+    opsrunner.export(module, {**example, "average_attn_weights": False}, tmp_path, dynamic)
+    inputs = {name: torch.randn(3 if name == "query" else 5, 1, 4) for name in example}
+    found = list(load(cpu, tmp_path).run(inputs).values())
+    torch.testing.assert_close(found, list(module(**inputs, average_attn_weights=False)))
+
+
+def test_a_training_module_exports_as_in_eval_mode_and_nothing_is_changed(cpu, tmp_path):
+    module = nn.Sequential(nn.ReLU(inplace=True), small()).train()
+    module[1].block2.eval()
+    state, x = {k: v.clone() for k, v in module.state_dict().items()}, X.clone()
+    opsrunner.export(module, {"x": x}, tmp_path, {"x": BATCH})
+    assert [part for part in module.modules() if not part.training] == [module[1].block2]
+    torch.testing.assert_close((dict(module.state_dict()), x), (state, X), rtol=0, atol=0)
+    torch.testing.assert_close(load(cpu, tmp_path).run({"x": X})["output"], module.eval()(x))
+
+
+def test_a_module_on_a_gpu_stays_there(gpu, tmp_path):
+    module, x = small().to(gpu.device), X.to(gpu.device)
+    opsrunner.export(module, {"x": x}, tmp_path, {"x": BATCH})
+    assert error(load(gpu, tmp_path).run({"x": x})["output"], module(x).detach()) < 1e-4
+
+
+def test_all_ops_without_a_translation_are_listed_with_their_modules(tmp_path):
+    module = named(
+        first=Function(torch.lgamma),
+        fine=nn.Linear(4, 4),
+        inner=named(
+            again=Function(torch.lgamma), wide=Function(lambda x: (x.double() * 2).float())
+        ),
+        noise=Function(lambda x: x + torch.rand(4)),
+        picked=Function(lambda x: x[x > 0].cumprod(0)),
+    )
+    with pytest.raises(opsrunner.Error) as caught:
+        opsrunner.export(module, {"x": X}, tmp_path / "out", {"x": BATCH})
+    assert caught.value.code == "unsupported"
+    for line in (
+        "aten.lgamma.default, in first, inner.again",
+        "aten.mul.Tensor (the type torch.float64), in inner.wide",
+        "aten.rand.default, in noise",
+        "aten.index.Tensor (a mask as an index, which makes a shape depend on data), in picked",
+        "aten.cumprod.default, in picked",
+    ):
+        assert f"\n  {line}" in str(caught.value)
+    assert "fine" not in str(caught.value)
+    assert not (tmp_path / "out").exists()
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        return x + self.calls.add_(1)
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (Function(lambda x: x if x.sum() > 0 else -x), "torch.export cannot trace Function"),
+        (Function(lambda x: x * x.max().item()), "a Python number from a tensor"),
+        (Function(lambda x: x + X), "'batch' cannot be dynamic: .* axis 0 of 'x' at 2"),
+        (Function(lambda x: None), "returns no tensor"),
+        (Function(lambda x: {"a": (x,), "a_0": x}), "two .* would be named 'a_0'"),
+        (Function(lambda x: nn.functional.dropout(x)), "dropout"),
+        (Counting(), "changes its own tensors as it runs: calls"),
+    ],
+)
+def test_a_module_that_no_graph_can_express_is_refused(module, message, tmp_path):
+    with pytest.raises(opsrunner.Error, match=message):
+        opsrunner.export(module, {"x": X}, tmp_path, {"x": BATCH})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "dynamic", "message"),
+    [
+        ((X,), None, "must map names to tensors"),
+        ({"x1": X, "x3": X}, None, r"\(x1, x3\) do not fit PairwiseDistance.forward\(x1, x2\)"),
+        ({"x1": X, "x2": X.double()}, None, "'x2' is torch.float64"),
+        ({"x1": X, "x2": numpy.ones(4)}, None, "'x2' must be a torch.Tensor, not ndarray"),
+        ({"x1": X, "x2": [X]}, None, "'x2' must be a torch.Tensor, not list"),
+        ({"x1": X, "x2": X}, {"x1": ["batch"]}, "must name axes"),
+        ({"x1": X, "x2": X}, {"y": BATCH}, r"'y' is none of the tensors \(x1, x2\)"),
+        ({"x1": X, "x2": X}, {"x1": {2: "n"}}, "has no axis 2"),
+        ({"x1": X, "x2": X}, {"x1": {0: "2*n"}}, "is no name"),
+        ({"x1": X, "x2": X}, {"x1": {0: "a", -2: "b"}}, "has two names"),
+        ({"x1": X, "x2": X}, {"x1": {0: "n", 1: "n"}}, "'n' is 4 in 'x1', but 2"),
+        ({"x1": X[:0], "x2": X}, {"x1": BATCH}, "'batch' is 0"),
+    ],
+)
+def test_bad_arguments_are_named(inputs, dynamic, message, tmp_path):
+    with pytest.raises(opsrunner.Error, match=message) as caught:
+        opsrunner.export(nn.PairwiseDistance(), inputs, tmp_path, dynamic)
+    assert caught.value.code == "argument"
+
+
+@pytest.mark.parametrize("failing", range(4))
+def test_a_failed_write_leaves_the_earlier_export(failing, monkeypatch, tmp_path):
+    (tmp_path / "graph.json").write_text("old graph")
+    (tmp_path / "weights.safetensors").write_text("old weights")
+    (tmp_path / "notes").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    calls, replace = iter(range(100)), os.replace
+
+    def unreliable(source, target):
+        if Path(source).is_relative_to(tmp_path) and next(calls) == failing:
+            raise OSError("the disk is full")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", unreliable)
+    with pytest.raises(opsrunner.Error, match="the disk is full") as caught:
+        opsrunner.export(nn.ReLU(), {"x": X}, tmp_path)
+    assert caught.value.code == "io"
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    opsrunner.export(nn.ReLU(), {"x": X}, tmp_path)
+    assert set(tmp_path.iterdir()) == set(before)
+    assert [node["op"] for node in nodes(tmp_path)] == ["relu"]
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad", "rule"),
+    [
+        (lambda x: x + 1 if x.shape[1] > 3 else x, 9, 3, "tokens > 3"),
+        (lambda x: x + 1 if x.shape[1] % 2 else x, 8, 7, r"tokens-.*== 0"),
+        (lambda x: x + 1 if x.shape[1] == 6 else x, 5, 6, "tokens != 6"),
+        (lambda x: x + torch.arange(8)[: x.shape[1]], 8, 9, "tokens <= 8"),
+        # PyTorch asks the same first, for its strides.
+        (lambda x: x[:, 1:] * 2 + (1 if x.shape[1] - 1 == 1 else 0), 3, 2, "tokens-1 != 1"),
+    ],
+)
+def test_a_size_that_takes_another_branch_is_refused(function, good, bad, rule, cpu, tmp_path):
+    run = exported(cpu, tmp_path, function, X)
+    x = torch.randn(3, good)
+    assert torch.equal(run(x), function(x))
+    with pytest.raises(opsrunner.Error, match=f"the export requires .*{rule}"):
+        run(torch.randn(3, bad))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + 1 if x.shape[0] == 1 else x,
+        lambda x: x / x[:2].shape[0],
+        lambda x: x.squeeze().softmax(0),
+    ],
+)
+def test_a_special_case_for_one_is_refused(function, cpu, tmp_path):
+    with pytest.warns(UserWarning, match="something else where batch == 1"):
+        run = exported(cpu, tmp_path, function, X[:1])
+    torch.testing.assert_close(run(X[:, :3]), function(X[:, :3]))
+    with pytest.raises(opsrunner.Error, match="requires batch != 1"):
+        run(X[:1])
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_special_case_for_one_that_changes_nothing_is_allowed(cpu, tmp_path):
+    run = exported(cpu, tmp_path, lambda x: x.cumsum(1) if x.shape[1] > 1 else x, X[:1, :1])
+    for x in (X, X[:1, :1], X[:, :1]):
+        torch.testing.assert_close(run(x), x.cumsum(1))
+
+
+def test_sizes_that_the_module_ties_together_must_agree(cpu, tmp_path):
+    module = Function(lambda a, b: torch.cat([a, a]) + b)
+    opsrunner.export(
+        module, {"a": X, "b": X.repeat(2, 1)}, tmp_path, {"a": {0: "n"}, "b": {0: "m"}}
+    )
+    runner = load(cpu, tmp_path)
+    assert torch.equal(runner.run({"a": X[:1], "b": X})["output"], X[:1] + X)
+    with pytest.raises(opsrunner.Error, match="the export requires"):
+        runner.run({"a": X, "b": X[:1]})
+
+
+def test_an_index_out_of_range_is_a_fault_though_the_flat_one_is_not(cpu, tmp_path):
+    run = exported(cpu, tmp_path, lambda n: X[n[:, 0], n[:, 1]], torch.tensor([[0, 1]]), BATCH)
+    assert run(torch.tensor([[-1, -4]])) == X[1, 0]
+    with pytest.raises(opsrunner.Error) as caught:
+        run(torch.tensor([[0, 4]]))
+    assert caught.value.code == "data"
+
+
+def test_the_code_in_the_manual_runs(monkeypatch, tmp_path, capsys):
+    page = (Path(__file__).resolve().parents[2] / "docs" / "pytorch.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for code in re.findall(r"(?s)```python\n(.*?)```", page):
+        exec(code, scope)
+    assert scope["outputs"]["last_hidden_state"].shape == (4, 20, 64)
+    assert "No module differs by more than 0.01." in capsys.readouterr().out
+    (script,) = re.findall(r"(?s)```sh\n(.*?)```", page)
+    command = 'opsrunner() { "$0" -m opsrunner "$@"; }\n'
+    subprocess.run(
+        ["bash", "-ec", command + script, sys.executable], check=True, env=absolute_path()
+    )
+    assert any(tmp_path.glob("dump/*/*/0/*encoder.layer.1.attention.self*"))
+
+
+def absolute_path():
+    return {**os.environ, "PYTHONPATH": str(Path(opsrunner.__file__).parents[1])}
