@@ -10,9 +10,9 @@ __global__ void __launch_bounds__(4 * warp_size) marker() {}
 __global__ void __launch_bounds__(warp_size) marker() {}
 #endif
 
-template <class T, int D, int warps, bool masked>
+template <class T, int D, int warps, Masking masking>
 Launcher<Wide::Params> launcher_of() {
-  return {wide<T, D, warps, masked>, 1, warps * warp_size, WideLayout<D, warps>::shared_bytes};
+  return {wide<T, D, warps, masking>, 1, warps * warp_size, WideLayout<D, warps>::shared_bytes};
 }
 
 }  // namespace
@@ -42,10 +42,11 @@ Wide::Wide(const Case& problem, int warps, const Schedule& schedule) {
   Params params{AttentionParams(problem)};
   attention_ = with_head_type(problem, [&]<class T, class Size>(T, Size) {
     if constexpr (Size::value <= 128) {
-      if (warps == 8) return launcher_of<T, Size::value, 8, false>();
-      if (!problem.has(params.inputs.mask)) return launcher_of<T, Size::value, 4, false>();
+      if (warps == 8) return launcher_of<T, Size::value, 8, Masking::none>();
+      if (!problem.has(params.inputs.mask)) return launcher_of<T, Size::value, 4, Masking::none>();
+      if (KeyMask::serves(params)) return launcher_of<T, Size::value, 4, Masking::keys>();
     }
-    return launcher_of<T, Size::value, 4, true>();
+    return launcher_of<T, Size::value, 4, Masking::any>();
   });
   params.row_tiles = params.packed ? schedule.tile_count()
                                    : divide_up(params.tokens * params.group, warps * warp_rows);

@@ -27,10 +27,49 @@ __device__ void copy_row(Panels<rows> to, int row, const uint4* from, int size) 
   }
 }
 
-template <class T, int D, int warps, bool masked>
-__global__ void __launch_bounds__(warps* warp_size, masked ? 1 : WideLayout<D, warps>::least_blocks)
+/// A bool mask that is the same for all of a sequence's rows, as one for padding is. Each lane
+/// loads two of a tile's entries, ahead of the scores, and the warp shares them as bits.
+class KeyMask {
+ public:
+  static bool serves(const AttentionParams& p) {
+    return p.mask_dtype == DType::boolean && p.mask.head == 0 && p.mask.token == 0;
+  }
+
+  __device__ void fetch(const AttentionParams& p, int item, int first_key) {
+    const auto* row = p.mask.row<const std::uint8_t>(item, 0, 0);
+#pragma unroll
+    for (int part = 0; part < 2; ++part) {
+      const int key = first_key + part * warp_size + static_cast<int>(threadIdx.x % warp_size);
+      entries_[part] = row[min(key, p.slots - 1) * p.mask.element];
+    }
+  }
+
+  __device__ void apply(Sums& scores) const {
+#pragma unroll
+    for (int part = 0; part < 2; ++part) {
+      const unsigned shown = __ballot_sync(all_lanes, entries_[part] != 0 ? 1 : 0);
+      if (shown == all_lanes) continue;
+      const unsigned own = shown >> (threadIdx.x % 4 * 2);
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if ((own >> (i / 4 * 8 + i % 2) & 1) == 0) scores[4 * part + i / 4][i % 4] = -INFINITY;
+      }
+    }
+  }
+
+ private:
+  std::uint8_t entries_[2]{};
+};
+
+/// Code for any mask, or none, takes so many registers that half as many blocks run at once.
+enum class Masking : std::uint8_t { none, keys, any };
+
+template <class T, int D, int warps, Masking masking>
+__global__ void __launch_bounds__(warps* warp_size,
+                                  masking == Masking::any ? 1 : WideLayout<D, warps>::least_blocks)
     wide(const __grid_constant__ Wide::Params p) {
   using L = WideLayout<D, warps>;
+  constexpr bool masked = masking == Masking::any;
   extern __shared__ __align__(swizzle_bytes) uint4 wide_memory[];
   const Panels<L::rows> queries{wide_memory};
   const auto stage = [&](int index) { return queries.panel(D / 64) + index * 2 * L::tile_vectors; };
@@ -120,6 +159,8 @@ __global__ void __launch_bounds__(warps* warp_size, masked ? 1 : WideLayout<D, w
   Softmax softmax[2];
   int current = 0;
   for (int start = range.begin; start < range.end; start += tile_keys) {
+    [[maybe_unused]] KeyMask key_mask;
+    if constexpr (masking == Masking::keys) key_mask.fetch(p, tile.item, start);
     wait_for_copies<L::stages - 2>();
     publish_copies();
     __syncthreads();
@@ -130,6 +171,7 @@ __global__ void __launch_bounds__(warps* warp_size, masked ? 1 : WideLayout<D, w
       }
       commit_copies();
     });
+    if constexpr (masking == Masking::keys) key_mask.apply(scores);
     float shrink[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -186,6 +186,7 @@ void window_cases(Table& table) {
     for (const DType dtype : floating_types) {
       add_masked({}, dtype, tensor(dtype, {2, 4, tokens, 90}).with(normal(2)));
       add_masked({true}, dtype, tensor(boolean, {2, 1, tokens, 90}));
+      add_masked({true}, dtype, tensor(boolean, {2, 1, 1, 90})).note("the same for all rows");
       add_masked({}, dtype, tensor(f32, {tokens, 90}).with(cycle({0, -inf, 1, -inf, -inf, 0, 2})));
       add_masked({}, dtype, tensor(boolean, {2, 1, 1, 1}).with(cycle({1, 0}))).note("a blind row");
       add_masked({}, dtype, tensor(dtype, {4, 1, 1}).with(cycle({0, -inf}))).note("blind heads");
@@ -194,10 +195,13 @@ void window_cases(Table& table) {
     add_masked({}, bf16, tensor(bf16, {}).with(cycle({-3.38e38}))).note("lowest throughout");
     add_masked({true, 0.3, 20}, f16, tensor(f16, {4, tokens, 90}).transposed());
     add_masked({}, f16, tensor(f16, {90}).laid({.step = 2, .offset = 1}));
+    add_masked({true, 0.3, 20}, f16, tensor(boolean, {90}).laid({.step = 2, .offset = 1}));
   }
   for (const Index size : {128, 256}) {
     std::vector<Input> inputs = inputs_of(bf16, {.tokens = 40, .slots = 70, .size = size});
     inputs.push_back(tensor(boolean, {40, 70}));
+    table.add(ops::Attention{}, inputs);
+    inputs.back() = tensor(boolean, {70});
     table.add(ops::Attention{}, inputs);
   }
 }
