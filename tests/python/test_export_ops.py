@@ -94,6 +94,7 @@ FAMILIES = {
         "where": lambda x, n: torch.where(x > 0, x, 2) + torch.where(n > 0, 1, 2.5)[..., None],
         "masked_fill": lambda x, n: x.masked_fill(x > 1, -math.inf),
         "bitwise": lambda x, n: (~(n > 0) & (n > -3) | (n == 5)) ^ (n < 0),
+        "and_of_integers": lambda x, n: torch.stack([n & (n > -5), (n < 5) & n]),
         "lerp": lambda x, n: torch.lerp(x, x.flip(2), 0.3),
         "casts": lambda x, n: (x * 9).to(torch.int32) + x.half().float() + n.bool()[..., None],
         "promotion": lambda x, n: x.half() + torch.ones_like(x),
@@ -174,6 +175,7 @@ FAMILIES = {
             for f in (torch.sum, torch.mean, torch.amax, torch.amin, torch.var, torch.std)
         },
         "count": lambda x, n: (n > 0).sum(1),
+        "prod": lambda x, n: x[..., :7].prod(2) + x[0, 0].prod(),
         "sum_as": lambda x, n: n.sum(0, dtype=torch.float32),
         "var_mean": lambda x, n: torch.stack(torch.var_mean(x, 1, correction=0)),
         "extremes": lambda x, n: torch.stack([*x.max(1), *x.min(1)]) + x.max() - x.min(),

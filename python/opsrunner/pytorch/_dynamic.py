@@ -3,7 +3,7 @@
 import itertools
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -62,6 +62,11 @@ def _matters(condition: Any) -> bool:
     return not isinstance(condition, sympy.Ne)
 
 
+def _number(trace: Trace, size: Any, sizes: Mapping[Size, int]) -> Any:
+    kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(size))
+    return kind(sympy.sympify(trace.size(size)).subs(sizes)) if kind else size
+
+
 class _Replay(torch.fx.Interpreter):
     """Runs a trace as its translation would, with every size taken from its expression."""
 
@@ -71,19 +76,15 @@ class _Replay(torch.fx.Interpreter):
         self._given = {node: own[1] for node, own in trace.constants.items()}
         self._given |= {node: tensors[name] for name, node in trace.inputs.items()}
 
-    def _number(self, size: Any) -> Any:
-        kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(size))
-        return kind(sympy.sympify(self._trace.size(size)).subs(self._sizes)) if kind else size
-
     def run_node(self, node: torch.fx.Node) -> Any:
         example = node.meta.get("val")
         if node.op == "placeholder":
             return self._given[node]
         if isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return self._number(example)
+            return _number(self._trace, example, self._sizes)
         if not isinstance(example, torch.Tensor):
             return super().run_node(node) if node.users or node.op == "output" else None
-        shape = [self._number(size) for size in example.shape]
+        shape = [_number(self._trace, size, self._sizes) for size in example.shape]
         if node.target in _SQUEEZES + _VIEWS:
             return self.env[node.args[0]].reshape(shape)
         result = super().run_node(node)
@@ -92,8 +93,10 @@ class _Replay(torch.fx.Interpreter):
         return result
 
 
-def _holds_at_one(call: Call, trace: Trace, axes: Axes, ones: Sequence[str]) -> bool | None:
-    """Whether the trace is right where these sizes are 1. None if the module itself fails."""
+def _sample(
+    call: Call, axes: Axes, ones: Sequence[str]
+) -> tuple[dict[Size, int], Tensors, Tensors | None]:
+    """Sizes that are 1 for `ones` alone, such inputs, and the module's outputs unless it fails."""
     tensors, sizes = dict(call.examples), {}
     for name, words in axes.items():
         for axis, word in words.items():
@@ -101,8 +104,26 @@ def _holds_at_one(call: Call, trace: Trace, axes: Axes, ones: Sequence[str]) -> 
             places = torch.arange(size) % tensors[name].shape[axis]
             tensors[name], sizes[symbol(word)] = tensors[name].index_select(axis, places), size
     try:
-        wanted = call(tensors)
+        return sizes, tensors, call(tensors)
     except Exception:
+        return sizes, tensors, None
+
+
+def check_outputs(call: Call, trace: Trace, axes: Axes) -> None:
+    """PyTorch has its own rules for the shapes in a trace, and some are mistaken."""
+    sizes, _, outputs = _sample(call, axes, ())
+    for name, tensor in (outputs or {}).items():
+        traced = trace.outputs[name].meta["val"].shape if name in trace.outputs else None
+        shape = None if traced is None else [_number(trace, size, sizes) for size in traced]
+        if shape != list(tensor.shape):
+            found = "lacks it" if shape is None else f"makes it {shape}"
+            raise refusal(f"the output '{name}' is {list(tensor.shape)}, but torch.export {found}")
+
+
+def _holds_at_one(call: Call, trace: Trace, axes: Axes, ones: Sequence[str]) -> bool | None:
+    """Whether the trace is right where these sizes are 1. None if the module itself fails."""
+    sizes, tensors, wanted = _sample(call, axes, ones)
+    if wanted is None:
         return None
     try:
         found = _Replay(trace, sizes, tensors).run()
@@ -152,7 +173,7 @@ def requirements(call: Call, trace: Trace, axes: Axes) -> dict[str, int | str]:
         holds = _holds_at_one(call, trace, axes, ones)
         if holds:  # As where transformers asks for `tokens > 1` before it masks.
             conditions = [c | there if c.subs(at_one) is sympy.false else c for c in conditions]
-        elif holds is not None and not any(c.subs(at_one) is sympy.false for c in conditions):
+        elif holds is not None and not any(_bars_small_sizes(c, at_one) for c in conditions):
             refused.append(set(ones))
             conditions.insert(0, sympy.to_nnf(~there))
             message = f"the module computes something else where {_text(there)}"
@@ -169,6 +190,11 @@ def requirements(call: Call, trace: Trace, axes: Axes) -> dict[str, int | str]:
                 f"the module relies on {condition}: a graph cannot hold {error}"
             ) from None
     return result
+
+
+def _bars_small_sizes(condition: Any, sizes: Iterable[Size]) -> bool:
+    """Whether it refuses 2 as well as 1, so that 1 is no special case to warn of."""
+    return all(condition.subs(dict.fromkeys(sizes, small)) is sympy.false for small in (1, 2))
 
 
 def _is_idle(condition: Any) -> bool:

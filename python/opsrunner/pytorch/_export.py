@@ -9,7 +9,7 @@ import torch
 
 from .._error import Error
 from ._call import Call
-from ._dynamic import checked_axes, requirements
+from ._dynamic import check_outputs, checked_axes, requirements
 from ._folder import write_folder
 from ._graph_file import GraphFile
 from ._trace import trace
@@ -41,6 +41,7 @@ def export(
     with call.inference():
         traced = trace(call.module, call, call.examples, axes)
         ports, outputs = translate(traced, axes, name)
+        check_outputs(call, traced, axes)
         file = GraphFile(name, ports, outputs, requirements(call, traced, axes))
     try:
         write_folder(path, file.text(), file.weights)

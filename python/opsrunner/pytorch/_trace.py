@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -76,6 +76,23 @@ def _recording(decisions: list[Any]) -> Iterator[None]:
         torch.SymBool.__bool__ = decide
 
 
+@contextmanager
+def _mended_lstms(module: torch.nn.Module) -> Iterator[None]:
+    """In a trace, PyTorch 2.11 gives an LSTM's last states one axis too many."""
+
+    def mend(_: Any, __: Any, result: Any) -> Any:
+        sequence, states = result
+        if isinstance(sequence, torch.Tensor) and states[0].dim() > sequence.dim():
+            return sequence, tuple(state.squeeze(1) for state in states)
+        return result
+
+    lstms = [part for part in module.modules() if type(part).forward is torch.nn.LSTM.forward]
+    with ExitStack() as hooks:
+        for lstm in lstms:
+            hooks.enter_context(lstm.register_forward_hook(mend, prepend=True))
+        yield
+
+
 class _Root(torch.nn.Module):
     """Takes and returns plain tuples of tensors."""
 
@@ -121,7 +138,7 @@ def trace(
                 names[size.node.expr] = symbol(word)
                 environments.append(size.node.shape_env)
                 torch._check(size == sizes.setdefault(word, size))
-        with _recording(decisions):
+        with _recording(decisions), _mended_lstms(module):
             outputs = run(named)
         output_names[:] = outputs
         return tuple(outputs.values())
@@ -131,6 +148,7 @@ def trace(
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use.
+            warnings.filterwarnings("ignore", ".*_flat_weights")  # Likewise, in its RNNs.
             root = _Root(module, forward)
             program = torch.export.export(root, (tensors,), dynamic_shapes=(shapes,), strict=False)
             program = program.run_decompositions(_decompositions())

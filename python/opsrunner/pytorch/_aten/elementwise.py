@@ -23,9 +23,15 @@ def _binary(op: str, x: Any, other: Any) -> Value:
 
 def _bitwise(op: str, x: Any, other: Any = None) -> Value:
     operands = [scalar(x)] if other is None else [scalar(x), scalar(other)]
-    if result_type(*operands) != torch.bool:
+    if result_type(*operands) == torch.bool:
+        return apply(op, *operands)
+    # A tokenizer's mask is i64, and is often combined with a bool one. Only its last bit counts.
+    flags, number = operands[0], operands[-1]
+    if result_type(number) == torch.bool:
+        flags, number = number, flags
+    if op != "logical_and" or result_type(flags) != torch.bool:
         raise Unsupported("integers")
-    return apply(op, *operands)
+    return apply(op, flags, _divide(number, 2, floor=True)[1])
 
 
 def _rounding(op: str, x: Value) -> Value:

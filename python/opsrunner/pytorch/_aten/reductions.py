@@ -8,11 +8,12 @@ from typing import Any
 import sympy
 import torch
 
-from .._ir.arithmetic import apply, cast, scalar, wide
+from .._errors import Unsupported
+from .._ir.arithmetic import apply, cast, concat, scalar, wide
 from .._ir.formulas import with_formula
 from .._ir.sizes import Size, product
 from .._ir.values import POSITION, Number, Value, node
-from .._ir.views import reshape
+from .._ir.views import narrow, reshape
 from .table import Result, translates
 
 Dims = int | Sequence[int] | None
@@ -39,6 +40,20 @@ translates("sum")(partial(_accumulate, "sum"))
 translates("mean")(partial(_accumulate, "mean"))
 translates("amax", "max.default")(partial(reduce, "amax"))
 translates("amin", "min.default")(partial(reduce, "amin"))
+
+
+@translates("prod")
+def _prod(x: Value, out: Result, dim: int | None = None, keepdim: bool = False) -> Value:
+    """Multiplies halves until one entry is left."""
+    x = wide(x) if out.dtype.is_floating_point else cast(x, out.dtype)
+    if dim is None or x.rank == 0:
+        x, dim = reshape(x, [product(x.shape)]), 0
+    if not isinstance(x.shape[dim], int) or x.shape[dim] == 0:
+        raise Unsupported("a dynamic or empty axis")
+    while (half := x.shape[dim] // 2) > 0:
+        pairs = apply("mul", narrow(x, dim, 0, half), narrow(x, dim, half, half))
+        x = concat([pairs, narrow(x, dim, 2 * half, x.shape[dim] % 2)], dim)
+    return reshape(x, out.shape)
 
 
 @translates("any")
