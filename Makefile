@@ -7,7 +7,8 @@ build_dir := $(if $(filter release,$(PRESET)),build,build-$(PRESET))
 compile := cmake --build --preset $(PRESET) --parallel $(JOBS)
 demo_arguments := configs/transformer_block.json --dim tokens=128 --random 1
 # The sanitizers run no Python. Elsewhere it is built if its requirements could be installed.
-ifneq ($(PRESET),sanitize)
+sanitized := $(filter sanitize threads,$(PRESET))
+ifeq ($(sanitized),)
 test_deps := python
 test_flags := -DPython_EXECUTABLE="$(CURDIR)/.deps/python/bin/python" \
   -DOPSRUNNER_PYTHON=$$(test -f .deps/python/installed.txt && echo ON || echo OFF)
@@ -37,7 +38,7 @@ docs: configure
 test:
 	@scripts/deps.sh build test $(test_deps)
 	cmake --preset $(PRESET) $(test_flags) $(CMAKE_FLAGS)
-	$(compile) $(if $(filter sanitize,$(PRESET)),--target tests)
+	$(compile) $(if $(sanitized),--target tests)
 	@python3 scripts/run_tests.py $(build_dir) --jobs $(JOBS)
 
 lint: configure
@@ -49,4 +50,4 @@ format:
 	@.deps/venv/bin/python scripts/lint.py --format $(FILES)
 
 clean:
-	rm -rf build build-cpu build-sanitize
+	rm -rf build build-cpu build-sanitize build-threads build-fuzz

@@ -10,6 +10,7 @@ import argparse
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from safetensors import deserialize
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
-Floats = NDArray[np.float32]
+Floats: TypeAlias = NDArray[np.float32]
 
 RUNS = [("f32", "none"), ("bf16", "none"), ("bf16", "int8"), ("bf16", "fp8"), ("bf16", "int4")]
 

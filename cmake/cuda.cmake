@@ -1,11 +1,12 @@
-# Sets with_cuda and with_cudnn to 0 or 1, and defines two interface targets:
-#   runner_cuda   the static runtime and the toolkit's headers
-#   runner_cudnn  the headers of cuDNN and cudnn-frontend
+# Sets with_cuda, with_cudnn and with_nccl to 0 or 1, and defines two interface targets:
+#   opsrunner_cuda   the static runtime and the toolkit's headers
+#   opsrunner_cudnn  the headers of cuDNN and cudnn-frontend
 # Both are empty where what they stand for is missing.
-add_library(runner_cuda INTERFACE)
-add_library(runner_cudnn INTERFACE)
+add_library(opsrunner_cuda INTERFACE)
+add_library(opsrunner_cudnn INTERFACE)
 set(with_cuda 0)
 set(with_cudnn 0)
+set(with_nccl 0)
 set(cuda_architectures "")
 set(cuda_version "")
 
@@ -27,7 +28,7 @@ endif()
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPU architectures to compile for")
 endif()
-# Only targets that link runner_cuda get the runtime.
+# Only targets that link opsrunner_cuda get the runtime.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
@@ -43,14 +44,25 @@ find_library(OPSRUNNER_CUDART cudart_static REQUIRED
              HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}"
              PATH_SUFFIXES lib64 lib)
 cmake_path(GET OPSRUNNER_CUDART PARENT_PATH cuda_library_dir)
-target_include_directories(runner_cuda SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-target_link_libraries(runner_cuda INTERFACE "${OPSRUNNER_CUDART}" Threads::Threads
+target_include_directories(opsrunner_cuda SYSTEM INTERFACE
+                           ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(opsrunner_cuda INTERFACE "${OPSRUNNER_CUDART}" Threads::Threads
                       ${CMAKE_DL_LIBS} rt)
 
 set(with_cuda 1)
 set(cuda_version "${CMAKE_CUDA_COMPILER_VERSION}")
 list(JOIN CMAKE_CUDA_ARCHITECTURES "," cuda_architectures)
 message(STATUS "opsrunner: CUDA ${cuda_version}, for ${cuda_architectures}")
+
+find_path(OPSRUNNER_NCCL_INCLUDE_DIR nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
+          DOC "The folder of nccl.h")
+if(OPSRUNNER_NCCL_INCLUDE_DIR)
+  set(with_nccl 1)
+  target_include_directories(opsrunner_cuda SYSTEM INTERFACE "${OPSRUNNER_NCCL_INCLUDE_DIR}")
+else()
+  message(STATUS "opsrunner: no nccl.h, so the collectives on GPUs are left out. "
+                 "Install NCCL, or set OPSRUNNER_NCCL_INCLUDE_DIR.")
+endif()
 
 find_path(OPSRUNNER_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
           DOC "The folder of cudnn.h")
@@ -65,7 +77,7 @@ elseif(NOT OPSRUNNER_CUDNN_FRONTEND_DIR)
                  "Run `make deps`, or set OPSRUNNER_CUDNN_FRONTEND_DIR.")
 else()
   set(with_cudnn 1)
-  target_include_directories(runner_cudnn SYSTEM INTERFACE "${OPSRUNNER_CUDNN_INCLUDE_DIR}"
+  target_include_directories(opsrunner_cudnn SYSTEM INTERFACE "${OPSRUNNER_CUDNN_INCLUDE_DIR}"
                              "${OPSRUNNER_CUDNN_FRONTEND_DIR}")
   message(STATUS "opsrunner: cudnn-frontend from ${OPSRUNNER_CUDNN_FRONTEND_DIR}")
 endif()

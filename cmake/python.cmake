@@ -16,7 +16,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${PROJECT_BINARY_DIR}/python/opsrunner")
 runner_sources(sources python/binding)
 nanobind_add_module(python_core NB_DOMAIN opsrunner NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(python_core PRIVATE runner_models runner)
+target_link_libraries(python_core PRIVATE opsrunner::models)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/lib")
 # nanobind's own sources are not held to our warnings.
@@ -37,7 +37,7 @@ endforeach()
 set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS python_core LIBRARY DESTINATION opsrunner ${in_wheel})
 install(TARGETS opsrunner RUNTIME DESTINATION opsrunner/bin ${in_wheel})
-foreach(library runner runner_models)
+foreach(library opsrunner_runner opsrunner_models)
   # A wheel cannot hold links, so each library goes in once, under its soname.
   install(PROGRAMS "$<TARGET_FILE:${library}>" DESTINATION opsrunner/lib
           RENAME "$<TARGET_SONAME_FILE_NAME:${library}>" ${in_wheel})

@@ -19,11 +19,14 @@ function(runner_link target)
   endforeach()
 endfunction()
 
-# A versioned shared library that exports RUNNER_API symbols and nothing else.
-function(runner_shared_library target file_name)
+# The target opsrunner_NAME, known to users as opsrunner::NAME: a versioned shared library that
+# exports RUNNER_API symbols and nothing else.
+function(runner_shared_library name file_name)
+  set(target opsrunner_${name})
   set(exports "${PROJECT_SOURCE_DIR}/cmake/exports.map")
   add_library(${target} SHARED ${ARGN})
-  target_include_directories(${target} PUBLIC "${PROJECT_SOURCE_DIR}/include")
+  add_library(opsrunner::${name} ALIAS ${target})
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}"
                       LINKER:--exclude-libs,ALL)
@@ -32,6 +35,7 @@ function(runner_shared_library target file_name)
   endif()
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${file_name}
+    EXPORT_NAME ${name}
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
     LINKER_LANGUAGE CXX
@@ -42,7 +46,7 @@ endfunction()
 function(runner_program target)
   add_executable(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
-  runner_link(${target} runner_models runner runner_base runner_json Threads::Threads)
+  runner_link(${target} opsrunner_models opsrunner_base opsrunner_json Threads::Threads)
 endfunction()
 
 # Precompiles the standard headers that nearly every file includes, and any others given. That saves

@@ -1,5 +1,6 @@
 # Language standards, flags, the compiler cache, the linker and where outputs go.
 include(CheckLinkerFlag)
+include(GNUInstallDirs)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -23,7 +24,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 # Relative entries let bin/ and lib/ move together. The toolkit's folder is where the libraries
 # that are opened by soname are found.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
-set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib" ${cuda_library_dir})
+file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib" "$ORIGIN/${bin_to_lib}" ${cuda_library_dir})
+list(REMOVE_DUPLICATES CMAKE_INSTALL_RPATH)
 add_link_options(LINKER:--enable-new-dtags LINKER:--gc-sections LINKER:--as-needed)
 
 set(cxx_flags -Wall -Wextra -Wshadow -ffunction-sections -fdata-sections
@@ -39,6 +42,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 if(OPSRUNNER_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  if(OPSRUNNER_SANITIZE STREQUAL "thread")
+    set(sanitizers -fsanitize=thread)
+  elseif(OPSRUNNER_SANITIZE STREQUAL "fuzzer")
+    list(APPEND sanitizers -fsanitize=fuzzer-no-link)
+  endif()
   list(APPEND cxx_flags ${sanitizers} -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   add_link_options(${sanitizers})
 endif()

@@ -83,6 +83,8 @@ struct Decoder::State {
   /// Leaves the next ids in `host_ids`.
   void run(const std::vector<TokenIds>& tokens, std::int64_t width) {
     const auto finish = [&](const auto& work) {
+      // Unlike the copy, a check does not wait for ever for a rank that is gone.
+      if (model.context().options().communicator) work.check();
       copy(host_ids, next_ids, stream.get());
       work.check();
     };

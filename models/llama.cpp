@@ -10,8 +10,9 @@ namespace runner::models {
 
 struct Llama::State {
   State(Context owner, LlamaConfig sizes, const WeightSource& source)
-      : context(std::move(owner)), config(std::move(sizes)) {
+      : context(std::move(owner)), config(std::move(sizes)), shard(context) {
     check_config(config);
+    own = share_of(config, shard);
     weights = load_weights(context, config, source);
   }
 
@@ -19,9 +20,10 @@ struct Llama::State {
   Value layers(Graph& graph, const Value& ids, const Value& table,
                const AttentionState& state) const {
     Value hidden = graph.add(ops::Embedding{}, {ids, table}, "embed");
+    hidden = shard.gather(graph, hidden, config.hidden_size, "embed");
     for (std::size_t i = 0; i < weights.layers.size(); ++i) {
-      hidden = call_layer(graph, config, weights.layers[i], hidden,
-                          state_of_layer(graph, config, state, i), text("layer.{}", i));
+      hidden = call_layer(graph, own, weights.layers[i], hidden,
+                          state_of_layer(graph, own, state, i), text("layer.{}", i));
     }
     return hidden;
   }
@@ -29,12 +31,15 @@ struct Llama::State {
   Value logits(Graph& graph, const Value& hidden, const Value& table) const {
     const Value normed =
         weights.final_norm.apply(graph, ops::RmsNorm{.eps = config.rms_norm_eps}, hidden, "norm");
-    return weights.head ? weights.head->apply(graph, ops::Linear{}, normed, "lm_head")
-                        : graph.add(ops::Linear{}, {normed, table}, "lm_head");
+    const Value part = weights.head ? weights.head->apply(graph, ops::Linear{}, normed, "lm_head")
+                                    : graph.add(ops::Linear{}, {normed, table}, "lm_head");
+    return shard.gather(graph, part, config.vocab_size, "logits");
   }
 
   Context context;
   LlamaConfig config;
+  Shard shard;
+  LlamaConfig own;  ///< With the sizes of this rank's part of a layer.
   LlamaWeights weights;
 };
 

@@ -46,7 +46,7 @@ Value attention(Block& block, const LlamaConfig& config, const LlamaLayer& layer
   const Value key = graph.add(config.rope, {qkv[1], state.positions}, "rope_k");
   x = attend(graph, config, state, query, key, qkv[2]);
   x = layer.attention_out.apply(graph, ops::Linear{}, x, "out");
-  return graph.add(ops::Add{}, {x, block.hidden}, "residual");
+  return layer.shard.sum(graph, x, block.hidden);
 }
 
 Value mlp(Block& block, const LlamaConfig& config, const LlamaLayer& layer) {
@@ -59,7 +59,7 @@ Value mlp(Block& block, const LlamaConfig& config, const LlamaLayer& layer) {
       graph.add(ops::Split{.sizes = {inner, inner}, .dim = -1}, {x}, "split", {"gate", "up"});
   x = graph.add(ops::Mul{}, {graph.add(ops::Silu{}, {halves[0]}, "act"), halves[1]}, "gated");
   x = layer.down.apply(graph, ops::Linear{}, x, "down");
-  return graph.add(ops::Add{}, {x, block.hidden}, "residual");
+  return layer.shard.sum(graph, x, block.hidden);
 }
 
 }  // namespace

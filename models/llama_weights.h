@@ -16,6 +16,7 @@ struct LlamaLayer {
   Module mlp_norm;
   Module gate_up;
   Module down;
+  Shard shard;
 };
 
 struct LlamaWeights {
@@ -26,6 +27,9 @@ struct LlamaWeights {
 };
 
 WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const LlamaConfig& config);
+/// The config with this rank's numbers of heads and of inner channels.
+LlamaConfig share_of(LlamaConfig config, const Shard& shard);
+/// This rank's part of them.
 LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
                           const WeightSource& source);
 

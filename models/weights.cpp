@@ -1,8 +1,41 @@
 #include "models/weights.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/format.h"
 
 namespace runner::models {
+namespace {
+
+/// Contiguous, and in this type.
+Tensor converted(const Tensor& tensor, DType dtype) {
+  return tensor.dtype() == dtype && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype);
+}
+
+/// A view of as much of a share as the axis has.
+Tensor cut(const Tensor& tensor, std::size_t axis, Share share) {
+  TensorDesc desc = tensor.desc();
+  desc.shape[axis] = std::clamp<std::int64_t>(desc.shape[axis] - share.first, 0, share.count);
+  const std::int64_t offset = desc.numel() == 0 ? 0 : share.first * desc.strides[axis];
+  return tensor.view(desc, offset * size_of(desc.dtype));
+}
+
+/// The contiguous `tensor`, with zeros after its rows and columns.
+Tensor padded_to(const Tensor& tensor, const Shape& shape) {
+  if (tensor.shape() == shape) return tensor;
+  const Tensor values = tensor.cpu();
+  Tensor result = Tensor::host(tensor.dtype(), shape);
+  std::memset(result.data(), 0, result.bytes());
+  for (std::int64_t row = 0; values.numel() > 0 && row < values.shape()[0]; ++row) {
+    const std::size_t bytes = values.bytes() / values.shape()[0];
+    std::memcpy(static_cast<char*>(result.data()) + row * (result.bytes() / shape[0]),
+                static_cast<const char*>(values.data()) + row * bytes, bytes);
+  }
+  return result;
+}
+
+}  // namespace
 
 Value Module::apply(Graph& graph, const Op& op, const Value& input, const std::string& node) const {
   const Value own_weight = quantized ? Value() : declare_weight(graph);
@@ -34,8 +67,15 @@ Module WeightLoader::joined(const std::string& name, const std::vector<Part>& pa
   return result;
 }
 
+Module WeightLoader::columns_of(const Part& part, std::int64_t columns, Share own,
+                                bool bias) const {
+  Module result{part.name, load({part}, ".weight", columns, own), {}};
+  if (bias) result.bias = load({part}, ".bias", {});
+  return result;
+}
+
 Tensor WeightLoader::tensor(const std::string& name, const Shape& shape) const {
-  const Tensor stored = fetch(name, shape);
+  const Tensor stored = converted(fetch(name, shape), dtype_);
   Tensor own = context_.empty(dtype_, shape);
   copy(own, stored);
   context_.synchronize();
@@ -50,7 +90,7 @@ Module WeightLoader::quantized(Module linear, Quantization format) const {
 }
 
 Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {
-  const Tensor tensor = source_(name, TensorDesc(dtype_, shape));
+  Tensor tensor = source_(name, TensorDesc(dtype_, shape));
   if (tensor.shape() != shape) {
     fail(Code::shape, "the weight '{}' is {}, but the config calls for {}", name, tensor.desc(),
          shape);
@@ -60,22 +100,27 @@ Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {
          "the weight '{}' is {}; it must be f32, f16 or bf16, and may be quantised at load", name,
          tensor.desc());
   }
-  return tensor.dtype() == dtype_ && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype_);
+  return tensor;
 }
 
 Tensor WeightLoader::load(const std::vector<Part>& parts, const std::string& suffix,
-                          std::optional<std::int64_t> columns) const {
-  const auto shape = [&](std::int64_t rows) {
-    return columns ? Shape{rows, *columns} : Shape{rows};
+                          std::optional<std::int64_t> columns,
+                          std::optional<Share> own_columns) const {
+  const auto own_shape = [&](std::int64_t rows) {
+    return columns ? Shape{rows, own_columns ? own_columns->count : *columns} : Shape{rows};
   };
   // Fetched first, so that a wrong config is reported as that and not as a failed allocation.
   std::vector<Tensor> pieces;
   std::int64_t rows = 0;
   for (const Part& part : parts) {
-    pieces.push_back(fetch(part.name + suffix, shape(part.rows)));
-    rows += part.rows;
+    const Share own = part.own.value_or(Share{0, part.rows});
+    const Shape stored = columns ? Shape{part.rows, *columns} : Shape{part.rows};
+    Tensor piece = cut(fetch(part.name + suffix, stored), 0, own);
+    if (own_columns) piece = cut(piece, 1, *own_columns);
+    pieces.push_back(padded_to(converted(piece, dtype_), own_shape(own.count)));
+    rows += own.count;
   }
-  Tensor whole = context_.empty(dtype_, shape(rows));
+  Tensor whole = context_.empty(dtype_, own_shape(rows));
   std::size_t offset = 0;
   for (const Tensor& piece : pieces) {
     copy(whole.view(TensorDesc(dtype_, piece.shape()), offset), piece);

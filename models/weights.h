@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "models/shard.h"
 #include "runner/context.h"
 #include "runner/graph.h"
 #include "runner/io.h"
@@ -31,6 +32,7 @@ class WeightLoader {
   struct Part {
     std::string name;
     std::int64_t rows = 0;
+    std::optional<Share> own{};  ///< The rows to read, if not all.
   };
 
   WeightLoader(const Context& context, const WeightSource& source, DType dtype);
@@ -38,6 +40,9 @@ class WeightLoader {
   [[nodiscard]] Module norm(const std::string& name, std::int64_t size, bool bias) const;
   [[nodiscard]] Module matrix(const std::string& name, std::int64_t rows, std::int64_t columns,
                               bool bias = false) const;
+  /// Only these columns of a matrix. Its bias is whole.
+  [[nodiscard]] Module columns_of(const Part& part, std::int64_t columns, Share own,
+                                  bool bias = false) const;
   /// A linear layer with its weight in this format. Its original is not kept.
   [[nodiscard]] Module quantized(Module linear, Quantization format) const;
   /// Several linear layers on one input as a single layer, with their rows one after another.
@@ -47,9 +52,11 @@ class WeightLoader {
   [[nodiscard]] Tensor tensor(const std::string& name, const Shape& shape) const;
 
  private:
+  /// As the source has it, and not yet read.
   [[nodiscard]] Tensor fetch(const std::string& name, const Shape& shape) const;
   [[nodiscard]] Tensor load(const std::vector<Part>& parts, const std::string& suffix,
-                            std::optional<std::int64_t> columns) const;
+                            std::optional<std::int64_t> columns,
+                            std::optional<Share> own_columns = {}) const;
 
   const Context& context_;
   const WeightSource& source_;

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [python] [lint]
+# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [python] [lint] [fuzz]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,6 +18,8 @@ has_header() { "${CXX:-g++}" -std=c++20 -E -x c++ - <<<"#if !__has_include(<$1>)
 has_python_header() {
   [[ -f $(python3 -c "import sysconfig; print(sysconfig.get_path('include'))")/$1 ]]
 }
+has_mpi_header() { mpicxx -E -x c++ - <<<"#include <$1>" >/dev/null 2>&1; }
+has_clang_runtime() { compgen -G "$("clang++-$llvm" -print-resource-dir)/lib/*/$1*" >/dev/null; }
 has_module() { python3 -c "import $1" 2>/dev/null; }
 
 # Each argument is KIND:NAME:PACKAGE, where has_KIND NAME tells whether PACKAGE is needed.
@@ -119,6 +121,7 @@ for_build() {
 
 for_test() {
   need program:python3:python3 program:curl:curl program:git:git
+  need program:mpirun:openmpi-bin mpi_header:mpi.h:libopenmpi-dev
   get_models
 }
 
@@ -134,6 +137,11 @@ for_lint() {
   make_venv "$venv"
   need python_header:Python.h:python3-dev
   install_requirements "$venv" scripts/lint-requirements.txt
+}
+
+for_fuzz() {
+  need "program:clang++-$llvm:clang-$llvm"
+  need "clang_runtime:libclang_rt.fuzzer:libclang-rt-$llvm-dev"
 }
 
 for purpose in "${@:-build}"; do "for_$purpose"; done

@@ -49,6 +49,10 @@ class Tidy:
     def lacks_headers_for(self, file: str) -> bool:
         if file.startswith("src/kernels/cudnn/"):
             return "-DRUNNER_WITH_CUDNN=1" not in self.flags
+        if "/nccl/" in file:
+            return "-DRUNNER_WITH_NCCL=1" not in self.flags
+        if file.startswith("src/mpi/"):
+            return "-DRUNNER_WITH_MPI=1" not in self.flags
         if file.endswith((".cu", ".cuh")):
             return self.toolkit is None
         needs_cuda = file.startswith(
@@ -73,7 +77,7 @@ class Tidy:
     def check_all(self, files: list[str], jobs: int) -> bool:
         left_out = [file for file in files if self.lacks_headers_for(file)]
         if left_out:
-            print(f"clang-tidy skips {len(left_out)} files: this build lacks CUDA or cuDNN")
+            print(f"clang-tidy skips {len(left_out)} files: this build lacks their libraries")
         files = [file for file in files if file not in left_out]
         clean = True
         seen: set[str] = set()  # A finding in a header comes back with each file that includes it.

@@ -39,6 +39,8 @@ struct Flags {
   std::optional<std::int64_t> top_k;
   std::optional<double> top_p;
   std::optional<std::int64_t> sampling_seed;
+  bool tensor_parallel = false;
+  std::optional<double> timeout;
 
   std::string svg;
   std::string dot;

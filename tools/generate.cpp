@@ -47,6 +47,9 @@ int generate_command(const Flags& flags) {
                                                                   .on_token = on_token,
                                                                   .sampling = sampling_of(flags)});
 
+  const auto& ranks = context.options().communicator;
+  if (ranks && ranks->rank() != 0) return succeeded;
+
   // With nothing decoded, the rate is that of the first tokens.
   const bool decoded = made > prompts.size();
   const double seconds = decoded ? last_seconds - first_seconds : first_seconds;

@@ -31,16 +31,20 @@ Json json_info(const BuildInfo& build) {
                       {"cuda_version", build.cuda_version},
                       {"cuda_architectures", build.cuda_architectures},
                       {"cudnn", build.cudnn},
+                      {"nccl", build.nccl},
+                      {"mpi", build.mpi},
                       {"default_device", to_string(Device::best())},
                       {"gpus", std::move(gpus)},
                       {"libraries", std::move(libraries)}};
 }
 
 std::string text_info(const BuildInfo& build) {
-  const std::string backends =
-      build.cuda_version.empty() ? "CPU only"
-                                 : text("CUDA {} for {}, {} cuDNN", build.cuda_version,
-                                        build.cuda_architectures, build.cudnn ? "with" : "without");
+  std::string backends =
+      build.cuda_version.empty()
+          ? "CPU only"
+          : text("CUDA {} for {}, {} cuDNN, {} NCCL", build.cuda_version, build.cuda_architectures,
+                 build.cudnn ? "with" : "without", build.nccl ? "with" : "without");
+  backends += build.mpi ? ", with MPI" : ", without MPI";
   std::vector<std::vector<std::string>> rows{{"opsrunner", build.version},
                                              {"compiler", build.compiler},
                                              {"build", backends},

@@ -148,6 +148,11 @@ class CommandLine {
     grammar.integer("--top-k", "K", flags_.top_k, 0, "Only from the K likeliest (default: 0, all)");
     grammar.number("--top-p", "P", flags_.top_p, "Only from the likeliest that make up P, 0 to 1");
     grammar.integer("--seed", "N", flags_.sampling_seed, 0, "Fixes the draws (default: 0)");
+    grammar.flag("--tensor-parallel", flags_.tensor_parallel,
+                 "Spread the model over the processes that mpirun started");
+    grammar.number("--timeout", "SECONDS", flags_.timeout,
+                   "How long one of them waits for another (default: 300)");
+    grammar.app->get_option("--timeout")->needs("--tensor-parallel");
     add_loading(grammar);
   }
 
@@ -219,7 +224,7 @@ class CommandLine {
 
 int exit_status(Code code) {
   const bool run_failed = code == Code::library || code == Code::device || code == Code::memory ||
-                          code == Code::internal || code == Code::probe;
+                          code == Code::internal || code == Code::probe || code == Code::rank;
   return run_failed ? failed : bad_input;
 }
 

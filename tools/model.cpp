@@ -7,6 +7,7 @@
 #include <iostream>
 #include <system_error>
 
+#include "base/fnv.h"
 #include "base/json.h"
 #include "base/suggest.h"
 #include "runner/models/bert.h"
@@ -27,13 +28,6 @@ bool is_model_config(const fs::path& path) {
   return in_file(path, read).find("model_type") != nullptr;
 }
 
-/// FNV-1a, which unlike std::hash is the same in every build.
-std::uint64_t seed_for(std::uint64_t seed, std::string_view name) {
-  std::uint64_t hash = 0xCBF29CE484222325 ^ seed;
-  for (const unsigned char letter : name) hash = (hash ^ letter) * 0x100000001B3;
-  return hash;
-}
-
 /// Keeps activations near unit size: a matrix or a convolution's filter preserves the variance of
 /// what it multiplies, a bias or a mean is small, and any other vector is taken for a scale.
 RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
@@ -50,7 +44,19 @@ RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
 Context make_context(const Flags& flags) {
   // The environment overrides a context's options, but a flag should override the environment.
   if (!flags.cache_dir.empty()) setenv("OPSRUNNER_CACHE_DIR", flags.cache_dir.c_str(), 1);
-  return with_plugins(Context({.device = Device::parse(flags.device)}), flags);
+  Options options{.device = Device::parse(flags.device)};
+  if (flags.tensor_parallel) {
+    if (flags.device.find(':') != std::string::npos) {
+      fail(Code::argument,
+           "with --tensor-parallel each rank takes its own GPU, so --device is cpu or cuda; choose "
+           "GPUs with CUDA_VISIBLE_DEVICES");
+    }
+    const Communicator::Seconds timeout(
+        flags.timeout.value_or(Communicator::default_timeout.count()));
+    options.communicator = Communicator::from_mpi(options.device.backend, timeout);
+    options.device = options.communicator->device();
+  }
+  return with_plugins(Context(options), flags);
 }
 
 Context make_plain_context(Device device, bool tf32) {
@@ -183,8 +189,7 @@ Tensor Model::find_weight(const Context& context, const std::string& name,
     std::cerr << text("opsrunner: no --weights file has '{}', so it is random\n", name);
   }
   Tensor tensor = context.empty(desc);
-  random_fill(tensor, seed_for(static_cast<std::uint64_t>(*flags_.seed), name),
-              weight_distribution(name, desc.shape));
+  random_fill(tensor, fnv_hash(name, *flags_.seed), weight_distribution(name, desc.shape));
   return tensor;
 }
 

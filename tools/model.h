@@ -11,7 +11,7 @@
 
 namespace runner::tools {
 
-/// With the flags' device, cache folder and plugins.
+/// With the flags' device, ranks, cache folder and plugins.
 Context make_context(const Flags& flags);
 /// Without fusion or probes, whatever the environment asks of the context under test.
 Context make_plain_context(Device device, bool tf32);

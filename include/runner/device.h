@@ -47,7 +47,7 @@ struct GpuInfo {
 RUNNER_API std::vector<GpuInfo> list_gpus();
 
 /// The NVIDIA libraries, each of which is loaded on first use.
-enum class Library : std::uint8_t { driver, cublaslt, cudnn, curand, nvrtc };
+enum class Library : std::uint8_t { driver, cublaslt, cudnn, curand, nvrtc, nccl };
 
 struct LibraryInfo {
   std::string name;
@@ -67,6 +67,8 @@ struct BuildInfo {
   std::string cuda_version;        ///< Empty in a CPU-only build.
   std::string cuda_architectures;  ///< Such as "80-real,90".
   bool cudnn = false;              ///< Whether the cuDNN kernels were built.
+  bool nccl = false;
+  bool mpi = false;
 };
 
 RUNNER_API BuildInfo build_info();

@@ -24,6 +24,7 @@ enum class Code {
   data,         ///< A kernel met a bad value, such as a token id outside the vocabulary.
   internal,     ///< A bug in this library.
   probe,        ///< A probe found a kernel at fault.
+  rank,         ///< Another rank disagrees, has failed or has not answered in time.
 };
 
 RUNNER_API std::string_view to_string(Code code);

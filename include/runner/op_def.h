@@ -128,6 +128,9 @@ struct OpDef {
       work{};
   /// It writes minus infinity on purpose, as into a mask, so the OVERFLOW probe lets that pass.
   bool places_minus_infinity = false;
+  /// Other ranks take part. So it runs exactly when the plan does: it is never pruned, folded,
+  /// tuned or verified. The runner first checks that all ranks are about to do the same.
+  bool collective = false;
 };
 
 /// Completes `def` with the name and the parameters that T declares.

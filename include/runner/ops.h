@@ -1,6 +1,7 @@
 #pragma once
 
 // The built-in ops. docs/ops.md gives their operands and semantics.
+#include "runner/ops/collectives.h"
 #include "runner/ops/elementwise.h"
 #include "runner/ops/indexing.h"
 #include "runner/ops/math.h"

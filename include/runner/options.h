@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runner/communicator.h"
 #include "runner/device.h"
 #include "runner/export.h"
 #include "runner/mem_solver.h"
@@ -66,6 +67,8 @@ struct Options {
   std::shared_ptr<Allocator> allocator{};
   /// Takes the log's messages in place of stderr.
   std::function<void(LogLevel, std::string_view)> log_callback{};
+  /// The ranks that collective ops run over. It must be on `device`.
+  std::optional<Communicator> communicator{};
 
   LogLevel log = LogLevel::warn;
   std::string log_file{};

@@ -3,8 +3,10 @@
 // The whole public API, except the models (runner/models/) and the memory solver's CSV files.
 #include "runner/bindings.h"
 #include "runner/choices.h"
+#include "runner/communicator.h"
 #include "runner/context.h"
 #include "runner/device.h"
+#include "runner/dlpack.h"
 #include "runner/error.h"
 #include "runner/graph.h"
 #include "runner/io.h"

@@ -28,6 +28,7 @@ def pip_libraries() -> dict[str, Path]:
         ("cuda_nvrtc", f"libnvrtc-builtins.so.{major}.*"),
         ("cuda_nvrtc", f"libnvrtc.so.{major}"),
         ("curand", "libcurand.so.10"),
+        ("nccl", "libnccl.so.2"),
         ("cudnn", _CUDNN),
     ]
     roots = [Path(folder, "nvidia").absolute() for folder in sys.path]

@@ -6,6 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/json_limits.h"
 #include "base/utf16.h"
 
 namespace runner {
@@ -158,6 +159,7 @@ Json parse_json(std::string_view source) {
   const std::optional<std::string> converted = utf16_to_utf8(source);
   if (converted) source = *converted;
   if (source.empty()) fail(Code::format, "it is empty");
+  refuse_long_lists(source);
   return JsonBuilder().parse(source);
 }
 

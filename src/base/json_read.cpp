@@ -27,10 +27,12 @@ Json read_json(const std::filesystem::path& path, std::size_t max_bytes) {
   const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
   if (!file) refuse_access();
   std::error_code no_size;
-  if (std::filesystem::file_size(path, no_size) > max_bytes && !no_size) refuse_size(max_bytes);
+  const std::uintmax_t size = std::filesystem::file_size(path, no_size);
+  if (size > max_bytes && !no_size) refuse_size(max_bytes);
 
   // A pipe has no size, so the limit is also watched on the way.
   std::string source;
+  if (!no_size) source.reserve(size);
   std::array<char, 16384> chunk{};
   while (std::feof(file.get()) == 0) {
     const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fnv.h"
 #include "base/format.h"
 #include "cache/key.h"
 #include "io/output_file.h"
@@ -22,11 +23,7 @@ constexpr std::string_view extension = ".entry1";
 constexpr std::size_t digest_letters = 16;
 constexpr std::uintmax_t max_entry_bytes = 64 << 20;
 
-std::string digest(std::string_view bytes) {
-  std::uint64_t hash = 0xcbf29ce484222325U;
-  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3U;
-  return text("{:016x}", hash);
-}
+std::string digest(std::string_view bytes) { return text("{:016x}", fnv_hash(bytes)); }
 
 std::string contents_of(const fs::path& path) {
   std::error_code error;

@@ -42,8 +42,8 @@ std::string to_string(Device device) {
 
 std::vector<LibraryInfo> list_libraries() {
   return {library_info(Library::driver), library_info(Library::cublaslt),
-          library_info(Library::cudnn), library_info(Library::curand),
-          library_info(Library::nvrtc)};
+          library_info(Library::cudnn),  library_info(Library::curand),
+          library_info(Library::nvrtc),  library_info(Library::nccl)};
 }
 
 }  // namespace runner

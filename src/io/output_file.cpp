@@ -1,6 +1,7 @@
 #include "io/output_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -15,6 +16,8 @@ namespace runner {
 
 namespace fs = std::filesystem;
 
+constexpr const char* descriptors = "/proc/self/fd";
+
 OutputFile::OutputFile(const fs::path& path) : target_(path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -25,10 +28,19 @@ OutputFile::OutputFile(const fs::path& path) : target_(path) {
     if (const fs::path real = fs::canonical(path, error); !error) target_ = real;
     std::random_device entropy;
     temporary_ = target_.parent_path() / text(".opsrunner-{:08x}{:08x}", entropy(), entropy());
-    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    // Without a name until it is whole, where the file system allows, so that a kill leaves
+    // nothing.
+    if (::access(descriptors, X_OK) == 0) {
+      descriptor_ =
+          ::open((temporary_.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    }
+    unnamed_ = descriptor_ >= 0;
+    if (!unnamed_) {
+      descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    }
   }
   if (descriptor_ < 0) refuse();
-  if (fs::is_regular_file(status)) fs::permissions(temporary_, status.permissions(), error);
+  if (fs::is_regular_file(status)) ::fchmod(descriptor_, static_cast<mode_t>(status.permissions()));
 }
 
 OutputFile::~OutputFile() {
@@ -49,6 +61,10 @@ void OutputFile::write(const void* data, std::size_t bytes) {
 
 void OutputFile::commit() {
   if (!temporary_.empty() && ::fsync(descriptor_) != 0) refuse();
+  if (unnamed_ && ::linkat(AT_FDCWD, text("{}/{}", descriptors, descriptor_).c_str(), AT_FDCWD,
+                           temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    refuse();
+  }
   if (::close(std::exchange(descriptor_, -1)) != 0) refuse();
   if (!temporary_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0) refuse();
   temporary_.clear();

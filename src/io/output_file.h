@@ -25,6 +25,7 @@ class OutputFile {
   std::filesystem::path target_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;
+  bool unnamed_ = false;
 };
 
 }  // namespace runner

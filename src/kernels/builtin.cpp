@@ -14,6 +14,7 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
     cpu::add_general_kernels(defs);
+    cpu::add_collective_kernels(defs);
     return defs;
   }
 #if RUNNER_WITH_CUDA
@@ -39,6 +40,9 @@ KernelDefs builtin_kernels(Backend backend) {
 #endif
 #if RUNNER_WITH_CUDNN
   cuda::add_cudnn_attention_kernel(defs);
+#endif
+#if RUNNER_WITH_NCCL
+  cuda::add_nccl_kernels(defs);
 #endif
   return defs;
 }

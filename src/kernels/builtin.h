@@ -22,6 +22,7 @@ void add_attention_kernel(KernelDefs& defs);
 void add_sequence_kernels(KernelDefs& defs);
 void add_general_kernels(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
+void add_collective_kernels(KernelDefs& defs);
 }  // namespace cpu
 
 namespace cuda {
@@ -45,6 +46,7 @@ void add_gemm_kernels(KernelDefs& defs);
 void add_jit_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);
 void add_cudnn_attention_kernel(KernelDefs& defs);
+void add_nccl_kernels(KernelDefs& defs);
 }  // namespace cuda
 
 }  // namespace runner

@@ -18,6 +18,8 @@ class DiskStore;
 
 namespace runner::detail {
 
+class Ranks;
+
 /// What a context lends to the built-in kernels. Nothing in here may hold the context.
 struct KernelServices {
   /// The context's one T, such as a library's handle, made on first use.
@@ -37,6 +39,7 @@ struct KernelServices {
   }
 
   DiskStore* disk = nullptr;  ///< Null without a CACHE_DIR.
+  Ranks* ranks = nullptr;     ///< Null without a communicator.
   ThreadPool pool;
   std::mutex mutex;
   std::unordered_map<std::type_index, std::shared_ptr<void>> resources;

@@ -8,8 +8,10 @@ BuildInfo build_info() {
 #else
   const char* compiler = "GCC " __VERSION__;
 #endif
-  return {RUNNER_VERSION, compiler, RUNNER_CUDA_VERSION, RUNNER_CUDA_ARCHITECTURES,
-          RUNNER_WITH_CUDNN != 0};
+  return {RUNNER_VERSION,         compiler,
+          RUNNER_CUDA_VERSION,    RUNNER_CUDA_ARCHITECTURES,
+          RUNNER_WITH_CUDNN != 0, RUNNER_WITH_NCCL != 0,
+          RUNNER_WITH_MPI != 0};
 }
 
 }  // namespace runner

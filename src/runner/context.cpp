@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/out_of_memory.h"
 #include "device/gpu.h"
 #include "device/host_memory.h"
+#include "device/ranks.h"
 #include "runner/constants.h"
 #include "runner/context_state.h"
 #include "runner/inference.h"
@@ -52,6 +54,13 @@ ContextState::ContextState(Options settled)
       faults(options.device),
       trace(options.trace.empty() ? nullptr : Trace::open(options.trace)),
       current_registry(std::make_shared<Registry>(options.device.backend)) {
+  if (options.communicator) {
+    services.ranks = &Ranks::of(*options.communicator);
+    if (services.ranks->device != options.device) {
+      fail(Code::argument, "the context is for {}, but its communicator for {}", options.device,
+           services.ranks->device);
+    }
+  }
   if (options.cache_dir.empty()) return;
   disk.emplace(options.cache_dir, disk_tally,
                [this](std::string_view message) { log.write(LogLevel::warn, message); });
@@ -96,7 +105,7 @@ const Options& Context::options() const { return state_->options; }
 
 Tensor Context::empty(DType dtype, const Shape& shape) const { return empty({dtype, shape}); }
 
-Tensor Context::empty(const TensorDesc& desc) const {
+Tensor Context::empty(const TensorDesc& desc) const try {
   const std::size_t bytes = TensorDesc(desc.dtype, desc.shape, desc.strides).bytes();
   if (bytes == 0) return Tensor::borrow(nullptr, desc, device());
   const gpu::DeviceGuard guard(device());
@@ -105,6 +114,8 @@ Tensor Context::empty(const TensorDesc& desc) const {
                                        : device().is_cuda() ? gpu::allocate(bytes)
                                                             : allocate_host(bytes);
   return Tensor::borrow(memory.get(), desc, device(), memory);
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
 Tensor Context::zeros(DType dtype, const Shape& shape) const {

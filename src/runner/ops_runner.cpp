@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "base/out_of_memory.h"
 #include "cache/key.h"
 #include "runner/flatten.h"
 #include "runner/index_uses.h"
@@ -82,13 +83,16 @@ struct detail::RunnerState {
   std::vector<std::pair<DimRanges, std::size_t>> promises;
 };
 
-OpsRunner::OpsRunner(const Context& context, const Graph& graph)
-    : state_(std::make_shared<detail::RunnerState>(context, graph)) {}
+OpsRunner::OpsRunner(const Context& context, const Graph& graph) try
+    : state_(std::make_shared<detail::RunnerState>(context, graph)) {
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
+}
 
 const Context& OpsRunner::context() const { return state_->program->context; }
 
 Plan OpsRunner::setup(const TensorList& inputs, const TensorList& states,
-                      const TensorList& outputs) const {
+                      const TensorList& outputs) const try {
   const GivenTensors given = state_->ports.sort(inputs, states, outputs);
   std::string key = plan_key(given);
   KeyWriter(key).number(state_->era);
@@ -96,18 +100,22 @@ Plan OpsRunner::setup(const TensorList& inputs, const TensorList& states,
   return state_->plans.get(key, shared.options.cache_plans, shared.plan_tally, [&] {
     return PlanState::wrap(state_->build(state_->ports.signature(given)));
   });
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-Plan OpsRunner::setup_for(const DimValues& dims) const {
+Plan OpsRunner::setup_for(const DimValues& dims) const try {
   const Signature signature = state_->ports.signature(dims);
   TensorList inputs;
   TensorList states;
   for (const TensorDesc& desc : signature.inputs) inputs.push_back(desc);
   for (const TensorDesc& desc : signature.states) states.push_back(desc);
   return setup(inputs, states);
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress) const {
+std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress) const try {
   for (const auto& [name, range] : ranges) {
     if (range.least < 0 || range.least > range.greatest) {
       fail(Code::argument, "the range {}..{} of '{}' is empty or negative", range.least,
@@ -142,17 +150,22 @@ std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress
   state_->plans.clear();
   if (progress) progress(points.size(), points.size(), "");
   return bytes;
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-Enqueued OpsRunner::execute(const Plan& plan, const Bindings& bindings, Stream stream) const {
+Enqueued OpsRunner::execute(const Plan& plan, const Bindings& bindings, Stream stream) const try {
   static_cast<void>(state_->own(plan));
   PlanState& state = PlanState::of(plan);
   auto execution = state.executions.get(state.data, bindings, stream);
   execution->launch(stream);
   return detail::ExecutionState::wrap<Enqueued>(std::move(execution));
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, Stream stream) const {
+TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, Stream stream) const
+    try {
   const gpu::DeviceGuard guard(context().device());
   if (context().device().is_cuda()) require_no_capture(stream, "run()");
   Bindings bindings{.states = states};
@@ -177,6 +190,8 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
   }
   execution.check();
   return std::move(bindings.outputs);
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
 TensorMap OpsRunner::random_tensors(const Plan& plan, std::uint64_t seed) const {

@@ -1,5 +1,6 @@
 #include "runner/plan.h"
 
+#include "base/out_of_memory.h"
 #include "runner/plan/describe.h"
 #include "runner/plan_state.h"
 
@@ -36,21 +37,25 @@ std::vector<BufferInfo> Plan::buffers() const {
   return infos;
 }
 
-TensorList Plan::allocate_outputs() const {
+TensorList Plan::allocate_outputs() const try {
   TensorList tensors;
   for (const NamedDesc& output : outputs()) {
     tensors.push_back({output.name, state_->data->program->context.empty(output)});
   }
   return tensors;
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-Execution Plan::bind(const Bindings& bindings) const {
+Execution Plan::bind(const Bindings& bindings) const try {
   check_and_hash(*state_->data, bindings);
   auto execution =
       std::make_shared<detail::ExecutionState>(state_->data, addresses_of(*state_->data, bindings));
   execution->kept = std::make_unique<const Bindings>(bindings);
   execution->capture();
   return detail::ExecutionState::wrap<Execution>(std::move(execution));
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
 }  // namespace runner

@@ -238,6 +238,14 @@ TEST_F(GraphFile, RefusesWhatExceedsALimit) {
   EXPECT_ERROR(load_graph(context(), folder.path()), Code::io, "directory");
 }
 
+TEST_F(GraphFile, CountsNoItemsInStringsOrComments) {
+  const std::string items = "[" + std::string(2'000'000, ',');
+  const std::string json = text(R"({{"format": 1, /* {0} */ "name": "\"{0}", // {0}
+      "inputs": [{{"name": "x", "dtype": "f16", "shape": [3]}}], "outputs": ["x"]}})",
+                                items);
+  EXPECT_TRUE(parse(json).name() == '"' + items);
+}
+
 TEST_F(GraphFile, OrdersALongChainThatIsWrittenBackwards) {
   std::vector<std::string> nodes;
   for (int i = 100'000; i > 0; --i) {

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -107,6 +108,14 @@ INSTANTIATE_TEST_SUITE_P(, Ops,
                                           testing::Range<std::size_t>(0, tables.size())),
                          Ops::name_of);
 
+/// Those take a communicator, and are tested in tests/parallel.
+bool is_collective(const std::string& name) {
+  static const std::vector<OpDef> known = Context({.device = Device::cpu()}).ops();
+  return name == "ranks_agree" || std::ranges::any_of(known, [&](const OpDef& op) {
+           return op.name == name && op.collective;
+         });
+}
+
 using Coverage = OnEachDevice;
 
 TEST_P(Coverage, EveryOpHasACase) {
@@ -118,7 +127,9 @@ TEST_P(Coverage, EveryOpHasACase) {
   }
   const std::vector<OpDef> known = Context({.device = device()}).ops();
   EXPECT_FALSE(known.empty());
-  for (const OpDef& op : known) EXPECT_TRUE(covered.contains(op.name)) << op.name << " has no case";
+  for (const OpDef& op : known) {
+    EXPECT_TRUE(is_collective(op.name) || covered.contains(op.name)) << op.name << " has no case";
+  }
 }
 
 TEST_P(Coverage, EveryKernelRan) {
@@ -129,7 +140,7 @@ TEST_P(Coverage, EveryKernelRan) {
     std::vector<std::string> keys;
     for (const KernelDef& kernel : kernels) {
       const std::string key = kernel_key(kernel.op, kernel.name);
-      if (!history.runs.contains(key)) keys.push_back(key);
+      if (!history.runs.contains(key) && !is_collective(kernel.op)) keys.push_back(key);
     }
     return join(keys);
   };

@@ -368,7 +368,7 @@ TEST(Probes, AnIllegalAddressIsBlamedOnItsNode) {
   EXPECT_EXIT(report(Sync::kernel), testing::ExitedWithCode(0), node);
   EXPECT_EXIT(report(Sync::op), testing::ExitedWithCode(0), node);
   EXPECT_EXIT(report(Sync::graph), testing::ExitedWithCode(0),
-              "transformer.*illegal memory access");
+              "transformer.*illegal memory access.*this error is sticky");
 }
 
 TEST(Probes, InsideACallersCaptureThoseThatWaitSayThatTheyAreSkipped) {

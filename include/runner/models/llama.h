@@ -54,12 +54,15 @@ struct LlamaStepOptions {
 
 /// The weights of a Llama 2, Llama 3, Mistral, SmolLM2 or Qwen2 model on a context's device, and
 /// graphs over them. Copies and graphs share the weights. To generate, see runner/models/decoder.h.
+///
+/// If the context has a communicator, each rank holds its share of the weights and of the KV heads.
+/// All ranks must then run the same graphs on the same inputs, and all get the whole outputs.
 class RUNNER_API Llama {
  public:
   /// From a Hugging Face folder, in the config's dtype unless another is given.
   Llama(const Context& context, const std::filesystem::path& folder,
         std::optional<DType> dtype = {}, Quantization quantization = Quantization::none);
-  /// `weights` is asked once for each tensor, by Hugging Face's name, and may answer in f32, f16
+  /// `weights` is asked for each whole tensor, by Hugging Face's name, and may answer in f32, f16
   /// or bf16. The model keeps a copy.
   Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights);
 

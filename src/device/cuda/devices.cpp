@@ -1,5 +1,8 @@
 #include <cuda.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/format.h"
 #include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
@@ -13,6 +16,20 @@ namespace runner {
 namespace {
 
 constexpr int least_compute_capability = 80;
+
+/// Those after which, by driver_types.h, all further work fails.
+bool is_sticky(cudaError_t status) {
+  constexpr std::array sticky{
+      cudaErrorIllegalAddress,      cudaErrorLaunchTimeout,      cudaErrorAssert,
+      cudaErrorHardwareStackError,  cudaErrorIllegalInstruction, cudaErrorMisalignedAddress,
+      cudaErrorInvalidAddressSpace, cudaErrorInvalidPc,          cudaErrorLaunchFailure,
+      cudaErrorMpsClientTerminated,
+#if CUDART_VERSION >= 13000
+      cudaErrorContained,           cudaErrorTensorMemoryLeak,
+#endif
+      cudaErrorExternalDevice};
+  return std::ranges::find(sticky, status) != sticky.end();
+}
 
 struct Inventory {
   std::vector<GpuInfo> gpus;
@@ -50,8 +67,9 @@ namespace gpu {
 void raise(cudaError_t status, const char* doing) {
   cudaGetLastError();  // Clears it, unless it is sticky.
   fail(status == cudaErrorMemoryAllocation ? Code::memory : Code::device,
-       "CUDA failed while {}: {} ({})", doing, cudaGetErrorString(status),
-       cudaGetErrorName(status));
+       "CUDA failed while {}: {} ({}){}", doing, cudaGetErrorString(status),
+       cudaGetErrorName(status),
+       is_sticky(status) ? "; this error is sticky, so the process must restart to use CUDA" : "");
 }
 
 const GpuInfo& require(int index) {

@@ -24,6 +24,11 @@ std::string version_of(Library library) {
     reinterpret_cast<decltype(&nvrtcVersion)>(loaded.symbol("nvrtcVersion"))(&major, &minor);
     return text("{}.{}", major, minor);
   }
+  if (library == Library::nccl) {
+    int version = 0;
+    reinterpret_cast<int (*)(int*)>(loaded.symbol("ncclGetVersion"))(&version);
+    return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  }
   // The other three share this signature, and report success as 0.
   constexpr std::array getters{"", "cublasLtGetProperty", "cudnnGetProperty", "curandGetProperty"};
   const auto get = reinterpret_cast<decltype(&curandGetProperty)>(
@@ -55,6 +60,10 @@ const SharedLibrary& nvidia_library(Library library) {
   if (library == Library::nvrtc) {
     static const auto& nvrtc = open("NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
     return nvrtc;
+  }
+  if (library == Library::nccl) {
+    static const auto& nccl = open("NCCL", "libnccl.so.2");
+    return nccl;
   }
   static const auto& driver = open("CUDA driver", "libcuda.so.1");
   return driver;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <type_traits>
 
 #include "device/shared_library.h"
 #include "runner/device.h"
@@ -9,6 +10,10 @@ namespace runner {
 
 /// Opens the library on first use.
 const SharedLibrary& nvidia_library(Library library);
+
+/// For tests: hears of each call that returns a status. Unless it answers 0, the call is not made,
+/// and gives that status.
+inline std::atomic<int (*)(Library, const char* function)> stub_interceptor = nullptr;
 
 /// Stands for a library's function, and finds it on the first call.
 template <Library library, class Function>
@@ -20,6 +25,11 @@ class Stub<library, Result(Parameters...)> {
   explicit constexpr Stub(const char* name) : name_(name) {}
 
   Result operator()(Parameters... arguments) const {
+    if constexpr (std::is_enum_v<Result>) {
+      if (const auto intercept = stub_interceptor.load(std::memory_order_relaxed)) {
+        if (const int status = intercept(library, name_)) return static_cast<Result>(status);
+      }
+    }
     void* address = address_.load(std::memory_order_acquire);
     if (address == nullptr) {
       address = nvidia_library(library).symbol(name_);

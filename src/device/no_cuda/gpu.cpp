@@ -17,7 +17,7 @@ constexpr const char* absent = "this build of opsrunner has no CUDA support";
 std::vector<GpuInfo> list_gpus() { return {}; }
 
 LibraryInfo library_info(Library library) {
-  constexpr std::array names{"CUDA driver", "cuBLASLt", "cuDNN", "cuRAND", "NVRTC"};
+  constexpr std::array names{"CUDA driver", "cuBLASLt", "cuDNN", "cuRAND", "NVRTC", "NCCL"};
   return {names.at(static_cast<std::size_t>(library)), false, "", "", absent};
 }
 

@@ -97,7 +97,7 @@ struct Inbox {
 
   /// Until all the bytes are here.
   __device__ void wait() const {
-    for (int done = 0; done == 0;) {
+    for (int done = 0; done == 0;) {  // NOLINT(bugprone-infinite-loop): the asm sets it.
       asm volatile(
           "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, "
           "p;}"

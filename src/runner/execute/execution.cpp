@@ -1,5 +1,8 @@
 #include <algorithm>
 
+#include "base/out_of_memory.h"
+#include "device/ranks.h"
+#include "kernels/collectives.h"
 #include "runner/execute/execution_state.h"
 #include "runner/inference.h"
 #include "runner/plan/describe.h"
@@ -35,6 +38,9 @@ ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses a
   ContextState& context = plan->context();
   may_capture = context.gpu != nullptr && context.options.launch != Launch::stream &&
                 plan->capturable && !plan->nodes.empty();
+  if (!plan->nodes.empty() && plan->nodes[0].kernel->def->op == ops::RanksAgree::name) {
+    ranks = context.services.ranks;
+  }
   const gpu::DeviceGuard guard(context.options.device);
   if (watched && Probes::wanted(context.options)) {
     const gpu::RelaxedCapture relaxed(context.gpu != nullptr);
@@ -83,7 +89,7 @@ void ExecutionState::count_launches() const {
   }
 }
 
-void ExecutionState::launch(Stream stream) {
+void ExecutionState::launch(Stream stream) try {
   const Options& options = plan->context().options;
   const gpu::DeviceGuard guard(options.device);
   const bool on_gpu = options.device.is_cuda();
@@ -94,6 +100,8 @@ void ExecutionState::launch(Stream stream) {
     fail(Code::unsupported, "{}: the kernel {} cannot be captured", node->path(),
          node->kernel->def->name);
   }
+  // A replay would not notice that its communicator is gone.
+  if (ranks != nullptr) ranks->require_sound();
   last_stream.store(stream, std::memory_order_relaxed);
   // Before the capture, which must not inherit what an earlier launch had to skip.
   if (probes != nullptr) probes->begin(stream, in_callers_capture);
@@ -108,13 +116,25 @@ void ExecutionState::launch(Stream stream) {
   launched = true;
   count_launches();
   if (probes != nullptr) probes->end();
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
-void ExecutionState::check() {
+void ExecutionState::wait() const {
+  if (ranks == nullptr) return gpu::synchronize(last_stream);
+  // Collectives that differ may never end, so the verdict of the first node is not waited for.
+  ranks->wait(last_stream, [&] {
+    const volatile FaultSink::Record& record = *fault.record;
+    const bool differ = record.ticket == fault.ticket && record.node_and_code == 0;
+    return differ ? describe_disagreement(plan->nodes[0].kernel->problem, record.value) : "";
+  });
+}
+
+void ExecutionState::check() try {
   if (const Device device = plan->context().options.device; device.is_cuda()) {
     const gpu::DeviceGuard guard(device);
     require_no_capture(last_stream, "check()");
-    at_place([&] { return plan->program->graph.name; }, [&] { gpu::synchronize(last_stream); });
+    at_place([&] { return plan->program->graph.name; }, [&] { wait(); });
   }
   if (probes != nullptr) probes->check();
   const FaultSink::Record record = *fault.record;
@@ -133,6 +153,8 @@ void ExecutionState::check() {
        describe ? describe(node.kernel->problem, record.value, code)
                 : text("the kernel {} reported the value {} with code {}", node.kernel->def->name,
                        record.value, code));
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
 }
 
 }  // namespace detail

@@ -34,6 +34,7 @@ struct ExecutionState {
   /// Captures the CUDA graph, if the settings and the kernels allow one.
   void capture();
   void launch(Stream stream);
+  void wait() const;
   void check();
   void enqueue(Stream stream, Probe* probe) const;
   void count_launches() const;
@@ -42,6 +43,7 @@ struct ExecutionState {
   const Addresses ports;
   std::vector<void*> resolved;  ///< The address for each of the plan's refs.
   FaultSink fault;
+  Ranks* ranks = nullptr;                ///< Null unless the plan has collectives.
   std::unique_ptr<Probes> probes;        ///< Null unless one is on.
   std::unique_ptr<const Bindings> kept;  ///< Set by `bind`; the cache of `execute` owns nothing.
 

@@ -1,4 +1,5 @@
 #include "kernels/chain.h"
+#include "kernels/collectives.h"
 #include "kernels/private_ops.h"
 #include "runner/ops/rules.h"
 #include "runner/ops/vision_rules.h"
@@ -13,6 +14,8 @@ OpDefs private_ops() {
   defs.push_back(fused_conv_op());
   add_fused_linear_ops(defs);
   defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
+  defs.push_back(define_op<ops::RanksAgree>(
+      {.infer = [](const Inference&) { return Types{{DType::i64}}; }, .collective = true}));
   return defs;
 }
 

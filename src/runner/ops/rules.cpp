@@ -16,6 +16,7 @@ OpDefs builtin_ops() {
   add_view_ops(defs);
   add_vision_ops(defs);
   add_quantised_ops(defs);
+  add_collective_ops(defs);
   return defs;
 }
 

@@ -28,6 +28,7 @@ void add_view_ops(OpDefs& defs);
 void add_vision_ops(OpDefs& defs);
 void add_serving_ops(OpDefs& defs);
 void add_quantised_ops(OpDefs& defs);
+void add_collective_ops(OpDefs& defs);
 void add_fused_linear_ops(OpDefs& defs);
 
 void require_floating(const Inference& node, std::size_t index);

@@ -9,6 +9,7 @@ FlatGraph remove_dead_nodes(FlatGraph graph) {
   std::vector<FlatNode> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool live = node->entry == nullptr || !node->entry->def.writes.empty() ||
+                      node->entry->def.collective ||
                       std::any_of(node->outputs.begin(), node->outputs.end(),
                                   [&](ValueId id) -> bool { return needed[id]; });
     if (!live) continue;

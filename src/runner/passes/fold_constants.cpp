@@ -153,7 +153,8 @@ class Folder {
   [[nodiscard]] bool is_foldable(const FlatNode& node) const {
     if (node.op.name == ops::Dequantize::name) return false;
     if (node.entry == nullptr || node.dynamic_params || !node.entry->def.writes.empty() ||
-        node.entry->user_stamp != 0 || node.op.name.find('.') != std::string::npos) {
+        node.entry->def.collective || node.entry->user_stamp != 0 ||
+        node.op.name.find('.') != std::string::npos) {
       return false;
     }
     const auto is_known = [&](ValueId id) {

@@ -35,7 +35,9 @@ FlatGraph fuse(FlatGraph graph, const Context& context) {
 FlatGraph run_passes(FlatGraph graph, const Context& context) {
   graph = remove_dead_nodes(std::move(graph));
   if (context.options().fuse) graph = fuse(std::move(graph), context);
-  return upload_constants(classify_nodes(order_writes(std::move(graph))), context);
+  graph = order_writes(std::move(graph));
+  if (context.options().communicator) graph = guard_collectives(std::move(graph));
+  return upload_constants(classify_nodes(std::move(graph)), context);
 }
 
 }  // namespace runner

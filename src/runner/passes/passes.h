@@ -9,7 +9,7 @@ namespace runner {
 /// All of them, in order. The result has its constants on the context's device.
 FlatGraph run_passes(FlatGraph graph, const Context& context);
 
-/// Drops the nodes that lead to no output and to no write.
+/// Drops the nodes that lead to no output, write or collective.
 FlatGraph remove_dead_nodes(FlatGraph graph);
 
 /// Computes, once and on the context's device, what depends on constants alone.
@@ -54,6 +54,9 @@ FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options);
 
 /// Moves each writer after all readers of the version that it overwrites. Throws for a cycle.
 FlatGraph order_writes(FlatGraph graph);
+
+/// Opens a graph that has collectives with a node in which the ranks compare them and their shapes.
+FlatGraph guard_collectives(FlatGraph graph);
 
 /// Gives each node its kind, so that setup works on a repeated layer once.
 FlatGraph classify_nodes(FlatGraph graph);

@@ -50,7 +50,7 @@ class Selection {
         case_key_(case_key(problem)),
         forced_(request.forced),
         fused_(request.fused),
-        measures_(state_.options.tune == Tune::measure),
+        measures_(state_.options.tune == Tune::measure && !entry.def.collective),
         may_measure_(request.may_measure) {}
 
   Ready select() {

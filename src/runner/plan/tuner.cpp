@@ -279,6 +279,7 @@ std::vector<MeasuredChoice> measure_choices(const Plan& plan, std::size_t kernel
   const gpu::DeviceGuard guard(context.device());
   const Case& problem = data.nodes[kernel_node].kernel->problem;
   const OpEntry& entry = data.program->graph.registry->entries().at(problem.op.name);
+  if (entry.def.collective) return {};
   const ReadyKernels candidates =
       Candidates(data.context(), entry, problem).all(Candidates::most_listed);
   if (candidates.empty()) return {};

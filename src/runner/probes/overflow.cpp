@@ -32,12 +32,13 @@ class Overflows : public OverflowProbe {
     }
     first_target_.push_back(targets_.size());
 
-    const Tensor input_table = upload(inputs_);
+    input_table_ = upload(inputs_);
     for (std::size_t i = 0; i < details_.size(); ++i) {
       details_[i].inputs =
-          static_cast<const inspect::ScanInput*>(input_table.data()) + targets_[i].first_input;
+          static_cast<const inspect::ScanInput*>(input_table_.data()) + targets_[i].first_input;
     }
-    memory_ = {upload(std::vector<Finding>(1)), upload(details_), input_table};
+    details_table_ = upload(details_);
+    finding_ = upload(std::vector<Finding>(1));
   }
 
   [[nodiscard]] std::string_view name() const override { return "OVERFLOW"; }
@@ -48,7 +49,7 @@ class Overflows : public OverflowProbe {
     if (event.in_callers_capture && !captured_) {
       // The caller's graph may outlive this execution, though not its plan.
       captured_ = true;
-      watched_.plan.keep(memory_);
+      watched_.plan.keep({finding_, details_table_, input_table_});
     }
     if (dirty_ || captured_) clear(event.stream);
     dirty_ = !event.in_callers_capture;
@@ -62,8 +63,8 @@ class Overflows : public OverflowProbe {
                                output.dtype(),
                                output.numel(),
                                is_dense(output.desc()) && output.desc().alignment == max_alignment,
-                               static_cast<const inspect::ScanDetails*>(memory_[1].data()) + i,
-                               static_cast<Finding*>(memory_[0].data())};
+                               static_cast<const inspect::ScanDetails*>(details_table_.data()) + i,
+                               static_cast<Finding*>(finding_.data())};
       watched_.on_gpu() ? inspect::scan_on_gpu(scan, *watched_.context().gpu,
                                                watched_.context().launches_early(), event.stream)
                         : inspect::scan_on_cpu(scan);
@@ -155,14 +156,14 @@ class Overflows : public OverflowProbe {
   }
 
   void clear(Stream stream) const {
-    void* finding = memory_[0].data();
+    void* finding = finding_.data();
     watched_.on_gpu() ? gpu::fill_bytes(finding, 0, sizeof(Finding), stream)
                       : static_cast<void>(std::memset(finding, 0, sizeof(Finding)));
   }
 
   void report(Stream stream, const std::string& run) {
     Finding finding{};
-    copy(Tensor::borrow(&finding, memory_[0].desc(), Device::cpu()), memory_[0], stream);
+    copy(Tensor::borrow(&finding, finding_.desc(), Device::cpu()), finding_, stream);
     dirty_ = false;
     if (finding.scan == 0) return;
     clear(stream);
@@ -192,7 +193,10 @@ class Overflows : public OverflowProbe {
   std::vector<inspect::ScanDetails> details_;  ///< By target.
   std::vector<inspect::ScanInput> inputs_;
   std::vector<std::string> input_names_;
-  std::vector<Tensor> memory_;  ///< The finding, the details and their inputs.
+  // On the context's device.
+  Tensor finding_;
+  Tensor details_table_;
+  Tensor input_table_;
   bool captured_ = false;
   bool dirty_ = false;  ///< A launch threw before its finding was read.
 };

@@ -104,10 +104,12 @@ class VerifyProbe : public Observer {
   }
 
  private:
-  /// False, with one warning, for a user's op whose CPU kernel is absent or is the one that runs.
+  /// False for a collective; and, with one warning, for a user's op whose CPU kernel is absent or
+  /// is the one that runs.
   [[nodiscard]] bool has_reference(const NodeEvent& event) const {
     const auto registry = detail::ContextState::of(reference_).registry();
     const OpEntry& entry = registry->entries().at(event.node.op.name);
+    if (entry.def.collective) return false;
     const bool itself =
         !watched_.on_gpu() && !entry.kernels.empty() && entry.kernels[0]->name == event.node.kernel;
     if (!itself && (entry.is_private || !entry.kernels.empty())) return true;

@@ -7,7 +7,7 @@ namespace runner {
 std::string_view to_string(Code code) {
   constexpr std::array names{"argument", "graph", "shape",    "dtype",   "unsupported",
                              "limit",    "io",    "format",   "library", "device",
-                             "memory",   "data",  "internal", "probe"};
+                             "memory",   "data",  "internal", "probe",   "rank"};
   return names.at(static_cast<std::size_t>(code));
 }
 

@@ -1,0 +1,21 @@
+# Sets with_mpi to 0 or 1, and defines libopsrunner_mpi.so, the one part that links MPI.
+set(with_mpi 0)
+if(NOT OPSRUNNER_MPI)
+  return()
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+if(OPSRUNNER_MPI STREQUAL "AUTO")
+  find_package(MPI 3 QUIET COMPONENTS CXX)
+else()
+  find_package(MPI 3 REQUIRED COMPONENTS CXX)
+endif()
+if(NOT MPI_CXX_FOUND)
+  message(STATUS "opsrunner: no MPI found, so Communicator::from_mpi is left out")
+  return()
+endif()
+
+set(with_mpi 1)
+add_library(opsrunner_mpi MODULE src/mpi/world.cpp)
+target_include_directories(opsrunner_mpi PRIVATE src)
+target_link_libraries(opsrunner_mpi PRIVATE MPI::MPI_CXX)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "device/ranks.h"
+#include "mpi/world.h"
+
+namespace runner::detail {
+
+/// The processes of MPI_COMM_WORLD.
+class MpiRanks : public Ranks {
+ public:
+  explicit MpiRanks(Seconds limit);
+
+  /// Shows `use` every rank's `bytes`, in rank order. The CPU's collectives are all made of this.
+  void gather(const void* own, std::size_t bytes, const std::function<void(const std::byte*)>& use);
+
+ private:
+  MpiRanks(std::unique_ptr<MpiWorld>&& world, Seconds limit);
+  void abandon() noexcept override;
+
+  std::unique_ptr<MpiWorld> world_;
+  std::mutex mutex_;
+  std::unique_ptr<std::vector<std::byte>> all_ = std::make_unique<std::vector<std::byte>>();
+};
+
+}  // namespace runner::detail

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "runner/communicator.h"
+
+namespace runner::detail {
+
+/// What a Communicator refers to: an MpiRanks on the CPU, and an NcclRanks on a GPU.
+class Ranks {
+ public:
+  using Seconds = Communicator::Seconds;
+
+  Ranks(int own_rank, int count, Device own_device, Seconds limit)
+      : rank(own_rank), size(count), device(own_device), timeout(limit) {}
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
+  virtual ~Ranks() = default;
+
+  static Ranks& of(const Communicator& communicator) { return *communicator.ranks_; }
+  static Communicator wrap(std::shared_ptr<Ranks> ranks) {
+    Communicator communicator;
+    communicator.ranks_ = std::move(ranks);
+    return communicator;
+  }
+
+  /// Waits for the collectives on the stream. It gives up when the time runs out, or as soon as
+  /// `objection` says anything.
+  virtual void wait(Stream /*stream*/, const std::function<std::string()>& /*objection*/) {}
+
+  [[nodiscard]] bool failed() const { return failed_; }
+  void require_sound() const;
+
+  const int rank;
+  const int size;
+  const Device device;
+  const Seconds timeout;
+
+ protected:
+  /// Ends all use of the link, and throws.
+  [[noreturn]] void give_up(const std::string& why);
+  virtual void abandon() noexcept = 0;
+
+ private:
+  std::atomic<bool> failed_ = false;
+};
+
+/// These three throw in a build without NCCL.
+Communicator::Id nccl_unique_id();
+std::shared_ptr<Ranks> join_nccl(const Communicator::Id& id, int rank, int size, Device device,
+                                 Ranks::Seconds timeout);
+std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeout);
+
+}  // namespace runner::detail

@@ -1,0 +1,76 @@
+"""The manual's C++ compiles, its graphs load, and its links lead somewhere."""
+
+import os
+import re
+
+import pytest
+from consumers import ROOT, code_blocks, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HARNESS_PAGE = ROOT / "docs/op-tests.md"
+
+# What the blocks take as given.
+GIVEN = """
+#include <runner/models/llama.h>
+#include <runner/runner.h>
+using namespace runner;
+extern Context context;
+extern Graph graph;
+extern OpsRunner model;
+extern models::Llama llama;
+extern Value x;
+extern Tensor input, output, weight, workspace, pixel_values;
+extern Stream stream;
+"""
+GIVEN_TO_THE_HARNESS = """
+#include "ops/cases/tables.h"
+using namespace runner;
+using namespace runner::test;
+extern Table table;
+"""
+
+
+def compile_blocks(pages, given, folder, *flags):
+    includes, functions = [], []
+    for page in pages:
+        for line, code in code_blocks(page, "cpp"):
+            includes += re.findall(r"^#include.*\n", code, re.MULTILINE)
+            body = re.sub(r"^#include.*", "", code, flags=re.MULTILINE)
+            functions.append(f'void block{len(functions)}() {{\n#line {line} "{page}"\n{body}}}\n')
+    assert functions
+    source = folder / "blocks.cpp"
+    source.write_text("".join([*includes, given, *functions]))
+    run(os.environ.get("CXX", "g++"), "-std=c++20", "-fsyntax-only", "-Werror", source, *flags)
+
+
+def test_the_code_compiles_against_the_installed_headers(prefix, tmp_path):
+    pages = [page for page in PAGES if page != HARNESS_PAGE]
+    compile_blocks(pages, GIVEN, tmp_path, f"-I{prefix}/include")
+
+
+def test_the_code_for_the_op_harness_compiles(tmp_path):
+    flags = [f"-I{ROOT / folder}" for folder in ("include", "src", "tests")]
+    compile_blocks([HARNESS_PAGE], GIVEN_TO_THE_HARNESS, tmp_path, *flags)
+
+
+def test_the_graph_files_plan(prefix, tmp_path):
+    graphs = [code for page in PAGES for _, code in code_blocks(page, "json") if '"nodes"' in code]
+    assert graphs
+    for graph in graphs:
+        (tmp_path / "graph.json").write_text(graph)
+        run(prefix / "bin/opsrunner", "plan", tmp_path / "graph.json", "--dim", "tokens=3")
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link

@@ -1,0 +1,43 @@
+import shutil
+
+from consumers import ROOT, SMALLEST, build_and_run, configure, recipe, run
+
+# Names that a host may well use itself.
+HOSTS_TARGETS = "".join(f"add_custom_target({name})\n" for name in ("runner", "models", "tests"))
+
+
+def repository_of_this_tree(folder):
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in names.split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]):
+        run("git", *command, cwd=folder)
+    return folder.as_uri()
+
+
+def test_a_consumer_fetches_a_git_url_and_builds_only_the_libraries(tmp_path):
+    url = repository_of_this_tree(tmp_path / "origin")
+    # Precompiled headers are quicker than a compiler cache that cannot hit.
+    quick = ["-DOPSRUNNER_CUDA=OFF", "-DCMAKE_CXX_COMPILER_LAUNCHER="]
+    lists = recipe("FetchContent") + HOSTS_TARGETS
+    build = configure(tmp_path / "consumer", lists, SMALLEST, f"-DOPSRUNNER_URL={url}", *quick)
+    assert "bf16[7, 1024]" in build_and_run(build)
+    assert not (build / "_deps/opsrunner-build/bin").exists()
+    run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
+    assert not (tmp_path / "prefix").exists()
+
+
+def test_as_a_subdirectory_it_leaves_the_hosts_flags_alone(tmp_path):
+    lists = recipe("find_package").replace(
+        "find_package(opsrunner 0.1 REQUIRED)", f'add_subdirectory("{ROOT}" opsrunner)'
+    )
+    build = configure(tmp_path, lists + HOSTS_TARGETS, SMALLEST)
+    commands = run("ninja", "-C", build, "-t", "commands").splitlines()
+    assert not [command for command in commands if f"{ROOT}/tests/" in command]
+    (own,) = [command for command in commands if command.endswith(f"-c {tmp_path}/main.cpp")]
+    flags = {word for word in own.split() if word.startswith(("-I", "-i", "-W", "-f", "-D", "-O"))}
+    assert flags == {f"-I{ROOT}/include"}
+    run("ninja", "-C", build, "CMakeFiles/service.dir/main.cpp.o")
