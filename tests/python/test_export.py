@@ -241,5 +241,13 @@ def test_the_code_in_the_manual_runs(monkeypatch, tmp_path, capsys):
     assert any(tmp_path.glob("dump/*/*/0/*encoder.layer.1.attention.self*"))
 
 
+def test_the_code_in_the_readme_runs(monkeypatch, tmp_path):
+    page = (Path(__file__).resolve().parents[2] / "README.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", page)
+    exec(code, {})
+    assert sum(node["op"] == "conv2d" for node in nodes(tmp_path / "resnet")) == 20
+
+
 def absolute_path():
     return {**os.environ, "PYTHONPATH": str(Path(opsrunner.__file__).parents[1])}
