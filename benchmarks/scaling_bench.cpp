@@ -1,4 +1,5 @@
-// How building a graph, making its runner and setting it up grow from 10,000 to 100,000 nodes.
+// How building a graph, making its runner and setting it up grow from 10,000 to 100,000 nodes. It
+// fails if a step takes over 35 times as long; a quadratic one would take 100.
 //
 //     opsrunner_scaling_bench [cpu|cuda]
 #include <array>
@@ -89,6 +90,7 @@ int main(int count, char** words) try {
   const Context context({.device = Device::parse(count > 1 ? words[1] : "best")});
   std::cout << text("{:26}{:>24}{:>24}{:>24}\n", "ms at 10,000 and 100,000", "graph", "runner",
                     "setup");
+  bool linear = true;
   for (const Kind& kind : kinds) {
     measure(context, kind, 100);
     const auto small = measure(context, kind, 10'000);
@@ -97,10 +99,11 @@ int main(int count, char** words) try {
     for (std::size_t step = 0; step < small.size(); ++step) {
       std::cout << text("{:10.1f}{:8.0f}{:5.0f}x", 1e3 * small.at(step), 1e3 * large.at(step),
                         large.at(step) / small.at(step));
+      linear = linear && large.at(step) <= 35 * small.at(step);
     }
     std::cout << '\n' << std::flush;
   }
-  return 0;
+  return linear ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

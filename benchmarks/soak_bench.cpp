@@ -32,7 +32,10 @@ Memory memory_in_use([[maybe_unused]] Device device) {
   std::size_t free = 0;
   std::size_t total = 0;
 #if RUNNER_WITH_CUDA
-  if (device.is_cuda()) cudaMemGetInfo(&free, &total);
+  if (device.is_cuda() && (cudaSetDevice(device.index) != cudaSuccess ||
+                           cudaMemGetInfo(&free, &total) != cudaSuccess)) {
+    fail(Code::device, "CUDA does not tell the free memory of {}", device);
+  }
 #endif
   const auto heap = mallinfo2();
   return {heap.uordblks + heap.hblkhd, total - free};

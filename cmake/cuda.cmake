@@ -77,7 +77,8 @@ elseif(NOT OPSRUNNER_CUDNN_FRONTEND_DIR)
                  "Run `make deps`, or set OPSRUNNER_CUDNN_FRONTEND_DIR.")
 else()
   set(with_cudnn 1)
+  # Not for nvcc, whose way of naming the folder hides it from ccache's rewriting of paths.
   target_include_directories(opsrunner_cudnn SYSTEM INTERFACE "${OPSRUNNER_CUDNN_INCLUDE_DIR}"
-                             "${OPSRUNNER_CUDNN_FRONTEND_DIR}")
+                             "$<$<COMPILE_LANGUAGE:CXX>:${OPSRUNNER_CUDNN_FRONTEND_DIR}>")
   message(STATUS "opsrunner: cudnn-frontend from ${OPSRUNNER_CUDNN_FRONTEND_DIR}")
 endif()

@@ -6,13 +6,11 @@ find_package(Threads REQUIRED)
 find_path(OPSRUNNER_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
 find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
 find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
-add_library(opsrunner_json INTERFACE)
-target_include_directories(opsrunner_json SYSTEM INTERFACE "${OPSRUNNER_JSON_INCLUDE_DIR}")
 
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
 target_include_directories(opsrunner_base PUBLIC include src)
-target_link_libraries(opsrunner_base PRIVATE opsrunner_json)
+target_include_directories(opsrunner_base SYSTEM PRIVATE "${OPSRUNNER_JSON_INCLUDE_DIR}")
 target_include_directories(opsrunner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}")
 # fmt 9 drops constexpr under nvcc, and then does not compile as C++20.
 target_compile_definitions(opsrunner_base PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>")
@@ -42,7 +40,7 @@ endif()
 # Objects, so that tests of the internals can link them without compiling them again.
 add_library(opsrunner_objects OBJECT ${sources})
 target_link_libraries(opsrunner_objects PUBLIC opsrunner_base opsrunner_backends opsrunner_cudnn
-                      opsrunner_json Threads::Threads ${CMAKE_DL_LIBS})
+                      Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(opsrunner_objects SYSTEM PUBLIC "${OPSRUNNER_SPDLOG_INCLUDE_DIR}")
 runner_precompile(opsrunner_objects)
 
@@ -91,5 +89,5 @@ runner_sources(sources models)
 runner_shared_library(models opsrunner_models ${sources})
 target_include_directories(opsrunner_models PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(opsrunner_models PUBLIC opsrunner_runner
-                      PRIVATE opsrunner_base opsrunner_json)
+                      PRIVATE opsrunner_base)
 runner_precompile(opsrunner_models)

@@ -46,7 +46,7 @@ endfunction()
 function(runner_program target)
   add_executable(${target} ${ARGN})
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
-  runner_link(${target} opsrunner_models opsrunner_base opsrunner_json Threads::Threads)
+  runner_link(${target} opsrunner_models opsrunner_base Threads::Threads)
 endfunction()
 
 # Precompiles the standard headers that nearly every file includes, and any others given. That saves

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/arithmetic.h"
+
 namespace runner::models {
 
 StepInputs::StepInputs(const Context& context, std::int64_t batch, std::int64_t tokens)
@@ -12,7 +14,7 @@ StepInputs::StepInputs(const Context& context, std::int64_t batch, std::int64_t 
     descs_[field] = field <= positions ? TensorDesc(DType::i64, {batch, tokens})
                                        : TensorDesc(DType::i32, {batch});
     offsets_[field] = bytes;
-    bytes += (descs_[field].bytes() + max_alignment - 1) / max_alignment * max_alignment;
+    bytes += round_up(descs_[field].bytes(), max_alignment);
   }
   device_ = context.allocate(bytes);
   host_ = Tensor::host(DType::u8, device_.shape());

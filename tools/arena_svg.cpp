@@ -4,7 +4,7 @@
 
 #include "base/format.h"
 #include "tools/drawings.h"
-#include "tools/words.h"
+#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {

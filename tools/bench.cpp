@@ -1,8 +1,10 @@
 #include <iostream>
 
+#include "tools/contexts.h"
 #include "tools/inputs.h"
 #include "tools/kernel_table.h"
 #include "tools/report.h"
+#include "tools/tables.h"
 #include "tools/timing.h"
 
 namespace runner::tools {

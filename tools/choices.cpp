@@ -1,24 +1,23 @@
 #include "runner/choices.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <iostream>
 #include <set>
 
+#include "base/glob.h"
+#include "tools/contexts.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
+#include "tools/tables.h"
 
 // `opsrunner bench --choices`.
 namespace runner::tools {
 namespace {
 
 bool matches(const std::string& pattern, const KernelNodeInfo& node) {
-  const auto fits_path = [&](const std::string& path) {
-    return pattern == path || fnmatch(pattern.c_str(), path.c_str(), FNM_LEADING_DIR) == 0;
-  };
-  return fits_path(node.path) || std::ranges::any_of(node.fused, fits_path) ||
-         fnmatch(pattern.c_str(), node.op.name.c_str(), 0) == 0;
+  const auto fits = [&](const std::string& path) { return fits_path(pattern, path); };
+  return fits(node.path) || std::ranges::any_of(node.fused, fits) ||
+         fits_name(pattern, node.op.name);
 }
 
 std::string case_of(const KernelNodeInfo& node) {

@@ -5,8 +5,8 @@
 #include "base/masks.h"
 #include "tools/commands.h"
 #include "tools/dumps.h"
+#include "tools/tables.h"
 #include "tools/tolerance.h"
-#include "tools/words.h"
 
 namespace runner::tools {
 namespace {

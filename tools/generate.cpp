@@ -3,6 +3,7 @@
 #include "base/elements.h"
 #include "base/json.h"
 #include "runner/models/decoder.h"
+#include "tools/contexts.h"
 #include "tools/model.h"
 #include "tools/timing.h"
 #include "tools/words.h"

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "runner/device.h"
 #include "tools/commands.h"
-#include "tools/words.h"
+#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {

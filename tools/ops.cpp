@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "runner/op_def.h"
 #include "tools/commands.h"
+#include "tools/contexts.h"
 #include "tools/model.h"
 
 namespace runner::tools {

@@ -1,11 +1,25 @@
+#include <cerrno>
+#include <fstream>
 #include <iostream>
+#include <system_error>
 
+#include "tools/contexts.h"
 #include "tools/drawings.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
+#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {
+
+void write_text_file(const std::string& path, std::string_view contents) {
+  std::ofstream file(path, std::ios::binary);
+  file << contents;
+  file.close();
+  if (!file) {
+    fail(Code::io, "{}: cannot write it: {}", path, std::generic_category().message(errno));
+  }
+}
 
 /// For each kernel node, or empty if they were not asked for.
 using Candidates = std::vector<std::vector<std::string>>;

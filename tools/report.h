@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "runner/graph.h"
 #include "runner/plan.h"
-#include "tools/words.h"
+#include "tools/tables.h"
 
 // How the commands' reports begin, and how they describe a tensor.
 namespace runner::tools {

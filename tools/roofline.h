@@ -9,7 +9,7 @@
 
 namespace runner::tools {
 
-/// A device's ceilings, as measured with a large sum and a large product.
+/// A device's ceilings, as measured with a large negation and a large product.
 class Roofline {
  public:
   explicit Roofline(const Context& context) : context_(context) {

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <iostream>
 
+#include "tools/contexts.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
+#include "tools/tables.h"
 #include "tools/tolerance.h"
 
 namespace runner::tools {

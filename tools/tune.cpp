@@ -5,9 +5,10 @@
 #include <iostream>
 
 #include "base/json.h"
+#include "tools/contexts.h"
 #include "tools/inputs.h"
+#include "tools/tables.h"
 #include "tools/timing.h"
-#include "tools/words.h"
 
 namespace runner::tools {
 namespace {

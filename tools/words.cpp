@@ -1,30 +1,20 @@
 #include "tools/words.h"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
 #include <charconv>
 #include <cmath>
-#include <fstream>
-#include <system_error>
 
 #include "base/format.h"
+#include "base/trimmed.h"
 
 namespace runner::tools {
 namespace {
-
-constexpr std::string_view blanks = " \t\r\n";
-
-std::string_view trim(std::string_view word) {
-  word.remove_prefix(std::min(word.size(), word.find_first_not_of(blanks)));
-  return word.substr(0, word.find_last_not_of(blanks) + 1);
-}
 
 std::vector<std::string_view> split(std::string_view list, char separator) {
   std::vector<std::string_view> items;
   for (std::size_t start = 0; start <= list.size();) {
     const std::size_t end = std::min(list.find(separator, start), list.size());
-    items.push_back(trim(list.substr(start, end - start)));
+    items.push_back(trimmed(list.substr(start, end - start)));
     start = end + 1;
   }
   return items;
@@ -32,7 +22,7 @@ std::vector<std::string_view> split(std::string_view list, char separator) {
 
 template <class T>
 bool parse_whole(std::string_view digits, T& value) {
-  digits = trim(digits);
+  digits = trimmed(digits);
   const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
   return problem == std::errc() && end == digits.end();
 }
@@ -56,8 +46,8 @@ double parse_number(std::string_view digits, std::string_view flag) {
 }
 
 std::vector<std::int64_t> parse_ids(std::string_view list) {
-  list = trim(list);
-  if (list.starts_with('[') && list.ends_with(']')) list = trim(list.substr(1, list.size() - 2));
+  list = trimmed(list);
+  if (list.starts_with('[') && list.ends_with(']')) list = trimmed(list.substr(1, list.size() - 2));
   if (list.ends_with(',')) list.remove_suffix(1);
   if (list.empty()) fail(Code::argument, "--ids: a prompt needs at least one id");
   const bool commas = list.find(',') != std::string_view::npos;
@@ -88,47 +78,6 @@ DimRanges parse_dims(const std::vector<std::string>& settings) {
     }
   }
   return ranges;
-}
-
-std::string format_bytes(std::size_t bytes) {
-  constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB"};
-  auto amount = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
-  return text("{:.4g} {}", amount, units.at(unit));
-}
-
-std::string format_dims(const DimValues& dims) {
-  std::vector<std::string> items;
-  for (const auto& [name, size] : dims) items.push_back(text("{}={}", name, size));
-  return join(items);
-}
-
-std::string format_table(const std::vector<std::vector<std::string>>& rows,
-                         std::string_view alignments) {
-  std::vector<std::size_t> widths(alignments.size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths.at(i), row[i].size());
-  }
-  std::string table;
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      line += alignments[i] == 'r' ? text("{:>{}}  ", row[i], widths[i])
-                                   : text("{:<{}}  ", row[i], widths[i]);
-    }
-    table.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
-  }
-  return table;
-}
-
-void write_text_file(const std::string& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
-  file << contents;
-  file.close();
-  if (!file) {
-    fail(Code::io, "{}: cannot write it: {}", path, std::generic_category().message(errno));
-  }
 }
 
 }  // namespace runner::tools

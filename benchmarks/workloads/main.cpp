@@ -1,4 +1,4 @@
-// Times Llama and BERT workloads through the public API, and checks each against an f32 run.
+// Times the workloads through the public API, and checks each against an f32 run.
 #include <getopt.h>
 
 #include <array>

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <functional>
 #include <memory>
 
 #include "runner/device.h"
@@ -36,14 +37,18 @@ class RUNNER_API Communicator {
   /// Joins the NCCL communicator of that id, and waits for the rest. Ranks cannot share a GPU.
   static Communicator from_id(const Id& id, int rank, int size, Device device,
                               Seconds timeout = default_timeout);
-  /// The host's ncclComm_t, which must outlive this. Once `failed()`, it has been aborted, as
-  /// nothing else ends its kernels, and the host must neither use nor destroy it.
-  static Communicator borrow(ncclComm* communicator, Seconds timeout = default_timeout);
+  /// The host's ncclComm_t, which must outlive this. When the link fails it has to be aborted, as
+  /// nothing else ends its kernels. An owner that must do that itself gives `abort`, which is
+  /// called once, on another thread, and must not throw. Without it ncclCommAbort is called, and
+  /// the host must neither use nor destroy the handle once `failed()`.
+  static Communicator borrow(ncclComm* communicator, Seconds timeout = default_timeout,
+                             std::function<void()> abort = {});
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
   [[nodiscard]] Device device() const;
-  /// A rank has not answered in time, or the link has broken. Every later collective throws.
+  /// A rank has not answered in time, a launch has stopped partway, or the link has broken. Every
+  /// later collective throws.
   [[nodiscard]] bool failed() const;
 
  private:

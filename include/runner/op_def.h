@@ -120,7 +120,7 @@ struct OpDef {
       axis_order{};
   /// Says which integer inputs are indices, so that synthetic data for them is valid.
   std::function<std::optional<IndexUse>(const Inference&, std::size_t input)> index_use{};
-  /// It writes only part of those inputs, with values that it was given, as into a KV cache.
+  /// It writes only part of the inputs in `writes`, with values that it was given, as in a cache.
   bool writes_part = false;
   /// Corrects `plain`, in which each tensor moves once and each result takes one operation.
   std::function<Work(const Op&, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
@@ -128,8 +128,8 @@ struct OpDef {
       work{};
   /// It writes minus infinity on purpose, as into a mask, so the OVERFLOW probe lets that pass.
   bool places_minus_infinity = false;
-  /// Other ranks take part. So it runs exactly when the plan does: it is never pruned, folded,
-  /// tuned or verified. The runner first checks that all ranks are about to do the same.
+  /// Other ranks take part. So it is never pruned, folded, tuned or verified, and runs unless its
+  /// outputs are empty. The runner first checks that all ranks' ops and inputs' shapes agree.
   bool collective = false;
 };
 

@@ -27,7 +27,7 @@ struct Statistics {
   CacheCounters local;   ///< Choices, for each thread.
   CacheCounters global;  ///< Choices, for the process.
   CacheCounters disk;    ///< Measured choices and compiled kernels.
-  /// Prepared kernels and the libraries' own objects.
+  /// Prepared kernels.
   CacheCounters prepared;
   std::uint64_t library_plans = 0;  ///< cuDNN plans and NVRTC kernels built; each is slow.
   std::uint64_t captures = 0;       ///< CUDA graphs captured.

@@ -231,4 +231,8 @@ std::string compact(const Json& json) {
   return out;
 }
 
+Json read_json(const std::filesystem::path& path, std::size_t max_bytes) {
+  return parse_json(read_whole_file(path, max_bytes));
+}
+
 }  // namespace runner

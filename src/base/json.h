@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/format.h"
+#include "base/read_file.h"
 
 namespace runner {
 
@@ -112,16 +113,6 @@ Json parse_json(std::string_view source);
 /// Numbers that are not finite become the strings that `Json::number` takes.
 std::string pretty(const Json& json);
 std::string compact(const Json& json);
-
-/// Calls `work`, and puts `path` before any Error that it throws.
-template <class Work>
-auto in_file(const std::filesystem::path& path, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    fail(error.code(), "{}: {}", path, std::string_view(error.what()));
-  }
-}
 
 /// The message of an error does not name the file; see `in_file`.
 Json read_json(const std::filesystem::path& path, std::size_t max_bytes);

@@ -13,8 +13,12 @@ void Ranks::require_sound() const {
   if (failed_) fail(Code::rank, "rank {}: the communicator has failed before", rank);
 }
 
-void Ranks::give_up(const std::string& why) {
+void Ranks::sever() noexcept {
   if (!failed_.exchange(true)) abandon();
+}
+
+void Ranks::give_up(const std::string& why) {
+  sever();
   fail(Code::rank, "rank {} of {}: {}", rank, size, why);
 }
 
@@ -79,10 +83,11 @@ Communicator Communicator::from_id(const Id& id, int rank, int size, Device devi
   return Ranks::wrap(detail::join_nccl(id, rank, size, device, timeout));
 }
 
-Communicator Communicator::borrow(ncclComm* communicator, Seconds timeout) {
+Communicator Communicator::borrow(ncclComm* communicator, Seconds timeout,
+                                  std::function<void()> abort) {
   check_timeout(timeout);
   if (communicator == nullptr) fail(Code::argument, "cannot borrow a null communicator");
-  return Ranks::wrap(detail::borrow_nccl(communicator, timeout));
+  return Ranks::wrap(detail::borrow_nccl(communicator, timeout, std::move(abort)));
 }
 
 int Communicator::rank() const { return ranks_->rank; }

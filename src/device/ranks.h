@@ -33,6 +33,8 @@ class Ranks {
 
   [[nodiscard]] bool failed() const { return failed_; }
   void require_sound() const;
+  /// Ends all use of the link.
+  void sever() noexcept;
 
   const int rank;
   const int size;
@@ -40,7 +42,7 @@ class Ranks {
   const Seconds timeout;
 
  protected:
-  /// Ends all use of the link, and throws.
+  /// Severs it, and throws.
   [[noreturn]] void give_up(const std::string& why);
   virtual void abandon() noexcept = 0;
 
@@ -52,6 +54,7 @@ class Ranks {
 Communicator::Id nccl_unique_id();
 std::shared_ptr<Ranks> join_nccl(const Communicator::Id& id, int rank, int size, Device device,
                                  Ranks::Seconds timeout);
-std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeout);
+std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeout,
+                                   std::function<void()> abort);
 
 }  // namespace runner::detail

@@ -25,6 +25,11 @@ SharedLibrary::SharedLibrary(std::string title, const std::string& soname)
   problem_ = text("{} ({}) cannot be loaded: {}", title_, soname, reason != nullptr ? reason : "");
 }
 
+void SharedLibrary::reject(const std::string& why) {
+  problem_ = text("{} at {} {}", title_, path(), why);
+  handle_ = nullptr;
+}
+
 std::string SharedLibrary::path() const {
   link_map* map = nullptr;
   const bool known = loaded() && dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0;

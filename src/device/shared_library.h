@@ -10,6 +10,9 @@ class SharedLibrary {
   /// Takes the copy that the process has already loaded, if there is one. Never throws.
   SharedLibrary(std::string title, const std::string& soname);
 
+  /// From now on it counts as missing. `why` completes "TITLE at PATH ...".
+  void reject(const std::string& why);
+
   [[nodiscard]] bool loaded() const { return handle_ != nullptr; }
   [[nodiscard]] const std::string& title() const { return title_; }
   [[nodiscard]] const std::string& problem() const { return problem_; }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/suggest.h"
+#include "runner/op_params.h"
 
 namespace runner {
 namespace {
@@ -30,26 +31,21 @@ Dims read_dims(const Json& json, std::string_view what) {
   return dims;
 }
 
-template <class T>
-bool has_type(const ParamDef& param) {
-  return param.type == ParamValue(std::in_place_type<T>).index();
-}
-
 ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
                       std::string_view what) {
   if (json.is_null() && param.optional) return {};
-  if (has_type<bool>(param)) return json.boolean(what);
-  if (has_type<std::int64_t>(param)) return json.integer(what);
-  if (has_type<double>(param)) return json.number(what);
-  if (has_type<std::string>(param)) return json.string(what);
-  if (has_type<DType>(param)) return read_dtype(json, retype, what);
-  if (has_type<Dim>(param)) return read_dim(json, what);
+  if (is_type<bool>(param.type)) return json.boolean(what);
+  if (is_type<std::int64_t>(param.type)) return json.integer(what);
+  if (is_type<double>(param.type)) return json.number(what);
+  if (is_type<std::string>(param.type)) return json.string(what);
+  if (is_type<DType>(param.type)) return read_dtype(json, retype, what);
+  if (is_type<Dim>(param.type)) return read_dim(json, what);
   // One value stands for a list of it, as in `"padding": 1`.
   if (json.get_if<Json::Array>() == nullptr) {
-    if (has_type<Dims>(param)) return Dims{read_dim(json, what)};
+    if (is_type<Dims>(param.type)) return Dims{read_dim(json, what)};
     return std::vector{json.integer(what)};
   }
-  if (has_type<Dims>(param)) return read_dims(json, what);
+  if (is_type<Dims>(param.type)) return read_dims(json, what);
   std::vector<std::int64_t> list;
   for (const Json& item : json.array(what)) list.push_back(item.integer(what));
   return list;

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstdio>
-#include <memory>
-#include <system_error>
 #include <unordered_map>
 
 #include "base/format.h"
+#include "base/read_file.h"
 #include "io/csv_integers.h"
 #include "io/csv_rows.h"
 #include "io/output_file.h"
@@ -173,10 +170,6 @@ bool ends_with_totals(std::span<const Row> rows, const csv::IntegerReader& integ
          blank_or_sum(lower_column) && blank_or_sum(upper_column);
 }
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-
 }  // namespace
 
 Table parse_csv(std::string_view bytes, std::string_view name) {
@@ -212,18 +205,7 @@ Table parse_csv(std::string_view bytes, std::string_view name) {
 }
 
 Table read_csv(const std::filesystem::path& path) {
-  const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(path.c_str(), "rbe"));
-  std::string bytes;
-  // In blocks, because a pipe has no size to ask for.
-  for (char block[1 << 14]; file && !std::feof(file.get()) && !std::ferror(file.get());) {
-    bytes.append(block, std::fread(block, 1, sizeof block, file.get()));
-    if (bytes.size() > max_file_bytes) {
-      fail(Code::limit, "{}: a CSV file may hold at most {} MiB", path, max_file_bytes >> 20);
-    }
-  }
-  if (!file || std::ferror(file.get())) {
-    fail(Code::io, "{}: cannot read it: {}", path, std::generic_category().message(errno));
-  }
+  const std::string bytes = in_file(path, [&] { return read_whole_file(path, max_file_bytes); });
   return parse_csv(bytes, path.string());
 }
 

@@ -4,9 +4,10 @@ namespace runner {
 
 KernelDefs builtin_kernels(Backend backend) {
   KernelDefs defs;
-  add_vision_kernels(defs, backend);
-  add_serving_kernels(defs, backend);
   if (backend == Backend::cpu) {
+    cpu::add_convolution_kernels(defs);
+    cpu::add_image_kernels(defs);
+    cpu::add_serving_kernels(defs);
     cpu::add_elementwise_kernels(defs);
     cpu::add_product_kernels(defs);
     cpu::add_quantised_kernels(defs);
@@ -18,6 +19,14 @@ KernelDefs builtin_kernels(Backend backend) {
     return defs;
   }
 #if RUNNER_WITH_CUDA
+  cuda::add_image_kernels(defs);
+  cuda::add_channel_norm_kernels(defs);
+  cuda::add_plain_conv_kernel(defs);
+  cuda::add_narrow_conv_kernel(defs);
+  cuda::add_tiled_conv_kernel(defs);
+  cuda::add_warpgroup_conv_kernel(defs);
+  cuda::add_paged_write_kernel(defs);
+  cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);
   cuda::add_jit_kernel(defs);
   cuda::add_matvec_kernels(defs);
@@ -39,6 +48,8 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_cublaslt_kernels(defs);
 #endif
 #if RUNNER_WITH_CUDNN
+  cudnn::add_engine_conv_kernel(defs);
+  cudnn::add_classic_conv_kernel(defs);
   cuda::add_cudnn_attention_kernel(defs);
 #endif
 #if RUNNER_WITH_NCCL

@@ -11,10 +11,10 @@ using KernelDefs = std::vector<KernelDef>;
 /// The kernels that this build has for a backend.
 KernelDefs builtin_kernels(Backend backend);
 
-void add_vision_kernels(KernelDefs& defs, Backend backend);
-void add_serving_kernels(KernelDefs& defs, Backend backend);
-
 namespace cpu {
+void add_convolution_kernels(KernelDefs& defs);
+void add_image_kernels(KernelDefs& defs);
+void add_serving_kernels(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);
 void add_product_kernels(KernelDefs& defs);
 void add_row_kernels(KernelDefs& defs);
@@ -26,6 +26,14 @@ void add_collective_kernels(KernelDefs& defs);
 }  // namespace cpu
 
 namespace cuda {
+void add_image_kernels(KernelDefs& defs);
+void add_channel_norm_kernels(KernelDefs& defs);
+void add_plain_conv_kernel(KernelDefs& defs);
+void add_narrow_conv_kernel(KernelDefs& defs);
+void add_tiled_conv_kernel(KernelDefs& defs);
+void add_warpgroup_conv_kernel(KernelDefs& defs);
+void add_paged_write_kernel(KernelDefs& defs);
+void add_sample_kernel(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);
 void add_matvec_kernels(KernelDefs& defs);
 void add_empty_product_kernels(KernelDefs& defs);
@@ -48,5 +56,10 @@ void add_cublaslt_kernels(KernelDefs& defs);
 void add_cudnn_attention_kernel(KernelDefs& defs);
 void add_nccl_kernels(KernelDefs& defs);
 }  // namespace cuda
+
+namespace cudnn {
+void add_engine_conv_kernel(KernelDefs& defs);
+void add_classic_conv_kernel(KernelDefs& defs);
+}  // namespace cudnn
 
 }  // namespace runner

@@ -10,7 +10,7 @@
 // The fused ops around products and norms. Graphs cannot name them, and they may change freely.
 namespace runner::ops {
 
-/// The operands of the fused ops in this file but `AddNorm`. Most may be left out.
+/// The operands of the fused ops in this file but the sums with norms. Most may be left out.
 struct At {
   enum : std::uint8_t {
     input,

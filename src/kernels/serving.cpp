@@ -5,16 +5,6 @@
 
 namespace runner {
 
-void add_serving_kernels(KernelDefs& defs, Backend backend) {
-  if (backend == Backend::cpu) cpu::add_serving_kernels(defs);
-#if RUNNER_WITH_CUDA
-  if (backend == Backend::cuda) {
-    cuda::add_paged_write_kernel(defs);
-    cuda::add_sample_kernel(defs);
-  }
-#endif
-}
-
 std::string describe_slot_fault(const Case& problem, std::int64_t value, std::uint8_t /*code*/) {
   const Shape& pool = problem.inputs[0].shape;
   return text("the slot {} is outside the {} pages of {} slots", value, pool[0], pool[1]);

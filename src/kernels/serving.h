@@ -17,13 +17,4 @@ inline constexpr std::array attention_ops{ops::Attention::name, ops::PagedAttent
 std::string describe_slot_fault(const Case& problem, std::int64_t value, std::uint8_t code);
 std::string describe_sample_fault(const Case& problem, std::int64_t value, std::uint8_t code);
 
-namespace cpu {
-void add_serving_kernels(KernelDefs& defs);
-}
-
-namespace cuda {
-void add_paged_write_kernel(KernelDefs& defs);
-void add_sample_kernel(KernelDefs& defs);
-}  // namespace cuda
-
 }  // namespace runner

@@ -7,6 +7,7 @@
 #include "runner/context_state.h"
 #include "runner/plan/case_key.h"
 #include "runner/values/comparison.h"
+#include "runner/values/layout.h"
 
 namespace runner {
 namespace {

@@ -15,11 +15,6 @@ constexpr std::array<std::string_view, std::variant_size_v<ParamValue>> type_nam
     "null",    "true or false", "an integer",         "a number",       "a string",
     "a dtype", "a size",        "a list of integers", "a list of sizes"};
 
-template <class T>
-bool is_type(std::size_t type) {
-  return type == ParamValue(std::in_place_type<T>).index();
-}
-
 std::optional<ParamValue> from_string(const std::string& word, std::size_t type) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   if (is_type<DType>(type)) return parse_dtype(word);

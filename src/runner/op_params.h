@@ -5,6 +5,12 @@
 
 namespace runner {
 
+/// Whether a ParamDef::type stands for T.
+template <class T>
+bool is_type(std::size_t type) {
+  return type == ParamValue(std::in_place_type<T>).index();
+}
+
 /// `op` with every parameter that `def` declares, in that order and of the declared type.
 /// An integer serves as a double or a Dim, a string as a dtype or a Dim, and so on for lists.
 /// Throws for an unknown or repeated name and for a value of another type.

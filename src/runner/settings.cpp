@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 #include "base/suggest.h"
+#include "base/trimmed.h"
 #include "runner/inference.h"
 
 namespace runner {
@@ -18,12 +19,6 @@ constexpr std::string_view prefix = "OPSRUNNER_";
 constexpr std::size_t max_file_bytes = 1 << 20;
 
 using Words = std::vector<std::string>;
-
-std::string_view trimmed(std::string_view value) {
-  constexpr std::string_view blanks = " \t\r\n";
-  value.remove_prefix(std::min(value.find_first_not_of(blanks), value.size()));
-  return value.substr(0, value.find_last_not_of(blanks) + 1);
-}
 
 /// Lower case, with `dash` for both '-' and '_'.
 std::string folded(std::string_view word, char dash) {

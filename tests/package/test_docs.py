@@ -74,3 +74,10 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_tests_that_it_names_exist():
+    named = re.findall(r"`([A-Z]\w+)\.([A-Z]\w+)`", (ROOT / "docs/reliability.md").read_text())
+    sources = "".join(path.read_text() for path in (ROOT / "tests").glob("*/*_test.c*"))
+    assert named
+    assert set(named) <= set(re.findall(r"TEST\w*\((\w+),\s+(\w+)\)", sources))

@@ -65,6 +65,15 @@ OpsRunner runner_of(const Context& context, const Op& op, DType dtype = DType::f
   return {context, graph};
 }
 
+TEST_F(OneRank, ThePerThreadStreamIsRefusedAndNothingIsLost) {
+  const Context context = joined();
+  const OpsRunner runner = runner_of(context, ops::AllReduce{});
+  const Tensor x = context.zeros(DType::f32, {6});
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): cudaStreamPerThread, in a build without CUDA too.
+  EXPECT_ERROR(runner.run({x}, {}, reinterpret_cast<Stream>(2)), Code::argument, "PerThread");
+  EXPECT_EQ(runner.run({x})[0].to_vector<float>(), std::vector<float>(6, 0));
+}
+
 TEST_F(OneRank, ParametersMustFitTheCommunicator) {
   const Context context = joined();
   EXPECT_ERROR(runner_of(context, ops::AllGather{2}).setup_for({}), Code::unsupported,

@@ -34,14 +34,16 @@ class Ranks : public testing::TestWithParam<std::tuple<Backend, int>> {
   static std::string backend() { return std::get<0>(GetParam()) == Backend::cpu ? "cpu" : "cuda"; }
   static std::string launcher() { return text("{} -n {}", mpirun, count()); }
 
-  [[nodiscard]] Outcome play(const std::string& scenario) const {
-    const Outcome outcome = program(text("{} {} .", backend(), scenario), launcher());
+  [[nodiscard]] Outcome play(const std::string& scenario,
+                             const std::string& environment = "") const {
+    const Outcome outcome =
+        program(text("{} {} .", backend(), scenario), environment + " " + launcher());
     EXPECT_NE(outcome.status, timed_out);
     return outcome;
   }
 
-  void expect_all_ok(const std::string& scenario) const {
-    const Outcome outcome = play(scenario);
+  void expect_all_ok(const std::string& scenario, const std::string& environment = "") const {
+    const Outcome outcome = play(scenario, environment);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     for (int rank = 0; rank < count(); ++rank) {
       EXPECT_THAT(outcome.out, HasSubstr(text("{}: ok\n", rank)));
@@ -54,10 +56,7 @@ class Ranks : public testing::TestWithParam<std::tuple<Backend, int>> {
 
 TEST_P(Ranks, TheCollectivesAreRightUnderTuningAndProbesToo) {
   expect_all_ok("collectives");
-  const Outcome outcome =
-      program.expect(0, backend() + " collectives",
-                     "OPSRUNNER_TUNE=measure OPSRUNNER_VERIFY=on OPSRUNNER_GUARD=on " + launcher());
-  EXPECT_THAT(outcome.out, HasSubstr("0: ok\n"));
+  expect_all_ok("collectives", "OPSRUNNER_TUNE=measure OPSRUNNER_VERIFY=on OPSRUNNER_GUARD=on");
 }
 
 TEST_P(Ranks, ASpreadLlamaEqualsTheWholeOne) {
@@ -109,6 +108,14 @@ TEST_P(Ranks, ARankThatHangsOrLeavesIsAnErrorInTime) {
 TEST_P(Ranks, ARankThatIsKilledEndsTheJob) {
   const Outcome outcome = play("killed");
   EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("signal 9"));
+  EXPECT_THAT(outcome.out, Not(HasSubstr("nothing was thrown")));
+}
+
+TEST_P(Ranks, ALaunchThatStopsPartwayIsNeverPairedWithAnother) {
+  const Outcome outcome = play("throws");
+  EXPECT_THAT(outcome.out, HasSubstr("on purpose; failed: true; then: "));
+  EXPECT_THAT(outcome.out, HasSubstr("the communicator has failed before"));
   EXPECT_THAT(outcome.out, Not(HasSubstr("nothing was thrown")));
 }
 

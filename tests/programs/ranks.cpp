@@ -28,6 +28,13 @@ std::string refusal(const OpsRunner& runner, std::int64_t count) {
   return "nothing was thrown";
 }
 
+/// Throws just before the sum.
+struct Saboteur : Observer {
+  void before(const NodeEvent& event) override {
+    if (event.node.path == "sum") throw Error(Code::rank, "on purpose");
+  }
+};
+
 std::string play(const Context& context, std::string_view scenario, const char* folder) {
   const Communicator& ranks = context.options().communicator.value();
   if (scenario == "collectives") return check_collectives(context);
@@ -40,8 +47,10 @@ std::string play(const Context& context, std::string_view scenario, const char* 
   if (scenario == "empty_shape") return refusal(runner, is_last ? 0 : 4);
   if (is_last && scenario == "killed") std::raise(SIGKILL);
   if (is_last && scenario == "stuck") pause();
-  if (is_last) return "left";
-  const std::string first = refusal(runner, 4);
+  if (is_last && scenario != "throws") return "left";
+  Options sabotaged = context.options();
+  sabotaged.observers = {std::make_shared<Saboteur>()};
+  const std::string first = refusal(is_last ? summing(Context(sabotaged)) : runner, 4);
   return text("{}; failed: {}; then: {}", first, ranks.failed(), refusal(runner, 4));
 }
 
@@ -52,7 +61,7 @@ int main(int count, char** words) try {
   using namespace runner;
   if (count < 3) return 2;
   const std::string_view scenario = words[2];
-  const bool waits_in_vain = scenario == "stuck" || scenario == "leaves";
+  const bool waits_in_vain = scenario == "stuck" || scenario == "leaves" || scenario == "throws";
   const Communicator ranks = Communicator::from_mpi(Device::parse(words[1]).backend,
                                                     std::chrono::seconds(waits_in_vain ? 5 : 120));
   const Context context({.device = ranks.device(), .communicator = ranks});

@@ -5,6 +5,7 @@
 #if RUNNER_WITH_CUDA
 #include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
+#include "kernels/jit/module.h"
 #endif
 
 // Fails each of the device's allocations, and each call into NVIDIA's libraries, in turn.
@@ -71,6 +72,12 @@ TEST(CudaErrors, AStickyOneSaysThatItIs) {
   EXPECT_ERROR(gpu::check(cudaErrorIllegalAddress, "testing"), Code::device, "sticky", "restart");
   EXPECT_FALSE(
       throws([] { gpu::check(cudaErrorInvalidValue, "testing"); }, Code::device, {"sticky"}));
+}
+
+TEST(CudaErrors, AStickyOneIsNotTakenForAMissingCompiler) {
+  stub_interceptor = [](Library, const char*) -> int { return CUDA_ERROR_ILLEGAL_ADDRESS; };
+  EXPECT_ERROR(jit::Module("", "kernel"), Code::device, "sticky");
+  stub_interceptor = nullptr;
 }
 
 /// While one lives, the libraries' calls are counted, and one of them fails.

@@ -73,6 +73,16 @@ TEST_P(Threads, SixteenShareRunnersAndTinyCachesAndGetTheSerialResults) {
   EXPECT_GT(context.statistics().plans.evictions, 100U);
   EXPECT_GT(context.statistics().global.evictions, 100U);
 }
+
+TEST_P(Threads, TheWorkersOfOneKernelMayAllMeetBadRows) {
+  const Context context({.device = device()});
+  Graph graph;
+  const Tensor logits = Tensor::from({64, 4096}, std::vector<float>(64UL * 4096, NAN));
+  const Value zeros = graph.constant("zeros", context.zeros(DType::i64, {64}));
+  graph.output("ids", graph.add(ops::Sample{},
+                                {graph.input("logits", DType::f32, {64, 4096}), zeros, zeros}));
+  EXPECT_ERROR(OpsRunner(context, graph).run({logits}), Code::data, "cannot be sampled");
+}
 INSTANTIATE_ON_EACH_DEVICE(Threads);
 
 }  // namespace

@@ -72,6 +72,16 @@ void raise(cudaError_t status, const char* doing) {
        is_sticky(status) ? "; this error is sticky, so the process must restart to use CUDA" : "");
 }
 
+void raise_if_sticky(cudaError_t status, const char* doing) {
+  if (is_sticky(status)) raise(status, doing);
+}
+
+void raise_if_sticky(const char* doing) {
+  // Any call on the context reports it. This one does not wait, and is allowed during a capture.
+  std::size_t limit = 0;
+  raise_if_sticky(cudaDeviceGetLimit(&limit, cudaLimitStackSize), doing);
+}
+
 const GpuInfo& require(int index) {
   const auto& [gpus, problem] = inventory();
   if (index < 0 || static_cast<std::size_t>(index) >= gpus.size()) {

@@ -1,9 +1,12 @@
 #include <cublas_api.h>
 #include <cuda.h>
 #include <curand.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <array>
+#include <filesystem>
+#include <vector>
 
 #include "base/format.h"
 #include "device/cuda/stubs.h"
@@ -11,68 +14,96 @@
 namespace runner {
 namespace {
 
-std::string version_of(Library library) {
-  const SharedLibrary& loaded = nvidia_library(library);
+using Version = std::vector<int>;
+
+Version version_of(Library library, const SharedLibrary& loaded) {
   if (library == Library::driver) {
     int version = 0;
     reinterpret_cast<decltype(&cuDriverGetVersion)>(loaded.symbol("cuDriverGetVersion"))(&version);
-    return text("{}.{}", version / 1000, version % 1000 / 10);
+    return {version / 1000, version % 1000 / 10};
   }
   if (library == Library::nvrtc) {
     int major = 0;
     int minor = 0;
     reinterpret_cast<decltype(&nvrtcVersion)>(loaded.symbol("nvrtcVersion"))(&major, &minor);
-    return text("{}.{}", major, minor);
+    return {major, minor};
   }
   if (library == Library::nccl) {
     int version = 0;
     reinterpret_cast<int (*)(int*)>(loaded.symbol("ncclGetVersion"))(&version);
-    return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+    return {version / 10000, version / 100 % 100, version % 100};
   }
   // The other three share this signature, and report success as 0.
   constexpr std::array getters{"", "cublasLtGetProperty", "cudnnGetProperty", "curandGetProperty"};
   const auto get = reinterpret_cast<decltype(&curandGetProperty)>(
       loaded.symbol(getters.at(static_cast<std::size_t>(library))));
-  std::array<int, 3> parts{};
+  Version parts(3);
   for (const auto part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) get(part, &parts.at(part));
-  return join(parts, ".");
+  return parts;
+}
+
+/// libcudnn only forwards to its parts, and aborts the process if this one is missing. The copy
+/// beside it comes before a search by name, which might find another version's.
+void require_cudnns_core(SharedLibrary& cudnn) {
+  constexpr const char* soname = "libcudnn_graph.so.9";
+  if (dlopen(soname, RTLD_NOW | RTLD_NOLOAD) != nullptr) return;
+  const auto beside = std::filesystem::path(cudnn.path()).replace_filename(soname);
+  std::error_code unknown;
+  const SharedLibrary core("its core", exists(beside, unknown) ? beside.string() : soname);
+  if (!core.loaded()) cudnn.reject("is incomplete: " + core.problem());
+}
+
+/// Never destroyed: a static runner's destructor may still need it. `least` is for those whose
+/// soname does not say enough.
+const SharedLibrary& open(Library library, const char* title, const std::string& soname,
+                          const Version& least = {}) {
+  SharedLibrary& opened = *new SharedLibrary(title, soname);
+  if (opened.loaded() && library == Library::cudnn) require_cudnns_core(opened);
+  if (!opened.loaded() || least.empty()) return opened;
+  try {
+    if (const Version own = version_of(library, opened); own < least) {
+      opened.reject(text("is {}, but {} or newer is needed", join(own, "."), join(least, ".")));
+    }
+  } catch (const Error&) {
+    opened.reject("does not tell its version");
+  }
+  return opened;
 }
 
 }  // namespace
 
 const SharedLibrary& nvidia_library(Library library) {
-  // Never destroyed: a static runner's destructor may still need them.
-  const auto open = [](const char* title, const std::string& soname) -> const SharedLibrary& {
-    return *new SharedLibrary(title, soname);
-  };
   if (library == Library::cublaslt) {
-    static const auto& cublaslt = open("cuBLASLt", text("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
+    static const auto& cublaslt =
+        open(library, "cuBLASLt", text("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
     return cublaslt;
   }
   if (library == Library::cudnn) {
-    static const auto& cudnn = open("cuDNN", "libcudnn.so.9");
+    static const auto& cudnn = open(library, "cuDNN", "libcudnn.so.9", {9, 14});
     return cudnn;
   }
   if (library == Library::curand) {
-    static const auto& curand = open("cuRAND", text("libcurand.so.{}", CURAND_VER_MAJOR));
+    static const auto& curand = open(library, "cuRAND", text("libcurand.so.{}", CURAND_VER_MAJOR));
     return curand;
   }
   if (library == Library::nvrtc) {
-    static const auto& nvrtc = open("NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
+    static const auto& nvrtc = open(library, "NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
     return nvrtc;
   }
   if (library == Library::nccl) {
-    static const auto& nccl = open("NCCL", "libnccl.so.2");
+    // The first with non-blocking communicators.
+    static const auto& nccl = open(library, "NCCL", "libnccl.so.2", {2, 14});
     return nccl;
   }
-  static const auto& driver = open("CUDA driver", "libcuda.so.1");
+  static const auto& driver =
+      open(library, "CUDA driver", "libcuda.so.1", {CUDA_VERSION / 1000, 0});
   return driver;
 }
 
 LibraryInfo library_info(Library library) {
   const SharedLibrary& loaded = nvidia_library(library);
   try {
-    return {loaded.title(), true, version_of(library), loaded.path(), ""};
+    return {loaded.title(), true, join(version_of(library, loaded), "."), loaded.path(), ""};
   } catch (const Error& error) {
     return {loaded.title(), false, "", loaded.path(), error.what()};
   }

@@ -1,6 +1,7 @@
 #include "device/nccl/ranks.h"
 
 #include <bit>
+#include <exception>
 
 #include "base/format.h"
 #include "device/cuda/check.h"
@@ -43,7 +44,10 @@ ncclResult_t state_of(ncclComm_t communicator) {
 }  // namespace
 
 NcclRanks::~NcclRanks() {
-  if (owned_ && !failed() && !libraries_are_closing()) {
+  const bool to_end = owned_ && !libraries_are_closing();
+  // Finalising waits for the others, which would hold back the error that this rank is dying of.
+  if (to_end && std::uncaught_exceptions() > 0) sever();
+  if (to_end && !failed()) {
     try {
       const gpu::DeviceGuard guard(device);
       const gpu::RelaxedCapture relaxed;
@@ -57,7 +61,14 @@ NcclRanks::~NcclRanks() {
 
 // Aborting ends the kernels at once, but returns only when no CUDA graph holds one any more.
 void NcclRanks::abandon() noexcept {
-  aborter_ = std::thread([this] { stub::ncclCommAbort(communicator_); });
+  aborter_ = std::thread([this] {
+    // A call that began before the failure ends first, and none begins after it.
+    {
+      const std::scoped_lock lock(mutex_);
+    }
+    if (abort_) return abort_();
+    stub::ncclCommAbort(communicator_);
+  });
 }
 
 void NcclRanks::require_time_left(Clock::time_point start) {
@@ -76,7 +87,18 @@ void NcclRanks::call(const char* doing, const std::function<ncclResult_t(ncclCom
   if (result != ncclSuccess) give_up(describe(doing, result));
 }
 
-void NcclRanks::wait(Stream stream, const std::function<std::string()>& objection) {
+void NcclRanks::wait(Stream stream, const std::function<std::string()>& objection) try {
+  watch(stream, objection);
+} catch (const Error&) {
+  // The abort lets the rest of the plan run, and the caller is about to free what that writes.
+  const auto start = Clock::now();
+  while (cudaStreamQuery(stream) == cudaErrorNotReady && Clock::now() - start < timeout) {
+    std::this_thread::yield();
+  }
+  throw;
+}
+
+void NcclRanks::watch(Stream stream, const std::function<std::string()>& objection) {
   const auto start = Clock::now();
   for (;;) {
     const cudaError_t status = cudaStreamQuery(stream);
@@ -115,7 +137,8 @@ std::shared_ptr<Ranks> join_nccl(const Communicator::Id& id, int rank, int size,
   return ranks;
 }
 
-std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeout) {
+std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeout,
+                                   std::function<void()> abort) {
   int rank = 0;
   int size = 0;
   int index = 0;
@@ -123,7 +146,8 @@ std::shared_ptr<Ranks> borrow_nccl(ncclComm* communicator, Ranks::Seconds timeou
   check(stub::ncclCommUserRank(communicator, &rank), doing);
   check(stub::ncclCommCount(communicator, &size), doing);
   check(stub::ncclCommCuDevice(communicator, &index), doing);
-  return std::make_shared<NcclRanks>(communicator, false, rank, size, Device::cuda(index), timeout);
+  return std::make_shared<NcclRanks>(communicator, false, rank, size, Device::cuda(index), timeout,
+                                     std::move(abort));
 }
 
 }  // namespace runner::detail

@@ -12,8 +12,11 @@ namespace runner::detail {
 class NcclRanks : public Ranks {
  public:
   NcclRanks(ncclComm_t communicator, bool owned, int own_rank, int count, Device own_device,
-            Seconds limit)
-      : Ranks(own_rank, count, own_device, limit), communicator_(communicator), owned_(owned) {}
+            Seconds limit, std::function<void()> abort = {})
+      : Ranks(own_rank, count, own_device, limit),
+        communicator_(communicator),
+        owned_(owned),
+        abort_(std::move(abort)) {}
   ~NcclRanks() override;
 
   /// Makes one of NCCL's calls. With a non-blocking communicator, it also waits until NCCL has
@@ -23,10 +26,12 @@ class NcclRanks : public Ranks {
 
  private:
   void abandon() noexcept override;
+  void watch(Stream stream, const std::function<std::string()>& objection);
   void require_time_left(std::chrono::steady_clock::time_point start);
 
   ncclComm_t communicator_;
   bool owned_;
+  std::function<void()> abort_;  ///< The owner's way, if it has one.
   std::mutex mutex_;  ///< So that no thread uses the communicator while another aborts it.
   std::thread aborter_;
 };

@@ -1,7 +1,7 @@
 #include "base/arithmetic.h"
+#include "kernels/builtin.h"
 #include "kernels/conv_shape.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/vision.h"
 
 // Each result is the dot product of a filter and a patch, both laid out as [row, column, channel].
 namespace runner::cpu {

@@ -1,6 +1,6 @@
+#include "kernels/builtin.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/image_math.h"
-#include "kernels/vision.h"
 #include "kernels/vision_ops.h"
 
 // Pooling, interpolation, padding, and the norms over channels.

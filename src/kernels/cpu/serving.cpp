@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <mutex>
 #include <span>
 
 #include "kernels/cpu/cpu.h"
@@ -62,7 +63,8 @@ float least_kept(std::span<float> sorted, float temperature, std::int64_t top_k,
   return kth;
 }
 
-std::int64_t sample_row(const Arguments& arguments, std::int64_t row, float* scratch) {
+std::int64_t sample_row(const Arguments& arguments, std::int64_t row, float* scratch,
+                        std::mutex& reporting) {
   const TensorDesc& desc = arguments.problem.inputs[sampling::logits];
   const std::int64_t count = desc.shape[1];
   const float* logits =
@@ -76,6 +78,7 @@ std::int64_t sample_row(const Arguments& arguments, std::int64_t row, float* scr
   const float top_p = setting(arguments, sampling::top_p, row, 1.F);
   if (temperature <= 0) return best;
   if (std::isnan(temperature) || std::isnan(top_p) || !std::isfinite(greatest)) {
+    const std::scoped_lock lock(reporting);
     arguments.fault.report(row,
                            std::isfinite(greatest) ? sampling::bad_setting : sampling::bad_logits);
     return best;
@@ -109,9 +112,10 @@ Prepared prepare_sample(const Case& problem, const Choice& /*choice*/) {
 
 void sample(const Arguments& arguments, Stream /*stream*/) {
   const Shape& shape = arguments.problem.inputs[0].shape;
+  std::mutex reporting;
   for_each(arguments, shape[0], 64 * shape[1], [&](std::int64_t row, int worker) {
     arguments.output<std::int64_t>(0)[row] =
-        sample_row(arguments, row, worker_part(arguments.scratch, 2 * shape[1], worker));
+        sample_row(arguments, row, worker_part(arguments.scratch, 2 * shape[1], worker), reporting);
   });
 }
 

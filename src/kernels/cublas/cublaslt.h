@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include "base/format.h"
+#include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 
 // The `_internal` names are what the header's inline functions call to fill in descriptors that
@@ -23,17 +24,18 @@ RUNNER_STUB(cublaslt, cublasLtMatrixLayoutSetAttribute)
 
 namespace runner::cublas {
 
-inline void check(cublasStatus_t status, const char* doing) {
+inline void check(cublasStatus_t status, const char* doing, Code code = Code::device) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::memory : Code::device,
-       "cuBLASLt failed while {}: {}", doing, stub::cublasLtGetStatusName(status));
+  gpu::raise_if_sticky(doing);
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::memory : code, "cuBLASLt failed while {}: {}",
+       doing, stub::cublasLtGetStatusName(status));
 }
 
 /// One for each context. Threads may share it, and each call names its stream.
 class Handle {
  public:
   Handle() {
-    check(stub::cublasLtCreate(&handle_), "starting");
+    check(stub::cublasLtCreate(&handle_), "starting", Code::library);
     watch_for_exit();
   }
   Handle(const Handle&) = delete;

@@ -1,7 +1,7 @@
+#include "kernels/builtin.h"
 #include "kernels/cuda/any_dtype.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/image_math.h"
-#include "kernels/vision.h"
 #include "runner/ops/vision.h"
 
 // batch_norm and group_norm, in any layout.

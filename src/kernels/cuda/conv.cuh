@@ -1,10 +1,10 @@
 #pragma once
 
+#include "kernels/builtin.h"
 #include "kernels/conv_shape.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/mma.cuh"
 #include "kernels/elementwise_math.h"
-#include "kernels/vision.h"
 
 // What our own convolution kernels share.
 namespace runner::cuda {

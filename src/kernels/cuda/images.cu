@@ -1,6 +1,6 @@
+#include "kernels/builtin.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/image_math.h"
-#include "kernels/vision.h"
 #include "kernels/vision_ops.h"
 
 // Pooling, interpolation and padding. Where the channels are innermost, a thread takes a vector.

@@ -1,10 +1,10 @@
 #include "base/arithmetic.h"
 #include "device/cuda/stubs.h"
+#include "kernels/builtin.h"
 #include "kernels/cuda/image_copy.h"
 #include "kernels/cudnn/descriptor.h"
 #include "kernels/cudnn/handle.h"
 #include "kernels/services.h"
-#include "kernels/vision.h"
 
 RUNNER_STUB(cudnn, cudnnConvolutionForward)
 RUNNER_STUB(cudnn, cudnnCreateConvolutionDescriptor)

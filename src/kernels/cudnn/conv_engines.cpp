@@ -2,10 +2,10 @@
 
 #include "base/format.h"
 #include "cache/key.h"
+#include "kernels/builtin.h"
 #include "kernels/cuda/image_copy.h"
 #include "kernels/cudnn/conv_graph.h"
 #include "kernels/services.h"
-#include "kernels/vision.h"
 
 // Convolutions through cuDNN's graph engines. A choice's data is whether the engine takes the
 // epilogue too, and then its setting. Otherwise one kernel of ours runs the epilogue after it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.h"
+#include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 
 RUNNER_STUB(cudnn, cudnnBackendCreateDescriptor)
@@ -30,11 +31,13 @@ cudnnDataType_t data_type(DType dtype) {
 
 void require(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  gpu::raise_if_sticky(doing);
   fail(Code::unsupported, "cuDNN declined while {}: {}", doing, stub::cudnnGetErrorString(status));
 }
 
 void require_launched(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  gpu::raise_if_sticky("launching");
   fail(Code::device, "cuDNN failed while launching: {}", stub::cudnnGetErrorString(status));
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/cudnn/handle.h"
 
 #include "base/format.h"
+#include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 
 RUNNER_STUB(cudnn, cudnnCreate)
@@ -14,6 +15,7 @@ namespace {
 
 void check(cudnnStatus_t status, Code code, const char* doing) {
   if (status != CUDNN_STATUS_SUCCESS) {
+    gpu::raise_if_sticky(doing);
     fail(code, "cuDNN failed while {}: {}", doing, stub::cudnnGetErrorString(status));
   }
 }

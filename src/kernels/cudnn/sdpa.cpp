@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "cache/key.h"
+#include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 #include "kernels/cudnn/handle.h"
 
@@ -129,7 +130,9 @@ void Sdpa::launch(const SdpaAddresses& addresses, Stream stream) const {
   // The scope's lock also keeps threads from executing one plan at once, which cuDNN forbids.
   const Handle::Scope handle(state_->handles->launching, stream);
   auto status = state_->graph.execute(handle.get(), pointers, addresses.scratch);
-  if (status.is_bad()) fail(Code::device, "cuDNN failed while attending: {}", status.get_message());
+  if (status.is_good()) return;
+  gpu::raise_if_sticky("attending");
+  fail(Code::device, "cuDNN failed while attending: {}", status.get_message());
 }
 
 }  // namespace runner::cudnn

@@ -1,6 +1,7 @@
 #include "kernels/jit/module.h"
 
 #include "base/format.h"
+#include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 #include "device/gpu.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 void check(CUresult status, const char* doing, Code code) {
   if (status == CUDA_SUCCESS) return;
+  gpu::raise_if_sticky(static_cast<cudaError_t>(status), doing);  // They share these numbers.
   const char* words = nullptr;
   stub::cuGetErrorString(status, &words);
   fail(status == CUDA_ERROR_OUT_OF_MEMORY ? Code::memory : code, "CUDA failed while {}: {}", doing,

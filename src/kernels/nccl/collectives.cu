@@ -1,3 +1,4 @@
+#include "base/format.h"
 #include "device/cuda/check.h"
 #include "device/cuda/stubs.h"
 #include "device/nccl/ranks.h"
@@ -66,8 +67,21 @@ __global__ void compare_digests(const std::int64_t* all, int size, std::int64_t 
   }
 }
 
+/// Loading a kernel may wait for the GPU, where a collective may be waiting for a lost rank.
+Prepared load_and_prepare_agreement(const Case& problem, const Choice& choice) {
+  cudaFuncAttributes attributes{};
+  gpu::check(cudaFuncGetAttributes(&attributes, set_digest), "loading a kernel");
+  gpu::check(cudaFuncGetAttributes(&attributes, compare_digests), "loading a kernel");
+  return prepare_agreement(problem, choice);
+}
+
 /// On the stream, since ranks do not set up or capture at the same launches: only these they share.
 void agree(const Arguments& arguments, Stream stream) {
+  if (stream == cudaStreamPerThread) {
+    fail(Code::argument,
+         "collectives cannot run on cudaStreamPerThread, since NCCL may launch them from a thread "
+         "of its own");
+  }
   detail::NcclRanks& ranks = ranks_of(arguments);
   const auto digest = arguments.data<std::int64_t>();
   auto* own = arguments.output<std::int64_t>(0);
@@ -98,8 +112,9 @@ void add_nccl_kernels(KernelDefs& defs) {
   add(ops::ReduceScatter::name, {.launch = reduce});
   add(ops::AllGather::name, {.launch = gather});
   add(ops::Broadcast::name, {.launch = broadcast});
-  add(ops::RanksAgree::name,
-      {.prepare = prepare_agreement, .launch = agree, .describe_fault = describe_disagreement});
+  add(ops::RanksAgree::name, {.prepare = load_and_prepare_agreement,
+                              .launch = agree,
+                              .describe_fault = describe_disagreement});
 }
 
 }  // namespace runner::cuda

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 
 #include "base/out_of_memory.h"
 #include "device/ranks.h"
@@ -55,6 +56,10 @@ ExecutionState::~ExecutionState() { plan->context().faults.give_back(fault); }
 void ExecutionState::enqueue(Stream stream, Probe* probe) const {
   const bool early =
       (probe == nullptr || probe->allows_early_launch()) && plan->context().launches_early();
+  // Once the ranks have agreed, the others wait for the rest of this launch. They would take
+  // another's collectives for it.
+  const auto sever = [](Ranks* waiting) { waiting->sever(); };
+  std::unique_ptr<Ranks, decltype(sever)> unfinished;
   for (std::size_t i = 0; i < plan->nodes.size(); ++i) {
     const KernelNode& node = plan->nodes[i];
     const ReadyKernel& kernel = *node.kernel;
@@ -71,9 +76,11 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
              [&] {
                if (probe != nullptr) probe->before(i, stream);
                kernel.def->launch(arguments, stream);
+               if (i == 0) unfinished.reset(ranks);
                if (probe != nullptr) probe->after(i, stream);
              });
   }
+  std::ignore = unfinished.release();
 }
 
 void ExecutionState::capture() {

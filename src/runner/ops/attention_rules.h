@@ -2,7 +2,7 @@
 
 #include "runner/ops/rules.h"
 
-// What the shape rules of the three attention ops share.
+// What the shape rules of attention and its caches share.
 namespace runner {
 
 /// Checks the parameters, the types and head sizes of inputs 0 to 2, and the grouping of the heads.
@@ -15,5 +15,11 @@ void require_attention_mask(const Inference& node, std::size_t index, const Dims
 
 /// How many pairs of a query and a key count, in one sequence.
 std::size_t attended_pairs(const Op& op, std::size_t queries, std::size_t keys);
+
+/// An OpDef::work for a write of inputs 2 and 3 into a cache.
+inline Work cache_write_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                             const TensorDesc& output, Work /*plain*/) {
+  return {2 * (inputs[2]->numel() + inputs[3]->numel()) * size_of(output.dtype), 0};
+}
 
 }  // namespace runner

@@ -34,7 +34,10 @@ void add_fused_linear_ops(OpDefs& defs);
 void require_floating(const Inference& node, std::size_t index);
 void require_indices(const Inference& node, std::size_t index);
 
-inline bool surely_negative(const Dim& dim) { return dim.is_static() && dim.value() < 0; }
+inline bool surely_below(const Dim& dim, std::int64_t bound) {
+  return dim.is_static() && dim.value() < bound;
+}
+inline bool surely_negative(const Dim& dim) { return surely_below(dim, 0); }
 
 /// PyTorch lets a tensor of rank 0 have the axes 0 and -1.
 inline bool is_scalar_axis(const Inference& node, std::int64_t dim) {

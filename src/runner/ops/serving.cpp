@@ -44,10 +44,6 @@ std::optional<IndexUse> written_slots(const Inference& node, std::size_t input) 
   return IndexUse{Kind::position, pool[pages] * pool[page_size]};
 }
 
-Work paged_write_work(const Op& /*op*/, Descs inputs, const TensorDesc& output, Work /*plain*/) {
-  return {2 * (inputs[2]->numel() + inputs[3]->numel()) * size_of(output.dtype), 0};
-}
-
 Types infer_paged_attention(const Inference& node) {
   ValueType result = attention_result(node, 3, 4, kv_heads);
   require_indices(node, 3);
@@ -148,7 +144,7 @@ void add_serving_ops(OpDefs& defs) {
        .writes = {0, 1},
        .index_use = written_slots,
        .writes_part = true,
-       .work = paged_write_work}));
+       .work = cache_write_work}));
   defs.push_back(define_op<ops::PagedAttention>(
       {.inputs = {"query", "key_pages", "value_pages", "block_table", "kv_lengths",
                   "query_offsets?", "attn_mask?"},

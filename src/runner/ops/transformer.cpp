@@ -72,11 +72,6 @@ std::optional<IndexUse> cache_positions(const Inference& node, std::size_t input
   return IndexUse{IndexUse::Kind::position, node.input(0).shape[tokens]};
 }
 
-Work cache_write_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
-                      const TensorDesc& output, Work /*plain*/) {
-  return {2 * (inputs[2]->numel() + inputs[3]->numel()) * size_of(output.dtype), 0};
-}
-
 Types infer_rope(const Inference& node) {
   require_floating(node, 0);
   node.require_rank(0, 4);

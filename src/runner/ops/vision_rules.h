@@ -33,8 +33,4 @@ void require_image(const Inference& node, std::size_t axes);
 /// The axes of an image with the channels innermost.
 Shape channels_last(std::size_t rank, std::size_t channel_axis);
 
-inline bool surely_below(const Dim& dim, std::int64_t bound) {
-  return dim.is_static() && dim.value() < bound;
-}
-
 }  // namespace runner

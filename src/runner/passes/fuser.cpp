@@ -51,8 +51,8 @@ std::optional<std::size_t> Fuser::producer(ValueId id) const {
   return id == no_value ? std::nullopt : producers_[id];
 }
 
-std::optional<std::size_t> Fuser::only_reader(std::size_t node, std::size_t output) const {
-  const std::vector<std::size_t>& all = readers_[graph_.nodes[node].outputs[output]];
+std::optional<std::size_t> Fuser::only_reader(std::size_t node) const {
+  const std::vector<std::size_t>& all = readers_[graph_.nodes[node].outputs[0]];
   return all.size() == 1 ? std::optional(all[0]) : std::nullopt;
 }
 
@@ -126,10 +126,6 @@ void Fuser::replace(std::size_t node, const Op& op, std::vector<ValueId> inputs)
   made.outputs = graph_.nodes[node].outputs;
   made.merged = graph_.nodes[node].merged;
   graph_.nodes[node] = std::move(made);
-}
-
-void Fuser::merge(std::size_t node, std::string path) {
-  graph_.nodes[node].merged.push_back(std::move(path));
 }
 
 void Fuser::merge_into_inserted(std::size_t node, std::string path) {

@@ -34,9 +34,8 @@ class Fuser {
   /// A node is listed once for each operand through which it reads the value.
   [[nodiscard]] const std::vector<std::size_t>& readers(ValueId id) const { return readers_[id]; }
   [[nodiscard]] std::optional<std::size_t> producer(ValueId id) const;
-  /// The one node that reads this output of the node, if it reads it once and nothing else does.
-  [[nodiscard]] std::optional<std::size_t> only_reader(std::size_t node,
-                                                       std::size_t output = 0) const;
+  /// The one node that reads the node's first output, if it reads it once and nothing else does.
+  [[nodiscard]] std::optional<std::size_t> only_reader(std::size_t node) const;
   /// The operand of the binary node `reader` that `node` does not give, if it and both nodes'
   /// results have one type.
   [[nodiscard]] std::optional<ValueId> equal_partner(std::size_t node, std::size_t reader) const;
@@ -54,8 +53,7 @@ class Fuser {
   ValueId insert(std::size_t node, std::string path, const Op& op, std::vector<ValueId> inputs);
   /// Makes the node compute its results in another way.
   void replace(std::size_t node, const Op& op, std::vector<ValueId> inputs);
-  /// Records that the node, or the one last inserted before it, does the work of the one at `path`.
-  void merge(std::size_t node, std::string path);
+  /// Records that the node last inserted before `node` does the work of the one at `path`.
   void merge_into_inserted(std::size_t node, std::string path);
   /// An operand that is written as a number.
   ValueId number(float value);

@@ -83,21 +83,39 @@ template <class Wanted>
 void Candidates::collect(const std::shared_ptr<const KernelDef>& def, std::size_t most,
                          const Wanted& wanted, std::size_t enough, ReadyKernels& found) {
   if (found.size() >= enough) return;
-  try {
-    const std::optional<ReadyKernel> kernel = adapt(def);
-    if (!kernel) return;
-    auto choices = def->choices ? def->choices(kernel->problem, most) : std::vector<Choice>(1);
-    if (choices.empty()) decline(*def, "it has no algorithm for this case");
-    choices.resize(std::min(choices.size(), most));
-    for (Choice& choice : choices) {
-      if (found.size() >= enough || !wanted(choice.name)) continue;
-      if (auto ready = prepare(*kernel, std::move(choice))) found.push_back(std::move(ready));
+  const auto unless_declined = [&](const auto& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      if (error.code() != Code::library && error.code() != Code::unsupported) throw;
+      if (error.code() == Code::library) missing_library_ = error.what();
+      decline(*def, error.what());
     }
-  } catch (const Error& error) {
-    if (error.code() != Code::library && error.code() != Code::unsupported) throw;
-    if (error.code() == Code::library) missing_library_ = error.what();
-    decline(*def, error.what());
+  };
+  std::optional<ReadyKernel> kernel;
+  std::vector<Choice> choices;
+  unless_declined([&] {
+    kernel = adapt(def);
+    if (!kernel) return;
+    choices = def->choices ? def->choices(kernel->problem, most) : std::vector<Choice>(1);
+    if (choices.empty()) decline(*def, "it has no algorithm for this case");
+  });
+  if (!kernel) return;
+  choices.resize(std::min(choices.size(), most));
+  for (Choice& choice : choices) {
+    if (found.size() >= enough || !wanted(choice.name)) continue;
+    unless_declined([&] {
+      if (auto ready = prepare(*kernel, std::move(choice))) found.push_back(std::move(ready));
+    });
   }
+}
+
+void Candidates::warn_of_missing_library(const ReadyKernels& found) const {
+  if (missing_library_.empty() || (found.empty() && !entry_->is_private)) return;
+  context_->log.warn_once(
+      found.empty()       ? text("{}; the unfused kernels serve instead", missing_library_)
+      : found.size() == 1 ? text("{}; {} serves instead", missing_library_, found[0]->def->name)
+                          : text("{}; other kernels serve instead", missing_library_));
 }
 
 std::shared_ptr<const ReadyKernel> Candidates::first() {
@@ -108,17 +126,14 @@ std::shared_ptr<const ReadyKernel> Candidates::first() {
   for (const auto& def : entry_->kernels) collect(def, most, any_choice, 1, found);
   putting_off_ = false;
   for (const auto& def : put_off_) collect(def, most, any_choice, 1, found);
-  if (!missing_library_.empty() && (!found.empty() || entry_->is_private)) {
-    context_->log.warn_once(
-        found.empty() ? text("{}; the unfused kernels serve instead", missing_library_)
-                      : text("{}; {} serves instead", missing_library_, found[0]->def->name));
-  }
+  warn_of_missing_library(found);
   return found.empty() ? nullptr : found[0];
 }
 
 ReadyKernels Candidates::all(std::size_t most) {
   ReadyKernels found;
   for (const auto& def : entry_->kernels) collect(def, most, any_choice, SIZE_MAX, found);
+  warn_of_missing_library(found);
   return found;
 }
 
@@ -154,7 +169,8 @@ std::shared_ptr<const ReadyKernel> Candidates::restore(const std::string& kernel
 }
 
 void Candidates::decline(const KernelDef& def, std::string_view reason) {
-  reasons_.push_back(text("{}: {}", def.name, reason));
+  const std::string line = text("{}: {}", def.name, reason);
+  if (reasons_.empty() || reasons_.back() != line) reasons_.push_back(line);
 }
 
 void Candidates::refuse() const {

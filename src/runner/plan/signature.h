@@ -27,9 +27,10 @@ struct Interface {
 
   [[nodiscard]] GivenTensors sort(const TensorList& given_inputs, const TensorList& given_states,
                                   const TensorList& given_outputs) const;
-  /// Checks the tensors against the declarations, and reads the dimensions off them.
+  /// Checks the tensors against the declarations, and reads the dimensions off them. Outputs are
+  /// left to the planner unless they were given.
   [[nodiscard]] Signature signature(const GivenTensors& given) const;
-  /// For contiguous, aligned tensors. Outputs are left to the planner unless they were given.
+  /// For contiguous, aligned tensors.
   [[nodiscard]] Signature signature(const DimValues& dims) const;
 
   std::vector<Port> inputs;

@@ -12,6 +12,7 @@
 #include "runner/plan_state.h"
 #include "runner/probes/phase_timer.h"
 #include "runner/values/comparison.h"
+#include "runner/values/layout.h"
 
 namespace runner {
 namespace {

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "runner/shape.h"
+#include "runner/tensor.h"
 
 namespace runner {
 
@@ -46,6 +47,11 @@ inline TensorDesc dense(DType dtype, const Shape& shape, const Shape& order) {
 
 inline bool is_dense(const TensorDesc& desc) {
   return desc.bytes() == static_cast<std::size_t>(desc.numel()) * size_of(desc.dtype);
+}
+
+/// All the memory that a tensor spans, gaps included.
+inline Tensor bytes_of(const Tensor& tensor) {
+  return tensor.view({DType::u8, {static_cast<std::int64_t>(tensor.bytes())}});
 }
 
 }  // namespace runner

@@ -187,6 +187,10 @@ void window_cases(Table& table) {
       add_masked({}, dtype, tensor(dtype, {2, 4, tokens, 90}).with(normal(2)));
       add_masked({true}, dtype, tensor(boolean, {2, 1, tokens, 90}));
       add_masked({true}, dtype, tensor(boolean, {2, 1, 1, 90})).note("the same for all rows");
+      std::vector<double> padding(180, 0);  // After the first sequence, and before the second.
+      std::fill_n(padding.begin(), 20, 1);
+      std::fill_n(padding.rbegin(), 20, 1);
+      add_masked({}, dtype, tensor(boolean, {2, 1, 1, 90}).with(cycle(padding))).note("padding");
       add_masked({}, dtype, tensor(f32, {tokens, 90}).with(cycle({0, -inf, 1, -inf, -inf, 0, 2})));
       add_masked({}, dtype, tensor(boolean, {2, 1, 1, 1}).with(cycle({1, 0}))).note("a blind row");
       add_masked({}, dtype, tensor(dtype, {4, 1, 1}).with(cycle({0, -inf}))).note("blind heads");

@@ -91,7 +91,7 @@ struct Qkv {
   bool paged = false;
   ops::Rope rope{};
   Layout cache_layout{};
-  Index first_slot = 2;
+  std::optional<Index> bad_slot{};  ///< The last token's.
 
   OpCase& add_to(Table& table) const {
     constexpr Index in = 128;
@@ -103,10 +103,10 @@ struct Qkv {
     const Id values = c.input(tensor(dtype, cache).laid(cache_layout).state());
     std::vector<double> places;
     for (Index i = 0; i < batch * tokens; ++i)
-      places.push_back(i == 1 ? -1
-                              : static_cast<double>(first_slot + (i + i / tokens) % (tokens + 1)));
+      places.push_back(i == 1 ? -1 : static_cast<double>(2 + (i + i / tokens) % (tokens + 1)));
     const Sizes each = paged ? Sizes{tokens} : Sizes{batch, tokens};
-    const Id where = c.input(tensor(i32, each).with(cycle(places)));
+    if (bad_slot) places.back() = static_cast<double>(*bad_slot);
+    const Id where = c.input(tensor(bad_slot > INT32_MAX ? i64 : i32, each).with(cycle(places)));
     const Id positions = c.input(siblings ? Input{} : tensor(i64, each).with(between(0, 100000)));
 
     Id x = c.input(tensor(dtype, {batch, tokens, in}));
@@ -127,7 +127,7 @@ struct Qkv {
     }
     const Id written = c.add(paged ? Op(ops::PagedKvWrite{}) : ops::KvCacheWrite{},
                              {keys, values, qkv[1], qkv[2], where}, 2);
-    if (first_slot >= slots) return c.finish(table).faults_on(first_slot);
+    if (bad_slot) return c.finish(table).faults_on(*bad_slot);
     return c.finish(table, {written, CaseBuilder::next(written), qkv[0]});
   }
 };
@@ -163,8 +163,12 @@ void qkv_cases(Table& table) {
     }
     for (const Index tokens : {1, 5, 40, 300})
       Qkv{.dtype = dtype, .tokens = tokens, .normed = true, .paged = true}.add_to(table);
-    for (const bool paged : {false, true})
-      Qkv{.dtype = dtype, .paged = paged, .first_slot = 6}.add_to(table);
+    for (const bool paged : {false, true}) {
+      for (const Index tokens : {1, 9, 150}) {
+        for (const Index slot : {2 * (tokens + 2), Index{-2}, (Index{1} << 32) + 3})
+          Qkv{.dtype = dtype, .tokens = tokens, .paged = paged, .bad_slot = slot}.add_to(table);
+      }
+    }
   }
 }
 

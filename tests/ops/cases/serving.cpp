@@ -163,6 +163,8 @@ void paged_cases(Table& table) {
         .inputs.push_back(tensor(boolean, {42, 1, 96}));
     add(table, dtype, {.lengths = {70, 50}, .queries = {1, 9}})
         .inputs.push_back(tensor(f32, {96}).with(cycle({-inf})));
+    add(table, dtype, {.lengths = {70, 50}, .queries = {2, 40}})
+        .inputs.push_back(tensor(boolean, {96}));
     add_paged_faults(table, dtype, {});
     add_paged_faults(table, dtype, {20, 1});
   }
@@ -226,6 +228,9 @@ void ragged_cases(Table& table) {
     OpCase& bad = add({}, dtype, {.queries = {20, 1}, .keys = {30, 9}}).faults_on(40);
     bad.inputs[4] = listed(i32, {0, 30, 40});
     add({}, dtype, {.queries = {20, 1}}).faults_on(19).inputs[3] = listed(i32, {0, 20, 19});
+    for (const Index offset : {Index{-4}, (Index{1} << 32) + 20})
+      add({}, dtype, {.queries = {20, 1}}).faults_on(offset).inputs[3] =
+          listed(i64, {0, offset, 21});
   }
   add({}, f16, {.queries = {1}, .heads = 1, .kv_heads = 1, .size = 1});
   add({true}, bf16, {.queries = {9, 33}, .heads = 9, .kv_heads = 3, .size = 33});

@@ -1,10 +1,12 @@
+#include "base/read_file.h"
+
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
 #include <system_error>
 
-#include "base/json.h"
+#include "base/format.h"
 
 namespace runner {
 namespace {
@@ -23,7 +25,7 @@ struct FileCloser {
 
 }  // namespace
 
-Json read_json(const std::filesystem::path& path, std::size_t max_bytes) {
+std::string read_whole_file(const std::filesystem::path& path, std::size_t max_bytes) {
   const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
   if (!file) refuse_access();
   std::error_code no_size;
@@ -40,7 +42,7 @@ Json read_json(const std::filesystem::path& path, std::size_t max_bytes) {
     if (source.size() + count > max_bytes) refuse_size(max_bytes);
     source.append(chunk.data(), count);
   }
-  return parse_json(source);
+  return source;
 }
 
 }  // namespace runner
