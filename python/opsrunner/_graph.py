@@ -86,6 +86,7 @@ class Graph:
     def add(
         self,
         op: str,
+        /,
         inputs: Sequence[Operand] = (),
         name: str = "",
         *,
@@ -97,6 +98,7 @@ class Graph:
     def add(
         self,
         op: str,
+        /,
         inputs: Sequence[Operand] = (),
         name: str = "",
         *,
@@ -107,6 +109,7 @@ class Graph:
     def add(
         self,
         op: str,
+        /,
         inputs: Sequence[Operand] = (),
         name: str = "",
         *,

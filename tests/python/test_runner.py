@@ -127,8 +127,9 @@ def test_settings_take_python_values(tmp_path):
         opsrunner.Context("cpu", fues=False)
     with refused("argument", "heuristic"):
         opsrunner.Context("cpu", tune="hard")
-    with refused("device"):
+    with pytest.raises(opsrunner.Error) as caught:
         opsrunner.Context("cuda:99")
+    assert caught.value.code == ("library" if "libcuda.so.1" in str(caught.value) else "device")
 
 
 def test_a_plugins_op_needs_no_binding_code(cpu):

@@ -12,7 +12,9 @@ std::atomic<std::int64_t> live_blocks = 0;
 
 void* take(std::size_t bytes, std::size_t alignment = alignof(std::max_align_t)) noexcept {
   void* data = nullptr;
-  if (countdown >= 0 && countdown-- == 0) return nullptr;
+  if (countdown >= 0) {
+    if (countdown-- == 0) return nullptr;
+  }
   if (posix_memalign(&data, std::max(alignment, sizeof(void*)), std::max<std::size_t>(bytes, 1)) !=
       0)
     return nullptr;

@@ -26,9 +26,11 @@ void kill_writers(const std::function<void(const std::string&)>& write,
     const pid_t child = fork();
     ASSERT_GE(child, 0);
     // The child says when it has written once, so that the kill always finds it at work.
-    for (std::size_t turn = 1; child == 0; ++turn) {
-      write(versions.at(turn % 2));
-      if (turn == 1) close(ends[1]);
+    if (child == 0) {
+      for (std::size_t turn = 1;; ++turn) {
+        write(versions.at(turn % 2));
+        if (turn == 1) close(ends[1]);
+      }
     }
     close(ends[1]);
     char nothing = 0;

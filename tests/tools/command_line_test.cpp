@@ -52,7 +52,7 @@ class CommandOnDevice : public test::OnEachDevice {
 INSTANTIATE_ON_EACH_DEVICE(CommandOnDevice);
 
 TEST_P(CommandOnDevice, BenchTakesTheNodesOfAModuleByItsName) {
-  command_.folder.write("g.json", R"({"format": 1, "outputs": ["layer.0.act"],
+  folder().write("g.json", R"({"format": 1, "outputs": ["layer.0.act"],
     "inputs": [{"name": "x", "dtype": "f32", "shape": [4]}],
     "nodes": [{"op": "tanh", "name": "layer.0.act", "inputs": ["x"]}]})");
   EXPECT_THAT(expect(0, "bench g.json --choices layer.0").out, HasSubstr("layer.0.act"));

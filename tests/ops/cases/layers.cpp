@@ -101,9 +101,9 @@ struct Qkv {
     const Sizes cache = paged ? Sizes{slots / 2, 2, 2, size} : Sizes{batch, 2, slots, size};
     const Id keys = c.input(tensor(dtype, cache).laid(cache_layout).state());
     const Id values = c.input(tensor(dtype, cache).laid(cache_layout).state());
-    std::vector<double> places;
+    std::vector<double> places(batch * tokens);
     for (Index i = 0; i < batch * tokens; ++i)
-      places.push_back(i == 1 ? -1 : static_cast<double>(2 + (i + i / tokens) % (tokens + 1)));
+      places[i] = i == 1 ? -1 : static_cast<double>(2 + (i + i / tokens) % (tokens + 1));
     const Sizes each = paged ? Sizes{tokens} : Sizes{batch, tokens};
     if (bad_slot) places.back() = static_cast<double>(*bad_slot);
     const Id where = c.input(tensor(bad_slot > INT32_MAX ? i64 : i32, each).with(cycle(places)));
