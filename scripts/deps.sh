@@ -140,7 +140,7 @@ for_lint() {
 }
 
 for_fuzz() {
-  need "program:clang++-$llvm:clang-$llvm"
+  need program:python3:python3 "program:clang++-$llvm:clang-$llvm"
   need "clang_runtime:libclang_rt.fuzzer:libclang-rt-$llvm-dev"
 }
 

@@ -15,6 +15,7 @@ stored=tests/compatibility/format1
 work=build-fuzz/work
 mkdir -p "$work"/{graph,safetensors,csv,cache,settings}
 cp configs/*.json tests/fuzz/*.json "$stored/graph.json" "$work/graph"
+python3 tests/fuzz/seeds.py "$work/graph"
 cp "$stored"/*.safetensors "$work/safetensors"
 cp configs/settings/*.json "$stored/settings.json" "$work/settings"
 printf 'id,lower,upper,size\r\n"a;b",0,2,1024\r\nc,1,3,"1,512"\r\n' >"$work/csv/seed"
@@ -33,5 +34,5 @@ for reader in "$@"; do
   fi
   FUZZ_READER=$reader build-fuzz/bin/opsrunner_fuzz "$work/$reader" -dict="$work/words" \
     -max_total_time="$seconds" -timeout=20 -max_len=6000 -malloc_limit_mb=1000000000 \
-    -artifact_prefix="$work/$reader-" -verbosity=0 -print_final_stats=1
+    -artifact_prefix="$work/$reader-" -verbosity=0 -print_funcs=0 -print_final_stats=1
 done

@@ -144,7 +144,7 @@ def main() -> int:
     if "OPSRUNNER_PYTHON" in is_on:
         # First, since they take longest.
         jobs = pytest_jobs(build, cache.get("Python_EXECUTABLE", sys.executable)) + jobs
-    elif "OPSRUNNER_SANITIZE" not in is_on:
+    elif cache.get("OPSRUNNER_SANITIZE") not in ("address", "thread", "fuzzer"):
         total.skipped["a whole pytest folder, since this build has no Python"] = len(PYTEST_FOLDERS)
     with tempfile.TemporaryDirectory() as reports, ThreadPoolExecutor(arguments.jobs) as pool:
         for tally in pool.map(lambda job: run_job(job, Path(reports)), jobs):

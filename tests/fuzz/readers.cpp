@@ -91,7 +91,7 @@ void read_csv(std::string_view bytes) {
   const mem::Table table = mem::parse_csv(bytes);
   const mem::Solution solution =
       mem::solve(table.buffers, {.strategy = mem::Strategy::greedy, .alignment = 1});
-  require(!mem::validate(table.buffers, solution));
+  require(!mem::validate(table.buffers, solution, 1));
   require(surely([&] { return mem::parse_csv(mem::format_csv(table, solution)); }).ids ==
           table.ids);
 }

@@ -86,6 +86,9 @@ TEST_F(Limits, GraphsAreRefusedWithinTheCap) {
                                   repeated("[" + repeated("0", 5000) + "]", 5000) + "]}]"),
                        "'value' exceeds the limit of 16777216");
   expect_graph_refused(std::string(100'000'000, '['), "nested more than 200 deep");
+  expect_graph_refused(graph_with(input_of("1, 1, 1, 2147483648") +
+                                  R"(, "nodes": [{"op": "rope", "name": "y", "inputs": ["x"]}])"),
+                       "head size exceeds the limit of 65536");
   expect_graph_refused(nested(70, 1), "64");
   expect_graph_refused(nested(30, 4), "1000000");
   std::filesystem::resize_file(command.folder.write("g.json", "{"), std::uintmax_t{1} << 32U);

@@ -78,6 +78,10 @@ Types infer_rope(const Inference& node) {
   if (surely_differ(node.input(0).shape[size] % 2, 0)) {
     node.refuse(Code::shape, 0, "its head size must be even");
   }
+  // Setup makes a table of half as many frequencies.
+  if (const Dim& head = node.input(0).shape[size]; head.is_static() && head.value() > 65536) {
+    node.refuse(Code::limit, 0, "its head size exceeds the limit of 65536");
+  }
   if (node.has(1)) require_positions(node, 1, node.input(0).shape);
   const auto rope = node.params<ops::Rope>();
   if (rope.rope_type != "default" && rope.rope_type != "linear" && rope.rope_type != "llama3") {
