@@ -15,7 +15,7 @@ PAGES = "f32 3 2 2 4"
 WINDOW = {"kernel_size": [2, 2], "stride": [2, 1], "padding": [1, 0], "ceil_mode": True}
 FILTER = {"stride": [2], "padding": [1], "dilation": [2], "groups": 2}
 
-# The op, its operands, its parameters, and how many outputs it has if not one. A state starts with !.
+# An op, its operands, its parameters, and its number of outputs if not one. States start with "!".
 NODES = [
     ("conv1d", ["f32 2 4 9", "f32 2 2 3"], FILTER),
     ("conv2d", [IMAGE, "f32 2 2 3 2", "f32 2"], FILTER),
