@@ -6,7 +6,6 @@
 #include "runner/op_def.h"
 #include "tools/commands.h"
 #include "tools/contexts.h"
-#include "tools/model.h"
 
 namespace runner::tools {
 namespace {

@@ -4,6 +4,7 @@
 #include "base/format.h"
 #include "device/ranks.h"
 #include "kernels/services.h"
+#include "runner/values/layout.h"
 
 namespace runner {
 
@@ -17,9 +18,8 @@ Support supports_collective(const Case& problem) {
           text("{} is {}, but the communicator has {} ranks", name, value, ranks->size));
     }
   }
-  const bool plain = !problem.has(0) || (problem.inputs[0].is_contiguous() &&
-                                         problem.inputs[0].alignment == max_alignment);
-  return plain ? Support::yes() : Support::after_copy_of(0);
+  return !problem.has(0) || is_plain(problem.inputs[0]) ? Support::yes()
+                                                        : Support::after_copy_of(0);
 }
 
 Prepared prepare_agreement(const Case& problem, const Choice& /*choice*/) {

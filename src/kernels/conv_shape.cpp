@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.h"
+#include "runner/values/layout.h"
 
 namespace runner {
 namespace {
@@ -71,8 +72,7 @@ Support with_packed_operands(const Case& problem) {
     if (problem.has(i) && !is_channels_last(problem, i))
       return after_channels_last_copy(problem, i);
   }
-  const bool plain_bias = !problem.has(2) || (problem.inputs[2].is_contiguous() &&
-                                              problem.inputs[2].alignment == max_alignment);
+  const bool plain_bias = !problem.has(2) || is_plain(problem.inputs[2]);
   return plain_bias ? Support::yes() : Support::after_copy_of(2);
 }
 

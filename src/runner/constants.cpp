@@ -6,7 +6,6 @@
 #include "device/gpu.h"
 #include "runner/context_state.h"
 #include "runner/plan/case_key.h"
-#include "runner/values/comparison.h"
 #include "runner/values/layout.h"
 
 namespace runner {

@@ -1,25 +1,12 @@
-import shutil
-
 from consumers import ROOT, SMALLEST, build_and_run, configure, recipe, run
+from working_tree import commit_copy
 
 # Names that a host may well use itself.
 HOSTS_TARGETS = "".join(f"add_custom_target({name})\n" for name in ("runner", "models", "tests"))
 
 
-def repository_of_this_tree(folder):
-    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in names.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init", "-b", "main"], ["add", "."], [*author, "commit", "-m", "All"]):
-        run("git", *command, cwd=folder)
-    return folder.as_uri()
-
-
 def test_a_consumer_fetches_a_git_url_and_builds_only_the_libraries(tmp_path):
-    url = repository_of_this_tree(tmp_path / "origin")
+    url = commit_copy(tmp_path / "origin").as_uri()
     # Precompiled headers are quicker than a compiler cache that cannot hit.
     quick = ["-DOPSRUNNER_CUDA=OFF", "-DCMAKE_CXX_COMPILER_LAUNCHER="]
     lists = recipe("FetchContent") + HOSTS_TARGETS

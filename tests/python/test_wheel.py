@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import opsrunner
 import pytest
+from working_tree import commit_copy
 
 ROOT = Path(__file__).resolve().parents[2]
 # Nothing but the installed package may be found.
@@ -54,17 +55,7 @@ def pip_build(python, verb, *arguments):
 
 @pytest.fixture
 def checkout(tmp_path):
-    """The working tree as it is, committed to a new repository."""
-    folder = tmp_path / "checkout"
-    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    for name in names.split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(ROOT / name, folder / name)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "Test"]):
-        run("git", *words, cwd=folder)
-    return folder
+    return commit_copy(tmp_path / "checkout")
 
 
 def check_use(environment, folder):

@@ -6,7 +6,7 @@
 
 #include "reliability/model.h"
 
-// The one test that `make test PRESET=threads` runs, under ThreadSanitizer.
+// The tests that `make test PRESET=threads` runs, under ThreadSanitizer.
 namespace runner::test {
 namespace {
 

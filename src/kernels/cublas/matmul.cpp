@@ -7,6 +7,7 @@
 #include "kernels/linear_ops.h"
 #include "kernels/services.h"
 #include "runner/ops/quantized.h"
+#include "runner/values/layout.h"
 
 namespace runner::cuda {
 namespace {
@@ -20,10 +21,6 @@ struct Ready {
   cublasLtMatmulAlgo_t algorithm{};
   std::size_t scratch_bytes = 0;
 };
-
-bool is_plain(const TensorDesc& desc) {
-  return desc.is_contiguous() && desc.alignment == max_alignment;
-}
 
 Support supports_fp8(const Case& problem) {
   // Its sums keep fewer bits than f32 has.

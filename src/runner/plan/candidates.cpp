@@ -11,10 +11,6 @@ namespace {
 
 constexpr auto any_choice = [](const std::string& /*name*/) { return true; };
 
-bool is_plain(const TensorDesc& desc) {
-  return desc.is_contiguous() && desc.alignment == max_alignment;
-}
-
 TensorDesc layout_of_copy(const TensorDesc& input, const Shape& order) {
   const Shape axes = axes_by_stride(input);
   if (!order.empty() &&

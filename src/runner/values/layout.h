@@ -49,6 +49,11 @@ inline bool is_dense(const TensorDesc& desc) {
   return desc.bytes() == static_cast<std::size_t>(desc.numel()) * size_of(desc.dtype);
 }
 
+/// As the library allocates a tensor.
+inline bool is_plain(const TensorDesc& desc) {
+  return desc.is_contiguous() && desc.alignment == max_alignment;
+}
+
 /// All the memory that a tensor spans, gaps included.
 inline Tensor bytes_of(const Tensor& tensor) {
   return tensor.view({DType::u8, {static_cast<std::int64_t>(tensor.bytes())}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/fnv.h"
 #include "base/format.h"
 #include "ops/harness/compare.h"
 #include "ops/reference/reference.h"
@@ -11,11 +12,7 @@ namespace runner::test {
 namespace {
 
 /// FNV-1a of the name, so that a case keeps its values when others come and go.
-std::uint64_t seed_of(const OpCase& op_case) {
-  std::uint64_t hash = 0xCBF29CE484222325U;
-  for (const unsigned char letter : to_string(op_case)) hash = (hash ^ letter) * 0x100000001B3U;
-  return hash;
-}
+std::uint64_t seed_of(const OpCase& op_case) { return fnv_hash(to_string(op_case)); }
 
 }  // namespace
 
