@@ -25,7 +25,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_narrow_conv_kernel(defs);
   cuda::add_tiled_conv_kernel(defs);
   cuda::add_warpgroup_conv_kernel(defs);
-  cuda::add_paged_write_kernel(defs);
+  cuda::add_cache_write_kernels(defs);
   cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);
   cuda::add_jit_kernel(defs);

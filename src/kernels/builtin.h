@@ -32,7 +32,7 @@ void add_plain_conv_kernel(KernelDefs& defs);
 void add_narrow_conv_kernel(KernelDefs& defs);
 void add_tiled_conv_kernel(KernelDefs& defs);
 void add_warpgroup_conv_kernel(KernelDefs& defs);
-void add_paged_write_kernel(KernelDefs& defs);
+void add_cache_write_kernels(KernelDefs& defs);
 void add_sample_kernel(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);
 void add_matvec_kernels(KernelDefs& defs);

@@ -1,12 +1,19 @@
 #pragma once
 
+#include "kernels/cuda/barrier.cuh"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/mma.cuh"
 
 // Clusters of blocks that see each other's shared memory. Before sm_90 a cluster is one block.
 namespace runner::cuda {
 
 inline constexpr int most_cluster_blocks = 8;
+
+/// For device code alone, which then loses what an older GPU could not assemble.
+#if __CUDA_ARCH__ >= 900
+constexpr bool from_sm90 = true;
+#else
+constexpr bool from_sm90 = false;
+#endif
 
 /// Whether the code that `kernel` has for this GPU was compiled with clusters.
 inline bool has_clusters(const void* kernel) {
@@ -49,34 +56,42 @@ __device__ const T* in_block(const T* own, [[maybe_unused]] int rank) {
 #endif
 }
 
-/// Counts the bytes that other blocks send to this one, once, on sm_90. Unlike a barrier it needs
-/// no fence, which would take longer than the sending.
-struct Inbox {
-  std::uint64_t barrier;
+/// The shared-memory address, in the cluster's block `rank`, of what this block has at `address`.
+__device__ inline unsigned address_in_block(unsigned address, int rank) {
+  unsigned theirs = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(address), "r"(rank));
+  return theirs;
+}
 
-  /// All threads of the cluster call this before any of them sends.
+/// Counts the bytes that other blocks send to this one, once, on sm_90. Unlike `sync_cluster` it
+/// needs no fence, which would take longer than the sending.
+struct Inbox {
+  Barrier barrier;
+
+  /// All threads of the cluster call this, or its two halves, before any of them sends.
   __device__ void open(int bytes) {
-    if (threadIdx.x == 0)
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
+    begin_opening(bytes);
+    wait_until_all_are_open();
+  }
+
+  __device__ void begin_opening(int bytes) {
+    if (threadIdx.x == 0) barrier.start(1);
     __syncwarp();
     if (threadIdx.x == 0) {
-      asm volatile(
-          "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-          "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(this)),
-          "r"(bytes)
-          : "memory");
+      barrier.expect(bytes);
+      publish_barriers();
     }
     __syncwarp();
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  }
+
+  static __device__ void wait_until_all_are_open() {
+    asm volatile("barrier.cluster.wait;" ::: "memory");
   }
 
   /// The address of block `rank`'s inbox.
   [[nodiscard]] __device__ unsigned of_block(int rank) const {
-    unsigned address = 0;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(address)
-        : "r"(shared_address(this)), "r"(rank));
-    return address;
+    return address_in_block(shared_address(this), rank);
   }
 
   /// To the shared memory that is `bytes` after `inbox`.
@@ -96,16 +111,7 @@ struct Inbox {
   }
 
   /// Until all the bytes are here.
-  __device__ void wait() const {
-    for (int done = 0; done == 0;) {  // NOLINT(bugprone-infinite-loop): the asm sets it.
-      asm volatile(
-          "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, "
-          "p;}"
-          : "=r"(done)
-          : "r"(shared_address(this))
-          : "memory");
-    }
-  }
+  __device__ void wait() { barrier.wait(0); }
 };
 
 }  // namespace runner::cuda

@@ -104,7 +104,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const Tile& tile = tiles[choice.data[0]];
   const Params p = params_of(problem, tile, static_cast<int>(choice.data[1]));
   const std::size_t inbox =
-      p.split > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(Barrier) : 0;
+      p.split > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(Inbox) : 0;
   const Launcher<Params> launcher{problem.inputs[0].dtype == DType::f16 ? tile.f16 : tile.bf16,
                                   static_cast<unsigned>(p.pixel_tiles * p.filter_tiles * p.split),
                                   conv_threads, p.inbox_offset + inbox, p};

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/conv.cuh"
-#include "kernels/cuda/warpgroup.cuh"
 
 // A convolution as a product of [pixels, depth] and [filters, depth], where the depth runs over
 // taps and then channels. It is made for few pixels, where the time is all latency: the filters are
@@ -44,43 +44,11 @@ __device__ inline int filter_of_column(int column) {
 template <int bytes>
 struct ConvInbox {
   float4 letters[bytes / sizeof(float4)];
-  Barrier barrier;
+  Inbox arrivals;
 
-  __device__ void open() {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) {
-      barrier.start(1);
-      barrier.expect(bytes);
-    }
-    asm volatile("barrier.cluster.arrive;" ::: "memory");
-#endif
-  }
-
-  __device__ void wait_until_all_are_open() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("barrier.cluster.wait;" ::: "memory");
-#endif
-  }
-
-  __device__ void send([[maybe_unused]] int block, [[maybe_unused]] int letter,
-                       [[maybe_unused]] const float* values) {
-#if __CUDA_ARCH__ >= 900
-    unsigned theirs = 0;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;"
-        : "=r"(theirs)
-        : "r"(shared_address(this)), "r"(block));
-    asm volatile(
-        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::
-            "r"(theirs + letter * vector_bytes),
-        "r"(theirs + bytes), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
-        : "memory");
-#endif
-  }
-
-  __device__ void wait_until_full() {
-#if __CUDA_ARCH__ >= 900
-    barrier.wait(0);
-#endif
+  __device__ void send(int block, int letter, const float* values) const {
+    Inbox::send(arrivals.of_block(block), letter * vector_bytes - bytes,
+                float4{values[0], values[1], values[2], values[3]});
   }
 };
 
@@ -179,7 +147,7 @@ __global__ void __launch_bounds__(conv_threads)
   // Its letters lie as [part of this block's][sender][half][lane].
   auto& inbox = *reinterpret_cast<ConvInbox<tile_pixels * tile_filters * sizeof(float)>*>(
       memory + p.inbox_offset);
-  if (p.split > 1) inbox.open();
+  if (from_sm90 && p.split > 1) inbox.arrivals.begin_opening(sizeof inbox.letters);
 
   ConvLoader<T, tile_pixels, tile_filters> loader(p, pixel_tile * tile_pixels, first_filter,
                                                   first_step);
@@ -210,7 +178,7 @@ __global__ void __launch_bounds__(conv_threads)
     const bool real = part < conv_warps * parts && pixel < p.pixels && channel < p.filters;
     places[i] = real ? pixel * p.filters + channel : -1;
   }
-  if (p.split > 1) inbox.wait_until_all_are_open();
+  if (from_sm90 && p.split > 1) Inbox::wait_until_all_are_open();
   const PairClamp<T> clamp(p.activation);
   begin_kernel();
 
@@ -268,7 +236,7 @@ __global__ void __launch_bounds__(conv_threads)
   for (int i = 0; i < parts * 8; ++i) {
     values[i / 8][i % 8] = sums[i / 16][i % 8 / 2][i / 8 % 2 * 2 + i % 2] + bias[i % 8];
   }
-  if (p.split > 1) {
+  if (from_sm90 && p.split > 1) {
 #pragma unroll
     for (int i = 0; i < parts; ++i) {
       const int part = warp * parts + i;
@@ -277,7 +245,7 @@ __global__ void __launch_bounds__(conv_threads)
       inbox.send(owner, letter, values[i]);
       inbox.send(owner, letter + warp_size, values[i] + 4);
     }
-    inbox.wait_until_full();
+    inbox.arrivals.wait();
 #pragma unroll
     for (int i = 0; i < parts / 2; ++i) {
       if (places[i] < 0) continue;

@@ -2,40 +2,13 @@
 
 #include <cuda.h>
 
-#include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/barrier.cuh"
 
-// The barriers of sm_90; and its copy engine and warpgroup products, for code compiled as sm_90a.
+// The copy engine and the warpgroup products of sm_90, for code compiled as sm_90a.
 namespace runner::cuda {
 
 /// Tiles with rows of 128 bytes are swizzled in blocks of this size, and aligned to it.
 inline constexpr int swizzle_bytes = 1024;
-
-struct Barrier {
-  std::uint64_t state;
-
-#if __CUDA_ARCH__ >= 900
-  __device__ void start(int arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
-  }
-  __device__ void arrive() {
-    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-  /// Arrives, and makes the phase last until the copy engine has brought this many bytes.
-  __device__ void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-                 "r"(bytes)
-                 : "memory");
-  }
-  /// Until the phase of this parity has ended. A new barrier passes for parity 1.
-  __device__ void wait(int parity) {
-    asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
-        " @!done bra again; }" ::"r"(shared_address(this)),
-        "r"(parity)
-        : "memory");
-  }
-#endif
-};
 
 __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

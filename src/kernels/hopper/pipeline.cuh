@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/warpgroup.cuh"
 
 // The copy engine, and the ring of stages through which one thread feeds a block's tensor cores.
@@ -37,49 +38,32 @@ class Ring {
   /// and free once all `readers` have released it.
   __device__ void open(int stages, int writers, int readers) const {
     for (int stage = 0; stage < stages; ++stage) {
-      asm volatile(
-          "mbarrier.init.shared::cta.b64 [%0], %2; mbarrier.init.shared::cta.b64 [%1], %3;" ::"r"(
-              full(stage)),
-          "r"(free(stage)), "r"(writers), "r"(readers)
-          : "memory");
+      barrier_at::start(full(stage), writers);
+      barrier_at::start(free(stage), readers);
     }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    publish_barriers();
   }
 
-  __device__ void wait_until_free(Turn turn) const { wait(free(turn.stage), turn.lap ^ 1U); }
-  /// Says how much a writer will have copied into the stage.
-  __device__ void expect(int stage, int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full(stage)),
-                 "r"(bytes)
-                 : "memory");
+  __device__ void wait_until_free(Turn turn) const {
+    barrier_at::wait(free(turn.stage), turn.lap ^ 1U);
   }
+  /// Says how much a writer will have copied into the stage.
+  __device__ void expect(int stage, int bytes) const { barrier_at::expect(full(stage), bytes); }
 
   /// The barrier that copies into the stage report to.
   [[nodiscard]] __device__ unsigned full(int stage) const { return first_ + 8 * stage; }
-  __device__ void wait_until_full(Turn turn) const { wait(full(turn.stage), turn.lap); }
+  __device__ void wait_until_full(Turn turn) const { barrier_at::wait(full(turn.stage), turn.lap); }
 
-  __device__ void release(int stage) const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(free(stage)) : "memory");
-  }
+  __device__ void release(int stage) const { barrier_at::arrive(free(stage)); }
   /// In the cluster's block `rank`.
   __device__ void release(int stage, int rank) const {
     asm volatile(
-        "{.reg .b32 a; mapa.shared::cluster.u32 a, %0, %1;"
-        "mbarrier.arrive.shared::cluster.b64 _, [a];}" ::"r"(free(stage)),
-        "r"(rank)
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(free(stage), rank))
         : "memory");
   }
 
  private:
   [[nodiscard]] __device__ unsigned free(int stage) const { return full(most_stages + stage); }
-
-  static __device__ void wait(unsigned barrier, unsigned lap) {
-    asm volatile(
-        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
-        "@!p bra again;}" ::"r"(barrier),
-        "r"(lap)
-        : "memory");
-  }
 
   unsigned first_;
 };

@@ -4,6 +4,7 @@
 #include "device/nccl/ranks.h"
 #include "kernels/builtin.h"
 #include "kernels/collectives.h"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/services.h"
 
 RUNNER_STUB(nccl, ncclAllGather)
@@ -69,9 +70,8 @@ __global__ void compare_digests(const std::int64_t* all, int size, std::int64_t 
 
 /// Loading a kernel may wait for the GPU, where a collective may be waiting for a lost rank.
 Prepared load_and_prepare_agreement(const Case& problem, const Choice& choice) {
-  cudaFuncAttributes attributes{};
-  gpu::check(cudaFuncGetAttributes(&attributes, set_digest), "loading a kernel");
-  gpu::check(cudaFuncGetAttributes(&attributes, compare_digests), "loading a kernel");
+  load_kernel(reinterpret_cast<const void*>(set_digest), 0);
+  load_kernel(reinterpret_cast<const void*>(compare_digests), 0);
   return prepare_agreement(problem, choice);
 }
 
