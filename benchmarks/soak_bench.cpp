@@ -26,8 +26,10 @@ struct Memory {
 };
 
 Memory memory_in_use(Device device) {
+  // This first, since its own first call allocates.
+  const std::size_t gpu = tools::gpu_bytes_in_use(device);
   const auto heap = mallinfo2();
-  return {heap.uordblks + heap.hblkhd, tools::gpu_bytes_in_use(device)};
+  return {heap.uordblks + heap.hblkhd, gpu};
 }
 
 /// On a GPU, every shape goes through a norm, products, attention and a chain. The CPU, which is

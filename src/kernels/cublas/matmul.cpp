@@ -2,6 +2,8 @@
 #include <iterator>
 
 #include "base/buckets.h"
+#include "cache/key.h"
+#include "device/gpu.h"
 #include "kernels/common.h"
 #include "kernels/cublas/product.h"
 #include "kernels/linear_ops.h"
@@ -143,6 +145,33 @@ std::vector<Choice> choices(const Case& problem, std::size_t most) {
   return found;
 }
 
+/// The library's kernels that a context has had loaded.
+struct Loaded {
+  SharedCache<bool> cache;
+  Tally tally;
+};
+
+/// The driver loads a library's kernel at its first launch, which then stalls and allocates. A
+/// launch that is captured and never run does that now, and needs no real memory.
+void load(const Case& problem, const Choice& choice, const Ready& ready) {
+  constexpr std::size_t capacity = 8192;
+  // Clearing scratch would need a real address even in a capture.
+  if (ready.scratch_bytes > 0) return;
+  std::string key(ready.product.kind());
+  KeyWriter(key).word(choice.name).number(problem.has(ops::At::residual) ? 1 : 0);
+  const auto loaded = problem.services->resource<Loaded>();
+  loaded->cache.get(key, capacity, loaded->tally, [&] {
+    void* const nowhere = reinterpret_cast<void*>(max_alignment);
+    std::vector<const void*> inputs(problem.inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = problem.has(i) ? nowhere : nullptr;
+    const Arguments arguments{problem, choice, inputs, {&nowhere, 1}, nullptr, nullptr, {}, false};
+    gpu::capture([&](Stream stream) {
+      ready.product.launch(*ready.handle, ready.algorithm, arguments, 0, stream);
+    });
+    return true;
+  });
+}
+
 Prepared prepare(const Case& problem, const Choice& choice) {
   Ready ready{problem.services->resource<Handle>(), Product(problem, MatmulShape(problem))};
   std::optional<std::size_t> scratch_bytes;
@@ -152,6 +181,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   }
   if (!scratch_bytes) fail(Code::unsupported, "cuBLASLt declines {}", choice.name);
   ready.scratch_bytes = *scratch_bytes;
+  load(problem, choice, ready);
   return Prepared::of(std::move(ready), *scratch_bytes);
 }
 

@@ -106,11 +106,13 @@ Product::Product(const Case& problem, const MatmulShape& shape)
       .number(scaled_ ? 1 : 0)
       .number(epilogue)
       .numbers(alignments_)
-      .numbers(std::array<std::int64_t, 8>{
-          shape.rows, shape.columns, shape.depth, shape.batch.inner_size(),
-          a.transposed ? -a.leading : a.leading, b.transposed ? -b.leading : b.leading,
-          shape.batch.count > 1 ? shape.batch.inner_strides()[1] : 0,
-          shape.batch.count > 1 ? shape.batch.inner_strides()[2] : 0});
+      .number(a.transposed ? 1 : 0)
+      .number(b.transposed ? 1 : 0);
+  kind_bytes_ = key_.size();
+  KeyWriter(key_).numbers(std::array<std::int64_t, 8>{
+      shape.rows, shape.columns, shape.depth, shape.batch.inner_size(), a.leading, b.leading,
+      shape.batch.count > 1 ? shape.batch.inner_strides()[1] : 0,
+      shape.batch.count > 1 ? shape.batch.inner_strides()[2] : 0});
   calls_ = shape.batch;
   calls_.count /= calls_.inner_size();
   calls_.sizes[calls_.rank - 1] = 1;

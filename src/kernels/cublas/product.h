@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/cublas/cublaslt.h"
@@ -26,6 +27,8 @@ class Product {
  public:
   Product(const Case& problem, const MatmulShape& shape);
 
+  /// What, beside the algorithm, picks one of the library's kernels.
+  [[nodiscard]] std::string_view kind() const { return {key_.data(), kind_bytes_}; }
   /// Everything that the heuristic sees.
   [[nodiscard]] const std::string& key() const { return key_; }
 
@@ -45,6 +48,7 @@ class Product {
   std::size_t element_bytes_;
   bool scaled_;  ///< scaled_linear, which is always one call.
   std::string key_;
+  std::size_t kind_bytes_ = 0;
   std::array<std::uint32_t, 4> alignments_{};  ///< Of its A, B, C and D.
   // Only read, but cuBLASLt takes them through pointers that are not const.
   mutable cublasLtMatmulDescOpaque_t operation_{};

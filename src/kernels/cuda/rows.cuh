@@ -96,7 +96,8 @@ inline std::vector<Choice> row_thread_choices(const GpuInfo& gpu, int64_t rows, 
     return std::clamp<int64_t>(round_up<int64_t>(divide_up(packs, each), warp_size), warp_size,
                                most);
   };
-  const bool few = rows < 2 * int64_t{gpu.multiprocessors};
+  const bool few =
+      rows * std::min<int64_t>(threads_for(1), 512) < 1024 * int64_t{gpu.multiprocessors};
   return numbered_choices("threads", threads_for(few ? 1 : most_kept),
                           {threads_for(1), threads_for(2), threads_for(most_kept)});
 }
