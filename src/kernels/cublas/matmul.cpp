@@ -161,10 +161,13 @@ void load(const Case& problem, const Choice& choice, const Ready& ready) {
   KeyWriter(key).word(choice.name).number(problem.has(ops::At::residual) ? 1 : 0);
   const auto loaded = problem.services->resource<Loaded>();
   loaded->cache.get(key, capacity, loaded->tally, [&] {
-    void* const nowhere = reinterpret_cast<void*>(max_alignment);
+    // Apart, since a product into its own residual is another kernel.
+    const auto nowhere = [](std::size_t i) { return reinterpret_cast<void*>((i + 1) << 40U); };
     std::vector<const void*> inputs(problem.inputs.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = problem.has(i) ? nowhere : nullptr;
-    const Arguments arguments{problem, choice, inputs, {&nowhere, 1}, nullptr, nullptr, {}, false};
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      inputs[i] = problem.has(i) ? nowhere(i) : nullptr;
+    void* const output = nowhere(inputs.size());
+    const Arguments arguments{problem, choice, inputs, {&output, 1}, nullptr, nullptr, {}, false};
     gpu::capture([&](Stream stream) {
       ready.product.launch(*ready.handle, ready.algorithm, arguments, 0, stream);
     });

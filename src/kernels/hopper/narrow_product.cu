@@ -31,7 +31,7 @@ struct Block {
     rank = static_cast<int>(blockIdx.x) - tile * p.cluster;
     first_row = p.row_tiles.remainder(tile) * group_rows;
     first_pair = p.row_tiles.divide(tile) * (columns / 2);
-    rows = min(p.input.rows - first_row, group_rows);
+    rows = p.rows_from(first_row);
     first_step = p.cluster.divide(p.steps * rank);
     end_step = p.cluster.divide(p.steps * (rank + 1));
     input_bytes = p.box_rows * row_bytes;
@@ -60,13 +60,13 @@ struct Block {
     for (int step = first_step; step < end_step; ++step, turn.advance(p.stages)) {
       ring.wait_until_free(turn);
       if (!is_elected()) continue;
-      ring.expect(turn.stage, input_bytes);
-      copy_box(tiles + turn.stage * stage_bytes, ring.full(turn.stage), p.input_map,
+      ring.expect(turn.stage, rows * row_bytes);
+      copy_box(tiles + turn.stage * stage_bytes, ring.full(turn.stage), p.input_map(rows),
                step * tile_depth, first_row);
     }
   }
 
-  /// Rows beyond the box read whatever lies after it, and their sums are not used.
+  /// Rows beyond those that were copied read whatever lies there, and their sums are not used.
   template <class T>
   __device__ void multiply_into(float (&sums)[columns / 2]) const {
     Turn turn;
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(threads, 2) narrow_product(const __grid_consta
                           (p.cluster == 1 ? 0 : (p.stages * block.stage_bytes + swizzle_bytes) / 4);
   if (threadIdx.x == group_threads) {
     prefetch_map(p.weight_map);
-    prefetch_map(p.input_map);
+    prefetch_map(p.input_map(block.rows));
     block.ring.open(p.stages, 2, 1);
   }
   __syncthreads();
@@ -180,70 +180,20 @@ __global__ void __launch_bounds__(threads, 2) narrow_product(const __grid_consta
   }
 }
 
-int64_t rows_of(const Case& problem) { return Matrix(problem.inputs[ops::At::input]).rows; }
-
-struct Tiling {
-  int64_t columns = 0;
-  int64_t splits = 0;
-};
-
-/// In microseconds, as fitted to an H200's times, and without what all tilings spend on the weight.
-double cost_of(const Case& problem, const Tiling& tiling) {
-  const Matrix weight(problem.inputs[ops::At::weight]);
-  const auto rows = static_cast<double>(rows_of(problem));
-  const auto columns = static_cast<double>(tiling.columns);
-  const auto splits = static_cast<double>(tiling.splits);
-  const double tile_rows = std::min<double>(rows, group_rows);
-  const double blocks = std::ceil(weight.rows / columns) * std::ceil(rows / group_rows) * splits;
-  const double load = blocks / problem.gpu->multiprocessors;
-  const double waves = std::ceil(load / 2);
-  // A step waits for the tensor cores' latency, or for its bytes at 100 a nanosecond.
-  const double step =
-      std::max(0.147, std::max(load / waves, 1.) * (tile_rows + columns) * row_bytes / 100e3);
-  const double ends =
-      1 + tile_rows * columns / 1100 / (1 + splits) + (splits > 1 ? 0.6 + 0.08 * splits : 0);
-  const double steps = std::ceil(weight.depth / splits / tile_depth);
-  return (waves * (steps * step + ends) + 0.004 * blocks + 0.15 * splits) *
-         (columns == 128 ? 1.2 : 1);
-}
-
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  const int steps = divide_up(Matrix(problem.inputs[ops::At::weight]).depth, tile_depth);
-  std::vector<Tiling> tilings;
-  for (const int64_t columns : {32, 64, 128}) {
-    for (const int64_t splits : {1, 2, 3, 4, 8}) {
-      if (splits <= steps) tilings.push_back({columns, splits});
-    }
-  }
-  std::stable_sort(tilings.begin(), tilings.end(), [&](const Tiling& a, const Tiling& b) {
-    return cost_of(problem, a) < cost_of(problem, b);
-  });
   std::vector<Choice> all;
-  all.reserve(tilings.size());
-  for (const auto& [columns, splits] : tilings)
+  for (const auto& [columns, splits, cost] : narrow_tilings(sizes_of(problem)))
     all.push_back({text("columns{}_splits{}", columns, splits), {columns, splits}});
   return all;
-}
-
-/// What the wide kernel or cuBLASLt would take, likewise.
-double cost_of_others(const Case& problem) {
-  constexpr double ends = 4.5;
-  const Matrix weight(problem.inputs[ops::At::weight]);
-  const auto rows = static_cast<double>(rows_of(problem));
-  if (!is_beyond_library(problem))
-    return ends + 2. * weight.rows * weight.depth * std::max(rows / 450e6, 1 / 2.8e6);
-  const double tiles = std::ceil(rows / 128) * std::ceil(weight.rows / 128.);
-  return ends + std::ceil(tiles / problem.gpu->multiprocessors) * 0.3 * weight.depth / tile_depth;
 }
 
 Support supports(const Case& problem) {
   Support support = supports_product(problem, 8);
   if (!support.supported && !support.copy_input) return support;
-  if (rows_of(problem) <= most_matvec_rows || rows_of(problem) > 1024)
+  const Sizes sizes = sizes_of(problem);
+  if (sizes.rows <= most_matvec_rows || sizes.rows > 1024)
     return Support::no(text("it takes {} to 1024 rows", most_matvec_rows + 1));
-  const std::vector<std::int64_t> best = choices(problem, 1)[0].data;
-  support.reluctant = rows_of(problem) > group_rows &&
-                      cost_of(problem, {best[0], best[1]}) > cost_of_others(problem);
+  support.reluctant = !narrow_is_fastest(sizes, is_beyond_library(problem));
   return support;
 }
 

@@ -6,6 +6,7 @@
 #include "kernels/builtin.h"
 #include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/epilogue.cuh"
+#include "kernels/hopper/costs.h"
 #include "kernels/hopper/pipeline.cuh"
 
 RUNNER_STUB(driver, cuTensorMapEncodeTiled)
@@ -52,7 +53,9 @@ struct Matrix {
 
 /// The parameters that both products have.
 struct Product {
-  CUtensorMap input_map{};
+  /// For whole tiles, and for the rows after those: the copy engine fills in absent rows so slowly
+  /// that it would cost a product up to half of its time.
+  CUtensorMap input_maps[2]{};
   CUtensorMap weight_map{};
   Matrix input{};
   Matrix weight{};
@@ -82,8 +85,19 @@ struct Product {
            (second ? epilogue.distance : 0);
   }
 
+  /// The input's rows in the tile that starts at `first_row`, which may lie beyond them.
+  [[nodiscard]] __device__ int rows_from(int first_row) const {
+    return max(min(input.rows - first_row, box_rows), 0);
+  }
+  [[nodiscard]] __device__ const CUtensorMap& input_map(int rows) const {
+    return input_maps[rows < box_rows ? 1 : 0];
+  }
+
   void bind(const Arguments& arguments) {
-    input_map = input.map(arguments.inputs[ops::At::input], box_rows);
+    const void* const data = arguments.inputs[ops::At::input];
+    input_maps[0] = input.map(data, box_rows);
+    const int rest = input.rows % box_rows;
+    input_maps[1] = rest == 0 ? input_maps[0] : input.map(data, rest);
     weight_map = weight.map(arguments.inputs[ops::At::weight], piece, shuffled);
     epilogue.bind(arguments);
   }
@@ -123,6 +137,12 @@ inline bool is_beyond_library(const Case& problem) {
   return problem.op.name == ops::FusedQkv::name || fused.gate || fused.activation == "silu" ||
          fused.activation == "gelu" ||
          (fused.activation != "none" && problem.has(ops::At::residual));
+}
+
+inline Sizes sizes_of(const Case& problem) {
+  const Matrix weight(problem.inputs[ops::At::weight]);
+  return {Matrix(problem.inputs[ops::At::input]).rows, weight.rows, weight.depth,
+          problem.gpu->multiprocessors};
 }
 
 /// Adds `def` for each op that it serves. Its `prepare` gives a Launcher<Params>.

@@ -51,14 +51,16 @@ __device__ void feed(const Params& p, const Ring& ring, unsigned tiles) {
   for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)); index < p.count;
        index += p.clusters) {
     const Tile tile = tile_at<columns>(p, index);
+    const int rows = weight ? columns : p.rows_from(tile.first_row);
 #pragma unroll 1
     for (int step = 0; step < p.steps; ++step, turn.advance(p.stages)) {
       const unsigned stage = tiles + turn.stage * stage_bytes;
       ring.wait_until_free(turn);
       if (!is_elected()) continue;
-      ring.expect(turn.stage, (weight ? columns : tile_rows) * row_bytes);
-      if (!weight)
-        copy_box(stage, ring.full(turn.stage), p.input_map, step * tile_depth, tile.first_row);
+      ring.expect(turn.stage, rows * row_bytes);
+      if (!weight && rows > 0)
+        copy_box(stage, ring.full(turn.stage), p.input_map(rows), step * tile_depth,
+                 tile.first_row);
 #pragma unroll 1
       for (int own = first; weight && own < end; own += p.piece) {
         copy_shuffled_box(stage + (tile_rows + own) * row_bytes, ring.full(turn.stage),
@@ -256,7 +258,7 @@ __global__ void __launch_bounds__(threads, 1) wide_product(const __grid_constant
   const Ring ring;
   if (threadIdx.x == 0) {
     prefetch_map(p.weight_map);
-    prefetch_map(p.input_map);
+    for (const CUtensorMap& map : p.input_maps) prefetch_map(map);
     ring.open(p.stages, 2, (take_turns ? 1 : 2) * p.cluster);
   }
   __syncwarp();
@@ -282,29 +284,13 @@ Support supports(const Case& problem) {
   return support;
 }
 
-struct Tiling {
-  int columns;
-  bool take_turns;
-};
-
-constexpr std::array<Tiling, 2> tilings{{{128, true}, {256, false}}};
-
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   std::vector<Choice> all;
-  // A cluster saves reading the weight twice, unless an odd row of tiles then costs another wave.
-  const int64_t row_tiles = divide_up(Matrix(problem.inputs[ops::At::input]).rows, tile_rows);
-  const auto waves = [&](int64_t rows) {
-    return divide_up<int64_t>(
-        rows * divide_up<int64_t>(problem.inputs[ops::At::weight].shape[0], tilings[0].columns),
-        problem.gpu->multiprocessors);
-  };
-  const bool pays = row_tiles > 1 && waves(round_up<int64_t>(row_tiles, 2)) == waves(row_tiles);
-  for (const int64_t cluster : {pays ? 2 : 1, pays ? 1 : 2}) {
-    for (const Tiling& tiling : tilings) {
-      all.push_back({text("columns{}_{}_cluster{}", tiling.columns,
-                          tiling.take_turns ? "turns" : "shared", cluster),
-                     {tiling.columns, tiling.take_turns, cluster}});
-    }
+  for (const auto& [columns, cluster, cost] : wide_tilings(sizes_of(problem))) {
+    const bool take_turns = columns == 128;
+    all.push_back(
+        {text("columns{}_{}_cluster{}", columns, take_turns ? "turns" : "shared", cluster),
+         {columns, take_turns, cluster}});
   }
   return all;
 }
