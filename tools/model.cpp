@@ -46,6 +46,10 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   quantization_ = parse_quantization(flags.quantize);
   const fs::path path = flags.model;
   if (std::error_code error; fs::is_directory(path, error)) {
+    if (!fs::exists(path / "config.json", error) && fs::exists(path / "graph.json", error)) {
+      fail(Code::argument, "{} is an export; give {} --weights {}", path, path / "graph.json",
+           path / "weights.safetensors");
+    }
     family_ = models::read_family(path);
   } else if (path.extension() == ".safetensors") {
     fail(Code::argument, "{} holds only tensors; give its folder, or a graph file and --weights",

@@ -5,6 +5,7 @@ Each is loaded in its config's dtype unless another is given. `quantization` is 
 """
 
 from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 
 from . import _core
 from ._context import Context, PathLike
@@ -15,13 +16,35 @@ from ._tensor import optional_dtype_name
 __all__ = ["Bert", "Llama", "ResNet"]
 
 
+def _integer(name: str, value: object, end: int = 2**63) -> int:
+    if not isinstance(value, Integral) or not -(2**63) <= int(value) < end:
+        raise Error("argument", f"{name} must be an integer of 64 bits, not {value!r}")
+    return int(value)
+
+
+def _real(name: str, value: object) -> float:
+    if not isinstance(value, Real):
+        raise Error("argument", f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
+def _format(quantization: object) -> str:
+    return "none" if quantization is None else str(quantization)
+
+
 class Llama:
     """Llama 2, Llama 3, Mistral, SmolLM2 or Qwen2."""
 
     def __init__(
-        self, context: Context, folder: PathLike, dtype: object = None, quantization: str = "none"
+        self,
+        context: Context,
+        folder: PathLike,
+        dtype: object = None,
+        quantization: str | None = None,
     ) -> None:
-        self._core = _core.Llama(context._core, folder, optional_dtype_name(dtype), quantization)
+        self._core = _core.Llama(
+            context._core, folder, optional_dtype_name(dtype), _format(quantization)
+        )
 
     def graph(self, *, attention_mask: bool = False) -> Graph:
         """Without a cache: `input_ids` [batch, tokens] to `logits`."""
@@ -33,16 +56,17 @@ class Llama:
         max_new_tokens: int = 32,
         *,
         stop_at_eos: bool = True,
-        temperature: float = 0,
-        top_k: int = 0,
-        top_p: float = 1,
-        seed: int = 0,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
         on_token: Callable[[int, int], bool | None] | None = None,
     ) -> list[list[int]]:
         """Continues each prompt, and returns the new ids, with the one that ended a sequence.
 
-        It is greedy at temperature 0. `on_token(sequence, id)` is told each new id at once, and may
-        return False to end that sequence.
+        It is greedy at temperature 0, which is the default unless `top_k`, `top_p` or `seed` is
+        given; then that is 1. `on_token(sequence, id)` is told each new id at once, and may return
+        False to end that sequence.
         """
 
         def tell(sequence: int, token: int) -> bool:
@@ -53,8 +77,17 @@ class Llama:
             ids = [[token.__index__() for token in prompt] for prompt in prompts]
         except (AttributeError, TypeError):
             raise Error("argument", "give a list of prompts, each a list of token ids") from None
+        if temperature is None:
+            temperature = 0 if top_k is top_p is seed is None else 1
         return self._core.generate(
-            ids, max_new_tokens, stop_at_eos, temperature, top_k, top_p, seed, tell
+            ids,
+            _integer("max_new_tokens", max_new_tokens),
+            bool(stop_at_eos),
+            _real("temperature", temperature),
+            _integer("top_k", 0 if top_k is None else top_k),
+            _real("top_p", 1 if top_p is None else top_p),
+            _integer("seed", 0 if seed is None else seed, end=2**64) % 2**64,
+            tell,
         )
 
 
@@ -62,9 +95,15 @@ class Bert:
     """A BERT encoder, without a pooler or a task's head."""
 
     def __init__(
-        self, context: Context, folder: PathLike, dtype: object = None, quantization: str = "none"
+        self,
+        context: Context,
+        folder: PathLike,
+        dtype: object = None,
+        quantization: str | None = None,
     ) -> None:
-        self._core = _core.Bert(context._core, folder, optional_dtype_name(dtype), quantization)
+        self._core = _core.Bert(
+            context._core, folder, optional_dtype_name(dtype), _format(quantization)
+        )
 
     def graph(self, *, attention_mask: bool = False, token_type_ids: bool = False) -> Graph:
         """`input_ids` [batch, tokens], and each input that is asked for, to `last_hidden_state`."""

@@ -36,7 +36,7 @@ ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
   if (json.is_null() && param.optional) return {};
   if (is_type<bool>(param.type)) return json.boolean(what);
   if (is_type<std::int64_t>(param.type)) return json.integer(what);
-  if (is_type<double>(param.type)) return json.number(what);
+  if (is_type<double>(param.type)) return retype(json.number(what));
   if (is_type<std::string>(param.type)) return json.string(what);
   if (is_type<DType>(param.type)) return read_dtype(json, retype, what);
   if (is_type<Dim>(param.type)) return read_dim(json, what);
@@ -75,8 +75,8 @@ Tensor filled(const std::vector<const Json*>& leaves, const TensorDesc& desc, co
 }
 
 /// Refuses a finite number that would round to infinity, or that f8e4m3 would clamp.
-float read_real(const Json& json, DType dtype, std::string_view what) {
-  const double value = json.number(what);
+float read_real(const Json& json, DType dtype, Retype retype, std::string_view what) {
+  const double value = retype(json.number(what));
   double too_large = dtype == DType::f32 ? 0x1.ffffffp127 : 0x1.ffp127;
   if (dtype == DType::f16) too_large = 65520;
   if (dtype == DType::f8e4m3) too_large = 464;
@@ -99,6 +99,15 @@ std::int64_t read_integer(const Json& json, DType dtype, std::string_view what) 
 }
 
 }  // namespace
+
+double Retype::operator()(double number) const {
+  constexpr double most_f16 = 65504;
+  constexpr double most_bf16 = 0x1.fep127;
+  // With room for files that spell them with few digits.
+  const bool extreme = std::abs(number) >= 3.38e38 && std::abs(number) <= 3.41e38;
+  if (!extreme || !target || *target == DType::f32) return number;
+  return std::copysign(*target == DType::f16 ? most_f16 : most_bf16, number);
+}
 
 ValueType read_type(const Json& declaration, Retype retype, std::string_view what) {
   return {read_dtype(declaration.at("dtype", what), retype, text("the dtype of {}", what)),
@@ -123,7 +132,8 @@ Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view
   return op;
 }
 
-Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what) {
+Tensor read_inline_value(const Json& value, const TensorDesc& desc, Retype retype,
+                         std::string_view what) {
   const std::string subject = text("the value of {}", what);
   if (desc.numel() > max_inline_elements) {
     value.refuse(Code::limit, "{} exceeds the limit of {} elements; use a weights file", subject,
@@ -138,8 +148,9 @@ Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_
     flatten(value, nested ? desc.shape : Shape{desc.numel()}, 0, subject, leaves);
   }
   if (is_floating(desc.dtype)) {
-    return filled<float>(leaves, desc,
-                         [&](const Json& leaf) { return read_real(leaf, desc.dtype, subject); });
+    return filled<float>(leaves, desc, [&](const Json& leaf) {
+      return read_real(leaf, desc.dtype, retype, subject);
+    });
   }
   return filled<std::int64_t>(
       leaves, desc, [&](const Json& leaf) { return read_integer(leaf, desc.dtype, subject); });

@@ -23,6 +23,9 @@ struct Retype {
   DType operator()(DType dtype) const {
     return is_floating(dtype) && dtype != DType::f8e4m3 ? target.value_or(dtype) : dtype;
   }
+  /// The extremes of f32 and bf16 become the target's. They fill masks, and a row that is all
+  /// masked gives NaN if they round to infinity.
+  double operator()(double number) const;
 };
 
 /// From the "dtype" and "shape" of a declaration.
@@ -34,6 +37,7 @@ Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view
 Json::Object write_params(const Op& op);
 
 /// A constant's "value": one number for all elements, a flat list, or lists nested like the shape.
-Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what);
+Tensor read_inline_value(const Json& value, const TensorDesc& desc, Retype retype,
+                         std::string_view what);
 
 }  // namespace runner

@@ -50,11 +50,11 @@ struct Scope {
     json.refuse(Code::graph, "{}: unknown name '{}'{}", what, name, suggest(name, keys_of(values)));
   }
 
-  [[nodiscard]] Operand operand(const Json& json, std::string_view what) const {
+  [[nodiscard]] Operand operand(const Json& json, Retype retype, std::string_view what) const {
     if (json.is_null()) return {};
     if (const auto* truth = json.get_if<bool>()) return *truth;
     if (const auto* integer = json.get_if<std::int64_t>()) return *integer;
-    if (const auto* real = json.get_if<double>()) return *real;
+    if (const auto* real = json.get_if<double>()) return retype(*real);
     if (const auto* name = json.get_if<std::string>()) {
       if (json.spells_number() && !values.contains(*name)) return json.number(what);
       return named(json, what);
@@ -62,7 +62,7 @@ struct Scope {
     const std::string subject = text("an input of {}", what);
     if (json.find("number") == nullptr) json.refuse_kind(subject, "a name, a number or null");
     json.allow_keys({"number"}, subject);
-    return json.at("number", subject).number(subject);
+    return retype(json.at("number", subject).number(subject));
   }
 };
 
@@ -153,7 +153,7 @@ class GraphReader {
     const Json* key = entry.find("key");
     if (const Json* value = entry.find("value")) {
       if (key != nullptr) key->refuse(Code::format, "{} has both a 'key' and a 'value'", what);
-      return read_inline_value(*value, desc, what);
+      return read_inline_value(*value, desc, retype_, what);
     }
     const std::string& stored = key != nullptr ? key->string(text("the key of {}", what)) : name;
     return entry.blame(
@@ -209,7 +209,7 @@ class GraphReader {
     const std::string& op_name = op_json.string("an op");
     std::vector<Operand> operands;
     for (const Json& input : json.at("inputs", node.what).array("inputs")) {
-      operands.push_back(scope.operand(input, node.what));
+      operands.push_back(scope.operand(input, retype_, node.what));
     }
     if (op_name == "call") {
       const Graph& graph = callee(definition, node);

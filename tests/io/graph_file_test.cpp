@@ -162,6 +162,24 @@ TEST_F(GraphFile, FetchesChecksAndConvertsWeights) {
   EXPECT_THAT(asked, ElementsAre("stored f32[2]"));
 }
 
+TEST_F(GraphFile, KeepsAMasksNumberFiniteInAnotherType) {
+  constexpr std::string_view json = R"({"format": 1,
+    "inputs": [{"name": "x", "dtype": "f32", "shape": [1]}],
+    "constants": [{"name": "c", "dtype": "f32", "shape": [1], "value": -3.4028235e38}],
+    "nodes": [{"name": "a", "op": "minimum", "inputs": ["x", -3.4028234663852886e38]},
+              {"name": "b", "op": "full", "inputs": [],
+               "params": {"size": [1], "fill_value": -3.3895313892515355e38, "dtype": "f32"}},
+              {"name": "d", "op": "minimum", "inputs": ["x", "-inf"]},
+              {"name": "y", "op": "concat", "inputs": ["a", "b", "c", "d"]}],
+    "outputs": ["y"]})";
+  for (const auto& [dtype, least] :
+       {std::pair(DType::f16, -65504.F), {DType::bf16, -0x1.fep127F}}) {
+    const OpsRunner runner(context(), graph_from_json(context(), json, TensorMap{}, dtype));
+    EXPECT_THAT(runner.run({context().zeros(dtype, {1})})[0].to_vector<float>(),
+                ElementsAre(least, least, least, -infinity));
+  }
+}
+
 TEST_F(GraphFile, SaysWhereAndWhatIsWrong) {
   EXPECT_ERROR(edited(R"("mul")", R"("mull")"), Code::graph, "line 7", "node 'times'", "'mul'?");
   EXPECT_ERROR(edited("alpha", "alpah"), Code::graph, "line 8", "node 'plus'", "'alpha'?");

@@ -56,6 +56,10 @@ def test_llama_generates_as_transformers_does(cpu, tmp_path):
     assert drawn[0] == drawn[1] != drawn[2]
     assert model.generate(prompt, 8, temperature=5, top_k=1) == [greedy]
     assert model.generate(prompt, 8, temperature=5, top_p=0.001) == [greedy]
+    assert model.generate(prompt, 8, seed=-1) == model.generate(prompt, 8, temperature=1, seed=-1)
+    assert model.generate(prompt, 8, top_k=30) != [greedy]
+    with refused("argument", "top_k must be an integer"):
+        model.generate(prompt, top_k=0.5)
 
     with pytest.raises(ZeroDivisionError):
         model.generate(prompt, on_token=lambda sequence, token: 1 / sequence)

@@ -147,6 +147,9 @@ TEST_P(CommandOnDevice, FoldersRunWithOrWithoutWeights) {
 
   std::filesystem::remove(folder() / "model.safetensors");
   test::write_config(folder(), "bert");
+  std::filesystem::create_directory(folder() / "export");
+  std::filesystem::copy(folder() / "config.json", folder() / "export/graph.json");
+  EXPECT_THAT(expect(2, "run export").err, HasSubstr("give export/graph.json --weights"));
   EXPECT_THAT(expect(2, "run config.json").err, HasSubstr("give the folder"));
   EXPECT_THAT(expect(2, "run . --inputs in").err, HasSubstr("no model.safetensors"));
   EXPECT_THAT(expect(0, "run . --inputs in --random 1 --dtype f16 --check").out,

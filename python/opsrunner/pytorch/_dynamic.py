@@ -141,6 +141,8 @@ def _text(condition: Any) -> str:
     if isinstance(condition, sympy.And | sympy.Or):
         word = " and " if isinstance(condition, sympy.And) else " or "
         return word.join(f"({_text(part)})" for part in condition.args)
+    if condition.lhs.could_extract_minus_sign():
+        condition = condition.reversedsign
     return f"{spell(condition.lhs)} {condition.rel_op} {spell(condition.rhs)}"
 
 

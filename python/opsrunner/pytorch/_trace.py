@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._error import Error
 from . import _aten
@@ -93,6 +94,36 @@ def _mended_lstms(module: torch.nn.Module) -> Iterator[None]:
         yield
 
 
+def _max_pool1d(
+    x: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> torch.Tensor:
+    def one(given: Any) -> Any:
+        return given[0] if isinstance(given, list | tuple) else given
+
+    size = one(kernel_size)
+    step = size if isinstance(stride, list | tuple) and not stride else one(stride)
+    if statically_known_true(size == x.shape[-1]) and (one(padding), one(dilation)) == (0, 1):
+        return x.amax(-1, keepdim=True)
+    window = (1, size), (1, step), (0, one(padding)), (1, one(dilation))
+    return torch.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+@contextmanager
+def _mended_pooling() -> Iterator[None]:
+    """PyTorch 2.11's own `max_pool1d` fixes the length in a trace."""
+    original = torch.max_pool1d
+    torch.max_pool1d = _max_pool1d
+    try:
+        yield
+    finally:
+        torch.max_pool1d = original
+
+
 class _Root(torch.nn.Module):
     """Takes and returns plain tuples of tensors."""
 
@@ -138,7 +169,7 @@ def trace(
                 names[size.node.expr] = symbol(word)
                 environments.append(size.node.shape_env)
                 torch._check(size == sizes.setdefault(word, size))
-        with _recording(decisions), _mended_lstms(module):
+        with _recording(decisions), _mended_lstms(module), _mended_pooling():
             outputs = run(named)
         output_names[:] = outputs
         return tuple(outputs.values())

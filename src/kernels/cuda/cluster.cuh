@@ -46,21 +46,31 @@ __device__ inline void sync_cluster() {
 #endif
 }
 
-/// The same variable in the shared memory of the cluster's block `rank`.
-template <class T>
-__device__ const T* in_block(const T* own, [[maybe_unused]] int rank) {
-#if __CUDA_ARCH__ >= 900
-  return static_cast<const T*>(__cluster_map_shared_rank(own, rank));
-#else
-  return own;
-#endif
-}
-
 /// The shared-memory address, in the cluster's block `rank`, of what this block has at `address`.
 __device__ inline unsigned address_in_block(unsigned address, int rank) {
   unsigned theirs = 0;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(address), "r"(rank));
   return theirs;
+}
+
+/// The value of this shared variable in the cluster's block `rank`.
+__device__ inline unsigned read_in_block(const unsigned& own, int rank) {
+  if (!from_sm90) return own;
+  unsigned value = 0;
+  asm volatile("ld.shared::cluster.u32 %0, [%1];"
+               : "=r"(value)
+               : "r"(address_in_block(shared_address(&own), rank))
+               : "memory");
+  return value;
+}
+__device__ inline ulonglong2 read_in_block(const ulonglong2& own, int rank) {
+  if (!from_sm90) return own;
+  ulonglong2 value{};
+  asm volatile("ld.shared::cluster.v2.u64 {%0, %1}, [%2];"
+               : "=l"(value.x), "=l"(value.y)
+               : "r"(address_in_block(shared_address(&own), rank))
+               : "memory");
+  return value;
 }
 
 /// Counts the bytes that other blocks send to this one, once, on sm_90. Unlike `sync_cluster` it

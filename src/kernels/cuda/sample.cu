@@ -113,6 +113,11 @@ struct Row {
 
   __device__ void sync() const { p.cluster > 1 ? sync_cluster() : __syncthreads(); }
 
+  template <class Value>
+  [[nodiscard]] __device__ Value of_block(const Value& own, int block) const {
+    return p.cluster > 1 ? read_in_block(own, block) : own;
+  }
+
   /// Calls `visit(first id, logits)` for this thread's quads, with -inf beyond the vocabulary.
   template <int at_once, class Visitor>
   __device__ void for_quads(const Visitor& visit) const {
@@ -150,7 +155,7 @@ struct Row {
       if (lane == 0) *own = {tally.best, tally.mass};
     }
     sync();
-    const ulonglong2 theirs = lane < p.cluster ? *in_block(own, lane) : ulonglong2{};
+    const ulonglong2 theirs = lane < p.cluster ? of_block(*own, lane) : ulonglong2{};
     tally = {theirs.x, theirs.y};
     tally.merge_lanes();
     return tally;
@@ -201,7 +206,7 @@ struct Row {
       unsigned count = 0;
 #pragma unroll
       for (int block = 0; block < most_cluster_blocks; ++block) {
-        if (block < p.cluster) count += *in_block(bins + bin, block);
+        if (block < p.cluster) count += of_block(bins[bin], block);
       }
       const unsigned above = sum_before(count);
       if (above < k && k <= above + count) shared.found = {bin, k - above, count};

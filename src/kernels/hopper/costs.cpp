@@ -76,6 +76,8 @@ std::vector<Tiling> wide_tilings(const Sizes& sizes) {
 
 bool narrow_is_fastest(Sizes sizes, bool beyond_library) {
   if (sizes.rows <= narrow_rows) return true;
+  // cuBLASLt is faster at streaming a weight of this size to several tiles of rows.
+  if (!beyond_library && sizes.columns * sizes.depth > 8 << 20) return false;
   // One answer for a bucket, so that `prepare` has met all the kernels that a later setup takes.
   sizes.rows = fine_bucket(sizes.rows);
   const double other = beyond_library ? wide_tilings(sizes)[0].cost : library_cost(sizes);

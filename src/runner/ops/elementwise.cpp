@@ -124,7 +124,9 @@ void add_elementwise_ops(OpDefs& defs) {
   const std::vector<std::string> two{"input", "other"};
   using enum Integers;
   const auto compares = [](std::string_view relation) {
-    return text("input {} other, with both first rounded to their promoted type.", relation);
+    return text(
+        "input {} other. Floats are first rounded to the promoted type; integers never wrap.",
+        relation);
   };
   defs.insert(
       defs.end(),

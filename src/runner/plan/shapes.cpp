@@ -2,6 +2,7 @@
 
 #include "runner/inference.h"
 #include "runner/op_params.h"
+#include "runner/plan/ranges.h"
 
 namespace runner {
 
@@ -14,7 +15,9 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
   for (const auto& [actual, declared, place] : graph.checks) {
     const Dim found = actual.substitute(signature.dims);
     const Dim wanted = declared.substitute(signature.dims);
-    if (found != wanted) fail(Code::shape, "{} must have size {}, not {}", place, wanted, found);
+    if (found == wanted) continue;
+    fail(Code::shape, "{} must have size {}, not {}, at {}", place, wanted, found,
+         to_string(signature.dims));
   }
   const auto take = [&](const std::vector<ValueId>& ids, const std::vector<NamedDesc>& descs) {
     for (std::size_t i = 0; i < ids.size(); ++i) {

@@ -116,6 +116,11 @@ def _converted(x: Operand, dtype: torch.dtype, beside_axes: bool) -> Operand:
     return cast(unexpanded(x), dtype)
 
 
+def _wrapped(x: Operand, dtype: torch.dtype) -> Operand:
+    """PyTorch wraps an integer into the promoted type to compare it, and the library does not."""
+    return cast(x, dtype) if isinstance(x, Value) else torch.tensor(x).to(dtype).item()
+
+
 def apply(op: str, *operands: Operand, **params: Any) -> Value:
     """One of the library's elementwise ops, with PyTorch's broadcasting and promotion."""
     shape = broadcast(*(x.shape for x in operands if isinstance(x, Value)))
@@ -128,6 +133,8 @@ def apply(op: str, *operands: Operand, **params: Any) -> Value:
         return expand(as_tensor(known, dtype), shape)
 
     decides = any(isinstance(x, Value) and x.rank and x.dtype == working for x in promoted)
+    if op in COMPARISONS and _category(working) == 1:
+        promoted = [_wrapped(x, working) for x in promoted]
     small = [_converted(x, torch.bool, False) for x in conditions]
     small += [_converted(x, working, decides and op not in LOGICAL) for x in promoted]
     own = broadcast(*(x.shape for x in small if isinstance(x, Value)))
