@@ -20,7 +20,7 @@ enum class LogLevel : std::uint8_t { trace, debug, info, warn, error, off };
 
 enum class Launch : std::uint8_t {
   automatic,  ///< Launches new addresses directly, and replays a CUDA graph once they recur.
-  stream,     ///< Never captures.
+  stream,     ///< Captures only to time choices, with `Tune::measure`.
   graph,      ///< Captures at once.
 };
 

@@ -40,6 +40,7 @@ struct KernelServices {
 
   DiskStore* disk = nullptr;  ///< Null without a CACHE_DIR.
   Ranks* ranks = nullptr;     ///< Null without a communicator.
+  bool may_capture = false;
   ThreadPool pool;
   std::mutex mutex;
   std::unordered_map<std::type_index, std::shared_ptr<void>> resources;

@@ -54,6 +54,7 @@ ContextState::ContextState(Options settled)
       faults(options.device),
       trace(options.trace.empty() ? nullptr : Trace::open(options.trace)),
       current_registry(std::make_shared<Registry>(options.device.backend)) {
+  services.may_capture = options.launch != Launch::stream;
   if (options.communicator) {
     services.ranks = &Ranks::of(*options.communicator);
     if (services.ranks->device != options.device) {

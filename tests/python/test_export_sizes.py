@@ -72,7 +72,7 @@ def test_sizes_that_the_module_ties_together_must_agree(cpu, tmp_path):
     "function",
     [
         lambda x: torch.nn.MaxPool1d(3, 2, 1)(x),
-        lambda x: torch.nn.functional.max_pool1d(x[:, None], 2),
+        lambda x: torch.max_pool1d(input=x[:, None], kernel_size=2),
         lambda x: torch.nn.functional.max_pool1d(x[:, None], x.shape[1]),
     ],
 )

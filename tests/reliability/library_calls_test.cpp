@@ -97,6 +97,26 @@ TEST_F(LibraryCalls, OfTheRuntimeCublasAndNvrtcMayEachFail) {
                             "cublasLtMatmul", "cuLaunchKernelEx"}));
 }
 
+TEST_F(LibraryCalls, OfASetupLoadAProductOnceAndCaptureOnlyWhereAllowed) {
+  Graph graph;
+  const Value x = graph.input("x", DType::f16, {2048, 64});
+  graph.output("y", graph.add(ops::Linear{}, {x, x}));
+  for (const Launch launch : {Launch::automatic, Launch::stream}) {
+    const Context context({.device = Device::cuda(), .launch = launch, .cache_global = 0});
+    std::multiset<std::string> seen;
+    const Calls calls([&](const std::string& name) {
+      seen.insert(name);
+      return false;
+    });
+    for (int i = 0; i < 2; ++i) static_cast<void>(OpsRunner(context, graph).setup_for({}));
+    const std::size_t loads = launch == Launch::stream ? 0 : 1;
+    EXPECT_GE(seen.count("cublasLtMatmulAlgoCheck"), 2);
+    EXPECT_EQ(seen.count("cublasLtMatmul"), loads);
+    EXPECT_EQ(seen.count("cudaStreamBeginCapture"), loads);
+    EXPECT_EQ(seen.count("cudaGraphLaunch"), 0);
+  }
+}
+
 TEST_F(LibraryCalls, OfTheRuntimeMayFailWhileTuning) {
   Graph graph;
   const Value x = graph.input("x", DType::f32, {9, 16});

@@ -95,7 +95,7 @@ def _mended_lstms(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _max_pool1d(
-    x: torch.Tensor,
+    input: torch.Tensor,
     kernel_size: Any,
     stride: Any = (),
     padding: Any = 0,
@@ -107,10 +107,10 @@ def _max_pool1d(
 
     size = one(kernel_size)
     step = size if isinstance(stride, list | tuple) and not stride else one(stride)
-    if statically_known_true(size == x.shape[-1]) and (one(padding), one(dilation)) == (0, 1):
-        return x.amax(-1, keepdim=True)
+    if statically_known_true(size == input.shape[-1]) and (one(padding), one(dilation)) == (0, 1):
+        return input.amax(-1, keepdim=True)
     window = (1, size), (1, step), (0, one(padding)), (1, one(dilation))
-    return torch.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+    return torch.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
 
 
 @contextmanager

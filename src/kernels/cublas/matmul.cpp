@@ -156,7 +156,7 @@ struct Loaded {
 void load(const Case& problem, const Choice& choice, const Ready& ready) {
   constexpr std::size_t capacity = 8192;
   // Clearing scratch would need a real address even in a capture.
-  if (ready.scratch_bytes > 0) return;
+  if (ready.scratch_bytes > 0 || !problem.services->may_capture) return;
   std::string key(ready.product.kind());
   KeyWriter(key).word(choice.name).number(problem.has(ops::At::residual) ? 1 : 0);
   const auto loaded = problem.services->resource<Loaded>();
@@ -168,9 +168,14 @@ void load(const Case& problem, const Choice& choice, const Ready& ready) {
       inputs[i] = problem.has(i) ? nowhere(i) : nullptr;
     void* const output = nowhere(inputs.size());
     const Arguments arguments{problem, choice, inputs, {&output, 1}, nullptr, nullptr, {}, false};
-    gpu::capture([&](Stream stream) {
-      ready.product.launch(*ready.handle, ready.algorithm, arguments, 0, stream);
-    });
+    try {
+      gpu::capture([&](Stream stream) {
+        ready.product.first_call().launch(*ready.handle, ready.algorithm, arguments, 0, stream);
+      });
+    } catch (const Error&) {
+      // As when another thread waits for the whole GPU meanwhile. The first launch will load it.
+      gpu::raise_if_sticky("loading a kernel");
+    }
     return true;
   });
 }

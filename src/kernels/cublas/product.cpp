@@ -107,7 +107,8 @@ Product::Product(const Case& problem, const MatmulShape& shape)
       .number(epilogue)
       .numbers(alignments_)
       .number(a.transposed ? 1 : 0)
-      .number(b.transposed ? 1 : 0);
+      .number(b.transposed ? 1 : 0)
+      .number(shape.batch.count > 1 ? 1 : 0);
   kind_bytes_ = key_.size();
   KeyWriter(key_).numbers(std::array<std::int64_t, 8>{
       shape.rows, shape.columns, shape.depth, shape.batch.inner_size(), a.leading, b.leading,
@@ -151,6 +152,12 @@ std::optional<std::size_t> Product::scratch_bytes(const Handle& handle,
   const cublasStatus_t status = stub::cublasLtMatmulAlgoCheck(
       handle.get(), &operation_, &left_, &right_, &result_, &result_, &algorithm, &result);
   return status == CUBLAS_STATUS_SUCCESS ? std::optional(result.workspaceSize) : std::nullopt;
+}
+
+Product Product::first_call() const {
+  Product product = *this;
+  product.calls_.count = 1;
+  return product;
 }
 
 void Product::launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,

@@ -39,6 +39,8 @@ class Product {
       const Handle& handle, const cublasLtMatmulAlgo_t& algorithm) const;
   void launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
               const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const;
+  /// Without the loops over calls.
+  [[nodiscard]] Product first_call() const;
 
  private:
   [[nodiscard]] std::size_t bias_input() const { return scaled_ ? 4 : 2; }

@@ -134,7 +134,7 @@ def apply(op: str, *operands: Operand, **params: Any) -> Value:
 
     decides = any(isinstance(x, Value) and x.rank and x.dtype == working for x in promoted)
     if op in COMPARISONS and _category(working) == 1:
-        promoted = [_wrapped(x, working) for x in promoted]
+        promoted = tuple(_wrapped(x, working) for x in promoted)
     small = [_converted(x, torch.bool, False) for x in conditions]
     small += [_converted(x, working, decides and op not in LOGICAL) for x in promoted]
     own = broadcast(*(x.shape for x in small if isinstance(x, Value)))
