@@ -57,10 +57,19 @@ template <class T>
 void unpack(const ParamValue& value, T& field) {
   if (const T* given = std::get_if<T>(&value)) field = *given;
 }
+/// An Op keeps an integer that no double can hold, so that ops on integers can read it exactly.
+inline void unpack(const ParamValue& value, double& field) {
+  if (const auto* real = std::get_if<double>(&value)) field = *real;
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) {
+    field = static_cast<double>(*integer);
+  }
+}
 template <class T>
 void unpack(const ParamValue& value, std::optional<T>& field) {
-  const T* given = std::get_if<T>(&value);
-  field = given != nullptr ? std::optional<T>(*given) : std::nullopt;
+  const bool given = std::holds_alternative<T>(value) ||
+                     (std::same_as<T, double> && std::holds_alternative<std::int64_t>(value));
+  field.reset();
+  if (given) unpack(value, field.emplace());
 }
 
 }  // namespace detail
