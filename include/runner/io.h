@@ -45,8 +45,10 @@ RUNNER_API void save_safetensors(const std::filesystem::path& path, const Tensor
 /// It throws if it has none.
 using WeightSource = std::function<Tensor(const std::string& name, const TensorDesc& desc)>;
 
-/// Reads a graph file, whose ops must be known to `context`. If `dtype` is given, it replaces f32,
-/// f16 and bf16 wherever the file names them, and such weights are converted to it.
+/// Reads a graph file, whose ops must be known to `context`. If `dtype` is given, the floating
+/// inputs, states and outputs get that type. f16 and bf16 give mixed precision: weights, GEMMs,
+/// convolutions and attention get the type, and what needs the range or precision of f32 keeps it.
+/// A weight that does not fit the type is an error.
 RUNNER_API Graph load_graph(const Context& context, const std::filesystem::path& path,
                             const TensorMap& weights = {}, std::optional<DType> dtype = {});
 RUNNER_API Graph load_graph(const Context& context, const std::filesystem::path& path,

@@ -39,6 +39,7 @@ class RUNNER_API Inference {
   [[nodiscard]] T params() const {
     return op_->as<T>();
   }
+  [[nodiscard]] const Op& op() const { return *op_; }
   [[nodiscard]] std::size_t input_count() const { return operands_.size(); }
   [[nodiscard]] bool has(std::size_t index) const {
     return index < operands_.size() && operands_[index].type != nullptr;

@@ -36,7 +36,10 @@ ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
   if (json.is_null() && param.optional) return {};
   if (is_type<bool>(param.type)) return json.boolean(what);
   if (is_type<std::int64_t>(param.type)) return json.integer(what);
-  if (is_type<double>(param.type)) return retype(json.number(what));
+  if (is_type<double>(param.type)) {
+    const auto* integer = json.get_if<std::int64_t>();
+    return integer != nullptr ? as_number(*integer) : retype(json.number(what));
+  }
   if (is_type<std::string>(param.type)) return json.string(what);
   if (is_type<DType>(param.type)) return read_dtype(json, retype, what);
   if (is_type<Dim>(param.type)) return read_dim(json, what);

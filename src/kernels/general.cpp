@@ -4,6 +4,7 @@
 
 #include "base/elements.h"
 #include "base/format.h"
+#include "runner/op_params.h"
 
 namespace runner {
 namespace {
@@ -83,7 +84,9 @@ Progression::Progression(const Case& problem) {
   if (is_real) {
     real = narrow_to_float(value);
   } else {
-    whole = static_cast<std::int64_t>(dtype == DType::boolean && value != 0 ? 1 : value);
+    whole = dtype == DType::boolean && value != 0
+                ? 1
+                : integer_param(problem.op, "fill_value").value_or(0);
   }
 }
 

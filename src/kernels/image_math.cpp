@@ -2,6 +2,7 @@
 
 #include "base/elements.h"
 #include "kernels/vision_ops.h"
+#include "runner/op_params.h"
 
 namespace runner {
 namespace {
@@ -74,8 +75,9 @@ Padding::Padding(const Case& problem)
     if (is_floating(output.dtype)) {
       store_element(filling.data(), output.dtype, i, narrow_to_float(op.value));
     } else {
-      const double whole = output.dtype == DType::boolean && op.value != 0 ? 1 : op.value;
-      store_element(filling.data(), output.dtype, i, static_cast<std::int64_t>(whole));
+      const bool is_true = output.dtype == DType::boolean && op.value != 0;
+      const std::int64_t whole = is_true ? 1 : integer_param(problem.op, "value").value_or(0);
+      store_element(filling.data(), output.dtype, i, whole);
     }
   }
 }

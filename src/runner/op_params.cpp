@@ -30,7 +30,7 @@ std::optional<ParamValue> coerce(const ParamValue& value, std::size_t type) {
   if (value.index() == type) return value;
   if (const auto* word = std::get_if<std::string>(&value)) return from_string(*word, type);
   if (const auto* integer = std::get_if<std::int64_t>(&value)) {
-    if (is_type<double>(type)) return static_cast<double>(*integer);
+    if (is_type<double>(type)) return as_number(*integer);
     if (is_type<Dim>(type)) return detail::pack(Dim(*integer));
     return coerce(Integers{*integer}, type);
   }
@@ -109,6 +109,14 @@ Op complete_params(const OpDef& def, const Op& op) {
     result.params[index].value = *coerced;
   }
   return result;
+}
+
+std::optional<std::int64_t> integer_param(const Op& op, std::string_view name) {
+  const auto param = std::ranges::find(op.params, name, &Param::name);
+  if (param == op.params.end()) return 0;
+  if (const auto* integer = std::get_if<std::int64_t>(&param->value)) return *integer;
+  const double real = std::get<double>(param->value);
+  return std::abs(real) <= 0x1p53 ? std::optional(static_cast<std::int64_t>(real)) : std::nullopt;
 }
 
 bool has_dynamic_params(const Op& op) {

@@ -66,7 +66,7 @@ OpDef arithmetic(const std::vector<std::string>& inputs, Integers integers,
     if constexpr (requires { T{}.alpha; }) {
       const double alpha = node.params<T>().alpha;
       if (!is_floating(types[0].dtype) &&
-          (std::trunc(alpha) != alpha || std::abs(alpha) > 0x1p53)) {
+          (std::trunc(alpha) != alpha || std::abs(alpha) >= 0x1p53)) {
         fail(Code::dtype, "alpha must be an integer for {} operands, not {}", types[0].dtype,
              alpha);
       }

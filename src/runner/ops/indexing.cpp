@@ -1,5 +1,4 @@
-#include <cmath>
-
+#include "runner/op_params.h"
 #include "runner/ops/rules.h"
 
 namespace runner {
@@ -74,7 +73,7 @@ void require_no_operand(const Inference& node) {
 Types infer_full(const Inference& node) {
   require_no_operand(node);
   const auto full = node.params<ops::Full>();
-  if (!is_floating(full.dtype) && !(std::abs(full.fill_value) <= 0x1p53)) {
+  if (!is_floating(full.dtype) && !integer_param(node.op(), "fill_value")) {
     fail(Code::dtype, "the fill_value {} is no exact {}", full.fill_value, full.dtype);
   }
   return {{full.dtype, full.size}};

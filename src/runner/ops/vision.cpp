@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "runner/op_params.h"
 #include "runner/ops/vision_rules.h"
 
 // Norms over channels, pooling, interpolation and padding.
@@ -155,7 +156,7 @@ Types infer_pad(const Inference& node) {
   if (pad.size() % 2 != 0) fail(Code::graph, "pad takes pairs of sizes, not {} sizes", pad.size());
   if (mode != "constant" && value != 0) fail(Code::graph, "value has no meaning for {}", mode);
   ValueType result = node.input(0);
-  if (!is_floating(result.dtype) && !(std::abs(value) <= 0x1p53)) {
+  if (!is_floating(result.dtype) && !integer_param(node.op(), "value")) {
     node.refuse(Code::dtype, 0, text("it cannot be padded with {}", value));
   }
   node.require_min_rank(0, pad.size() / 2);
