@@ -57,19 +57,20 @@ template <class T>
 void unpack(const ParamValue& value, T& field) {
   if (const T* given = std::get_if<T>(&value)) field = *given;
 }
-/// An Op keeps an integer that no double can hold, so that ops on integers can read it exactly.
-inline void unpack(const ParamValue& value, double& field) {
-  if (const auto* real = std::get_if<double>(&value)) field = *real;
-  if (const auto* integer = std::get_if<std::int64_t>(&value)) {
-    field = static_cast<double>(*integer);
-  }
-}
 template <class T>
 void unpack(const ParamValue& value, std::optional<T>& field) {
-  const bool given = std::holds_alternative<T>(value) ||
-                     (std::same_as<T, double> && std::holds_alternative<std::int64_t>(value));
-  field.reset();
-  if (given) unpack(value, field.emplace());
+  const T* given = std::get_if<T>(&value);
+  field = given != nullptr ? std::optional<T>(*given) : std::nullopt;
+}
+// An Op keeps an integer that no double can hold, so that ops on integers can read it exactly.
+inline void unpack(const ParamValue& value, double& field) {
+  if (const auto* real = std::get_if<double>(&value)) field = *real;
+  if (const auto* whole = std::get_if<std::int64_t>(&value)) field = static_cast<double>(*whole);
+}
+inline void unpack(const ParamValue& value, std::optional<double>& field) {
+  field = std::nullopt;
+  if (const auto* real = std::get_if<double>(&value)) field = *real;
+  if (const auto* whole = std::get_if<std::int64_t>(&value)) field = static_cast<double>(*whole);
 }
 
 }  // namespace detail
