@@ -54,6 +54,8 @@ struct DimCheck {
   Dim actual;
   Dim declared;
   std::string place;
+  /// The call computes nothing, and `place` is its path, which states the condition in words.
+  bool is_requirement = false;
 };
 
 /// A checked graph without calls. Once ordered, its nodes may run first to last.

@@ -201,6 +201,11 @@ Flattener::Scope Flattener::enter(const GraphData& callee, const std::string& pa
     for (std::size_t axis = 0; axis < given.size(); ++axis) {
       const Dim declared = bind_dim(callee.values[parameters[i]].type.shape[axis], scope.dims);
       if (declared == given[axis]) continue;
+      if (callee.nodes.empty() && callee.outputs.empty()) {
+        if (surely_differ(declared, given[axis])) fail(Code::shape, "the sizes do not meet that");
+        flat_.checks.push_back({given[axis], declared, path, true});
+        continue;
+      }
       if (surely_differ(declared, given[axis])) {
         fail(Code::shape, "{}: axis {} must have size {}", mismatch(i), axis, declared);
       }

@@ -4,6 +4,7 @@
 
 #include "runner/fixtures.h"
 #include "runner/values/dim_bounds.h"
+#include "runner/values/dim_broadcast.h"
 
 // Sizes and tensors.
 namespace runner::test {
@@ -21,6 +22,25 @@ TEST(Dims, SimplifyAndReadBack) {
   EXPECT_THAT(Dim("min(t, 512) * b % t").names(), ElementsAre("b", "t"));
   EXPECT_TRUE(Dim("länge").is_name());
   EXPECT_FALSE(Dim("2*n").is_name());
+}
+
+TEST(Dims, NestedDivisionsHaveOneForm) {
+  EXPECT_EQ(Dim("(n-3)//2+1"), Dim("(n-1)//2"));
+  EXPECT_EQ(Dim("(6*n+3)//4"), Dim("(3*n+1)//2"));
+  EXPECT_EQ(Dim("((n-10)//5+1-3)//2+1"), Dim("n//10-1"));
+  Dim frames = "n";
+  for (int layer = 0; layer < 20; ++layer) frames = (frames + 2 - 3) / 2 + 1;
+  EXPECT_EQ(to_string(frames), "((n+1048575)//1048576)");
+}
+
+TEST(Dims, BroadcastingAgainChangesNothing) {
+  const Dim both = broadcast_dims("n", "2*(m//2)");
+  EXPECT_EQ(broadcast_dims(both, "n"), both);
+  EXPECT_EQ(broadcast_dims("2*(m//2)", both), both);
+  const Dim three = broadcast_dims("k", both);
+  EXPECT_EQ(broadcast_dims(both, three), three);
+  EXPECT_EQ(three.substitute({{"n", 1}, {"m", 5}, {"k", 4}}), 4);
+  EXPECT_EQ(three.substitute({{"n", 1}, {"m", 1}, {"k", 1}}), 0);
 }
 
 TEST(Dims, RefuseBadText) {

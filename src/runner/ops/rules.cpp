@@ -1,6 +1,7 @@
 #include "runner/ops/rules.h"
 
 #include "base/loop.h"
+#include "runner/values/dim_broadcast.h"
 
 namespace runner {
 
@@ -42,8 +43,7 @@ Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims&
                   text("axis {} does not broadcast with {}: {} is neither {} nor 1", axis, before,
                        theirs, size));
     } else if (!size.is_static()) {
-      // The greater of the two, unless one is 0.
-      size = max(size, theirs) * min(min(size, theirs), 1);
+      size = broadcast_dims(size, theirs);
     }
   }
   return shape;

@@ -12,10 +12,13 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
       inferred_(graph.kinds),
       types_(graph.values.size()),
       descs_(graph.values.size()) {
-  for (const auto& [actual, declared, place] : graph.checks) {
+  for (const auto& [actual, declared, place, is_requirement] : graph.checks) {
     const Dim found = actual.substitute(signature.dims);
     const Dim wanted = declared.substitute(signature.dims);
     if (found == wanted) continue;
+    if (is_requirement) {
+      fail(Code::shape, "{}, but the sizes are {}", place, to_string(signature.dims));
+    }
     fail(Code::shape, "{} must have size {}, not {}, at {}", place, wanted, found,
          to_string(signature.dims));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/format.h"
@@ -17,6 +18,9 @@ using Terms = DimAlgebra::Terms;
 // Products multiply out, so a short text could otherwise take exponential time.
 constexpr std::size_t max_terms = 64;
 constexpr std::size_t max_letters = 4096;
+/// Nested divisions are merged only up to this divisor, which keeps their constants from
+/// overflowing.
+constexpr std::int64_t max_divisor = std::int64_t{1} << 40;
 
 std::string spell(const Terms& terms) {
   std::string result;
@@ -102,6 +106,38 @@ std::int64_t floor_remainder(std::int64_t a, std::int64_t b) {
 
 std::int64_t floor_quotient(std::int64_t a, std::int64_t b) {
   return a / b - (floor_remainder(a, b) != a % b ? 1 : 0);
+}
+
+/// The one atom that a size consists of, if it does.
+const Atom* lone_atom(const Terms& terms) {
+  const bool lone = terms.size() == 1 && terms[0].coefficient == 1 && terms[0].factors.size() == 1;
+  return lone ? terms[0].factors.data() : nullptr;
+}
+
+/// `a // divisor` in one form for all the ways to write it, so that the sizes after a stack of
+/// strided layers stay short and compare equal. `a` has a name in it, and the divisor is above 1.
+Dim quotient(const Dim& a, std::int64_t divisor) {
+  Terms terms = DimAlgebra::terms(a);
+  std::int64_t constant = 0;
+  if (terms.back().factors.empty()) {
+    constant = terms.back().coefficient;
+    terms.pop_back();
+  }
+  std::int64_t common = divisor;
+  for (const Term& term : terms) common = std::gcd(common, term.coefficient % divisor);
+  for (Term& term : terms) term.coefficient /= common;
+  constant = floor_quotient(constant, common);
+  divisor /= common;
+
+  const Dim whole = floor_quotient(constant, divisor);
+  const Dim rest = floor_remainder(constant, divisor);
+  // (n // d + c) // e is (n + c * d) // (d * e).
+  const Atom* inner = lone_atom(terms);
+  if (inner != nullptr && inner->kind == Atom::Kind::quotient && inner->right.is_static() &&
+      inner->right.value() > 0 && inner->right.value() < max_divisor / divisor) {
+    return whole + (inner->left + rest * inner->right) / (inner->right * divisor);
+  }
+  return whole + infix(Atom::Kind::quotient, DimAlgebra::sum(terms) + rest, "//", divisor);
 }
 
 Dim extreme(Atom::Kind kind, const Dim& a, const Dim& b) {
@@ -229,6 +265,7 @@ Dim operator/(const Dim& a, const Dim& b) {
   const auto [whole, rest] = divide_terms(a, b);
   if (rest == 0) return whole;
   if (rest.is_static() && b.is_static()) return whole + floor_quotient(rest.value_, b.value_);
+  if (b.value_ > 1) return whole + quotient(rest, b.value_);
   return whole + infix(Atom::Kind::quotient, rest, "//", b);
 }
 
