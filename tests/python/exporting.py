@@ -1,5 +1,6 @@
 """What the tests of `export` and `compare` share."""
 
+import collections
 import json
 import math
 
@@ -17,6 +18,10 @@ class Function(torch.nn.Module):
 
     def forward(self, *tensors):
         return self.function(*tensors)
+
+
+def named(**parts):
+    return torch.nn.Sequential(collections.OrderedDict(parts))
 
 
 def randomised(module):

@@ -14,14 +14,10 @@ import opsrunner
 import pytest
 import safetensors.torch
 import torch
-from exporting import BATCH, Function, error, load, nodes, randomised
+from exporting import BATCH, Function, error, load, named, nodes, randomised
 from torch import nn
 
 X = torch.randn(2, 4, generator=torch.Generator().manual_seed(0))
-
-
-def named(**parts):
-    return nn.Sequential(collections.OrderedDict(parts))
 
 
 def small():
@@ -164,13 +160,13 @@ class Counting(nn.Module):
 @pytest.mark.parametrize(
     ("module", "message"),
     [
-        (Function(lambda x: x if x.sum() > 0 else -x), "torch.export cannot trace Function"),
+        (Function(lambda x: x if x.sum() > 0 else -x), "Function takes a branch or a size"),
         (Function(lambda x: x * x.max().item()), "a Python number from a tensor"),
         (Function(lambda x: x + X), "'batch' cannot be dynamic: .* axis 0 of 'x' at 2"),
         (Function(lambda x: None), "returns no tensor"),
         (Function(lambda x: {"a": (x,), "a_0": x}), "two .* would be named 'a_0'"),
         (Function(lambda x: nn.functional.dropout(x)), "dropout"),
-        (Function(lambda x: x[None] if torch.compiler.is_exporting() else x), r"it \[1, 2, 4\]"),
+        (Function(lambda x: x[None] if torch.compiler.is_exporting() else x), r"\[1, 2, 4\], but"),
         (Counting(), "changes its own tensors as it runs: calls"),
     ],
 )

@@ -66,6 +66,18 @@ def test_a_model_matches_in_f16(name, cpu, tmp_path):
     check_in_f16(name, cpu, tmp_path)
 
 
+def test_wav2vec2_takes_any_length(cpu, tmp_path):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.Wav2Vec2Config(**sizes, num_hidden_layers=5, conv_dim=[8] * 7)
+    module = randomised(transformers.Wav2Vec2ForCTC(config))
+    dynamic = {"input_values": {1: "samples"}}
+    opsrunner.export(module, {"input_values": torch.randn(1, 4000)}, tmp_path, dynamic)
+    runner = load(cpu, tmp_path)
+    for samples in (720, 5003):
+        given = {"input_values": torch.randn(1, samples)}
+        assert error(runner.run(given)["logits"], expected(module, given)["logits"]) < 1e-4
+
+
 def kernels(context, graph, inputs):
     return [k.op for k in opsrunner.OpsRunner(context, graph).setup(inputs).kernels]
 

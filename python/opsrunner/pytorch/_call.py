@@ -1,16 +1,18 @@
 """Calling a user's module with named tensors, for inference on the CPU."""
 
-import copy
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
+from ._eager import Reference
 from ._errors import misuse, refusal
 from ._ir.values import DTYPES
+from ._places import Places
+from ._state import Snapshot, holds_tensors, kept_generators
 
 
 def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
@@ -29,21 +31,23 @@ def named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tens
             yield from named_tensors(item, f"{name or 'output'}_{i}")
 
 
-def _on_cpu(module: torch.nn.Module) -> torch.nn.Module:
-    """On a GPU, PyTorch's choice of kernels would leave marks on the trace."""
-    copies = {}
-    for part in module.modules():
-        for held in (*part.parameters(False), *part.buffers(False), *vars(part).values()):
-            if not isinstance(held, torch.Tensor) or id(held) in copies:
-                continue
-            if held.is_meta:
-                raise misuse("the module has weights on the meta device, which hold no data")
-            moved = held.detach().cpu()
-            is_parameter = isinstance(held, torch.nn.Parameter)
-            copies[id(held)] = torch.nn.Parameter(moved, False) if is_parameter else moved
-    if all(held.is_cpu for held in (*module.parameters(), *module.buffers())):
-        return module
-    return copy.deepcopy(module, copies)
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """Another object even for a tensor of the CPU, since a module may assign to `tensor.data`."""
+    if tensor.is_meta or (tensor.is_cpu and type(tensor) not in (torch.Tensor, torch.nn.Parameter)):
+        return tensor
+    moved = tensor.detach().cpu()
+    if isinstance(tensor, torch.nn.Parameter):
+        moved = torch.nn.Parameter(moved, tensor.requires_grad)
+    vars(moved).update(vars(tensor))
+    return moved
+
+
+def _check_weights(module: torch.nn.Module) -> None:
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if torch.nn.parameter.is_lazy(tensor):
+            raise misuse(f"'{name}' of a lazy module holds no data yet; call the module once first")
+        if tensor.is_meta:
+            raise misuse(f"'{name}' is on the meta device, where weights hold no data")
 
 
 class Call:
@@ -54,7 +58,9 @@ class Call:
             raise misuse(f"the module must be a torch.nn.Module, not {type(module).__name__}")
         if not isinstance(inputs, Mapping) or not all(isinstance(k, str) and k for k in inputs):
             raise misuse('the inputs must map names to tensors, as in {"x": tensor}')
-        self.module = _on_cpu(module)
+        _check_weights(module)
+        self.module = module
+        self.places = Places(module)
         self._arguments = dict(inputs)
         self.examples = {}
         for name, given in inputs.items():
@@ -62,10 +68,14 @@ class Call:
                 if given.dtype not in DTYPES:
                     known = ", ".join(names[0] for names in DTYPES.values())
                     raise misuse(f"the input '{name}' is {given.dtype}; the types are {known}")
-                self.examples[name] = given.detach().cpu()
-            elif hasattr(given, "__array__") or any(named_tensors(given)):
-                kind = type(given).__name__
-                raise misuse(f"the input '{name}' must be a torch.Tensor, not {kind}")
+                if given.is_meta or given.layout != torch.strided:
+                    raise misuse(f"the input '{name}' must be a dense tensor that holds data")
+                self.examples[name] = self._arguments[name] = given.detach().cpu()
+            elif hasattr(given, "__array__") or holds_tensors(given):
+                raise misuse(
+                    f"the input '{name}' must be a torch.Tensor, not {type(given).__name__}: "
+                    "the data in it would be frozen into the graph"
+                )
 
         signature = inspect.signature(module.forward)
         kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
@@ -88,26 +98,56 @@ class Call:
         # Copies, since a module may write into its inputs.
         arguments = self._arguments | {name: tensor.clone() for name, tensor in tensors.items()}
         result = self.module(*arguments.values()) if self._in_order else self.module(**arguments)
+        for name, given in self._arguments.items():
+            if name not in self.examples and holds_tensors(given):
+                raise misuse(
+                    f"{self.places.name} stores tensors in the input '{name}', a "
+                    f"{type(given).__name__}, which a graph cannot do; leave that input out"
+                )
         outputs: dict[str, torch.Tensor] = {}
         for name, tensor in named_tensors(result):
             if name in outputs:
-                raise refusal(f"two of the module's outputs would be named '{name}'")
+                raise refusal(f"two outputs of {self.places.name} would be named '{name}'")
             outputs[name] = tensor
         if not outputs:
-            raise refusal(f"the module returns no tensor, but {type(result).__name__}")
+            raise refusal(f"{self.places.name} returns no tensor, but {type(result).__name__}")
         return outputs
+
+    def eager(
+        self,
+        tensors: Mapping[str, torch.Tensor],
+        seed: int | None = None,
+        afresh: bool = True,
+        run: Callable[..., Mapping[str, torch.Tensor]] | None = None,
+    ) -> dict[str, torch.Tensor]:
+        """The reference for an export. `seed` is that of `Reference`.
+
+        Unless it starts `afresh`, the module finds the state that its last run left. `run`
+        makes the call, if it is given.
+        """
+        if afresh:
+            self.state.restore()
+        with Reference(seed), self.state.journal:
+            outputs = (run or self)(tensors)
+        return {name: tensor.clone() for name, tensor in outputs.items()}
 
     @contextmanager
     def inference(self) -> Iterator[None]:
-        """As after `eval()`, and without the private fused ops of `nn.Transformer`."""
-        modes = [(part, part.training) for part in self.module.modules()]
-        fast_path = torch.backends.mha.get_fastpath_enabled()
-        try:
-            self.module.eval()
-            torch.backends.mha.set_fastpath_enabled(False)
-            with torch.no_grad():
-                yield
-        finally:
-            torch.backends.mha.set_fastpath_enabled(fast_path)
-            for part, training in modes:
-                part.training = training
+        """As after `eval()`, on the CPU, and without the private fused ops of `nn.Transformer`.
+
+        On a GPU, PyTorch's choice of kernels would leave marks on the trace. Afterwards, the module
+        and its arguments are as they were.
+        """
+        fixed = [given for name, given in self._arguments.items() if name not in self.examples]
+        attention = torch.backends.mha
+        with ExitStack() as stack, kept_generators(), torch.no_grad():
+            original = Snapshot((self.module, fixed))
+            stack.callback(original.restore)
+            original.replace_tensors(_on_cpu)
+            with original.journal:  # Some modules merge weights in `eval()`.
+                self.module.eval()
+            self.state = Snapshot((self.module, fixed))
+            stack.callback(self.state.restore)
+            stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+            attention.set_fastpath_enabled(False)
+            yield

@@ -1,26 +1,22 @@
 """`compare`."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from .._context import Context
-from .._files import load_graph
-from .._runner import OpsRunner
 from ._accuracy import TOLERANCES, relative_error
 from ._call import Call, named_tensors
 from ._errors import misuse
-from ._folder import GRAPH
 from ._graph_file import GraphFile
 from ._ir.values import DTYPES
-from ._trace import Tensors, trace
+from ._trace import Axes, Tensors, trace
 from ._translate import translate
+from ._written import make_runner, run
 
 
 @dataclass(frozen=True)
@@ -104,16 +100,26 @@ class _Taps:
         return tensors
 
 
-def _run(
-    context: Context, file: GraphFile, inputs: Tensors, dtype: torch.dtype | None
-) -> dict[str, torch.Tensor]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / GRAPH
-        path.write_text(file.text())
-        weights = {name: tensor.contiguous() for name, tensor in file.weights.items()}
-        graph = load_graph(context, path, weights, dtype)
+def differences(
+    call: Call, axes: Axes, inputs: Tensors, context: Context, dtype: torch.dtype | None = None
+) -> Comparison:
+    """Compares each part of a module that is ready for inference."""
+    taps, name = _Taps(call), call.places.name
+    wanted = call.eager(inputs, run=taps)
+    ports, outputs = translate(trace(call, axes, taps), axes, name)
     given = {n: x.to(dtype) if dtype and x.is_floating_point() else x for n, x in inputs.items()}
-    return {n: torch.from_dlpack(x) for n, x in OpsRunner(context, graph).run(given).items()}
+    # Nodes whose results are kept do not fuse, so the module's own outputs get a run without them.
+    found: dict[str, torch.Tensor] = {}
+    for of_parts in (True, False):
+        own = {key: v for key, v in outputs.items() if bool(taps.rows[key].module) == of_parts}
+        if own:
+            found |= run(make_runner(context, GraphFile(name, ports, own, {}), dtype), given)
+    rows = (
+        replace(taps.rows[key], shape=tuple(x.shape), error=relative_error(found[key], x))
+        for key, x in wanted.items()
+        if key in found
+    )
+    return Comparison(tuple(rows), _tolerance(list(wanted.values()), dtype))
 
 
 def _tolerance(tensors: Sequence[torch.Tensor], dtype: torch.dtype | None) -> float:
@@ -145,23 +151,6 @@ def compare(
     call = Call(module, inputs)
     devices = (inputs[name].device for name in call.examples)
     context = Context(next(devices, "cpu") if device is None else device)
-    taps = _Taps(call)
-    name = type(module).__name__
     with call.inference():
-        wanted = taps(call.examples)
-        ports, outputs = translate(trace(call.module, taps, call.examples, {}), {}, name)
-
-    # Nodes whose results are kept do not fuse, so the module's own outputs get a run without them.
-    found: dict[str, torch.Tensor] = {}
-    for of_parts in (True, False):
-        own = {key: v for key, v in outputs.items() if bool(taps.rows[key].module) == of_parts}
-        if own:
-            found |= _run(context, GraphFile(name, ports, own, {}), call.examples, dtype)
-    rows = (
-        replace(taps.rows[key], shape=tuple(x.shape), error=relative_error(found[key], x))
-        for key, x in wanted.items()
-        if key in found
-    )
-    if tolerance is None:
-        tolerance = _tolerance(list(wanted.values()), dtype)
-    return Comparison(tuple(rows), tolerance)
+        comparison = differences(call, {}, call.examples, context, dtype)
+    return comparison if tolerance is None else replace(comparison, tolerance=tolerance)

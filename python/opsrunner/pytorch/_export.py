@@ -9,11 +9,35 @@ import torch
 
 from .._error import Error
 from ._call import Call
-from ._dynamic import check_outputs, checked_axes, requirements
+from ._dynamic import Conditions, checked_axes
+from ._errors import refusal, summary
 from ._folder import write_folder
 from ._graph_file import GraphFile
-from ._trace import trace
+from ._proof import Proof
+from ._served import requirements
+from ._trace import Axes, trace
 from ._translate import translate
+from ._work import Work
+
+
+def _proved_file(call: Call, axes: Axes) -> GraphFile:
+    name = call.places.name
+    traced = trace(call, axes)
+    conditions = Conditions(call, traced, axes)
+    try:
+        ports, outputs = translate(traced, axes, name)
+    except Error:
+        raise
+    except Exception as error:
+        place = call.places.text(call.places.of_error(error))
+        raise refusal(f"{name} cannot be translated: {summary(error)}{place}") from error
+    file = GraphFile(name, ports, outputs, {})
+    proof = Proof(call, traced, axes, file, Work(outputs.values()))
+    centre = proof.prove(conditions)
+    if required := requirements(proof, conditions, centre):
+        file = GraphFile(name, ports, outputs, required)
+        proof.check_setup(file, centre)
+    return file
 
 
 def export(
@@ -32,18 +56,15 @@ def export(
         dynamic: Names for the axes whose sizes may change, as in `{"x": {0: "batch"}}`.
 
     Raises:
-        Error: With the code "unsupported" if the module cannot be traced or translated.
+        Error: With the code "unsupported" if the module cannot be traced or translated, or if the
+            graph does not compute what the module does.
     """
     path = Path(folder)
     call = Call(module, inputs)
     axes = checked_axes(dynamic, call.examples)
-    name = type(module).__name__
     with call.inference():
-        traced = trace(call.module, call, call.examples, axes)
-        ports, outputs = translate(traced, axes, name)
-        check_outputs(call, traced, axes)
-        file = GraphFile(name, ports, outputs, requirements(call, traced, axes))
-    try:
-        write_folder(path, file.text(), file.weights)
-    except OSError as error:
-        raise Error("io", f"cannot write the export to {path}: {error}") from error
+        file = _proved_file(call, axes)
+        try:
+            write_folder(path, file.text(), file.weights)
+        except OSError as error:
+            raise Error("io", f"cannot write the export to {path}: {error}") from error

@@ -5,6 +5,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,8 +35,19 @@ def _write_safetensors(file: BinaryIO, tensors: Mapping[str, torch.Tensor]) -> N
 
 
 def write_folder(folder: Path, graph: str, weights: Mapping[str, torch.Tensor]) -> None:
-    """Both files appear whole, or the folder keeps what it had."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Both files appear whole. Otherwise the folder keeps what it had, or is not made."""
+    missing = [own for own in (folder, *folder.parents) if not os.path.lexists(own)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _replace_files(folder, graph, weights)
+    except BaseException:
+        for own in missing:
+            with suppress(OSError):
+                own.rmdir()
+        raise
+
+
+def _replace_files(folder: Path, graph: str, weights: Mapping[str, torch.Tensor]) -> None:
     for name in (GRAPH, WEIGHTS):
         if (folder / name).is_dir():
             raise IsADirectoryError(f"{folder / name} is a folder")

@@ -72,6 +72,8 @@ class GraphFile:
         requirements: Mapping[str, int | str],
     ) -> None:
         self.weights: dict[str, torch.Tensor] = {}
+        #: For each node's name, the node of the trace that it comes from.
+        self.origins: dict[str, torch.fx.Node | None] = {}
         self._names = _Names()
         self._results = {value: [self._names.take(value.name)] for value in inputs}
         values = _in_order(outputs.values())
@@ -128,6 +130,7 @@ class GraphFile:
         alone = self._kernels[module] == 1 and value.op not in _VIEWS
         stem = value.op if not module else module if alone else f"{module}/{value.op}"
         name = self._names.take(stem)
+        self.origins[name] = value.origin
         entry: dict[str, Any] = {"name": name, "op": value.op}
         if value.params:
             entry["params"] = {key: _number(param) for key, param in value.params.items()}

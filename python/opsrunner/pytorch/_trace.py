@@ -1,27 +1,31 @@
 """From a module to a functional graph of ATen ops, through `torch.export`."""
 
+import io
+import logging
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 
 from .._error import Error
 from . import _aten
-from ._errors import refusal
+from ._call import Call
+from ._errors import refusal, some, summary
 from ._ir.sizes import Size, from_torch, symbol, tidy
+from ._places import Place, Places, own_name
+from ._symbolic import short_sizes
+from ._watching import Guards, noting_questions, own_frame, recording, replaced
 
 Tensors: TypeAlias = Mapping[str, torch.Tensor]
 #: For each input, the names of its dynamic axes.
 Axes: TypeAlias = Mapping[str, Mapping[int, str]]
-
-_TORCH = Path(torch.__file__).parent
 
 
 @dataclass
@@ -35,9 +39,11 @@ class Trace:
     #: Our symbol for each of PyTorch's.
     names: dict[Any, Size]
     #: The conditions on sizes that the module's own code branched on, in PyTorch's symbols.
-    decisions: list[Any]
-    #: Those that PyTorch recorded for its own reasons.
-    guards: list[Any]
+    decisions: dict[Any, Place]
+    #: Those that PyTorch recorded, for those branches and for its own reasons.
+    guards: dict[Any, Place]
+    #: Where the module asked whether it is being traced.
+    questions: list[Place]
 
     def size(self, size: Any) -> Size:
         """A number from the graph's metadata, in our symbols."""
@@ -47,34 +53,19 @@ class Trace:
         return tidy(expression) if isinstance(size, torch.SymInt) else expression
 
 
-def own_name(path: str) -> str:
-    """A path within the user's module, which is traced as `module` of another."""
-    return "" if path == "module" else path.removeprefix("module.")
-
-
 @contextmanager
-def _recording(decisions: list[Any]) -> Iterator[None]:
-    """PyTorch takes sizes to be at least 2, and so keeps no guard for `if batch == 1`."""
-    decide = torch.SymBool.__bool__
-
-    def record(condition: Any) -> bool:
-        frame = sys._getframe(1)
-        while frame.f_back and Path(frame.f_code.co_filename) == _TORCH / "__init__.py":
-            frame = frame.f_back
-        caller = Path(frame.f_code.co_filename)
-        # Pooling asks for a remainder, and would tie the trace to it, but never uses the answer.
-        if caller == _TORCH / "_meta_registrations.py" and frame.f_code.co_name == "div_rtn":
-            return False
-        answer = decide(condition)
-        if not caller.is_relative_to(_TORCH) or caller.is_relative_to(_TORCH / "nn"):
-            decisions.append(condition.node.expr if answer else ~condition.node.expr)
-        return answer
-
-    torch.SymBool.__bool__ = record
+def quietly() -> Iterator[None]:
+    """Where a trace fails, PyTorch logs the error and prints the whole graph so far."""
+    disabled, printed = logging.root.manager.disable, io.StringIO()
+    logging.disable(max(disabled, logging.ERROR))
     try:
-        yield
+        with warnings.catch_warnings(), redirect_stderr(printed):
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use.
+            warnings.filterwarnings("ignore", ".*assigned during export")  # The proof decides.
+            yield
     finally:
-        torch.SymBool.__bool__ = decide
+        logging.disable(disabled)
+    print(printed.getvalue(), end="", file=sys.stderr)
 
 
 @contextmanager
@@ -116,12 +107,8 @@ def _max_pool1d(
 @contextmanager
 def _mended_pooling() -> Iterator[None]:
     """PyTorch 2.11's own `max_pool1d` fixes the length in a trace."""
-    original = torch.max_pool1d
-    torch.max_pool1d = _max_pool1d
-    try:
+    with replaced(torch, "max_pool1d", _max_pool1d):
         yield
-    finally:
-        torch.max_pool1d = original
 
 
 class _Root(torch.nn.Module):
@@ -151,14 +138,25 @@ def _at_least_two(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
-def trace(
-    module: torch.nn.Module, run: Callable[[Tensors], Tensors], examples: Tensors, axes: Axes
-) -> Trace:
-    """Traces `run`, which calls the module."""
+def _failure(error: Exception, places: Places) -> Error:
+    reason = f"torch.export cannot trace {places.name}: {summary(error)}"
+    if isinstance(error, GuardOnDataDependentSymNode):
+        reason = f"{places.name} takes a branch or a size from a tensor's values, as no graph can"
+    if written := re.match(r"Constant (\S+) is mutated", str(error)):
+        path = own_name(written[1])
+        reason = f"{places.name} changes its own tensors as it runs: {path}"
+        return refusal(reason + places.text(Place(places.owner(path))))
+    return refusal(reason + places.text(places.of_error(error)))
+
+
+def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = None) -> Trace:
+    """Traces the call, or `run`, which makes it."""
+    module, examples, places = call.module, call.examples, call.places
     names: dict[Any, Size] = {}
-    decisions: list[Any] = []
+    decisions: dict[Any, Place] = {}
+    guards: dict[Any, Place] = {}
+    questions: list[Place] = []
     output_names: list[str] = []
-    environments = []
 
     def forward(tensors: Any) -> tuple[torch.Tensor, ...]:
         named = dict(zip(examples, tensors, strict=True))
@@ -167,41 +165,57 @@ def trace(
             for axis, word in own.items():
                 size = named[name].shape[axis]
                 names[size.node.expr] = symbol(word)
-                environments.append(size.node.shape_env)
+                environment = size.node.shape_env
+                if not isinstance(environment.guards, Guards):
+                    environment.guards = Guards(environment.guards, guards, places)
                 torch._check(size == sizes.setdefault(word, size))
-        with _recording(decisions), _mended_lstms(module), _mended_pooling():
-            outputs = run(named)
+        with (
+            recording(decisions, places),
+            noting_questions(questions, places),
+            _mended_lstms(module),
+            _mended_pooling(),
+        ):
+            outputs = (run or call)(named)
         output_names[:] = outputs
         return tuple(outputs.values())
 
+    def too_long() -> Error:
+        reason = f"a dynamic size in {places.name} grows into an expression too long to trace"
+        return refusal(f"{reason}; export it with fewer dynamic axes{places.text(places.here())}")
+
     tensors = tuple(_at_least_two(tensor, axes.get(name, {})) for name, tensor in examples.items())
     shapes = tuple(dict.fromkeys(axes.get(name, {}), torch.export.Dim.AUTO) for name in examples)
+    call.state.restore()
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # PyTorch's own use.
-            warnings.filterwarnings("ignore", ".*_flat_weights")  # Likewise, in its RNNs.
+        with (
+            quietly(),
+            short_sizes(too_long),
+            replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", own_frame),
+        ):
             root = _Root(module, forward)
             program = torch.export.export(root, (tensors,), dynamic_shapes=(shapes,), strict=False)
             program = program.run_decompositions(_decompositions())
-    except Error:
-        raise
+    except Error as error:
+        raise error.with_traceback(None) from None
     except Exception as error:
-        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        raise refusal(f"torch.export cannot trace {type(module).__name__}: {reason}") from error
+        raise _failure(error, places) from None
 
-    inputs, constants = _placeholders(program)
+    inputs, constants = _placeholders(program, places)
     return Trace(
         program.graph_module,
         dict(zip(examples, inputs, strict=True)),
         constants,
-        dict(zip(output_names, _outputs(program), strict=True)),
+        dict(zip(output_names, _outputs(program, places), strict=True)),
         names,
         decisions,
-        [guard.expr for guard in environments[0].guards] if environments else [],
+        guards,
+        questions,
     )
 
 
-def _placeholders(program: Any) -> tuple[list[torch.fx.Node], dict[torch.fx.Node, Any]]:
+def _placeholders(
+    program: Any, places: Places
+) -> tuple[list[torch.fx.Node], dict[torch.fx.Node, Any]]:
     inputs, constants = [], {}
     data = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -211,13 +225,18 @@ def _placeholders(program: Any) -> tuple[list[torch.fx.Node], dict[torch.fx.Node
         elif isinstance(data.get(spec.target), torch.Tensor):
             constants[placeholder] = (own_name(spec.target), data[spec.target].detach().cpu())
         else:
-            raise refusal(f"the module holds '{placeholder.name}', which is not a tensor")
+            raise refusal(f"{places.name} holds '{placeholder.name}', which is not a tensor")
     return inputs, constants
 
 
-def _outputs(program: Any) -> list[torch.fx.Node]:
-    specs = program.graph_signature.output_specs
-    written = [own_name(str(spec.target)) for spec in specs if spec.kind != OutputKind.USER_OUTPUT]
+def _outputs(program: Any, places: Places) -> list[torch.fx.Node]:
+    nodes = list(program.graph.output_node().args[0])
+    written = {
+        own_name(str(spec.target)): node
+        for spec, node in zip(program.graph_signature.output_specs, nodes, strict=True)
+        if spec.kind != OutputKind.USER_OUTPUT
+    }
     if written:
-        raise refusal(f"the module changes its own tensors as it runs: {', '.join(written)}")
-    return list(program.graph.output_node().args[0])
+        place = places.text(Place.of_node(next(iter(written.values()))))
+        raise refusal(f"{places.name} changes its own tensors as it runs: {some(written)}{place}")
+    return nodes

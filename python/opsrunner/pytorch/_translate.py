@@ -13,7 +13,8 @@ from ._ir.arithmetic import cast
 from ._ir.sizes import symbol
 from ._ir.values import DTYPES, Value, constant, full
 from ._ir.views import reshape
-from ._trace import Axes, Trace, own_name
+from ._places import Place, own_name
+from ._trace import Axes, Trace
 
 _MODULES_SHOWN = 5
 
@@ -33,13 +34,13 @@ def _needed(outputs: Iterable[Node]) -> set[Node]:
     return needed
 
 
-def _claim(value: Any, module: str) -> None:
+def _claim(value: Any, module: str, origin: Node | None = None) -> None:
     """Gives the module whatever new values lie behind this one."""
     waiting = list(value) if isinstance(value, list) else [value]
     while waiting:
         own = waiting.pop()
         if isinstance(own, Value) and own.module is None:
-            own.module = module
+            own.module, own.origin = module, origin
             waiting.extend(own.inputs)
 
 
@@ -47,8 +48,8 @@ class _Translation:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.values: dict[Node, Any] = {}
-        #: The modules of each op that has no translation.
-        self.problems: dict[str, dict[str, None]] = {}
+        #: The modules of each op that has no translation, each with a line of source.
+        self.problems: dict[str, dict[str, str]] = {}
         #: The nodes that follow from constants alone, and those of them that have been computed.
         self._fixed = set(trace.constants)
         self._data: dict[Node, Any] = {node: own[1] for node, own in trace.constants.items()}
@@ -82,7 +83,7 @@ class _Translation:
             else:
                 self._report(node, str(error))
                 value = self._stand_in(example)
-        _claim(value, module_of(node))
+        _claim(value, module_of(node), node)
         self.values[node] = value
 
     def _translated(self, node: Node, example: Any) -> Any:
@@ -128,7 +129,7 @@ class _Translation:
     def _report(self, node: Node, reason: str) -> None:
         source = node.args[0] if node.target is operator.getitem else node
         what = f"{source.target} ({reason})" if reason else str(source.target)
-        self.problems.setdefault(what, {})[module_of(node)] = None
+        self.problems.setdefault(what, {}).setdefault(module_of(node), Place.of_node(node).source)
 
     def _stand_in(self, example: Any) -> Any:
         """Lets the translation go on, to find the other problems."""
@@ -140,13 +141,14 @@ class _Translation:
         return Value("input", result.dtype, result.shape)
 
 
-def _listing(name: str, problems: Mapping[str, Iterable[str]]) -> str:
+def _listing(name: str, problems: Mapping[str, Mapping[str, str]]) -> str:
     lines = [f"{name} uses ops that cannot be translated:"]
     for what, modules in problems.items():
         paths = [path or f"{name} itself" for path in modules]
         more = len(paths) - _MODULES_SHOWN
         rest = f" and {more} more" if more > 0 else ""
-        lines.append(f"  {what}, in {', '.join(paths[:_MODULES_SHOWN])}{rest}")
+        source = next((f", at {own}" for own in modules.values() if own), "")
+        lines.append(f"  {what}, in {', '.join(paths[:_MODULES_SHOWN])}{rest}{source}")
     return "\n".join(lines)
 
 

@@ -50,6 +50,8 @@ class Value:
     tensor: torch.Tensor | None = None
     #: The path of the module that computes it.
     module: str | None = None
+    #: The node of the trace that it comes from.
+    origin: torch.fx.Node | None = None
     #: What every element is, if that is known.
     uniform: Number | None = None
     #: Each element as an expression of its POSITION, if it depends on nothing but that and sizes.

@@ -1,0 +1,146 @@
+"""Running the text of a graph file on the CPU, before it is written."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from .._context import Context
+from .._error import Error
+from .._files import load_graph
+from .._graph import Graph
+from .._runner import OpsRunner
+from ._eager import in_f32, linear
+from ._folder import GRAPH
+from ._graph_file import GraphFile
+from ._grid import Point
+from ._trace import Tensors
+
+#: The most work that is left to the library's reference kernels, which are plain loops.
+_MOST_NATIVE_WORK = 4e9
+#: Above this many bytes of weights, the copies that fusion makes of them take seconds.
+_MOST_FUSED_BYTES = 1 << 27
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    kv_lengths: None = None,
+    query_lengths: None = None,
+    mask: torch.Tensor | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> torch.Tensor:
+    tokens, slots = query.shape[2], key.shape[2]
+    if is_causal and (mask is not None or tokens != slots):
+        seen, is_causal = torch.ones(tokens, slots, dtype=torch.bool).tril(slots - tokens), False
+        hidden = False if mask is None or mask.dtype == torch.bool else -torch.inf
+        mask = seen if mask is None else torch.where(seen, mask, hidden)
+    mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
+    options = {"is_causal": is_causal, "scale": scale, "enable_gqa": True}
+    return in_f32(F.scaled_dot_product_attention, query, key, value, mask, **options)
+
+
+def _widened(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda *operands, **params: in_f32(function, *operands, **params)
+
+
+#: Ops whose parameters are never expressions, as PyTorch computes them.
+_BY_PYTORCH: dict[str, Callable[..., torch.Tensor]] = {
+    "linear": linear,
+    "matmul": _widened(torch.matmul),
+    "conv1d": _widened(F.conv1d),
+    "conv2d": _widened(F.conv2d),
+    "conv_transpose2d": _widened(F.conv_transpose2d),
+    "attention": _attention,
+    "permute": torch.permute,
+}
+
+
+def _plain_context(fuse: bool) -> Context:
+    """The environment's settings, such as dumps and forced kernels, are for the user's own runs."""
+    hidden = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("OPSRUNNER_")}
+    try:
+        return Context("cpu", fuse=fuse)
+    finally:
+        os.environ.update(hidden)
+
+
+def make_runner(context: Context, file: GraphFile, dtype: torch.dtype | None = None) -> OpsRunner:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / GRAPH
+        path.write_text(file.text())
+        weights = {name: tensor.resolve_neg() for name, tensor in file.weights.items()}
+        return OpsRunner(context, load_graph(context, path, weights, dtype))
+
+
+def run(runner: OpsRunner, inputs: Tensors) -> dict[str, torch.Tensor]:
+    return {name: torch.from_dlpack(x) for name, x in runner.run(inputs).items()}
+
+
+class Written:
+    """A graph file with its runner."""
+
+    def __init__(self, file: GraphFile) -> None:
+        self._file = file
+        weight_bytes = sum(tensor.nbytes for tensor in file.weights.values())
+        self.context = _plain_context(fuse=weight_bytes <= _MOST_FUSED_BYTES)
+        self._runner = make_runner(self.context, file)
+        self._node_runners: dict[str, OpsRunner] = {}
+
+    def run(self, inputs: Tensors, point: Point, work: float) -> dict[str, torch.Tensor]:
+        if work <= _MOST_NATIVE_WORK:
+            return run(self._runner, inputs)
+        self._runner.setup(inputs)
+        return self._interpret(inputs, point)
+
+    def _interpret(self, inputs: Tensors, point: Point) -> dict[str, torch.Tensor]:
+        """Node by node, with the GEMMs, convolutions and attention left to PyTorch."""
+        text = json.loads(self._file.text())
+        nodes = [node for node in text["nodes"] if node.get("outputs") != []]
+        readers = [*(node["inputs"] for node in nodes), [own["value"] for own in text["outputs"]]]
+        last = {x: i for i, names in enumerate(readers) for x in names if isinstance(x, str)}
+        values = {**self._file.weights, **inputs}
+
+        def operand(x: Any) -> Any:
+            return values[x] if isinstance(x, str) else float(x["number"]) if type(x) is dict else x
+
+        for i, node in enumerate(nodes):
+            try:
+                results = self._compute(node, list(map(operand, node["inputs"])), point)
+            except Error as error:
+                raise Error(error.code, f"{node['name']}: {error}") from None
+            values.update(zip(node.get("outputs", [node["name"]]), results, strict=True))
+            for name in node["inputs"]:
+                if isinstance(name, str) and last[name] == i:
+                    values.pop(name, None)
+        return {own["name"]: values[own["value"]] for own in text["outputs"]}
+
+    def _compute(self, node: Mapping[str, Any], operands: list[Any], point: Point) -> list[Any]:
+        op, params = node["op"], node.get("params", {})
+        tensors = {f"x{i}": x for i, x in enumerate(operands) if isinstance(x, torch.Tensor)}
+        if op in _BY_PYTORCH and all(x.numel() for x in tensors.values()):
+            return [_BY_PYTORCH[op](*operands, **params)]
+        # An empty input binds each dynamic size, which the parameters may mention.
+        sizes = {f"size of {word}": torch.empty(0, size) for word, size in point.items()}
+        count = len(node.get("outputs", [node["name"]]))
+        kinds = [(x.dtype, x.shape) if isinstance(x, torch.Tensor) else x for x in operands]
+        key = repr((op, params, kinds))
+        if key not in self._node_runners:
+            graph = Graph()
+            for name, word in zip(sizes, point, strict=True):
+                graph.input(name, "f32", [0, word])
+            ports = {name: graph.input(name, x.dtype, x.shape) for name, x in tensors.items()}
+            given = [ports.get(f"x{i}", x) for i, x in enumerate(operands)]
+            numbers = {"inf", "-inf", "nan"} - set(point)
+            params = {k: float(v) if str(v) in numbers else v for k, v in params.items()}
+            for i, result in enumerate(graph.add(op, given, outputs=count, **params)):
+                graph.output(f"y{i}", result)
+            self._node_runners[key] = OpsRunner(self.context, graph)
+        return list(run(self._node_runners[key], sizes | tensors).values())

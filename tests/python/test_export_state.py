@@ -1,0 +1,138 @@
+"""`export` leaves the caller's objects as they were, and freezes no state into a graph."""
+
+import random
+import threading
+import types
+
+import numpy
+import opsrunner
+import pytest
+import torch
+import transformers
+from export_models import OTHERS
+from exporting import BATCH, Function, load, named
+from torch import nn
+
+X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("filled", [False, True])
+def test_a_kv_cache_is_refused_and_untouched(filled, tmp_path):
+    module, ids = OTHERS["llama"].module(), torch.tensor([[5, 6, 7]])
+    cache = transformers.DynamicCache()
+    if filled:
+        with torch.no_grad():
+            module(input_ids=ids, past_key_values=cache, use_cache=True)
+    keys = [layer.keys for layer in cache.layers]
+    inputs = {"input_ids": ids, "past_key_values": cache, "use_cache": True}
+    with pytest.raises(opsrunner.Error, match=r"'past_key_values'.* DynamicCache") as caught:
+        opsrunner.export(module, inputs, tmp_path)
+    assert caught.value.code == "argument"
+    assert [id(layer.keys) for layer in cache.layers] == list(map(id, keys))
+    assert cache.get_seq_length() == 3 * filled
+
+
+def test_a_tensor_deep_in_an_argument_is_refused(tmp_path):
+    options = {"all": [types.SimpleNamespace(shift=X)]}
+    module = Function(lambda x, options: x + options["all"][0].shift)
+    with pytest.raises(opsrunner.Error, match=r"'options' must be a torch\.Tensor.*frozen"):
+        opsrunner.export(module, {"x": X, "options": options}, tmp_path)
+
+
+def test_an_argument_that_the_module_changes_is_restored(cpu, tmp_path):
+    options = {"scale": 3}
+    module = Function(lambda x, options: x * options.pop("scale", 3))
+    opsrunner.export(module, {"x": X, "options": options}, tmp_path, {"x": BATCH})
+    assert options == {"scale": 3}
+    assert torch.equal(load(cpu, tmp_path).run({"x": X})["output"], 3 * X)
+
+
+class Untidy(nn.Module):
+    """It changes much as it runs, but nothing on which its result depends."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(4))
+        self.register_buffer("seen", torch.zeros(1))
+        self.lock, self.log, self.merged = threading.Lock(), types.SimpleNamespace(all=[]), False
+        self.total, self.table = torch.zeros(1), None
+
+    def train(self, mode=True):
+        if not mode and not self.merged:
+            self.weight.data += 1
+            self.merged = True
+        return super().train(mode)
+
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.arange(4)
+        if not torch.compiler.is_exporting():
+            self.seen += 1
+            self.total.add_(1)
+            torch.rand(1), random.random(), numpy.random.rand()
+        self.log.all.append(x)
+        return x * self.weight + self.table
+
+
+@pytest.mark.parametrize("comparing", [False, True])
+def test_the_module_and_the_random_generators_are_as_before(comparing, cpu, tmp_path):
+    module, collected = Untidy(), []
+    module.register_forward_hook(lambda _, x, y: collected.append(y))
+    weight, attributes = module.weight, dict(vars(module))
+    generators = torch.get_rng_state(), random.getstate(), numpy.random.get_state()[2]
+    if comparing:
+        assert opsrunner.compare(module, {"x": X}).first_divergence is None
+    else:
+        opsrunner.export(module, {"x": X}, tmp_path, {"x": BATCH})
+        assert torch.equal(load(cpu, tmp_path).run({"x": X})["output"], 2 * X + torch.arange(4))
+    assert list(map(id, vars(module).values())) == list(map(id, attributes.values()))
+    assert module.weight is weight
+    assert (weight.tolist(), module.seen.item(), module.total.item()) == ([1] * 4, 0, 0)
+    assert module.log.all == collected == []
+    assert torch.equal(torch.get_rng_state(), generators[0])
+    assert (random.getstate(), numpy.random.get_state()[2]) == generators[1:]
+
+
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.calls, self.last, self.total = step, 0, None, torch.zeros(4)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def counting(module, x):
+    module.calls += 1
+    return x * module.calls
+
+
+def remembering(module, x):
+    module.last = x if module.last is None else module.last + x
+    return module.last
+
+
+def summing(module, x):
+    return module.total.add_(x[0]) + x
+
+
+@pytest.mark.parametrize(
+    ("step", "name"), [(counting, "calls"), (remembering, "last"), (summing, "total")]
+)
+def test_state_that_bears_on_the_next_call_is_refused(step, name, tmp_path):
+    module = named(cell=Stateful(step))
+    with pytest.raises(opsrunner.Error, match=rf"cell\.{name}\n  in cell \(Stateful\)"):
+        opsrunner.export(module, {"x": X}, tmp_path)
+    assert (module.cell.calls, module.cell.last, module.cell.total.tolist()) == (0, None, [0] * 4)
+
+
+def test_a_random_python_number_is_not_frozen(tmp_path):
+    with pytest.raises(opsrunner.Error, match="would not compute what the module does"):
+        opsrunner.export(Function(lambda x: x + random.random()), {"x": X}, tmp_path)
+
+
+def test_a_lazy_module_is_refused_and_stays_lazy(tmp_path):
+    module = nn.LazyLinear(3)
+    with pytest.raises(opsrunner.Error, match="'weight' of a lazy module"):
+        opsrunner.export(module, {"x": X}, tmp_path)
+    assert module.has_uninitialized_params()
