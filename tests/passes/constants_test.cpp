@@ -51,6 +51,35 @@ TEST_P(Constants, AreFoldedThroughViewsAndSeveralOutputs) {
   EXPECT_THAT(result(), ElementsAre(32, 142, 50, 161));
 }
 
+TEST_P(Constants, ThatTakeLongToComputeAreLeftToTheRunsOrRefused) {
+  const auto sum_of_square = [&](std::int64_t side) {
+    graph = Graph();
+    const Value square = graph.add(ops::Expand{{side, side}}, {constant({1}, {1})});
+    use(graph.add(ops::Sum{}, {square}, "sum"));
+  };
+  sum_of_square(1000);
+  EXPECT_THAT(paths(), ElementsAre("use"));
+  sum_of_square(60'000);
+  EXPECT_THAT(paths(), ElementsAre("sum", "use"));
+  sum_of_square(1'000'000);
+  EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'sum'", "2^32");
+
+  graph = Graph();
+  const Value square = graph.add(ops::Expand{{8192, 8192}}, {constant({1}, {1})});
+  use(graph.add(ops::Sum{}, {graph.add(ops::Matmul{}, {square, square})}, "sum"));
+  EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'sum'", "2^32");
+}
+
+TEST_P(Constants, OnlySoManyBytesAreFolded) {
+  Value total = graph.input("x", f32, {1});
+  for (int i = 0; i < 1000; ++i) {
+    const Value part = graph.add(ops::Full{{1 << 18}, static_cast<double>(i)}, {});
+    total = graph.add(ops::Concat{}, {graph.add(ops::Amax{.keepdim = true}, {total}), part});
+  }
+  graph.output("y", total);
+  EXPECT_EQ(paths().size(), 2 * 1000 + 1000 - 256);
+}
+
 TEST_P(Constants, EachOutputOfANodeIsFoldedForItsOwnReader) {
   const auto sorted = graph.add(ops::Sort{}, {constant({3}, {30, 10, 20})}, "sort", {"", ""});
   const Value x = graph.input("x", f32, {1});

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/format.h"
 #include "cache/key.h"
 #include "runner/constants.h"
 #include "runner/execute/execution_state.h"
@@ -18,6 +19,26 @@ constexpr std::size_t most_steps = 64;
 /// A result may be twice the size of its sources and this much more. Larger ones, such as a mask
 /// made of nothing, are better computed in each run than kept.
 constexpr std::size_t spare_bytes = 1 << 20;
+/// Work on tensors that are far larger than their sources, in elements. One value may take the
+/// first of these, and one runner folds no more than the second, so that making it stays quick.
+constexpr double most_broadcast_work = 0x1p32;
+constexpr double folded_broadcast_work = 0x1p28;
+
+/// What is left for a graph's folding. Beyond it, values are computed in each run.
+struct Budget {
+  double bytes = 0x1p28;
+  double broadcast_work = folded_broadcast_work;
+};
+
+double elements_of(const ValueType& type) {
+  double count = 1;
+  for (const Dim& size : type.shape) count *= static_cast<double>(size.value());
+  return count;
+}
+
+double size_in_bytes(const ValueType& type) {
+  return elements_of(type) * static_cast<double>(size_of(type.dtype));
+}
 
 /// The nodes behind one value, as a graph of their own.
 class Recipe {
@@ -32,21 +53,70 @@ class Recipe {
     part_.outputs.push_back({graph.values[result].name, graph.values[result].type});
   }
 
-  /// Nothing if the result is too large.
-  std::optional<Tensor> follow(const Context& context) {
-    const TensorDesc desc(part_.outputs[0].type.dtype, to_shape(part_.outputs[0].type.shape));
+  /// Nothing if the result is too large, or cannot be computed. The runs then compute it, and their
+  /// errors name its node.
+  std::optional<Tensor> follow(const Context& context, Budget& budget) {
+    const auto& [name, type] = part_.outputs[0];
     std::vector<Tensor> sources;
-    std::size_t bytes = 0;
+    double bytes = 0;
     for (const FlatValue& value : part_.values) {
       if (value.kind != Kind::constant || value.is_number) continue;
       sources.push_back(value.tensor);
-      bytes += value.tensor.bytes();
+      bytes += static_cast<double>(value.tensor.bytes());
     }
-    if (desc.bytes() > 2 * bytes + spare_bytes) return std::nullopt;
-    return derived_constant(context, key_, sources, [&] { return run(context, desc); });
+    if (size_in_bytes(type) > 2 * bytes + spare_bytes) return std::nullopt;
+    const double work = broadcast_work(4 * bytes + spare_bytes);
+    if (work > most_broadcast_work) {
+      fail(Code::limit,
+           "'{}' follows from constants alone, but takes {:.3g} elements to compute, above the "
+           "limit of 2^32",
+           name, work);
+    }
+    if (work > budget.broadcast_work || size_in_bytes(type) > budget.bytes) return std::nullopt;
+    try {
+      return derived_constant(context, key_, sources, [&] {
+        budget = {budget.bytes - size_in_bytes(type), budget.broadcast_work - work};
+        return run(context, TensorDesc(type.dtype, to_shape(type.shape)));
+      });
+    } catch (const Error& error) {
+      if (error.code() == Code::device || error.code() == Code::memory) throw;
+      return std::nullopt;
+    }
   }
 
  private:
+  /// The work of the nodes that read or write more than `plain` elements.
+  [[nodiscard]] double broadcast_work(double plain) const {
+    double total = 0;
+    for (const FlatNode& node : part_.nodes) {
+      if (node.entry == nullptr || node.entry->def.view) continue;
+      double most = 0;
+      for (const auto* ids : {&node.inputs, &node.outputs}) {
+        for (const ValueId id : *ids) {
+          if (id != no_value) most = std::max(most, elements_of(part_.values[id].type));
+        }
+      }
+      if (most <= plain) continue;
+      total += most;
+      // A GEMM does far more than read its operands, but 16 operations cost about one element.
+      if (most <= most_broadcast_work) total += static_cast<double>(operations(node)) / 16;
+    }
+    return total;
+  }
+
+  [[nodiscard]] std::size_t operations(const FlatNode& node) const {
+    if (!node.entry->def.work) return 0;
+    const auto desc_of = [&](ValueId id) {
+      return TensorDesc(part_.values[id].type.dtype, to_shape(part_.values[id].type.shape));
+    };
+    std::vector<TensorDesc> descs(node.inputs.size());
+    std::vector<const TensorDesc*> inputs(descs.size());
+    for (std::size_t i = 0; i < descs.size(); ++i) {
+      if (node.inputs[i] != no_value) inputs[i] = &(descs[i] = desc_of(node.inputs[i]));
+    }
+    return node.entry->def.work(node.op, inputs, desc_of(node.outputs[0]), {}).operations;
+  }
+
   ValueId add(ValueId id) {
     const auto own = static_cast<ValueId>(part_.values.size());
     FlatValue& value = part_.values.emplace_back(whole_.values[id]);
@@ -106,7 +176,12 @@ class Folder {
         context_(context),
         producers_(graph.values.size()),
         steps_(graph.values.size()),
-        tried_(graph.values.size()) {}
+        tried_(graph.values.size()) {
+    // A weight may be folded with a norm, joined with its siblings, or widened to f32.
+    for (const FlatValue& value : graph.values) {
+      budget_.bytes += 4 * static_cast<double>(value.tensor.bytes());
+    }
+  }
 
   void run() {
     for (const FlatNode& node : graph_.nodes) {
@@ -166,26 +241,16 @@ class Folder {
            std::none_of(node.outputs.begin(), node.outputs.end(), is_written);
   }
 
-  /// A view stays one, of a folded base. What cannot be folded is left for the runs, whose errors
-  /// name it.
+  /// A view stays one, of a folded base.
   void fold(ValueId id) {
     if (id == no_value) return;
     const ValueId base = graph_.values[id].base;
     if (producers_[base] == nullptr || std::exchange(tried_[base], 1) != 0) return;
-    if (std::optional<Tensor> tensor = attempt(base)) {
+    if (std::optional<Tensor> tensor = Recipe(graph_, producers_, base).follow(context_, budget_)) {
       graph_.values[base].kind = Kind::constant;
       graph_.values[base].tensor = std::move(*tensor);
     } else {
       for (const ValueId input : producers_[base]->inputs) fold(input);
-    }
-  }
-
-  std::optional<Tensor> attempt(ValueId id) {
-    try {
-      return Recipe(graph_, producers_, id).follow(context_);
-    } catch (const Error& error) {
-      if (error.code() == Code::device || error.code() == Code::memory) throw;
-      return std::nullopt;
     }
   }
 
@@ -195,6 +260,7 @@ class Folder {
   /// How many nodes lie behind each of those; for a view, only as far as its base.
   std::vector<std::size_t> steps_;
   std::vector<char> tried_;
+  Budget budget_;
 };
 
 }  // namespace
