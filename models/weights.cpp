@@ -3,14 +3,21 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/finite_range.h"
 #include "base/format.h"
 
 namespace runner::models {
 namespace {
 
-/// Contiguous, and in this type.
-Tensor converted(const Tensor& tensor, DType dtype) {
-  return tensor.dtype() == dtype && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype);
+/// Contiguous, and in this type, which the weight called `name` must fit.
+Tensor converted(const Tensor& tensor, DType dtype, std::string_view name) {
+  if (fits(greatest_finite(tensor.dtype()), dtype)) {
+    return tensor.dtype() == dtype && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype);
+  }
+  const Tensor host = tensor.cpu();
+  const float largest = finite_range(host.data(), host.dtype(), host.numel()).largest();
+  if (!fits(largest, dtype)) refuse_weight(name, largest, dtype);
+  return host.cpu(dtype);
 }
 
 /// A view of as much of a share as the axis has.
@@ -75,7 +82,7 @@ Module WeightLoader::columns_of(const Part& part, std::int64_t columns, Share ow
 }
 
 Tensor WeightLoader::tensor(const std::string& name, const Shape& shape) const {
-  const Tensor stored = converted(fetch(name, shape), dtype_);
+  const Tensor stored = converted(fetch(name, shape), dtype_, name);
   Tensor own = context_.empty(dtype_, shape);
   copy(own, stored);
   context_.synchronize();
@@ -117,7 +124,7 @@ Tensor WeightLoader::load(const std::vector<Part>& parts, const std::string& suf
     const Shape stored = columns ? Shape{part.rows, *columns} : Shape{part.rows};
     Tensor piece = cut(fetch(part.name + suffix, stored), 0, own);
     if (own_columns) piece = cut(piece, 1, *own_columns);
-    pieces.push_back(padded_to(converted(piece, dtype_), own_shape(own.count)));
+    pieces.push_back(padded_to(converted(piece, dtype_, part.name + suffix), own_shape(own.count)));
     rows += own.count;
   }
   Tensor whole = context_.empty(dtype_, own_shape(rows));
