@@ -5,11 +5,14 @@
     python3 benchmarks/exported.py OUT_FOLDER --only export   # needs no GPU
     python3 benchmarks/exported.py OUT_FOLDER --only time     # needs no PyTorch
 
-Both sides have the same random weights in f16. It writes each kernel list and `results.json`, and
-exits with 1 if an export takes over 10% longer, or its result differs.
+Each model is exported twice, as `half()` and in f32 to be loaded as f16, and all three sides have
+the same random weights. It writes each kernel list and `results.json`. It exits with 1 if the
+`half()` export takes over 10% longer than `models/`, if the f32 one takes over 3% longer than that,
+or if a result differs.
 """
 
 import argparse
+import copy
 import json
 import re
 import statistics
@@ -22,6 +25,7 @@ import numpy
 import opsrunner
 
 MOST_RATIO = 1.10
+MOST_MIXED_RATIO = 1.03
 MOST_ERROR = 1e-2  # That of `opsrunner run --check` for f16.
 BATCHES = 9
 #: Each export, with its folder for `models/` and its batch sizes.
@@ -46,6 +50,13 @@ def name_in_transformers(name: str) -> str:
     return f"resnet.{path}.{kind}.{term}"
 
 
+def export_twice(module: Any, inputs: dict[str, Any], folder: Path, dynamic: Any) -> None:
+    """Exports a half module as it is, and its copy in f32."""
+    opsrunner.export(module, inputs, folder, dynamic)
+    wide = {name: x.float() if x.is_floating_point() else x for name, x in inputs.items()}
+    opsrunner.export(copy.deepcopy(module).float(), wide, f"{folder}_f32", dynamic)
+
+
 def export_models(out: Path) -> None:
     import torch
     import torchvision
@@ -60,7 +71,7 @@ def export_models(out: Path) -> None:
         "bert_masked": ["input_ids", "attention_mask"],
     }.items():
         dynamic = {port: {0: "batch", 1: "tokens"} for port in ports}
-        opsrunner.export(bert, dict.fromkeys(ports, ids), out / name, dynamic)
+        export_twice(bert, dict.fromkeys(ports, ids), out / name, dynamic)
 
     resnet = torchvision.models.resnet50()
     # One batch gives the norms statistics with which the activations stay within f16.
@@ -79,7 +90,7 @@ def export_models(out: Path) -> None:
     twin.save_pretrained(out / "resnet_folder")
     image = torch.zeros(1, 3, 224, 224, dtype=torch.float16)
     dynamic = {"pixel_values": {0: "batch"}}
-    opsrunner.export(resnet, {"pixel_values": image}, out / "resnet50", dynamic)
+    export_twice(resnet, {"pixel_values": image}, out / "resnet50", dynamic)
 
 
 def random_inputs(name: str, batch: int) -> dict[str, Any]:
@@ -100,8 +111,16 @@ def graphs(context: opsrunner.Context, out: Path, name: str) -> dict[str, opsrun
         own = opsrunner.models.ResNet(context, folder, "f16").graph()
     else:
         own = opsrunner.models.Bert(context, folder, "f16").graph(attention_mask=name != "bert")
-    files = (out / name / "graph.json", out / name / "weights.safetensors")
-    return {"models": own, "exported": opsrunner.load_graph(context, *files)}
+
+    def load(export: Path, dtype: str | None) -> opsrunner.Graph:
+        files = (export / "graph.json", export / "weights.safetensors")
+        return opsrunner.load_graph(context, *files, dtype)
+
+    return {
+        "models": own,
+        "exported": load(out / name, None),
+        "mixed": load(out / f"{name}_f32", "f16"),
+    }
 
 
 def milliseconds(executions: dict[str, opsrunner.Execution], launches: int) -> dict[str, float]:
@@ -131,17 +150,20 @@ def measure(
             (out / f"{case}.{side}.txt").write_text("".join(lines))
         executions = {side: plan.bind(inputs) for side, plan in plans.items()}
         ms = milliseconds(executions, launches)
-        wanted, found = (
+        wanted, *results = (
             numpy.asarray(next(iter(own.outputs.values())).cpu("f32"))
             for own in executions.values()
         )
-        error = float(numpy.linalg.norm(found - wanted) / numpy.linalg.norm(wanted))
-        ratio = ms["exported"] / ms["models"]
+        error = max(
+            float(numpy.linalg.norm(x - wanted) / numpy.linalg.norm(wanted)) for x in results
+        )
+        ratios = {"ratio": ms["exported"] / ms["models"], "mixed": ms["mixed"] / ms["exported"]}
         counts = {side: len(plan.kernels) for side, plan in plans.items()}
-        rows.append({"case": case, "ms": ms, "ratio": ratio, "kernels": counts, "error": error})
+        rows.append({"case": case, "ms": ms, **ratios, "kernels": counts, "error": error})
         print(
-            f"| {case} | {ms['models']:.3f} | {ms['exported']:.3f} | {ratio:.3f} "
-            f"| {counts['models']} | {counts['exported']} | {error:.1e} |",
+            f"| {case} | {ms['models']:.3f} | {ms['exported']:.3f} | {ratios['ratio']:.3f} "
+            f"| {ms['mixed']:.3f} | {ratios['mixed']:.3f} "
+            f"| {', '.join(map(str, counts.values()))} | {error:.1e} |",
             flush=True,
         )
     return rows
@@ -149,11 +171,18 @@ def measure(
 
 def time_models(out: Path, device: str, launches: int) -> bool:
     context = opsrunner.Context(device)
-    print("| case | `models/`, ms | exported, ms | ratio | kernels | exported | difference |")
-    print("| --- " * 7 + "|")
+    print(
+        "| case | `models/`, ms | `half()`, ms | ratio | f32 as f16, ms | ratio | kernels | error |"
+    )
+    print("| --- " * 8 + "|")
     rows = [row for name in CASES for row in measure(context, out, name, launches)]
     (out / "results.json").write_text(json.dumps(rows, indent=2) + "\n")
-    return all(row["ratio"] <= MOST_RATIO and row["error"] <= MOST_ERROR for row in rows)
+    return all(
+        row["ratio"] <= MOST_RATIO
+        and row["mixed"] <= MOST_MIXED_RATIO
+        and row["error"] <= MOST_ERROR
+        for row in rows
+    )
 
 
 def main() -> int:

@@ -4,18 +4,16 @@
 #include <cmath>
 #include <utility>
 
+#include "base/finite_range.h"
 #include "base/suggest.h"
 #include "runner/op_params.h"
 
 namespace runner {
 namespace {
 
-// One number can fill a constant, so the size of the file does not bound this.
-constexpr std::int64_t max_inline_elements = std::int64_t{1} << 24;
-
-DType read_dtype(const Json& json, Retype retype, std::string_view what) {
+DType read_dtype(const Json& json, std::string_view what) {
   const std::string& name = json.string(what);
-  return retype(json.blame(what, [&] { return parse_dtype(name); }));
+  return json.blame(what, [&] { return parse_dtype(name); });
 }
 
 Dim read_dim(const Json& json, std::string_view what) {
@@ -31,17 +29,16 @@ Dims read_dims(const Json& json, std::string_view what) {
   return dims;
 }
 
-ParamValue read_param(const ParamDef& param, const Json& json, Retype retype,
-                      std::string_view what) {
+ParamValue read_param(const ParamDef& param, const Json& json, std::string_view what) {
   if (json.is_null() && param.optional) return {};
   if (is_type<bool>(param.type)) return json.boolean(what);
   if (is_type<std::int64_t>(param.type)) return json.integer(what);
   if (is_type<double>(param.type)) {
     const auto* integer = json.get_if<std::int64_t>();
-    return integer != nullptr ? as_number(*integer) : retype(json.number(what));
+    return integer != nullptr ? as_number(*integer) : json.number(what);
   }
   if (is_type<std::string>(param.type)) return json.string(what);
-  if (is_type<DType>(param.type)) return read_dtype(json, retype, what);
+  if (is_type<DType>(param.type)) return read_dtype(json, what);
   if (is_type<Dim>(param.type)) return read_dim(json, what);
   // One value stands for a list of it, as in `"padding": 1`.
   if (json.get_if<Json::Array>() == nullptr) {
@@ -78,12 +75,10 @@ Tensor filled(const std::vector<const Json*>& leaves, const TensorDesc& desc, co
 }
 
 /// Refuses a finite number that would round to infinity, or that f8e4m3 would clamp.
-float read_real(const Json& json, DType dtype, Retype retype, std::string_view what) {
-  const double value = retype(json.number(what));
-  double too_large = dtype == DType::f32 ? 0x1.ffffffp127 : 0x1.ffp127;
-  if (dtype == DType::f16) too_large = 65520;
-  if (dtype == DType::f8e4m3) too_large = 464;
-  if (std::isfinite(value) && std::abs(value) >= too_large) {
+float read_real(const Json& json, DType dtype, std::string_view what) {
+  const double value = json.number(what);
+  if (dtype == DType::f8e4m3 ? std::isfinite(value) && std::abs(value) >= 464
+                             : !fits(value, dtype)) {
     json.refuse(Code::dtype, "{} holds {}, which does not fit {}", what, value, dtype);
   }
   return static_cast<float>(value);
@@ -103,21 +98,12 @@ std::int64_t read_integer(const Json& json, DType dtype, std::string_view what) 
 
 }  // namespace
 
-double Retype::operator()(double number) const {
-  constexpr double most_f16 = 65504;
-  constexpr double most_bf16 = 0x1.fep127;
-  // With room for files that spell them with few digits.
-  const bool extreme = std::abs(number) >= 3.38e38 && std::abs(number) <= 3.41e38;
-  if (!extreme || !target || *target == DType::f32) return number;
-  return std::copysign(*target == DType::f16 ? most_f16 : most_bf16, number);
-}
-
-ValueType read_type(const Json& declaration, Retype retype, std::string_view what) {
-  return {read_dtype(declaration.at("dtype", what), retype, text("the dtype of {}", what)),
+ValueType read_type(const Json& declaration, std::string_view what) {
+  return {read_dtype(declaration.at("dtype", what), text("the dtype of {}", what)),
           read_dims(declaration.at("shape", what), text("the shape of {}", what))};
 }
 
-Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view what) {
+Op read_op(const OpDef& def, const Json* params, std::string_view what) {
   Op op(def.name);
   if (params == nullptr || params->is_null()) return op;
   for (const auto& [name, value] : params->object(text("the params of {}", what))) {
@@ -130,13 +116,12 @@ Op read_op(const OpDef& def, const Json* params, Retype retype, std::string_view
                    suggest(name, known));
     }
     op.params.push_back(
-        {name, read_param(*param, value, retype, text("parameter '{}' of {}", name, what))});
+        {name, read_param(*param, value, text("parameter '{}' of {}", name, what))});
   }
   return op;
 }
 
-Tensor read_inline_value(const Json& value, const TensorDesc& desc, Retype retype,
-                         std::string_view what) {
+Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what) {
   const std::string subject = text("the value of {}", what);
   if (desc.numel() > max_inline_elements) {
     value.refuse(Code::limit, "{} exceeds the limit of {} elements; use a weights file", subject,
@@ -151,9 +136,8 @@ Tensor read_inline_value(const Json& value, const TensorDesc& desc, Retype retyp
     flatten(value, nested ? desc.shape : Shape{desc.numel()}, 0, subject, leaves);
   }
   if (is_floating(desc.dtype)) {
-    return filled<float>(leaves, desc, [&](const Json& leaf) {
-      return read_real(leaf, desc.dtype, retype, subject);
-    });
+    return filled<float>(leaves, desc,
+                         [&](const Json& leaf) { return read_real(leaf, desc.dtype, subject); });
   }
   return filled<std::int64_t>(
       leaves, desc, [&](const Json& leaf) { return read_integer(leaf, desc.dtype, subject); });

@@ -10,6 +10,8 @@
 #include "io/node_order.h"
 #include "runner/graph_data.h"
 #include "runner/io.h"
+#include "runner/precision/convert.h"
+#include "runner/precision/weights.h"
 
 namespace runner {
 namespace {
@@ -50,11 +52,11 @@ struct Scope {
     json.refuse(Code::graph, "{}: unknown name '{}'{}", what, name, suggest(name, keys_of(values)));
   }
 
-  [[nodiscard]] Operand operand(const Json& json, Retype retype, std::string_view what) const {
+  [[nodiscard]] Operand operand(const Json& json, std::string_view what) const {
     if (json.is_null()) return {};
     if (const auto* truth = json.get_if<bool>()) return *truth;
     if (const auto* integer = json.get_if<std::int64_t>()) return *integer;
-    if (const auto* real = json.get_if<double>()) return retype(*real);
+    if (const auto* real = json.get_if<double>()) return *real;
     if (const auto* name = json.get_if<std::string>()) {
       if (json.spells_number() && !values.contains(*name)) return json.number(what);
       return named(json, what);
@@ -62,15 +64,15 @@ struct Scope {
     const std::string subject = text("an input of {}", what);
     if (json.find("number") == nullptr) json.refuse_kind(subject, "a name, a number or null");
     json.allow_keys({"number"}, subject);
-    return retype(json.at("number", subject).number(subject));
+    return json.at("number", subject).number(subject);
   }
 };
 
 class GraphReader {
  public:
   GraphReader(const Context& context, const WeightSource& weights, std::optional<DType> dtype)
-      : context_(context), weights_(weights), retype_{dtype} {
-    if (dtype && (!is_floating(*dtype) || *dtype == DType::f8e4m3)) {
+      : context_(context), weights_(weights), target_(dtype) {
+    if (dtype && !precision::is_convertible(*dtype)) {
       fail(Code::argument, "a graph converts to f32, f16 or bf16, not to {}", *dtype);
     }
     for (const OpDef& def : context.ops()) ops_.emplace(def.name, def);
@@ -92,7 +94,7 @@ class GraphReader {
     // Graphs that nothing calls are checked all the same, but need no weights.
     unused_ = true;
     for (Definition& definition : definitions_) build(definition);
-    return graph;
+    return target_ ? convert_precision(context_, graph, *target_) : graph;
   }
 
  private:
@@ -134,7 +136,7 @@ class GraphReader {
       entry.allow_keys({"name", "dtype", "shape"}, what);
     }
     const std::string& name = entry.at("name", text("this {}", kind)).string(what);
-    const ValueType type = read_type(entry, retype_, what);
+    const ValueType type = read_type(entry, what);
     const Tensor tensor = kind == "constant" ? read_constant(entry, name, type, what) : Tensor();
     scope.values.emplace(name, entry.blame(what, [&] {
       if (kind == "input") return scope.graph.input(name, type.dtype, type.shape);
@@ -153,11 +155,29 @@ class GraphReader {
     const Json* key = entry.find("key");
     if (const Json* value = entry.find("value")) {
       if (key != nullptr) key->refuse(Code::format, "{} has both a 'key' and a 'value'", what);
-      return read_inline_value(*value, desc, retype_, what);
+      return read_inline(*value, desc, what);
     }
     const std::string& stored = key != nullptr ? key->string(text("the key of {}", what)) : name;
     return entry.blame(
         what, [&] { return unused_ ? Tensor::host(desc.dtype, desc.shape) : fetch(stored, desc); });
+  }
+
+  Tensor read_inline(const Json& value, TensorDesc desc, std::string_view what) {
+    const auto* list = value.get_if<Json::Array>();
+    if (desc.numel() <= max_inline_elements && list == nullptr) filled_elements_ += desc.numel();
+    if (filled_elements_ > max_filled_elements) {
+      value.refuse(Code::limit,
+                   "{}: the constants that are filled with one number exceed the limit of {} "
+                   "elements in all; use the op 'full' or a weights file",
+                   what, max_filled_elements);
+    }
+    if (is_converted(desc.dtype)) desc.dtype = DType::f32;
+    return read_inline_value(value, desc, what);
+  }
+
+  /// Whether the conversion decides the type of such a constant, whatever the file declares.
+  [[nodiscard]] bool is_converted(DType dtype) const {
+    return target_ && precision::is_convertible(dtype);
   }
 
   /// Asks once for each key, so that the levels which share a weight hold it once.
@@ -165,14 +185,11 @@ class GraphReader {
     auto found = fetched_.find(key);
     if (found == fetched_.end()) {
       if (!weights_) fail(Code::argument, "no weights were given");
-      Tensor tensor = weights_(key, desc);
-      if (tensor.dtype() != desc.dtype && retype_(tensor.dtype()) == desc.dtype) {
-        tensor = context_.to_device(tensor, desc.dtype);
-      }
-      found = fetched_.emplace(key, tensor).first;
+      found = fetched_.emplace(key, weights_(key, desc)).first;
     }
     const Tensor& tensor = found->second;
-    if (tensor.dtype() != desc.dtype || tensor.shape() != desc.shape) {
+    const bool converts = is_converted(desc.dtype) && is_converted(tensor.dtype());
+    if ((tensor.dtype() != desc.dtype && !converts) || tensor.shape() != desc.shape) {
       fail(tensor.shape() != desc.shape ? Code::shape : Code::dtype,
            "it is declared as {}, but the weight '{}' is {}", desc, key, tensor.desc());
     }
@@ -209,7 +226,7 @@ class GraphReader {
     const std::string& op_name = op_json.string("an op");
     std::vector<Operand> operands;
     for (const Json& input : json.at("inputs", node.what).array("inputs")) {
-      operands.push_back(scope.operand(input, retype_, node.what));
+      operands.push_back(scope.operand(input, node.what));
     }
     if (op_name == "call") {
       const Graph& graph = callee(definition, node);
@@ -223,7 +240,7 @@ class GraphReader {
       op_json.refuse(Code::graph, "{}: unknown op '{}'{}", node.what, op_name,
                      suggest(op_name, known));
     }
-    const Op op = read_op(def->second, json.find("params"), retype_, node.what);
+    const Op op = read_op(def->second, json.find("params"), node.what);
     return json.blame(node.what, [&] { return scope.graph.add(op, operands, name, node.outputs); });
   }
 
@@ -264,11 +281,12 @@ class GraphReader {
 
   const Context& context_;
   const WeightSource& weights_;
-  Retype retype_;
+  std::optional<DType> target_;
   std::unordered_map<std::string, OpDef> ops_;
   std::deque<Definition> definitions_;
   std::vector<const Definition*> open_;
   TensorMap fetched_;
+  std::int64_t filled_elements_ = 0;
   bool unused_ = false;
 };
 

@@ -140,6 +140,26 @@ TEST_F(GraphFile, ReadsInlineValuesByShapeAndType) {
   EXPECT_ERROR(constant("f32", "1e300"), Code::dtype, "does not fit");
 }
 
+TEST_F(GraphFile, KeepsIntegersBeyondTheDoublesExact) {
+  const Graph graph = parse(R"({"format": 1, "outputs": ["y"], "nodes": [
+    {"name": "x", "op": "full", "inputs": [],
+     "params": {"size": [1], "fill_value": 9007199254740993, "dtype": "i64"}},
+    {"name": "y", "op": "pad", "inputs": ["x"],
+     "params": {"pad": [0, 1], "value": -9223372036854775807}}]})");
+  EXPECT_THAT(OpsRunner(context(), round_trip(graph)).run({})[0].to_vector<std::int64_t>(),
+              ElementsAre(9007199254740993, -9223372036854775807));
+}
+
+TEST_F(GraphFile, LimitsWhatASmallFileCanFill) {
+  std::string constants;
+  for (int i = 0; i < 1000; ++i) {
+    constants += text(R"({}{{"name": "c{}", "dtype": "u8", "shape": [4096, 4096], "value": 1}})",
+                      i == 0 ? "" : ",", i);
+  }
+  EXPECT_ERROR(parse(R"({"format": 1, "constants": [)" + constants + "]}"), Code::limit, "'c4'",
+               "67108864 elements");
+}
+
 TEST_F(GraphFile, FetchesChecksAndConvertsWeights) {
   const std::string json = replaced(sample, R"("value": [2, -3])", R"("key": "stored")");
   const Tensor weight = Tensor::from<float>({2}, {2, -3});
