@@ -133,6 +133,7 @@ CASES = {
     "a mask for the least": (lambda x, m: (x + ~m * 1e9).amin(0)[0], LARGE[:, :2], HIDDEN),
     "a mask for attention": (attend, seeded(1, 1, 2, 8), HIDDEN.long()),
     "integer features": (lambda n: n.float()[None] @ torch.full((5, 2), 1e-2), FAR),
+    "a weighted mean of positions": (lambda x, p: x @ p.float() / 100, seeded(2, 5).abs(), FAR),
     "a matrix of tiny weights": (lambda x: rms_norm(x @ TINY * 1e6), LARGE),
 }
 

@@ -170,17 +170,25 @@ class RangeInference {
     range.squared = a.origin == b.origin || (is_ordinary(a) && is_ordinary(b));
     range.tiny = underflows(a) || underflows(b);
     const auto holds_integers = [](const Range& operand) {
-      return !operand.constant && operand.needs_f32();
+      return !operand.constant && !operand.from_activations && operand.needs_f32();
     };
-    const bool of_integers =
-        !a.from_activations && !b.from_activations && (holds_integers(a) || holds_integers(b));
+    const bool of_integers = holds_integers(a) || holds_integers(b);
     range.gemm_needs_f32 = of_integers || range.tiny;
     if (of_integers || a.origin == b.origin || subject_.headroom.contains(node.outputs[0])) {
       range.largest = unbounded;
     }
     // An outer product of positions and frequencies is no layer of the network.
-    if (of_integers && gemm_k(graph_, node) == 1) range.from_activations = false;
+    if (gemm_k(graph_, node) == 1) {
+      range.from_activations = a.from_activations || b.from_activations;
+    }
     return range;
+  }
+
+  [[nodiscard]] bool has_finite_bounds(const FlatNode& clamp) const {
+    const auto is_finite = [&](ValueId id) {
+      return id != no_value && std::isfinite(ranges_[id].uniform.value_or(unbounded));
+    };
+    return clamp.inputs.size() == 3 && is_finite(clamp.inputs[1]) && is_finite(clamp.inputs[2]);
   }
 
   [[nodiscard]] Range of_result(const FlatNode& node, const GraphData::Node& written,
@@ -199,14 +207,17 @@ class RangeInference {
       case Role::gemm:
         return of_gemm(node);
       case Role::lookup:
-        return operand(1).constant && fits(range.magnitude, target_) && !range.tiny ? ordinary()
-                                                                                    : range;
+        if (!operand(1).constant || range.tiny || !fits(range.magnitude, target_)) return range;
+        return {.largest = std::clamp(range.magnitude, 2.0, activation), .from_activations = true};
       case Role::alias:
         return operand(0);
       case Role::copy:
         return range;
       case Role::select:
         range.oversized.reset();
+        if (node.op.name == ops::Clamp::name && has_finite_bounds(node)) {
+          range.largest = std::max(operand(1).largest, operand(2).largest);
+        }
         return range;
       case Role::bounded:
         if (traits.sensitivity != Sensitivity::always) return range;
