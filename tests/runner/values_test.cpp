@@ -43,6 +43,21 @@ TEST(Dims, BroadcastingAgainChangesNothing) {
   EXPECT_EQ(three.substitute({{"n", 1}, {"m", 1}, {"k", 1}}), 0);
 }
 
+TEST(Dims, AScaledSizeRoundsItsProductToADouble) {
+  const Dim size("scale(n + 1, 0.7)");
+  EXPECT_EQ(size.substitute({{"n", 89}}), 62);
+  EXPECT_EQ(size.substitute({{"n", 9}}), 7);
+  EXPECT_EQ(Dim(to_string(size)), size);
+  EXPECT_EQ(Dim("scale(3, 0.3333333333333333)"), 1);
+  EXPECT_EQ(Dim("scale(-90, 7e-1)"), -63);
+  EXPECT_TRUE(Dim("scale").is_name());
+  const DimBounds bounds = bounds_of(size, {{"n", {9, 89}}});
+  EXPECT_EQ(std::tuple(bounds.least, bounds.greatest, bounds.rising), std::tuple(7, 62, true));
+  EXPECT_ERROR(Dim("scale(n, -1)"), Code::argument, "a positive number");
+  EXPECT_ERROR(Dim("scale(n, inf)"), Code::argument, "a positive number");
+  EXPECT_ERROR(Dim("scale(9, 1e300)"), Code::limit, "overflows");
+}
+
 TEST(Dims, RefuseBadText) {
   EXPECT_ERROR(Dim("n/2"), Code::argument, "n/2", "column 2");
   EXPECT_ERROR(Dim("(n"), Code::argument, "')'");

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from ._errors import Unsupported
-from ._ir.sizes import Size
+from ._ir.sizes import Scaled, Size
 
 #: A value for each dynamic size.
 Point: TypeAlias = Mapping[str, int]
@@ -21,6 +21,7 @@ _FOLDS: dict[Any, Any] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
     sympy.Pow: operator.pow,
+    Scaled: lambda size, factor: (size * factor).floor(),
     sympy.Max: torch.maximum,
     sympy.Min: torch.minimum,
     sympy.And: operator.and_,

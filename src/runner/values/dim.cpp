@@ -1,6 +1,7 @@
 #include "runner/dim.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <numeric>
 
@@ -154,6 +155,7 @@ Dim substitute(const Atom& atom, const DimValues& values) {
     return found != values.end() ? found->second : single(atom);
   }
   const Dim a = atom.left.substitute(values);
+  if (atom.kind == Atom::Kind::scaled) return DimAlgebra::scaled(a, atom.factor);
   const Dim b = atom.right.substitute(values);
   if (atom.kind == Atom::Kind::quotient) return a / b;
   if (atom.kind == Atom::Kind::remainder) return a % b;
@@ -198,6 +200,14 @@ Dim DimAlgebra::sum(Terms terms) {
 
 Dim DimAlgebra::name(std::string_view word) {
   return single({Atom::Kind::name, {}, {}, std::string(word)});
+}
+
+Dim DimAlgebra::scaled(const Dim& size, double factor) {
+  const std::string spelling = text("scale({},{})", size, factor);
+  if (!size.is_static()) return single({Atom::Kind::scaled, size, {}, spelling, factor});
+  const double product = std::floor(static_cast<double>(size.value()) * factor);
+  if (!(std::abs(product) < 0x1p63)) fail(Code::limit, "the size {} overflows 64 bits", spelling);
+  return static_cast<std::int64_t>(product);
 }
 
 std::int64_t Dim::refuse_value() const {

@@ -11,11 +11,12 @@ namespace runner {
 /// A Dim as a polynomial, whose variables are names and what does not multiply out.
 struct DimAlgebra {
   struct Atom {
-    enum class Kind : std::uint8_t { name, quotient, remainder, least, greatest };
+    enum class Kind : std::uint8_t { name, quotient, remainder, least, greatest, scaled };
     Kind kind = Kind::name;
     Dim left;
     Dim right;
     std::string spelling;  ///< Atoms are ordered and compared by this.
+    double factor = 0;     ///< What a `scaled` atom multiplies `left` by.
 
     friend bool operator<(const Atom& a, const Atom& b) { return a.spelling < b.spelling; }
     friend bool operator==(const Atom& a, const Atom& b) { return a.spelling == b.spelling; }
@@ -32,6 +33,8 @@ struct DimAlgebra {
   /// Sorts and merges the terms.
   static Dim sum(Terms terms);
   static Dim name(std::string_view word);
+  /// floor(size * factor), where the product is rounded to a double, as it is in Python.
+  static Dim scaled(const Dim& size, double factor);
 };
 
 struct Dim::Expression {

@@ -1,5 +1,6 @@
 #include <cctype>
 #include <charconv>
+#include <cmath>
 
 #include "base/format.h"
 #include "runner/dim.h"
@@ -82,12 +83,26 @@ class DimParser {
       return value;
     }
     rest_.remove_prefix(length);
+    if (letters == "scale" && take("(")) return scaled();
     if (letters != "min" && letters != "max") return DimAlgebra::name(letters);
     expect("(");
     Dim result = sum();
     while (take(",")) result = letters == "min" ? min(result, sum()) : max(result, sum());
     expect(")");
     return result;
+  }
+
+  /// What follows "scale(".
+  Dim scaled() {
+    const Dim size = sum();
+    expect(",");
+    skip_blanks();
+    double by = 0;
+    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), by);
+    if (error != std::errc() || !std::isfinite(by) || by <= 0) refuse("a positive number");
+    rest_.remove_prefix(end - rest_.begin());
+    expect(")");
+    return DimAlgebra::scaled(size, by);
   }
 
   /// Bytes above ASCII count as letters, so names may be in any language.

@@ -1,5 +1,6 @@
 """Sizes: integers, or SymPy expressions over the names of the dynamic axes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -44,6 +45,35 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+class Scaled(sympy.Function):  # type: ignore[misc]
+    """floor(size * factor), where the product is rounded to a double: 90 * 0.7 gives 62."""
+
+    is_integer = True
+
+    @classmethod
+    def eval(cls, size: Any, factor: Any) -> Any:
+        return sympy.Integer(math.floor(int(size) * float(factor))) if size.is_Integer else None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.args[0].is_nonnegative or None
+
+
+def _rounded_product(expression: Any, names: Mapping[Any, Size]) -> Size | None:
+    """A size times a float, as an integer. None unless the product's own rounding may matter."""
+    rounding = type(expression).__name__
+    if rounding not in ("FloorToInt", "CeilToInt", "TruncToInt"):
+        return None
+    factor, rest = expression.args[0].as_coeff_Mul()
+    if not factor.is_Float or abs(float(factor).as_integer_ratio()[0]) < 2**20:
+        return None
+    size, exact = from_torch(rest, names) * sympy.sign(factor), sympy.Rational(abs(factor))
+    if not size.is_integer:
+        return None
+    if rounding == "TruncToInt":
+        return Scaled(sympy.Max(size, 0), exact) - Scaled(sympy.Max(-size, 0), exact)
+    return Scaled(size, exact) if rounding == "FloorToInt" else -Scaled(-size, exact)
+
+
 # PyTorch has its own classes for these, which are not public.
 _FUNCTIONS: dict[str, Any] = {
     "FloorDiv": lambda a, b: sympy.floor(a / b),
@@ -73,6 +103,8 @@ def from_torch(expression: Any, names: Mapping[Any, Size]) -> Any:
         return sympy.Rational(repr(float(expression)))
     if not expression.args:
         return expression
+    if (size := _rounded_product(expression, names)) is not None:
+        return size
     function = _FUNCTIONS.get(type(expression).__name__, expression.func)
     return function(*(from_torch(part, names) for part in expression.args))
 
@@ -94,6 +126,8 @@ def spell(size: Size) -> int | str:
         return "*".join([_operand(size.base)] * int(size.exp))
     if isinstance(size, sympy.floor):
         return "//".join(map(_operand, sympy.together(size.args[0]).as_numer_denom()))
+    if isinstance(size, Scaled):
+        return f"scale({spell(size.args[0])},{float(size.args[1])!r})"
     if isinstance(size, sympy.Max | sympy.Min):
         return f"{type(size).__name__.lower()}({','.join(str(spell(a)) for a in size.args)})"
     raise Unsupported(f"a size with {size} in it")
