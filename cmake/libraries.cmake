@@ -68,7 +68,8 @@ endif()
 set_property(SOURCE src/kernels/cudnn/sdpa.cpp PROPERTY COMPILE_OPTIONS
              "$<$<NOT:$<CONFIG:Debug>>:-Og>")
 runner_embed(generated/jit_headers.inc src/kernels/jit/prelude.cuh include/runner/dtype.h
-             src/kernels/power_of_two.h src/kernels/math_functions.h src/kernels/jit/params.h
+             src/kernels/power_of_two.h src/kernels/math_functions.h
+             src/kernels/standalone_functions.h src/kernels/jit/params.h
              src/kernels/jit/elements.cuh src/kernels/jit/packs.cuh)
 set_property(SOURCE src/kernels/jit/source.cpp PROPERTY INCLUDE_DIRECTORIES
              "${CMAKE_CURRENT_BINARY_DIR}/generated")

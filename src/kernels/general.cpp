@@ -18,6 +18,9 @@ Reduction::Reduction(const Case& problem) {
   const std::string& op = problem.op.name;
   kind = op == ops::Sum::name    ? Kind::sum
          : op == ops::Mean::name ? Kind::mean
+         : op == ops::Prod::name ? Kind::product
+         : op == ops::Var::name  ? Kind::variance
+         : op == ops::Std::name  ? Kind::deviation
          : op.ends_with("max")   ? Kind::greatest
                                  : Kind::least;
   const TensorDesc& input = problem.inputs[0];
@@ -33,6 +36,8 @@ Reduction::Reduction(const Case& problem) {
                       });
     (goes ? reduced : kept).push(input.shape[axis], {input.strides[axis]});
   }
+  degrees_of_freedom =
+      std::max(static_cast<double>(reduced.count) - problem.op.as<ops::Var>().correction, 0.);
 }
 
 Lines::Lines(const Case& problem) {

@@ -16,9 +16,9 @@ namespace runner {
 RUNNER_HOST_DEVICE inline bool is_nan(float value) { return std::isnan(value); }
 RUNNER_HOST_DEVICE inline bool is_nan(std::int64_t /*value*/) { return false; }
 
-/// sum, mean, amax, amin, max or min.
+/// sum, mean, prod, var, std, amax, amin, max or min.
 struct Reduction {
-  enum class Kind : std::uint8_t { sum, mean, greatest, least };
+  enum class Kind : std::uint8_t { sum, mean, product, variance, deviation, greatest, least };
 
   Reduction() = default;
   explicit Reduction(const Case& problem);
@@ -30,8 +30,19 @@ struct Reduction {
     return kind == Kind::greatest ? value > best : value < best;
   }
   [[nodiscard]] RUNNER_HOST_DEVICE bool adds() const { return kind <= Kind::mean; }
+  [[nodiscard]] RUNNER_HOST_DEVICE bool measures_spread() const {
+    return kind == Kind::variance || kind == Kind::deviation;
+  }
+
+  /// var or std, from the sums of the differences from any one of the values, and of their squares.
+  [[nodiscard]] RUNNER_HOST_DEVICE double spread(double sum, double squares) const {
+    const double centred = squares - sum * sum / static_cast<double>(reduced.count);
+    const double variance = (centred < 0 ? 0 : centred) / degrees_of_freedom;
+    return kind == Kind::variance ? variance : sqrt(variance);
+  }
 
   Kind kind = Kind::sum;
+  double degrees_of_freedom = 0;
   Loop<1> kept;  ///< In the order of the output, which is contiguous.
   Loop<1> reduced;
 };

@@ -23,7 +23,8 @@ const Floats specials{0,      -0.F,  1,     -1,   2,     0.5F,     -2.5F,    0.1
 /// Every elementwise op that takes a tensor of this type, with its operands.
 std::vector<std::pair<Op, std::vector<Operand>>> uses_of(const Value& a, const Value& b) {
   const Context host({.device = Device::cpu()});
-  const std::set<std::string> others{"cast", "copy_", "fill"};
+  const std::set<std::string> others{"assert", "cast", "copy_", "fill"};
+  const std::set<std::string> divisions{"floor_divide", "trunc_divide", "remainder", "fmod"};
   std::vector<std::pair<Op, std::vector<Operand>>> uses{
       {ops::Add{-3}, {a, b}},      {ops::Gelu{"tanh"}, {a}},  {ops::Eq{}, {a, 0.1}},
       {ops::Pow{}, {a, 2}},        {ops::Clamp{}, {a, b, 3}}, {ops::Clamp{}, {a, {}, b}},
@@ -34,14 +35,16 @@ std::vector<std::pair<Op, std::vector<Operand>>> uses_of(const Value& a, const V
       continue;
     uses.push_back({Op(kernel.op), {a, b}});
     uses.back().second.resize(entry.def.inputs.size());
+    // Any other integer divisor could be 0, which keeps the op out of chains.
+    if (divisions.contains(kernel.op) && !is_floating(a.dtype())) uses.back().second[1] = -7;
   }
   const bool is_bool = a.dtype() == boolean;
-  const std::set<std::string> not_for_bool{"sub",  "pow",   "neg",  "relu",  "abs",
-                                           "sign", "floor", "ceil", "round", "clamp"};
+  const std::set<std::string> not_for_bool{"sub",   "pow",  "neg",   "relu",  "abs",  "sign",
+                                           "floor", "ceil", "round", "clamp", "trunc"};
   std::erase_if(uses, [&](const auto& use) {
     const std::string& op = use.first.name;
     return (!is_floating(a.dtype()) && (op == "gelu" || op == "silu")) ||
-           (is_bool && not_for_bool.contains(op));
+           (is_bool && (not_for_bool.contains(op) || divisions.contains(op)));
   });
   return uses;
 }

@@ -32,6 +32,43 @@ struct Mean {
   }
 };
 
+/// Integers and bool give i64.
+struct Prod {
+  static constexpr std::string_view name = "prod";
+  std::optional<std::vector<std::int64_t>> dim{};  ///< All axes if left out.
+  bool keepdim = false;
+  void fields(auto&& field) {
+    field("dim", dim);
+    field("keepdim", keepdim);
+  }
+};
+
+/// The variance, for floating types.
+struct Var {
+  static constexpr std::string_view name = "var";
+  std::optional<std::vector<std::int64_t>> dim{};  ///< All axes if left out.
+  bool keepdim = false;
+  double correction = 1;  ///< The squares are divided by their count less this.
+  void fields(auto&& field) {
+    field("dim", dim);
+    field("keepdim", keepdim);
+    field("correction", correction);
+  }
+};
+
+/// The square root of the variance, for floating types.
+struct Std {
+  static constexpr std::string_view name = "std";
+  std::optional<std::vector<std::int64_t>> dim{};  ///< All axes if left out.
+  bool keepdim = false;
+  double correction = 1;
+  void fields(auto&& field) {
+    field("dim", dim);
+    field("keepdim", keepdim);
+    field("correction", correction);
+  }
+};
+
 /// The greatest values.
 struct Amax {
   static constexpr std::string_view name = "amax";

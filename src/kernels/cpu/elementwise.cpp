@@ -1,11 +1,12 @@
 #include <array>
+#include <atomic>
 #include <functional>
 
 #include "base/elements.h"
 #include "base/loop.h"
 #include "kernels/common.h"
-#include "kernels/elementwise_math.h"
 #include "kernels/services.h"
+#include "kernels/standalone_math.h"
 
 namespace runner::cpu {
 namespace {
@@ -19,6 +20,7 @@ void apply(const Arguments& arguments, const Function& function) {
   const TensorDesc& output = problem.outputs[0];
   const Loop<3> loop =
       broadcast_loop<3>({&output, &problem.inputs[operands[0]], &problem.inputs[operands[1]]});
+  [[maybe_unused]] std::atomic_flag has_faulted;  // The workers must not report at once.
 
   problem.services->pool.for_ranges(loop.count, 4, [&](std::int64_t at, std::int64_t end, int) {
     constexpr std::int64_t chunk = 256;
@@ -29,6 +31,12 @@ void apply(const Arguments& arguments, const Function& function) {
       for (std::size_t i = 0; i < 2; ++i) {
         load_elements(arguments.inputs[operands[i]], problem.inputs[operands[i]].dtype,
                       offsets[i + 1], loop.inner_strides()[i + 1], count, values[i].data());
+      }
+      if constexpr (math::CanFault<Function, Number>) {
+        for (std::int64_t i = 0; i < count; ++i) {
+          if (Function::is_fault(values[0][i], values[1][i]) && !has_faulted.test_and_set())
+            arguments.fault.report(Function::reported(values[0][i], values[1][i]));
+        }
       }
       for (std::int64_t i = 0; i < count; ++i) values[0][i] = function(values[0][i], values[1][i]);
       store_elements(arguments.outputs[0], output.dtype, offsets[0], loop.inner_strides()[0], count,
@@ -50,7 +58,7 @@ Run runner_for(const Case& problem, Function function) {
 }  // namespace
 
 void add_elementwise_kernels(KernelDefs& defs) {
-  math::for_each_elementwise_op([&](std::string_view op, auto pick) {
+  math::for_all_elementwise_ops([&](std::string_view op, auto pick) {
     const auto prepare = [pick](const Case& problem, const Choice&) {
       return Prepared::of(
           pick(problem, [&](auto function) { return runner_for(problem, function); }));
@@ -63,6 +71,7 @@ void add_elementwise_kernels(KernelDefs& defs) {
          .supports = any_strides,
          .prepare = prepare,
          .launch = [](const Arguments& arguments, Stream) { arguments.data<Run>()(arguments); },
+         .describe_fault = math::describe_elementwise_fault,
          .in_place = true});
   });
 }

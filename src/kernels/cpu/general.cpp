@@ -30,6 +30,8 @@ struct Total {
 
   float add(float value) { return narrow_to_float(real += value); }
   int64_t add(int64_t value) { return whole = math::multiply_add(value, 1, whole); }
+  float multiply(float value) { return narrow_to_float(real *= value); }
+  int64_t multiply(int64_t value) { return whole = math::multiply_add(value, whole, 0); }
 };
 
 template <class Number>
@@ -56,6 +58,37 @@ void reduce(const Arguments& arguments) {
       put(arguments, 0, row, result);
     }
     if (arguments.outputs.size() > 1) put(arguments, 1, row, place);
+  });
+}
+
+template <class Number>
+void multiply(const Arguments& arguments) {
+  const auto& shape = arguments.data<Reduction>();
+  for_each(arguments, shape.kept.count, 8 * shape.reduced.count, [&](int64_t row, int /*worker*/) {
+    const int64_t start = shape.kept.offsets(row)[0];
+    Total product{1, 1};
+    Number result = 1;
+    for (int64_t i = 0; i < shape.reduced.count; ++i)
+      result =
+          product.multiply(input_at<Number>(arguments, 0, start + shape.reduced.offsets(i)[0]));
+    put(arguments, 0, row, result);
+  });
+}
+
+void measure_spread(const Arguments& arguments, Stream /*stream*/) {
+  const auto& shape = arguments.data<Reduction>();
+  for_each(arguments, shape.kept.count, 8 * shape.reduced.count, [&](int64_t row, int /*worker*/) {
+    const int64_t start = shape.kept.offsets(row)[0];
+    double first = 0;
+    double sum = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < shape.reduced.count; ++i) {
+      const double value = input_at<float>(arguments, 0, start + shape.reduced.offsets(i)[0]);
+      if (i == 0) first = value;
+      sum += value - first;
+      squares += (value - first) * (value - first);
+    }
+    put(arguments, 0, row, narrow_to_float(shape.spread(sum, squares)));
   });
 }
 
@@ -157,6 +190,11 @@ void add_general_kernels(KernelDefs& defs) {
     defs.push_back(reference(
         op, {.prepare = prepare_as<Reduction>, .launch = by_type(reduce<float>, reduce<int64_t>)}));
   }
+  defs.push_back(reference(
+      ops::Prod::name,
+      {.prepare = prepare_as<Reduction>, .launch = by_type(multiply<float>, multiply<int64_t>)}));
+  for (const auto op : {ops::Var::name, ops::Std::name})
+    defs.push_back(reference(op, {.prepare = prepare_as<Reduction>, .launch = measure_spread}));
   defs.push_back(reference(ops::Cumsum::name, {.prepare = prepare_as<Lines>,
                                                .launch = by_type(cumsum<float>, cumsum<int64_t>)}));
   for (const auto op : {ops::Sort::name, ops::Topk::name}) {

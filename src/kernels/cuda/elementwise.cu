@@ -3,7 +3,8 @@
 #include "base/loop.h"
 #include "kernels/cuda/any_dtype.cuh"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/elementwise_math.h"
+#include "kernels/cuda/units.cuh"
+#include "kernels/standalone_math.h"
 
 namespace runner::cuda {
 namespace {
@@ -23,8 +24,10 @@ struct Params {
   alignas(8) char function[16]{};
   void* output = nullptr;
   const void* inputs[2]{};
+  FaultSink fault{};
 
   void bind(const Arguments& arguments) {
+    fault = arguments.fault;
     output = arguments.outputs[0];
     for (int i = 0; i < 2; ++i) inputs[i] = arguments.inputs[operands[i]];
   }
@@ -42,6 +45,9 @@ __global__ void any_layout(const __grid_constant__ Params p) {
     const auto at = p.loop.offsets(i);
     const auto a = load_any<Number>(p.inputs[0], p.dtypes[1], at[1]);
     const auto b = p.binary ? load_any<Number>(p.inputs[1], p.dtypes[2], at[2]) : a;
+    if constexpr (math::CanFault<Function, Number>) {
+      if (Function::is_fault(a, b)) report_once(p.fault, Function::reported(a, b));
+    }
     store_any(p.output, p.dtypes[0], at[0], p.function_as<Function>()(a, b));
   }
 }
@@ -169,11 +175,14 @@ void add_elementwise_kernels(KernelDefs& defs) {
     const auto prepare_op = [pick](const Case& problem, const Choice&) {
       return pick(problem, [&](auto function) { return prepare(problem, function); });
     };
-    defs.push_back(own_kernel<Params>(
-        "cuda.elementwise", op,
-        {.priority = 0, .supports = any_strides, .prepare = prepare_op, .in_place = true}));
+    defs.push_back(own_kernel<Params>("cuda.elementwise", op,
+                                      {.priority = 0,
+                                       .supports = any_strides,
+                                       .prepare = prepare_op,
+                                       .describe_fault = math::describe_elementwise_fault,
+                                       .in_place = true}));
   };
-  math::for_each_elementwise_op(add);
+  math::for_all_elementwise_ops(add);
   add(ops::Gated::name,
       [](const Case& problem, const auto& use) { return math::with_gate(problem, use); });
 }

@@ -4,16 +4,22 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/general.h"
 
-// sum, mean, and the maxima and minima.
+// sum, mean, prod, var, std, and the maxima and minima.
 namespace runner::cuda {
 namespace {
 
 constexpr int threads = 256;
 constexpr int pack_width = 8;
+constexpr std::size_t partial_bytes = 16;
 
 __device__ float plus(float a, float b) { return a + b; }
 __device__ int64_t plus(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+}
+
+__device__ double times(double a, double b) { return a * b; }
+__device__ int64_t times(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
 }
 
 /// A block has `lanes` threads for each of threads / lanes results. With few results, several
@@ -33,10 +39,23 @@ struct ReduceParams {
   int64_t* places = nullptr;
 };
 
+// A partial result starts as `none()`, takes elements of the type `Element`, merges with others,
+// and is stored. `first` is the first element of the result's row, where `needs_first` is set.
+
+/// A sum, or an extreme with its place.
 template <class Number>
 struct alignas(16) Partial {
+  using Element = Number;
+  static constexpr bool needs_first = false;
+
   Number value;
   int64_t place;  ///< -1 until there is a value.
+
+  static __device__ Partial none() { return {0, -1}; }
+
+  __device__ void take(const Reduction& shape, Number element, int64_t at, Number /*first*/) {
+    merge(shape, {element, at});
+  }
 
   __device__ void merge(const Reduction& shape, const Partial& other) {
     if (shape.adds()) {
@@ -47,25 +66,82 @@ struct alignas(16) Partial {
       *this = other;
     }
   }
+
+  __device__ void store(const ReduceParams& p, int64_t row) {
+    if constexpr (std::is_same_v<Number, float>) {
+      if (p.shape.kind == Reduction::Kind::mean) value /= static_cast<float>(p.shape.reduced.count);
+    }
+    store_any(p.output, p.output_dtype, row, value);
+    if (p.places != nullptr) p.places[row] = place;
+  }
 };
 
+/// Floats are multiplied in f64, so that the order of the factors does not decide an overflow.
 template <class Number>
-__device__ void take_pack(const ReduceParams& p, int64_t offset, int64_t place,
-                          Partial<Number>& own) {
+struct alignas(16) Product {
+  using Element = Number;
+  using Wide = std::conditional_t<std::is_same_v<Number, float>, double, int64_t>;
+  static constexpr bool needs_first = false;
+
+  Wide value;
+
+  static __device__ Product none() { return {1}; }
+
+  __device__ void take(const Reduction& /*shape*/, Number element, int64_t /*at*/,
+                       Number /*first*/) {
+    value = times(value, static_cast<Wide>(element));
+  }
+  __device__ void merge(const Reduction& /*shape*/, const Product& other) {
+    value = times(value, other.value);
+  }
+  __device__ void store(const ReduceParams& p, int64_t row) const {
+    store_any(p.output, p.output_dtype, row, static_cast<Number>(value));
+  }
+};
+
+/// The sums of the differences from the first element, and of their squares.
+struct alignas(16) Moments {
+  using Element = float;
+  static constexpr bool needs_first = true;
+
+  double sum;
+  double squares;
+
+  static __device__ Moments none() { return {0, 0}; }
+
+  __device__ void take(const Reduction& /*shape*/, float element, int64_t /*at*/, float first) {
+    const double difference = static_cast<double>(element) - first;
+    sum += difference;
+    squares += difference * difference;
+  }
+  __device__ void merge(const Reduction& /*shape*/, const Moments& other) {
+    sum += other.sum;
+    squares += other.squares;
+  }
+  __device__ void store(const ReduceParams& p, int64_t row) const {
+    store_any(p.output, p.output_dtype, row, static_cast<float>(p.shape.spread(sum, squares)));
+  }
+};
+
+template <class Result, class Number>
+__device__ void take_pack(const ReduceParams& p, int64_t offset, int64_t place, Number first,
+                          Result& own) {
   const auto take = [&]<class T>(T) {
     const auto pack = load_pack<pack_width>(static_cast<const T*>(p.input) + offset);
 #pragma unroll
     for (int e = 0; e < pack_width; ++e)
-      own.merge(p.shape, {static_cast<Number>(pack[e]), place + e});
+      own.take(p.shape, static_cast<Number>(pack[e]), place + e, first);
   };
   p.input_dtype == DType::f32   ? take(float{})
   : p.input_dtype == DType::f16 ? take(__half{})
                                 : take(__nv_bfloat16{});
 }
 
-template <class Number>
+template <class Result>
 __global__ void __launch_bounds__(threads) reduce(const __grid_constant__ ReduceParams p) {
-  __shared__ Partial<Number> shared[threads];
+  using Number = typename Result::Element;
+  static_assert(sizeof(Result) == partial_bytes);
+  __shared__ Result shared[threads];
   const auto thread = static_cast<int>(threadIdx.x);
   const int results = threads / p.lanes;
   const int lane = p.lanes_adjacent ? thread % p.lanes : thread / results;
@@ -73,22 +149,25 @@ __global__ void __launch_bounds__(threads) reduce(const __grid_constant__ Reduce
   const int64_t part = blockIdx.x % parts;
   const int64_t row = static_cast<int64_t>(blockIdx.x / parts) * results +
                       (p.lanes_adjacent ? thread / p.lanes : thread % results);
-  auto* partials = static_cast<Partial<Number>*>(p.partials) + row * p.parts;
+  auto* partials = static_cast<Result*>(p.partials) + row * p.parts;
   begin_kernel();
 
-  Partial<Number> own{0, -1};
+  Result own = Result::none();
   if (row < p.shape.kept.count && p.merges_parts) {
     for (int i = lane; i < p.parts; i += p.lanes) own.merge(p.shape, partials[i]);
   } else if (row < p.shape.kept.count) {
     const int64_t start = p.shape.kept.offsets(row)[0];
+    const Number first = Result::needs_first && p.shape.reduced.count > 0
+                             ? load_any<Number>(p.input, p.input_dtype, start)
+                             : 0;
     const int width = p.in_packs ? pack_width : 1;
     for (int64_t i = (part * p.lanes + lane) * width; i < p.shape.reduced.count;
          i += int64_t{parts} * p.lanes * width) {
       const int64_t offset = start + p.shape.reduced.offsets(i)[0];
       if (std::is_same_v<Number, float> && p.in_packs) {
-        take_pack(p, offset, i, own);
+        take_pack(p, offset, i, first, own);
       } else {
-        own.merge(p.shape, {load_any<Number>(p.input, p.input_dtype, offset), i});
+        own.take(p.shape, load_any<Number>(p.input, p.input_dtype, offset), i, first);
       }
     }
   }
@@ -101,14 +180,16 @@ __global__ void __launch_bounds__(threads) reduce(const __grid_constant__ Reduce
   if (lane != 0 || row >= p.shape.kept.count) return;
   if (parts > 1) {
     partials[part] = own;
-    return;
+  } else {
+    own.store(p, row);
   }
-  if constexpr (std::is_same_v<Number, float>) {
-    if (p.shape.kind == Reduction::Kind::mean)
-      own.value /= static_cast<float>(p.shape.reduced.count);
-  }
-  store_any(p.output, p.output_dtype, row, own.value);
-  if (p.places != nullptr) p.places[row] = own.place;
+}
+
+void (*kernel_for(const Reduction& shape, DType dtype))(ReduceParams) {
+  if (shape.measures_spread()) return reduce<Moments>;
+  if (shape.kind == Reduction::Kind::product)
+    return is_floating(dtype) ? reduce<Product<float>> : reduce<Product<int64_t>>;
+  return is_floating(dtype) ? reduce<Partial<float>> : reduce<Partial<int64_t>>;
 }
 
 int lanes_for(int64_t items, int most) {
@@ -143,9 +224,8 @@ Prepared prepare_reduce(const Case& problem, const Choice& /*choice*/) {
       std::min(loads / (4 * each * params.lanes), 4 * problem.gpu->multiprocessors / blocks), 1));
   if (blocks > INT32_MAX) fail(Code::unsupported, "there are too many results for one grid");
   return prepared_launch<ReduceParams>(
-      {is_floating(input.dtype) ? reduce<float> : reduce<int64_t>,
-       blocks_for(blocks * params.parts, 1), threads, 0, params},
-      params.parts == 1 ? 0 : shape.kept.count * params.parts * sizeof(Partial<int64_t>));
+      {kernel_for(shape, input.dtype), blocks_for(blocks * params.parts, 1), threads, 0, params},
+      params.parts == 1 ? 0 : shape.kept.count * params.parts * partial_bytes);
 }
 
 void launch_reduce(const Arguments& arguments, Stream stream) {
@@ -165,8 +245,9 @@ void launch_reduce(const Arguments& arguments, Stream stream) {
 }  // namespace
 
 void add_reduction_kernels(KernelDefs& defs) {
-  for (const auto op : {ops::Sum::name, ops::Mean::name, ops::Amax::name, ops::Amin::name,
-                        ops::Max::name, ops::Min::name}) {
+  for (const auto op :
+       {ops::Sum::name, ops::Mean::name, ops::Prod::name, ops::Var::name, ops::Std::name,
+        ops::Amax::name, ops::Amin::name, ops::Max::name, ops::Min::name}) {
     defs.push_back({.name = "cuda.reduce",
                     .op = std::string(op),
                     .priority = 0,

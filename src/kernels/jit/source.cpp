@@ -10,7 +10,7 @@
 
 #include "base/format.h"
 #include "kernels/chain.h"
-#include "kernels/elementwise_math.h"
+#include "kernels/standalone_math.h"
 
 namespace runner::jit {
 namespace {
@@ -82,7 +82,7 @@ std::string expression(const Chain::Step& step, const Case& alone) {
   };
   if (step.op.name == ops::Gated::name) return math::with_gate(alone, use);
   std::string found;
-  math::for_each_elementwise_op([&](std::string_view op, const auto& pick) {
+  math::for_all_elementwise_ops([&](std::string_view op, const auto& pick) {
     if (op == step.op.name) found = pick(alone, use);
   });
   if (found.empty()) fail(Code::internal, "{} is no elementwise op", step.op.name);

@@ -92,6 +92,12 @@ Types infer_clamp(const Inference& node) {
   return infer_arithmetic(node, Integers::keep_but_not_bool);
 }
 
+Types infer_assert(const Inference& node) {
+  node.require_dtype(0, {DType::boolean});
+  if (node.has(1)) node.require_dtype(1, {DType::i8, DType::u8, DType::i32, DType::i64});
+  return infer_arithmetic(node, Integers::give_bool);
+}
+
 Types infer_fill(const Inference& node) {
   node.require_rank(1, 0);
   return {node.input(0)};
@@ -128,6 +134,9 @@ void add_elementwise_ops(OpDefs& defs) {
         "input {} other. Floats are first rounded to the promoted type; integers never wrap.",
         relation);
   };
+  const auto divides = [](std::string_view result) {
+    return text("{} An integer divisor of 0 is a fault, and gives 0.", result);
+  };
   defs.insert(
       defs.end(),
       {
@@ -135,6 +144,16 @@ void add_elementwise_ops(OpDefs& defs) {
           arithmetic<ops::Sub>(two, keep_but_not_bool, "input − `alpha` × other."),
           arithmetic<ops::Mul>(two, keep, "input × other."),
           arithmetic<ops::Div>(two, give_f32, "True division."),
+          arithmetic<ops::FloorDivide>(two, keep_but_not_bool,
+                                       divides("The exact quotient, rounded down.")),
+          arithmetic<ops::TruncDivide>(
+              two, keep_but_not_bool,
+              divides(
+                  "The quotient, rounded towards zero. That of floats is first rounded to f32.")),
+          arithmetic<ops::Remainder>(two, keep_but_not_bool,
+                                     divides("The remainder that has the sign of other.")),
+          arithmetic<ops::Fmod>(two, keep_but_not_bool,
+                                divides("The remainder that has the sign of the input.")),
           arithmetic<ops::Pow>({"input", "exponent"}, keep_but_not_bool, "The input to a power."),
           arithmetic<ops::Maximum>(two, keep, "The greater of each pair. NaN wins."),
           arithmetic<ops::Minimum>(two, keep, "The lesser of each pair. NaN wins."),
@@ -153,6 +172,7 @@ void add_elementwise_ops(OpDefs& defs) {
           arithmetic<ops::Sign>(one, keep_but_not_bool, "−1, 0 or 1."),
           arithmetic<ops::Floor>(one, keep_but_not_bool, "Rounds down."),
           arithmetic<ops::Ceil>(one, keep_but_not_bool, "Rounds up."),
+          arithmetic<ops::Trunc>(one, keep_but_not_bool, "Rounds towards zero."),
           arithmetic<ops::Round>(one, keep_but_not_bool, "Takes halves to the even neighbour."),
           arithmetic<ops::Gelu>(one, refuse,
                                 "input × Φ(input). `approximate` is `none` or `tanh`."),
@@ -167,6 +187,15 @@ void add_elementwise_ops(OpDefs& defs) {
           arithmetic<ops::Sin>(one, give_f32, "The sine."),
           arithmetic<ops::Cos>(one, give_f32, "The cosine."),
           arithmetic<ops::Erf>(one, give_f32, "The error function."),
+          arithmetic<ops::Exp2>(one, give_f32, "2 to the power of the input."),
+          arithmetic<ops::Expm1>(one, give_f32, "exp(input) − 1, precise near 0."),
+          arithmetic<ops::Log2>(one, give_f32, "The logarithm to base 2."),
+          arithmetic<ops::Log10>(one, give_f32, "The logarithm to base 10."),
+          arithmetic<ops::Log1p>(one, give_f32, "log(1 + input), precise near 0."),
+          arithmetic<ops::Tan>(one, give_f32, "The tangent."),
+          arithmetic<ops::Sinh>(one, give_f32, "The hyperbolic sine."),
+          arithmetic<ops::Cosh>(one, give_f32, "The hyperbolic cosine."),
+          arithmetic<ops::Atanh>(one, give_f32, "The inverse hyperbolic tangent."),
       });
   defs.push_back(define_op<ops::Where>(
       {.inputs = {"condition", "input", "other"},
@@ -178,6 +207,13 @@ void add_elementwise_ops(OpDefs& defs) {
                                                    "needs at least one. NaN wins. Not for bool.",
                                         .infer = infer_clamp,
                                         .axis_order = order_of_input}));
+  defs.push_back(define_op<ops::Assert>(
+      {.inputs = {"condition", "value?"},
+       .summary = "Returns the condition, which is bool, and is a fault wherever that is false. "
+                  "The error gives `message`, and the integer value at that place. It runs even "
+                  "if nothing reads its result.",
+       .infer = infer_assert,
+       .axis_order = order_of_input}));
   defs.push_back(define_op<ops::Fill>({.inputs = {"input", "value"},
                                        .summary = "The input's type and shape, holding the value.",
                                        .infer = infer_fill,

@@ -120,7 +120,8 @@ void add_indexing_ops(OpDefs& defs) {
   defs.push_back(define_op<ops::Scatter>(
       {.inputs = {"input", "index", "src"},
        .summary = "A new tensor: the input, of any type, with src at the indexed places along "
-                  "`dim`. src may be one value. No two indices may name one place.",
+                  "`dim`. src may be one value. A place that several indices name gets one "
+                  "of their values: on the CPU, the last.",
        .infer = infer_scatter,
        .index_use = along_dim}));
   defs.push_back(define_op<ops::Full>({.summary = "A tensor of any type that holds `fill_value`.",

@@ -103,6 +103,16 @@ void add_reduction_ops(OpDefs& defs) {
       "The sum over the axes in the list `dim`, or all of them. Integers and bool give i64."));
   defs.push_back(on_one_input<ops::Mean>(
       infer_mean, "The mean over the axes in the list `dim`, or all of them. Floating."));
+  defs.push_back(on_one_input<ops::Prod>(
+      infer_sum,
+      "The product over the axes in the list `dim`, or all of them. Floats accumulate in f64. "
+      "Integers and bool give i64."));
+  defs.push_back(on_one_input<ops::Var>(
+      infer_mean,
+      "The variance over the axes in the list `dim`, or all of them: the squared deviations, "
+      "summed in f64, over max(count − `correction`, 0). Floating."));
+  defs.push_back(on_one_input<ops::Std>(
+      infer_mean, "The square root of `var`, taken before that is rounded. Floating."));
   defs.push_back(on_one_input<ops::Amax>(infer_extreme,
                                          "The greatest value over the axes in the list `dim`, or "
                                          "all of them. NaN wins. No reduced axis may be empty."));

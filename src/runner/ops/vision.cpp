@@ -98,9 +98,6 @@ Types infer_adaptive_pool(const Inference& node) {
 /// size may be an expression.
 Dim scaled(const Dim& size, double factor) {
   constexpr std::int64_t most_denominator = std::int64_t{1} << 24;
-  if (!(factor > 0x1p-24 && factor < 0x1p24)) {
-    fail(Code::graph, "scale_factor must be positive, and within 2^-24 to 2^24, not {}", factor);
-  }
   std::array<std::int64_t, 2> before{1, 0};
   std::array<std::int64_t, 2> now{static_cast<std::int64_t>(factor), 1};
   double rest = factor;
@@ -118,8 +115,9 @@ Types infer_interpolate(const Inference& node) {
   const auto [sizes, factor, mode, align_corners] = node.params<ops::Interpolate>();
   require_mode(mode, {"nearest", "nearest-exact", "linear", "bilinear", "bicubic"});
   const bool nearest = mode.starts_with("nearest");
-  if (sizes.has_value() == factor.has_value()) {
-    fail(Code::graph, "give either size or scale_factor");
+  if (!sizes && !factor) fail(Code::graph, "give either size or scale_factor, or both");
+  if (factor && !(*factor > 0x1p-24 && *factor < 0x1p24)) {
+    fail(Code::graph, "scale_factor must be positive, and within 2^-24 to 2^24, not {}", *factor);
   }
   if (nearest && align_corners) fail(Code::graph, "align_corners has no meaning for {}", mode);
   require_floating(node, 0);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runner/ops/assertion.h"
 #include "runner/passes/passes.h"
 
 namespace runner {
@@ -9,7 +10,7 @@ FlatGraph remove_dead_nodes(FlatGraph graph) {
   std::vector<FlatNode> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool live = node->entry == nullptr || !node->entry->def.writes.empty() ||
-                      node->entry->def.collective ||
+                      node->entry->def.collective || node->op.name == ops::Assert::name ||
                       std::any_of(node->outputs.begin(), node->outputs.end(),
                                   [&](ValueId id) -> bool { return needed[id]; });
     if (!live) continue;

@@ -7,6 +7,8 @@
 #include "kernels/private_ops.h"
 #include "runner/ops/elementwise.h"
 #include "runner/ops/math.h"
+#include "runner/ops/rounding.h"
+#include "runner/ops/transcendental.h"
 #include "runner/passes/fuser.h"
 #include "runner/passes/passes.h"
 
@@ -18,8 +20,9 @@ constexpr std::size_t most_tensors = 8;
 
 enum class Nature : std::uint8_t {
   plain,
-  jumps,   ///< The least change in an operand may change the result by much.
-  costly,  ///< Many instructions, whose last bits differ between the backends.
+  jumps,    ///< The least change in an operand may change the result by much.
+  costly,   ///< Many instructions, whose last bits differ between the backends.
+  divides,  ///< It jumps, and takes many instructions, but is exact.
 };
 
 template <class... T>
@@ -31,15 +34,23 @@ std::optional<Nature> nature_of(const Op& op) {
   using namespace ops;
   if (is_one_of<Add, Sub, Mul, Maximum, Minimum, Neg, Relu, Abs, Where, Clamp>(op))
     return Nature::plain;
-  if (is_one_of<Cast, Sign, Floor, Ceil, Round, Eq, Ne, Lt, Le, Gt, Ge, LogicalAnd, LogicalOr,
-                LogicalNot>(op)) {
+  if (is_one_of<Cast, Sign, Floor, Ceil, Round, Trunc, Eq, Ne, Lt, Le, Gt, Ge, LogicalAnd,
+                LogicalOr, LogicalNot>(op)) {
     return Nature::jumps;
   }
   if (is_one_of<Div, Pow, Gelu, Silu, Sigmoid, Tanh, Exp, Log, Sqrt, Rsqrt, Reciprocal, Sin, Cos,
-                Erf, Gated>(op)) {
+                Erf, Exp2, Expm1, Log2, Log10, Log1p, Tan, Sinh, Cosh, Atanh, Gated>(op)) {
     return Nature::costly;
   }
-  return std::nullopt;
+  return is_one_of<FloorDivide, TruncDivide, Remainder, Fmod>(op) ? std::optional(Nature::divides)
+                                                                  : std::nullopt;
+}
+
+/// A chain reports no fault, so it divides integers only by a number other than 0.
+bool may_divide_by_zero(const FlatGraph& graph, const FlatNode& node) {
+  if (is_floating(graph.values[node.outputs[0]].type.dtype)) return false;
+  const FlatValue& divisor = graph.values[node.inputs[1]];
+  return !divisor.is_number || divisor.tensor.to_vector<std::int64_t>()[0] == 0;
 }
 
 /// A chain grows from its last node towards its inputs.
@@ -60,6 +71,8 @@ class ChainFinder {
       const Op& op = fuser_.node(node).op;
       const std::optional<Nature> nature = nature_of(op);
       if (!nature || !fuser_.is_op(node, op.name)) continue;
+      if (nature == Nature::divides && may_divide_by_zero(fuser_.graph(), fuser_.node(node)))
+        continue;
       std::optional<std::size_t> number = chain_of_readers(node);
       if (!number || !admits(chains_[*number], node, *nature)) {
         number = chains_.size();
@@ -68,7 +81,7 @@ class ChainFinder {
       Growing& chain = chains_[*number];
       chain.inputs = inputs_with(chain, node);
       chain.nodes.push_back(node);
-      chain.jumps = chain.jumps || nature == Nature::jumps;
+      chain.jumps = chain.jumps || nature == Nature::jumps || nature == Nature::divides;
       chain_of_[node] = number;
     }
     return std::move(chains_);
@@ -99,7 +112,8 @@ class ChainFinder {
     const ValueType own = fuser_.type(fuser_.node(node).outputs[0]);
     const ValueType result = fuser_.type(fuser_.node(chain.nodes[0]).outputs[0]);
     // It would be computed again for each place that it is broadcast to.
-    if (nature == Nature::costly && own.shape != result.shape) return false;
+    const bool is_slow = nature == Nature::costly || nature == Nature::divides;
+    if (is_slow && own.shape != result.shape) return false;
     // A GPU scales and adds with one rounding.
     const bool inexact = nature == Nature::costly || std::abs(op.as<ops::Add>().alpha) != 1;
     if (verified_ && inexact && (chain.jumps || own.dtype != result.dtype)) return false;

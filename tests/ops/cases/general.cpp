@@ -10,10 +10,12 @@ Input special(DType dtype) {
 }
 
 void function_cases(Table& table) {
-  for (const Op& op :
-       std::vector<Op>{ops::Abs{}, ops::Sign{}, ops::Floor{}, ops::Ceil{}, ops::Round{}, ops::Exp{},
-                       ops::Log{}, ops::Sqrt{}, ops::Rsqrt{}, ops::Reciprocal{}, ops::Sin{},
-                       ops::Cos{}, ops::Erf{}, ops::LogicalNot{}}) {
+  for (const Op& op : std::vector<Op>{
+           ops::Abs{},  ops::Sign{},  ops::Floor{}, ops::Ceil{},       ops::Round{},
+           ops::Exp{},  ops::Log{},   ops::Sqrt{},  ops::Rsqrt{},      ops::Reciprocal{},
+           ops::Sin{},  ops::Cos{},   ops::Erf{},   ops::LogicalNot{}, ops::Trunc{},
+           ops::Exp2{}, ops::Expm1{}, ops::Log2{},  ops::Log10{},      ops::Log1p{},
+           ops::Tan{},  ops::Sinh{},  ops::Cosh{},  ops::Atanh{}}) {
     for (const DType dtype : floating_types) {
       for (const Sizes& shape : edge_shapes)
         table.add(op, {tensor(dtype, shape).with(normal(0.5, 4))});
@@ -31,8 +33,57 @@ void function_cases(Table& table) {
     table.add(ops::Pow{}, {number(i64, 2), base});
     table.add(ops::Pow{}, {tensor(dtype, {0}), number(i64, 2)});
   }
+  for (const Op& op : std::vector<Op>{ops::Expm1{}, ops::Log1p{}, ops::Sinh{}, ops::Atanh{}}) {
+    table.add(op, {tensor(f32, {99}).with(normal(1e-9))}).note("near zero");
+    table.add(op, {tensor(f32, {99}).with(normal(0.25))});
+  }
+  for (const Op& op : std::vector<Op>{ops::Sinh{}, ops::Cosh{}})
+    table.add(op, {tensor(f32, {2}).with(cycle({89, -89}))}).note("exp would overflow");
   table.add(ops::Pow{},
             {tensor(i64, {400}).with(between(-4, 5)), tensor(i32, {400}).with(between(-3, 50))});
+}
+
+void division_cases(Table& table) {
+  constexpr Index least = std::numeric_limits<Index>::min();
+  for (const Op& op :
+       std::vector<Op>{ops::FloorDivide{}, ops::TruncDivide{}, ops::Remainder{}, ops::Fmod{}}) {
+    for (const DType dtype : floating_types) {
+      for (const Sizes& shape : edge_shapes)
+        table.add(op, {tensor(dtype, shape).with(normal(40)), tensor(dtype, shape)});
+      table.add_layouts(op, {tensor(dtype, {3, 40}).with(normal(9)), tensor(dtype, {40})}, 2);
+      table.add(op, {tensor(dtype, {9}).with(cycle({1, -1, 3})), number(f32, 0.1F)})
+          .note("a quotient that rounds up to an integer");
+      table
+          .add(op, {special(dtype),
+                    tensor(dtype, {72}).with(cycle({not_a_number, inf, -inf, 0, 0.5, -2}))})
+          .note("special values");
+    }
+    for (const DType dtype : integer_types) {
+      const Input x = tensor(dtype, {5, 67});
+      table.add(op, {x, tensor(dtype, {67}).with(cycle({7, -3, 1, -1, 100}))});
+      table.add(op, {x.transposed(), number(i64, -7)});
+      table.add(op, {listed(dtype, {5, 7, 9}), listed(dtype, {2, 0, 4})}).faults_on(7);
+      // Only the first of these may be one kernel, since a chain reports no fault.
+      table.add_graph({x, number(i64, 7)}, {{ops::Neg{}, {0}}, {op, {2, 1}}});
+      table.add_graph({listed(dtype, {9}), number(i64, 0)}, {{ops::Abs{}, {0}}, {op, {2, 1}}})
+          .faults_on(9);
+      table.add_graph({listed(dtype, {9}), listed(dtype, {0})}, {{ops::Abs{}, {0}}, {op, {2, 1}}})
+          .faults_on(9);
+    }
+    table.add(op, {listed(i64, {least, least, least + 1}), listed(i64, {-1, 3, least})})
+        .note("the least integer");
+  }
+  for (const Op& op : std::vector<Op>{ops::Remainder{}, ops::Fmod{}})
+    table.add(op, {tensor(f32, {3}).with(cycle({1.7e9, -1e20, 3e38})), number(i64, 60)});
+}
+
+void assertion_cases(Table& table) {
+  for (const Sizes& shape : edge_shapes)
+    table.add(ops::Assert{}, {tensor(boolean, shape).with(cycle({1}))});
+  const Input holds = tensor(boolean, {3, 700}).with(cycle({1}));
+  const Input values = tensor(i32, {700}).with(plant(-41, {699}));
+  table.add(ops::Assert{}, {holds.transposed(), values});
+  table.add(ops::Assert{"too low"}, {holds.with(plant(0, {1399})), values}).faults_on(-41);
 }
 
 void comparison_cases(Table& table) {
@@ -106,6 +157,8 @@ void sort_cases(Table& table, DType dtype) {
 
 void math_cases(Table& table) {
   function_cases(table);
+  division_cases(table);
+  assertion_cases(table);
   comparison_cases(table);
   selection_cases(table);
 }
@@ -135,7 +188,16 @@ void reduction_cases(Table& table) {
       for (const Op& op : std::vector<Op>{ops::Sum{axes, keepdim}, ops::Amax{axes, keepdim},
                                           ops::Amin{axes, keepdim}})
         table.add(op, {x});
-      if (is_floating(dtype)) table.add(ops::Mean{axes, keepdim}, {x});
+      if (is_floating(dtype)) {
+        table.add(ops::Mean{axes, keepdim}, {x});
+        table.add(ops::Var{axes, keepdim}, {x});
+        table.add(ops::Std{axes, keepdim, 0}, {x});
+      }
+      // Most factors are 1, so that a long product neither vanishes nor overflows.
+      const Input factors = tensor(dtype, shape).with(cycle({1}));
+      const Index last = count(shape) - 1;
+      table.add(ops::Prod{axes, keepdim},
+                {last < 0 ? factors : factors.with(plant(-3, {0, last / 2, last}))});
       if (axes.size() > 1) continue;
       const auto dim = axes.empty() ? std::nullopt : std::optional(axes[0]);
       table.add(ops::Max{dim, keepdim}, {x});
@@ -143,23 +205,32 @@ void reduction_cases(Table& table) {
       if (dim) table.add(ops::Cumsum{*dim}, {x});
     }
     table.add(ops::Sum{Sizes{1}}, {values({3, 0})});
+    table.add(ops::Prod{Sizes{1}}, {values({3, 0})});
+    table.add(ops::Prod{Sizes{1}}, {tensor(dtype, {33, 5})});
     table.add(ops::Cumsum{0}, {values({3, 17'000})});
     table.add(ops::Cumsum{0}, {values({1001, 37})});
     sort_cases(table, dtype);
     if (!is_floating(dtype)) continue;
     table.add(ops::Mean{Sizes{1}}, {values({3, 0})});
     table.add_layouts(ops::Sum{Sizes{1}}, {values({3, 8, 40})}, 2);
+    table.add(ops::Var{Sizes{1}, false, 0}, {values({3, 0})});
+    table.add(ops::Var{Sizes{1}, false, 7.5}, {values({3, 4})}).note("no degree of freedom");
+    table.add(ops::Var{}, {tensor(dtype, {999}).with(normal(4, 1000))}).note("a large mean");
+    table.add_layouts(ops::Std{Sizes{1}}, {values({3, 8, 40})}, 2);
     table.add_layouts(ops::Max{2}, {tensor(dtype, {3, 8, 40})}, 2);
     table.add_layouts(ops::Cumsum{1}, {values({3, 8, 40})}, 3);
     table.add_layouts(ops::Topk{5}, {tensor(dtype, {3, 40})}, 2);
     table.add_chained(ops::Sum{}, {values({100'000})});
-    for (const Op& op :
-         std::vector<Op>{ops::Max{0}, ops::Min{0}, ops::Sort{}, ops::Topk{20}, ops::Sum{}})
+    for (const Op& op : std::vector<Op>{ops::Max{0}, ops::Min{0}, ops::Sort{}, ops::Topk{20},
+                                        ops::Sum{}, ops::Prod{}, ops::Var{}})
       table.add(op, {special(dtype)}).note("special values");
     table.add(ops::Min{0}, {tensor(dtype, {100'000}).with(plant(not_a_number, {70'001, 90'000}))})
         .note("NaN");
     table.add(ops::Topk{50}, {tensor(dtype, {1, 128'256})});
   }
+  const Input extremes = tensor(f32, {4}).with(cycle({1e30, 2e30, 1e-30, 3e-30}));
+  for (const Op& op : std::vector<Op>{ops::Prod{}, ops::Std{}})
+    table.add(op, {extremes}).note("f32 would overflow on the way");
 }
 
 void indexing_cases(Table& table) {
@@ -178,6 +249,8 @@ void indexing_cases(Table& table) {
     for (const Index dim : {0, 1, -1}) table.add(ops::IndexSelect{dim}, {x, below(5, i32, {7})});
     table.add(ops::Scatter{1}, {tensor(dtype, {4, 9}), distinct, tensor(dtype, {3, 6})});
     table.add(ops::Scatter{-1}, {tensor(dtype, {3, 9}), distinct, number(f32, 1.5)});
+    table.add(ops::Scatter{}, {tensor(dtype, {9}), listed(i32, {2, 7, 2, 2}), number(f32, 1.5)})
+        .note("one value, to one place twice");
     for (const Dims& size : std::vector<Dims>{{}, {0}, {3, 1111}})
       table.add(ops::Full{size, -2.5, dtype}, {});
     table.add(ops::Arange{-3, 100, 7, dtype}, {});

@@ -55,6 +55,7 @@ void resizing_cases(Table& table) {
         table.add(ops::Interpolate{{}, factor, mode, corners},
                   {pixels(types.next(), {1, 8, 9, 10})});
       }
+      table.add(ops::Interpolate{Dims{62, 7}, 0.7, mode, corners}, {tensor(f32, {1, 2, 90, 10})});
       table.add(ops::Interpolate{Dims{1}, {}, mode, corners}, {tensor(types.next(), {1, 2, 4, 5})});
       table.add(ops::Interpolate{Dims{3}, {}, mode, corners}, {tensor(types.next(), {1, 1, 1, 1})});
       table.add(ops::Interpolate{Dims{4, 7}, {}, mode, corners}, {tensor(f32, {1, 2, 4, 5})});

@@ -133,6 +133,43 @@ Results clamp(const Op& op, const Operands& x) {
   return only(std::move(y));
 }
 
+/// A quotient that is an integer, and what it leaves.
+template <class Number>
+struct Divided {
+  Number quotient;
+  Number rest;
+};
+
+Divided<std::int64_t> truncated(std::int64_t a, std::int64_t b) {
+  if (b == 0) return {0, 0};
+  if (b == -1) return {multiply_add(0, a, -1), 0};
+  return {a / b, a % b};
+}
+
+Divided<double> truncated(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return {b == 0 ? a / b : std::nearbyint((a - rest) / b), rest};
+}
+
+template <class Number>
+Divided<Number> floored(Number a, Number b) {
+  const auto [quotient, rest] = truncated(a, b);
+  const bool signs_differ = (rest < 0 && b > 0) || (rest > 0 && b < 0);
+  return signs_differ ? Divided<Number>{quotient - 1, rest + b} : Divided<Number>{quotient, rest};
+}
+
+void add_divisions(References& all) {
+  const auto floor_divide = [](auto a, auto b, auto) { return floored(a, b).quotient; };
+  const auto remainder = [](auto a, auto b, auto) { return floored(a, b).rest; };
+  const auto fmod = [](auto a, auto b, auto) { return truncated(a, b).rest; };
+  all["floor_divide"] = pointwise(floor_divide, floor_divide, true);
+  all["remainder"] = pointwise(remainder, remainder, true);
+  all["fmod"] = pointwise(fmod, fmod, true);
+  all["trunc_divide"] =
+      pointwise([](auto a, auto b, auto) { return std::trunc(round_to(DType::f32, a / b)); },
+                [](auto a, auto b, auto) { return truncated(a, b).quotient; }, true);
+}
+
 void add_mathematics(References& all) {
   const auto same = [](auto a, auto, auto) { return a; };
   const auto sign = [](auto a, auto, auto) { return static_cast<decltype(a)>((a > 0) - (a < 0)); };
@@ -142,6 +179,7 @@ void add_mathematics(References& all) {
   all["sign"] = pointwise(sign, sign, true);
   all["floor"] = pointwise([](auto a, auto, auto) { return std::floor(a); }, same, true);
   all["ceil"] = pointwise([](auto a, auto, auto) { return std::ceil(a); }, same, true);
+  all["trunc"] = pointwise([](auto a, auto, auto) { return std::trunc(a); }, same, true);
   all["round"] = pointwise([](auto a, auto, auto) { return std::nearbyint(a); }, same, true);
   all["exp"] = pointwise([](auto a, auto, auto) { return std::exp(a); });
   all["log"] = pointwise([](auto a, auto, auto) { return std::log(a); });
@@ -151,6 +189,15 @@ void add_mathematics(References& all) {
   all["sin"] = pointwise([](auto a, auto, auto) { return std::sin(a); });
   all["cos"] = pointwise([](auto a, auto, auto) { return std::cos(a); });
   all["erf"] = pointwise([](auto a, auto, auto) { return std::erf(a); });
+  all["exp2"] = pointwise([](auto a, auto, auto) { return std::exp2(a); });
+  all["expm1"] = pointwise([](auto a, auto, auto) { return std::expm1(a); });
+  all["log2"] = pointwise([](auto a, auto, auto) { return std::log2(a); });
+  all["log10"] = pointwise([](auto a, auto, auto) { return std::log10(a); });
+  all["log1p"] = pointwise([](auto a, auto, auto) { return std::log1p(a); });
+  all["tan"] = pointwise([](auto a, auto, auto) { return std::tan(a); });
+  all["sinh"] = pointwise([](auto a, auto, auto) { return std::sinh(a); });
+  all["cosh"] = pointwise([](auto a, auto, auto) { return std::cosh(a); });
+  all["atanh"] = pointwise([](auto a, auto, auto) { return std::atanh(a); });
   all["pow"] = pointwise([](auto a, auto b, auto) { return std::pow(a, b); }, integer_power);
   all["eq"] = comparison([](auto a, auto b) { return a == b; });
   all["ne"] = comparison([](auto a, auto b) { return a != b; });
@@ -161,6 +208,7 @@ void add_mathematics(References& all) {
   all["logical_and"] = comparison([](auto a, auto b) { return a != 0 && b != 0; });
   all["logical_or"] = comparison([](auto a, auto b) { return a != 0 || b != 0; });
   all["logical_not"] = comparison([](auto a, auto) { return a == 0; });
+  all["assert"] = comparison([](auto a, auto) { return a != 0; });
   all["where"] = {where, true};
   all["clamp"] = {clamp, true};
   all["fill"] = all.at("copy_");
@@ -198,6 +246,7 @@ References elementwise_references() {
                   },
                   true};
   add_mathematics(all);
+  add_divisions(all);
   return all;
 }
 

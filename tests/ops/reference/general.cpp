@@ -40,6 +40,26 @@ void accumulate(Array& y, Index i, Index total, const Array& x, Index j) {
 
 DType sum_type(const Array& x) { return is_floating(x.dtype) ? x.dtype : DType::i64; }
 
+void multiply(Array& y, Index row, const Array& x, const Sizes& line) {
+  y.set(row, 1);
+  for (const Index place : line) {
+    if (is_floating(y.dtype)) {
+      y.reals[row] *= x[place];
+    } else {
+      y.integers[row] = static_cast<std::uint64_t>(y.integers[row]) * x.integers[place];
+    }
+  }
+}
+
+double variance(const Array& x, const Sizes& line, double correction) {
+  const auto count = static_cast<double>(line.size());
+  double sum = 0;
+  for (const Index place : line) sum += x[place];
+  double squares = line.empty() ? NAN : 0;
+  for (const Index place : line) squares += std::pow(x[place] - sum / count, 2);
+  return squares / std::max(count - correction, 0.);
+}
+
 Results reduce(const Op& op, const Operands& operands) {
   const Array& x = *operands[0];
   const std::optional<Index> one = op.as<ops::Max>().dim;
@@ -55,12 +75,18 @@ Results reduce(const Op& op, const Operands& operands) {
     if (!goes || op.as<ops::Sum>().keepdim) shape.push_back(goes ? 1 : x.shape[axis]);
   }
   const bool adds = op.name == "sum" || op.name == "mean";
-  Results results{Array(adds ? sum_type(x) : x.dtype, shape), Array(DType::i64, shape)};
+  Results results{Array(adds || op.name == "prod" ? sum_type(x) : x.dtype, shape),
+                  Array(DType::i64, shape)};
   Index row = 0;
   for (const Sizes& line : lines_along(x.shape, axes)) {
     if (adds) {
       for (const Index place : line) accumulate(results[0], row, row, x, place);
       if (op.name == "mean") results[0].reals[row] /= static_cast<double>(line.size());
+    } else if (op.name == "prod") {
+      multiply(results[0], row, x, line);
+    } else if (op.name == "var" || op.name == "std") {
+      const double own = variance(x, line, op.as<ops::Var>().correction);
+      results[0].reals[row] = op.name == "var" ? own : std::sqrt(own);
     } else {
       const auto better = [&](Index a, Index b) {
         return op.name.ends_with("max") || std::isnan(x[a]) || std::isnan(x[b]) ? below(x, b, a)
@@ -196,6 +222,9 @@ Results arange(const Op& op, const Operands& /*none*/) {
 References general_references() {
   return {{"sum", {reduce}},
           {"mean", {reduce}},
+          {"prod", {reduce}},
+          {"var", {reduce}},
+          {"std", {reduce}},
           {"amax", {reduce, true}},
           {"amin", {reduce, true}},
           {"max", {reduce, true}},

@@ -212,7 +212,7 @@ Windows resampling(const ops::Interpolate& op, Index size, Index axis) {
   const auto real = [](Index value) { return static_cast<double>(value); };
   const double factor = op.scale_factor.value_or(0);
   const Index outputs = op.size ? entry(*op.size, axis) : static_cast<Index>(real(size) * factor);
-  const double scale = op.size ? real(size) / real(outputs) : 1 / factor;
+  const double scale = op.scale_factor ? 1 / factor : real(size) / real(outputs);
   Windows windows(outputs);
   for (Index out = 0; out < outputs; ++out) {
     const auto take = [&](double place, double weight) {
