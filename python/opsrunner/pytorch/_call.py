@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ._aten import plain_transformers
 from ._eager import Reference
 from ._errors import misuse, refusal
 from ._ir.values import DTYPES
@@ -139,7 +140,6 @@ class Call:
         and its arguments are as they were.
         """
         fixed = [given for name, given in self._arguments.items() if name not in self.examples]
-        attention = torch.backends.mha
         with ExitStack() as stack, kept_generators(), torch.no_grad():
             original = Snapshot((self.module, fixed))
             stack.callback(original.restore)
@@ -148,6 +148,5 @@ class Call:
                 self.module.eval()
             self.state = Snapshot((self.module, fixed))
             stack.callback(self.state.restore)
-            stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
-            attention.set_fastpath_enabled(False)
+            stack.enter_context(plain_transformers())
             yield

@@ -106,7 +106,7 @@ def differences(
     """Compares each part of a module that is ready for inference."""
     taps, name = _Taps(call), call.places.name
     wanted = call.eager(inputs, run=taps)
-    ports, outputs = translate(trace(call, axes, taps), axes, name)
+    ports, outputs, _ = translate(trace(call, axes, taps), axes, name)
     given = {n: x.to(dtype) if dtype and x.is_floating_point() else x for n, x in inputs.items()}
     # Nodes whose results are kept do not fuse, so the module's own outputs get a run without them.
     found: dict[str, torch.Tensor] = {}

@@ -25,17 +25,17 @@ def _proved_file(call: Call, axes: Axes) -> GraphFile:
     traced = trace(call, axes)
     conditions = Conditions(call, traced, axes)
     try:
-        ports, outputs = translate(traced, axes, name)
+        ports, outputs, assertions = translate(traced, axes, name)
     except Error:
         raise
     except Exception as error:
         place = call.places.text(call.places.of_error(error))
         raise refusal(f"{name} cannot be translated: {summary(error)}{place}") from error
-    file = GraphFile(name, ports, outputs, {})
+    file = GraphFile(name, ports, outputs, {}, assertions)
     proof = Proof(call, traced, axes, file, Work(outputs.values()))
     centre = proof.prove(conditions)
     if required := requirements(proof, conditions, centre):
-        file = GraphFile(name, ports, outputs, required)
+        file = GraphFile(name, ports, outputs, required, assertions)
         proof.check_setup(file, centre)
     return file
 

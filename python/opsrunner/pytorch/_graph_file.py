@@ -70,13 +70,14 @@ class GraphFile:
         inputs: Sequence[Value],
         outputs: Mapping[str, Value],
         requirements: Mapping[str, int | str],
+        assertions: Sequence[Value] = (),
     ) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         #: For each node's name, the node of the trace that it comes from.
         self.origins: dict[str, torch.fx.Node | None] = {}
         self._names = _Names()
         self._results = {value: [self._names.take(value.name)] for value in inputs}
-        values = _in_order(outputs.values())
+        values = _in_order([*outputs.values(), *assertions])
         self._first = _distinct_nodes(values)
         constants = [self._constant(value) for value in values if value.op == "constant"]
         nodes = [value for value, first in self._first.items() if value is first]

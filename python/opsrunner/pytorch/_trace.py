@@ -189,6 +189,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
     try:
         with (
             quietly(),
+            _aten.branchless_rules(),
             short_sizes(too_long),
             replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", own_frame),
         ):

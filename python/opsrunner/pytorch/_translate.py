@@ -8,6 +8,7 @@ import torch
 from torch.fx import Node
 
 from . import _aten
+from ._assertions import assertion, data_checks, tensors_read
 from ._errors import Unsupported, refusal
 from ._ir.arithmetic import cast
 from ._ir.sizes import symbol
@@ -17,6 +18,11 @@ from ._places import Place, own_name
 from ._trace import Axes, Trace
 
 _MODULES_SHOWN = 5
+#: The ops that compute nothing, and so may give f64.
+_CARRY_F64 = {
+    *("_to_copy", "alias", "clone", "detach", "lift_fresh_copy"),
+    *("scalar_tensor", "full", "full_like", "zeros", "zeros_like", "ones", "ones_like"),
+}
 
 
 def module_of(node: Node) -> str:
@@ -32,6 +38,14 @@ def _needed(outputs: Iterable[Node]) -> set[Node]:
             needed.add(node)
             waiting.extend(node.all_input_nodes)
     return needed
+
+
+def _constant(name: str, tensor: torch.Tensor, is_number: bool) -> Value:
+    """A tensor of rank 0 becomes a number where it came from one, and where it is f64."""
+    is_known = tensor.dtype in DTYPES and is_number
+    if tensor.dim() == 0 and (is_known or tensor.dtype == torch.float64):
+        return full([], tensor.item(), tensor.dtype)
+    return constant(name, tensor)
 
 
 def _claim(value: Any, module: str, origin: Node | None = None) -> None:
@@ -57,18 +71,11 @@ class _Translation:
         for node, (name, tensor) in trace.constants.items():
             place = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
             if place not in shared:
-                literal = name.startswith("lifted_tensor") and tensor.dim() == 0
-                dtype = self._result(tensor).dtype
-                shared[place] = (
-                    full([], tensor.item(), dtype) if literal else constant(name, tensor.to(dtype))
-                )
+                shared[place] = _constant(name, tensor, name.startswith("lifted_tensor"))
             self.values[node] = shared[place]
 
     def _result(self, example: torch.Tensor) -> _aten.Result:
-        # Python's floats pass through f64 tensors of rank 0.
-        number = example.dtype == torch.float64 and example.dim() == 0
-        shape = tuple(self.trace.size(size) for size in example.shape)
-        return _aten.Result(torch.float32 if number else example.dtype, shape)
+        return _aten.Result(example.dtype, tuple(self.trace.size(size) for size in example.shape))
 
     def add(self, node: Node) -> None:
         example = node.meta.get("val")
@@ -101,13 +108,35 @@ class _Translation:
 
         results = list(example) if isinstance(example, list | tuple) else [example]
         wanted = [self._result(own) if isinstance(own, torch.Tensor) else None for own in results]
-        for own in (*wanted, *(self.values[source] for source in node.all_input_nodes)):
-            if isinstance(own, Value | _aten.Result) and own.dtype not in DTYPES:
-                raise Unsupported(f"the type {own.dtype}")
+        self._check_types(node, wanted)
+        if wanted and all(own and 0 in own.shape for own in wanted):
+            empty = [full(own.shape, 0, own.dtype) for own in wanted if own]
+            return empty if isinstance(example, list | tuple) else empty[0]
         found = _aten.translate(node.target, args, kwargs, wanted[0] if wanted else None)
         if isinstance(found, list):
             return [cast(v, own.dtype) for v, own in zip(found, wanted, strict=False) if own]
         return cast(found, self._result(example).dtype)
+
+    def _check_types(self, node: Node, results: Iterable[_aten.Result | None]) -> None:
+        """f64 may pass through, and reach an op that narrows it. It may not be computed in."""
+        given = [
+            own for own in map(self.values.get, node.all_input_nodes) if isinstance(own, Value)
+        ]
+        carries = getattr(node.target, "__name__", "").partition(".")[0] in _CARRY_F64
+        for own in (*filter(None, results), *given):
+            passes = own.dtype == torch.float64 and (carries or isinstance(own, Value))
+            if own.dtype not in DTYPES and (not passes or node in self._fixed):
+                raise Unsupported(f"the type {own.dtype}")
+
+    def assertions(self, checks: Iterable[Node]) -> list[Value]:
+        found = []
+        for check in checks:
+            try:
+                found.append(assertion(check, self.trace, self.values))
+                _claim(found[-1], module_of(check), check)
+            except Unsupported as error:
+                self._report(check, str(error))
+        return [value for value in found if not value.uniform]
 
     def _computed(self, node: Node) -> Any:
         """PyTorch computes what follows from constants alone, if the library cannot."""
@@ -124,7 +153,7 @@ class _Translation:
         if not isinstance(data, torch.Tensor):
             return data
         name = f"{module_of(node)}/{node.name}".removeprefix("/")
-        return constant(name, data.cpu().to(self._result(data).dtype))
+        return _constant(name, data.cpu(), is_number=False)
 
     def _report(self, node: Node, reason: str) -> None:
         source = node.args[0] if node.target is operator.getitem else node
@@ -152,8 +181,10 @@ def _listing(name: str, problems: Mapping[str, Mapping[str, str]]) -> str:
     return "\n".join(lines)
 
 
-def translate(trace: Trace, axes: Axes, name: str) -> tuple[list[Value], dict[str, Value]]:
-    """The inputs and the outputs. Raises one error for all that cannot be translated."""
+def translate(
+    trace: Trace, axes: Axes, name: str
+) -> tuple[list[Value], dict[str, Value], list[Value]]:
+    """The inputs, outputs and assertions. Raises one error for all that cannot be translated."""
     translation = _Translation(trace)
     inputs = []
     for own, node in trace.inputs.items():
@@ -162,14 +193,17 @@ def translate(trace: Trace, axes: Axes, name: str) -> tuple[list[Value], dict[st
         inputs.append(Value("input", example.dtype, tuple(shape), name=own))
         # Where the module ties one name to others, the nodes speak of those.
         translation.values[node] = reshape(inputs[-1], [trace.size(n) for n in example.shape])
-    needed = _needed(trace.outputs.values())
+    checks = data_checks(trace)
+    checked = [tensor for check in checks for tensor in tensors_read(check)]
+    needed = _needed([*trace.outputs.values(), *checked])
     for node in trace.graph.graph.nodes:
         if node in needed and node.op != "placeholder":
             translation.add(node)
+    assertions = translation.assertions(checks)
     outputs = {own: translation.values[node] for own, node in trace.outputs.items()}
     for own, value in outputs.items():
         if value.dtype not in DTYPES and not translation.problems:
             raise refusal(f"the output '{own}' is {value.dtype}, which the library lacks")
     if translation.problems:
         raise refusal(_listing(name, translation.problems))
-    return inputs, outputs
+    return inputs, outputs, assertions

@@ -1,5 +1,6 @@
 """Scaled dot-product attention, with as little of a mask as will do."""
 
+import math
 from functools import reduce
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from .._errors import Unsupported
 from .._ir.arithmetic import apply
 from .._ir.formulas import is_causal as is_causal_mask
-from .._ir.sizes import product
+from .._ir.sizes import Size, product
 from .._ir.values import Value, arange, node
 from .._ir.views import along, expand, reshape, unexpanded, with_rank
 from .table import Result, translates
@@ -20,6 +21,16 @@ def _conditions(mask: Value) -> list[Value]:
     if mask.op == "logical_and" and len(parts) == 2:
         return _conditions(parts[0]) + _conditions(parts[1])
     return [] if mask.uniform else [mask]
+
+
+def _with_triangle(mask: Value | None, tokens: Size, slots: Size) -> Value:
+    """The mask, which also hides from query i the keys after i."""
+    seen = apply("le", arange(slots), along(arange(tokens), 0, 2))
+    if mask is None:
+        return seen
+    if mask.dtype == torch.bool:
+        return apply("logical_and", mask, seen)
+    return apply("where", seen, mask, -math.inf)
 
 
 def _unrepeated(x: Value) -> Value:
@@ -66,7 +77,7 @@ def _attention(
 
     mask = attn_mask and unexpanded(attn_mask)
     if is_causal and tokens != slots:  # The library aligns the other corner.
-        mask, is_causal = apply("le", arange(slots), along(arange(tokens), 0, 2)), False
+        mask, is_causal = _with_triangle(mask, tokens, slots), False
     elif mask and mask.dtype == torch.bool:
         parts = _conditions(mask)
         rest = [part for part in parts if tokens != slots or not is_causal_mask(part)]

@@ -1,17 +1,25 @@
 """Arithmetic, comparisons, logic and activations."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import COMPARISONS, apply, as_tensor, cast, result_type, scalar, wide
-from .._ir.formulas import is_at_least, is_below
-from .._ir.sizes import broadcast
-from .._ir.values import Number, Operand, Value, node
+from .._ir.arithmetic import (
+    COMPARISONS,
+    FUNCTIONS,
+    apply,
+    as_tensor,
+    cast,
+    from_number,
+    result_type,
+    scalar,
+    wide,
+)
+from .._ir.sizes import product
+from .._ir.values import Number, Value, rounded
 from .table import Result, translates
 
 add, sub, mul, div, where = (partial(apply, op) for op in ("add", "sub", "mul", "div", "where"))
@@ -31,21 +39,20 @@ def _bitwise(op: str, x: Any, other: Any = None) -> Value:
         flags, number = number, flags
     if op != "logical_and" or result_type(flags) != torch.bool:
         raise Unsupported("integers")
-    return apply(op, flags, _divide(number, 2, floor=True)[1])
+    return apply(op, flags, apply("remainder", number, 2))
 
 
 def _rounding(op: str, x: Value) -> Value:
     return apply(op, x) if x.dtype.is_floating_point else x
 
 
-for _op in (
-    *("abs", "neg", "relu", "sign", "silu", "sigmoid", "tanh", "exp", "log", "sqrt", "rsqrt"),
-    *("reciprocal", "sin", "cos", "erf", "logical_not"),
-):
+for _op in (*FUNCTIONS, "abs", "neg", "relu", "sign", "silu", "logical_not"):
     translates(_op)(partial(apply, _op))
-for _op in ("floor", "ceil", "round"):
+for _op in ("floor", "ceil", "round", "trunc"):
     translates(_op)(partial(_rounding, _op))
 for _op in (*COMPARISONS, "mul", "maximum", "minimum", "logical_and", "logical_or"):
+    translates(_op)(partial(_binary, _op))
+for _op in ("floor_divide", "remainder", "fmod"):
     translates(_op)(partial(_binary, _op))
 for _op, _own in {
     "and": "logical_and",
@@ -56,110 +63,46 @@ for _op, _own in {
     translates(f"bitwise_{_op}", f"__{_op}__")(partial(_bitwise, _own))
 
 
-def _in_f32(function: Callable[[Value], Value], x: Value) -> Value:
-    return function(wide(x))
-
-
-def _expm1(x: Value) -> Value:
-    return mul(apply("tanh", mul(x, 0.5)), add(apply("exp", x), 1))
-
-
-def _log1p(x: Value) -> Value:
-    # The quotient undoes the rounding of the sum.
-    total = add(x, 1)
-    kept = sub(total, 1)
-    return where(
-        apply("eq", kept, 0),
-        x,
-        mul(apply("log", total), where(apply("eq", kept, x), 1, div(x, kept))),
-    )
-
-
-def _sinh(x: Value) -> Value:
-    return mul(sub(_expm1(x), _expm1(apply("neg", x))), 0.5)
-
-
-_COMPOSED: dict[str, Callable[[Value], Value]] = {
-    "expm1": _expm1,
-    "log1p": _log1p,
-    "sinh": _sinh,
-    "cosh": lambda x: mul(add(apply("exp", x), apply("exp", apply("neg", x))), 0.5),
-    "tan": lambda x: div(apply("sin", x), apply("cos", x)),
-    "atanh": lambda x: mul(sub(_log1p(x), _log1p(apply("neg", x))), 0.5),
-    "exp2": lambda x: apply("pow", 2.0, x),
-    "log2": lambda x: mul(apply("log", x), 1 / math.log(2)),
-    "log10": lambda x: mul(apply("log", x), 1 / math.log(10)),
-}
-for _op, _function in _COMPOSED.items():
-    translates(_op)(partial(_in_f32, _function))
-
-
-def _scaled(x: Any, alpha: Any) -> Operand:
+def _sum(op: str, x: Any, other: Any, alpha: Any = 1) -> Value:
+    """x plus or minus alpha * other, where the product is not rounded to a type of 16 bits."""
+    x, other, alpha = scalar(x), scalar(other), scalar(alpha)
+    dtype = result_type(x, other)
     if alpha == 1:
-        return scalar(x)
-    return mul(x, scalar(alpha)) if isinstance(x, Value) else scalar(x * alpha)
+        return apply(op, x, other)
+    if dtype.is_floating_point and not isinstance(alpha, Value):
+        return apply(op, x, other, alpha=float(alpha))
+    working = torch.float32 if dtype.is_floating_point else dtype
+    x, other, alpha = (as_tensor(own, working) for own in (x, other, alpha))
+    return apply(op, x, mul(other, alpha))
 
 
-@translates("add")
-def _add(x: Any, other: Any, alpha: Any = 1) -> Value:
-    return add(scalar(x), _scaled(other, alpha))
-
-
-@translates("sub")
-def _sub(x: Any, other: Any, alpha: Any = 1) -> Value:
-    return sub(scalar(x), _scaled(other, alpha))
-
-
-@translates("rsub")
-def _rsub(x: Any, other: Any, alpha: Any = 1) -> Value:
-    return sub(scalar(other), _scaled(x, alpha))
+translates("add")(partial(_sum, "add"))
+translates("sub")(partial(_sum, "sub"))
+translates("rsub")(lambda x, other, alpha=1: _sum("sub", other, x, alpha))
+translates("frac")(lambda x: sub(x, apply("trunc", x)))
 
 
 @translates("pow")
 def _pow(x: Any, exponent: Any) -> Value:
-    return apply("pow", scalar(x), scalar(exponent))
-
-
-@translates("trunc")
-def _trunc(x: Value) -> Value:
-    return where(apply("lt", x, 0), _rounding("ceil", x), _rounding("floor", x))
-
-
-def _divide_integers(x: Value, y: Value, floor: bool) -> tuple[Value, Value]:
-    """The quotient and the remainder, exactly. Each division in f32 settles over 21 bits."""
-    shape = broadcast(x.shape, y.shape)
-    quotient, rest = as_tensor(0, torch.int64), x
-    for _ in range(1 if is_at_least(x, -(2**20)) and is_below(x, 2**20) else 4):
-        # Without casts to f32, which would become f16 in a graph that is loaded as that.
-        ratio = node("div", [rest, y], torch.float32, shape)
-        part = cast(apply("round", ratio), torch.int64)
-        quotient, rest = add(quotient, part), sub(rest, mul(part, y))
-    # The rest is now smaller than y, but may have either sign.
-    wanted = apply("sign", y if floor else x)
-    off = cast(apply("lt", mul(apply("sign", rest), wanted), 0), torch.int64)
-    step = mul(off, mul(wanted, apply("sign", y)))
-    return sub(quotient, step), add(rest, mul(step, y))
-
-
-def _divide(x: Any, other: Any, floor: bool) -> tuple[Value, Value]:
-    x, other = scalar(x), scalar(other)
-    if not result_type(x, other).is_floating_point:
-        return _divide_integers(as_tensor(x, torch.int64), as_tensor(other, torch.int64), floor)
-    x, other = as_tensor(x, torch.float32), as_tensor(other, torch.float32)
-    quotient = apply("floor", div(x, other)) if floor else _trunc(div(x, other))
-    return quotient, sub(x, mul(quotient, other))
+    exponent = scalar(exponent)
+    # But in f16, PyTorch takes these as roots, which differ from powers at -0 and at -inf.
+    if isinstance(exponent, float) and abs(exponent) == 0.5 and x.dtype != torch.float16:
+        return apply("sqrt" if exponent > 0 else "rsqrt", x)
+    return apply("pow", scalar(x), exponent)
 
 
 @translates("div")
 def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Value:
-    if rounding_mode is None:
-        return div(scalar(x), scalar(other))
-    return _divide(x, other, rounding_mode == "floor")[0]
+    x, other = scalar(x), scalar(other)
+    if rounding_mode != "trunc":
+        return apply("floor_divide" if rounding_mode else "div", x, other)
+    # PyTorch rounds a quotient to its type before it truncates it, unless there is one divisor.
+    several = isinstance(other, Value) and product(other.shape) != 1
+    if several and result_type(x, other) in (torch.float16, torch.bfloat16):
+        return apply("trunc", div(x, other))
+    return apply("trunc_divide", x, other)
 
 
-translates("floor_divide")(lambda x, other: _divide(x, other, floor=True)[0])
-translates("remainder")(lambda x, other: _divide(x, other, floor=True)[1])
-translates("fmod")(lambda x, other: _divide(x, other, floor=False)[1])
 translates("isnan")(lambda x: apply("ne", x, x))
 translates("isinf")(lambda x: apply("eq", apply("abs", wide(x)), math.inf))
 
@@ -176,7 +119,7 @@ def _where(condition: Value, self: Value, other: Value) -> Value:
 
 @translates("masked_fill")
 def masked_fill(x: Value, mask: Value, value: Any) -> Value:
-    return where(mask, as_tensor(scalar(value), x.dtype), x)
+    return where(mask, from_number(value, x.dtype), x)
 
 
 @translates("clamp", "clamp_min", "clamp_max")
@@ -186,6 +129,8 @@ def _clamp(x: Value, min: Any = None, max: Any = None) -> Value:
 
 @translates("hardtanh")
 def _hardtanh(x: Value, min_val: Number, max_val: Number) -> Value:
+    if not x.dtype.is_floating_point:
+        min_val, max_val = (rounded(bound, torch.int64) for bound in (min_val, max_val))
     return apply("clamp", x, min_val, max_val)
 
 
@@ -202,7 +147,7 @@ def _leaky_relu(x: Value, negative_slope: Number) -> Value:
 @translates("elu")
 def _elu(x: Value, alpha: Number, scale: Number, input_scale: Number) -> Value:
     x = wide(x)
-    return mul(where(apply("gt", x, 0), x, mul(_expm1(mul(x, input_scale)), alpha)), scale)
+    return mul(where(apply("gt", x, 0), x, mul(apply("expm1", mul(x, input_scale)), alpha)), scale)
 
 
 @translates("_to_copy")

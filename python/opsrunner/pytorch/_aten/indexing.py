@@ -6,13 +6,13 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, as_tensor, cast, scalar
+from .._ir.arithmetic import apply, as_tensor, asserted, cast, from_number, scalar
 from .._ir.formulas import as_range, is_at_least, is_below
 from .._ir.sizes import Size, broadcast, never_negative, product
-from .._ir.values import Value, full, node
-from .._ir.views import expand, narrow, permute, reshape, unexpanded, with_rank
+from .._ir.values import Value, arange, full, node
+from .._ir.views import expand, narrow, permute, reshape, unexpanded, with_axis
 from .elementwise import masked_fill
-from .table import translates
+from .table import Result, translates
 
 Indices = Sequence[Value | None]
 
@@ -27,8 +27,8 @@ def _as_view(x: Value, axis: int, index: Value) -> tuple[Value, int | None] | No
 
 
 @translates("index_select")
-def _index_select(x: Value, dim: int, index: Value, out: Any) -> Value:
-    return reshape(index_select(with_rank(x, max(x.rank, 1)), dim, index), out.shape)
+def _index_select(x: Value, dim: int, index: Value, out: Result) -> Value:
+    return reshape(index_select(with_axis(x), dim, index), out.shape)
 
 
 def index_select(x: Value, dim: int, index: Value) -> Value:
@@ -54,13 +54,28 @@ def _embedding(weight: Value, indices: Value) -> Value:
 def _gather(x: Value, dim: int, index: Value) -> Value:
     if x.uniform is not None and index.formula is not None:
         return full(index.shape, x.uniform, x.dtype)
-    return node("gather", [x, index], x.dtype, index.shape, dim=dim)
+    operands = [with_axis(x), with_axis(index)]
+    return reshape(node("gather", operands, x.dtype, operands[1].shape, dim=dim), index.shape)
 
 
 @translates("scatter.src", "scatter.value")
 def _scatter(x: Value, dim: int, index: Value, src: Any = None, value: Any = None) -> Value:
-    src = as_tensor(scalar(value), x.dtype) if src is None else src
-    return node("scatter", [x, index, src], x.dtype, x.shape, dim=dim)
+    if 0 in index.shape:  # It may then have any rank.
+        return x
+    src = from_number(value, x.dtype) if src is None else src
+    operands = [with_axis(x), with_axis(index), src]
+    return reshape(node("scatter", operands, x.dtype, operands[0].shape, dim=dim), x.shape)
+
+
+@translates("one_hot")
+def _one_hot(ids: Value, num_classes: Size) -> Value:
+    ids = reshape(ids, (*ids.shape, 1))
+    hot = apply("eq", ids, arange(num_classes))
+    if is_at_least(ids, 0) and is_below(ids, num_classes):
+        return hot
+    known = apply("logical_and", apply("ge", ids, 0), apply("lt", ids, scalar(num_classes)))
+    message = f"one_hot takes ids from 0 to {num_classes - 1}"
+    return apply("logical_and", hot, asserted(known, message, ids))
 
 
 def _from_start(index: Value, size: Size) -> Value:

@@ -1,11 +1,12 @@
 """Products and norms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast
+from .._ir.arithmetic import apply, cast, scalar, wide
 from .._ir.sizes import Size
 from .._ir.values import Number, Value, node
 from .._ir.views import along, transpose
@@ -38,8 +39,18 @@ def _addmm(
 ) -> Value:
     if alpha == 1 and beta == 1:
         return _linear(mat1, transpose(mat2, 0, 1), bias, out)
-    product = apply("mul", _matmul(mat1, out, mat2), alpha)
-    return product if beta == 0 else apply("add", product, apply("mul", bias, beta))
+    # In f32, since the product may fit 16 bits only once it is scaled.
+    if mat1.dtype.is_floating_point:
+        bias, mat1, mat2 = wide(bias), wide(mat1), wide(mat2)
+    product = apply("mul", _matmul(mat1, out, mat2), scalar(alpha))
+    return product if beta == 0 else apply("add", product, apply("mul", bias, scalar(beta)))
+
+
+def _row_norm(op: str, x: Value, *terms: Value | None, **params: Any) -> Value:
+    """In f32 if the types differ, so that no weight is rounded."""
+    if any(term and term.dtype != x.dtype for term in terms):
+        x = wide(x)
+    return node(op, _like(x, *terms), x.dtype, x.shape, **params)
 
 
 @translates("layer_norm")
@@ -47,9 +58,7 @@ def _layer_norm(
     x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: float
 ) -> Value:
     row = None if weight else normalized_shape
-    return node(
-        "layer_norm", _like(x, weight, bias), x.dtype, x.shape, eps=eps, normalized_shape=row
-    )
+    return _row_norm("layer_norm", x, weight, bias, eps=eps, normalized_shape=row)
 
 
 @translates("rms_norm")
@@ -57,7 +66,7 @@ def _rms_norm(
     x: Value, normalized_shape: Sequence[Size], weight: Value | None, eps: float | None
 ) -> Value:
     row = None if weight else normalized_shape
-    return node("rms_norm", _like(x, weight), x.dtype, x.shape, eps=eps, normalized_shape=row)
+    return _row_norm("rms_norm", x, weight, eps=eps, normalized_shape=row)
 
 
 def _per_channel(x: Value, *terms: Value | None) -> list[Value | None]:
@@ -92,7 +101,7 @@ def _batch_norm_without_statistics(
 ) -> list[Value]:
     """Instance norms arrive as this, with the batch merged into the channels."""
     # With channels first, each is a row.
-    rows = transpose(x, 0, 1)
+    rows = transpose(wide(x) if weight or bias else x, 0, 1)
     rows = _layer_norm(rows, rows.shape[1:], None, None, eps)
     result = transpose(rows, 0, 1)
     if weight:

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import sympy
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast, concat, scalar, wide
+from .._ir.arithmetic import apply, cast, scalar, wide
 from .._ir.formulas import with_formula
 from .._ir.sizes import Size, product
-from .._ir.values import POSITION, Number, Value, node
-from .._ir.views import narrow, reshape
+from .._ir.values import POSITION, Number, Value, full, node
+from .._ir.views import reshape
 from .table import Result, translates
 
 Dims = int | Sequence[int] | None
@@ -24,11 +23,11 @@ def _axes(x: Value, dim: Dims) -> list[int]:
     return sorted(x.axis(own) for own in dims) if x.rank else []
 
 
-def reduce(op: str, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+def reduce(op: str, x: Value, dim: Dims = None, keepdim: bool = False, **params: Any) -> Value:
     axes = _axes(x, dim)
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdim or a not in axes]
-    dtype = torch.int64 if op == "sum" and not x.dtype.is_floating_point else x.dtype
-    return node(op, [x], dtype, shape, dim=axes or None, keepdim=keepdim)
+    dtype = torch.int64 if op in ("sum", "prod") and not x.dtype.is_floating_point else x.dtype
+    return node(op, [x], dtype, shape, dim=axes or None, keepdim=keepdim, **params)
 
 
 def _accumulate(op: str, x: Value, out: Result, dim: Dims = None, keepdim: bool = False) -> Value:
@@ -37,31 +36,30 @@ def _accumulate(op: str, x: Value, out: Result, dim: Dims = None, keepdim: bool 
 
 
 translates("sum")(partial(_accumulate, "sum"))
+translates("prod")(partial(_accumulate, "prod"))
 translates("mean")(partial(_accumulate, "mean"))
 translates("amax", "max.default")(partial(reduce, "amax"))
 translates("amin", "min.default")(partial(reduce, "amin"))
 
 
-@translates("prod")
-def _prod(x: Value, out: Result, dim: int | None = None, keepdim: bool = False) -> Value:
-    """Multiplies halves until one entry is left."""
-    x = wide(x) if out.dtype.is_floating_point else cast(x, out.dtype)
-    if dim is None or x.rank == 0:
-        x, dim = reshape(x, [product(x.shape)]), 0
-    if not isinstance(x.shape[dim], int) or x.shape[dim] == 0:
-        raise Unsupported("a dynamic or empty axis")
-    while (half := x.shape[dim] // 2) > 0:
-        pairs = apply("mul", narrow(x, dim, 0, half), narrow(x, dim, half, half))
-        x = concat([pairs, narrow(x, dim, 2 * half, x.shape[dim] % 2)], dim)
-    return reshape(x, out.shape)
-
-
 @translates("any")
 def _any(x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
-    return apply("ne", reduce("sum", cast(x, torch.bool), dim, keepdim), 0)
+    truths = cast(x, torch.bool)
+    # Here alone, an empty list of axes stands for none of them.
+    if isinstance(dim, Sequence) and not dim:
+        return truths
+    return apply("ne", reduce("sum", truths, dim, keepdim), 0)
+
+
+@translates("isin.Scalar_Tensor")
+def _isin(element: Any, test_elements: Value, assume_unique: bool, invert: bool) -> Value:
+    found = _any(apply("eq", test_elements, scalar(element)))
+    return apply("logical_not", found) if invert else found
 
 
 def _with_indices(op: str, x: Value, out: Result, **params: Any) -> list[Value]:
+    if x.rank == 0:
+        return [x, full([], 0, torch.int64)]
     results = [node(op, [x], dtype, out.shape, **params) for dtype in (x.dtype, torch.int64)]
     for i, value in enumerate(results):
         value.result = (i, 2)
@@ -112,27 +110,29 @@ def _cumsum(x: Value, dim: int, out: Result) -> Value:
     return sums
 
 
-@translates("var_mean.correction")
-def _var_mean(x: Value, dim: Dims, correction: Number | None, keepdim: bool) -> list[Value]:
-    x = wide(x)
-    mean = reduce("mean", x, dim, keepdim=True)
-    centred = apply("sub", x, mean)
-    variance = reduce("mean", apply("mul", centred, centred), dim, keepdim)
-    count = sympy.sympify(product([x.shape[axis] for axis in _axes(x, dim)]))
-    freedom = sympy.Max(count - sympy.Rational(1 if correction is None else correction), 0)
-    if correction != 0:
-        variance = apply("mul", variance, apply("div", scalar(count), scalar(freedom)))
-    return [variance, reshape(mean, variance.shape)]
+def _spread(op: str, x: Value, dim: Dims, correction: Number | None, keepdim: bool) -> Value:
+    if isinstance(scalar(correction), Value):
+        raise Unsupported("a dynamic correction")
+    return reduce(op, x, dim, keepdim, correction=1 if correction is None else float(correction))
 
 
-@translates("var.correction")
-def _var(x: Value, dim: Dims, correction: Number | None, keepdim: bool) -> Value:
-    return _var_mean(x, dim, correction, keepdim)[0]
+def _spread_and_mean(
+    op: str, x: Value, dim: Dims, correction: Number | None, keepdim: bool
+) -> list[Value]:
+    return [_spread(op, x, dim, correction, keepdim), reduce("mean", x, dim, keepdim)]
+
+
+for _op in ("var", "std"):
+    translates(f"{_op}.correction")(partial(_spread, _op))
+    translates(f"{_op}_mean.correction")(partial(_spread_and_mean, _op))
 
 
 @translates("linalg_vector_norm")
 def _vector_norm(x: Value, ord: Number, dim: Dims, keepdim: bool) -> Value:
     x = wide(x)
+    # PyTorch takes no power of a single element, which could overflow.
+    if ord != 0 and all(x.shape[axis] == 1 for axis in _axes(x, dim)):
+        ord = 1
     if ord == 2:
         return apply("sqrt", reduce("sum", apply("mul", x, x), dim, keepdim))
     if ord == 0:
@@ -140,6 +140,13 @@ def _vector_norm(x: Value, ord: Number, dim: Dims, keepdim: bool) -> Value:
     if math.isinf(ord):
         return reduce("amax" if ord > 0 else "amin", apply("abs", x), dim, keepdim)
     return apply("pow", reduce("sum", apply("pow", apply("abs", x), ord), dim, keepdim), 1 / ord)
+
+
+@translates("_weight_norm_interface")
+def _weight_norm(v: Value, g: Value, dim: int) -> list[Value]:
+    others = [axis for axis in range(v.rank) if axis != v.axis(dim)]
+    norm = _vector_norm(v, 2, others, keepdim=True) if others else apply("abs", wide(v))
+    return [apply("mul", wide(v), apply("div", wide(g), norm))]
 
 
 @translates("_softmax", "softmax.int")

@@ -70,7 +70,7 @@ def _split(x: Value, split_sizes: Sequence[Size], dim: int) -> list[Value]:
 @translates("cat.default")
 def _cat(tensors: Sequence[Value], dim: int, out: Result) -> Value:
     # PyTorch lets an empty vector stand beside tensors of any rank.
-    return concat([x for x in tensors if x.rank == len(out.shape)], dim)
+    return concat([cast(x, out.dtype) for x in tensors if x.rank == len(out.shape)], dim)
 
 
 @translates("repeat")
@@ -106,6 +106,8 @@ def _roll(x: Value, shifts: Sequence[Size], dims: Sequence[int]) -> Value:
 
 @translates("unfold")
 def _unfold(x: Value, dimension: int, size: Size, step: int, out: Result) -> Value:
+    if x.rank == 0:
+        return reshape(x, out.shape)
     axis = x.axis(dimension)
     starts = along(arange(out.shape[axis], step=step), 0, 2)
     windows = index_select(x, axis, apply("add", starts, arange(size)))

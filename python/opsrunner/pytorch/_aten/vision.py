@@ -1,35 +1,35 @@
 """Convolutions, pooling, resizing and padding."""
 
 from collections.abc import Sequence
-from functools import partial, reduce
-from math import prod
+from functools import partial
 from typing import Any
 
+import sympy
+
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast, scalar
-from .._ir.sizes import Size
-from .._ir.values import Value, arange, node
-from .._ir.views import narrow, permute, reshape, select
+from .._ir.arithmetic import apply, scalar, wide
+from .._ir.sizes import Size, floor_div, never_negative, product, tidy
+from .._ir.values import Value, arange, node, rounded
+from .._ir.views import along, narrow, permute, reshape
+from .indexing import index_select
+from .reductions import reduce
 from .table import Result, translates
 
 
 def _conv3d(x: Value, weight: Value, bias: Value | None, out: Result, **params: Any) -> Value:
-    """A sum of `conv2d`s, one for each plane of the filters, with the depth in the batch."""
+    """One `conv2d`, with the result's depth in the batch and the filters' in the channels."""
     stride, padding, dilation = (params[key][0] for key in ("stride", "padding", "dilation"))
     planar = {key: value[-2:] if key != "groups" else value for key, value in params.items()}
     batch, filters, depth, height, width = out.shape
-    if padding:
-        padded = Result(x.dtype, x.resized(2, x.shape[2] + 2 * padding))
-        x = _pad(x, [0, 0, 0, 0, padding, padding], padded)
-    terms = []
-    for tap in range(weight.shape[2]):
-        planes = permute(narrow(x, 2, tap * dilation, depth, stride), [0, 2, 1, 3, 4])
-        planes = reshape(planes, (batch * depth, *planes.shape[2:]))
-        operands = [planes, select(weight, 2, tap), bias if tap == 0 else None]
-        shape = (batch * depth, filters, height, width)
-        terms.append(node("conv2d", operands, x.dtype, shape, **planar))
-    total = reduce(lambda a, b: apply("add", a, b), terms)
-    return permute(reshape(total, (batch, depth, filters, height, width)), [0, 2, 1, 3, 4])
+    taps = weight.shape[2]
+    x = _pad(x, [0, 0, 0, 0, padding, padding])
+    places = apply("add", along(arange(taps, step=dilation), 0, 2), arange(depth, step=stride))
+    planes = permute(index_select(x, 2, places), [0, 3, 1, 2, 4, 5])
+    planes = reshape(planes, (batch * depth, x.shape[1] * taps, *x.shape[3:]))
+    weight = reshape(weight, (filters, weight.shape[1] * taps, *weight.shape[3:]))
+    shape = (batch * depth, filters, height, width)
+    result = node("conv2d", [planes, weight, bias], x.dtype, shape, **planar)
+    return permute(reshape(result, (batch, depth, filters, height, width)), [0, 2, 1, 3, 4])
 
 
 @translates("convolution")
@@ -63,6 +63,22 @@ def _convolution(
     return reshape(result, out.shape)
 
 
+def _overlap_add(x: Value, size: Size, dilation: int, padding: int, stride: int) -> Value:
+    """Sums `[..., taps, blocks]` into `[..., size]`, each element where its block has its tap."""
+    *lead, taps, blocks = x.shape
+    firsts = along(arange(taps, -padding, dilation), 0, 2)
+    offsets = apply("sub", arange(size), firsts)
+    block = apply("floor_divide", offsets, stride)
+    inside = apply("logical_and", apply("ge", block, 0), apply("lt", block, scalar(blocks)))
+    hit = apply("logical_and", inside, apply("eq", apply("remainder", offsets, stride), 0))
+    places = apply("add", apply("mul", along(arange(taps), 0, 2), scalar(blocks)), block)
+    # Where no block has a tap, it reads a zero from after the last element.
+    flat = _pad(reshape(x, (*lead, taps * blocks)), [0, 1])
+    return reduce(
+        "sum", index_select(flat, -1, apply("where", hit, places, scalar(taps * blocks))), -2
+    )
+
+
 @translates("col2im")
 def _col2im(
     x: Value,
@@ -73,26 +89,14 @@ def _col2im(
     stride: Sequence[int],
     out: Result,
 ) -> Value:
-    """A transposed convolution whose filters each hold a single 1."""
-    if not x.dtype.is_floating_point:
-        raise Unsupported("integers")
     size = out.shape[-2:]
     spans = [dilation[i] * (kernel_size[i] - 1) + 1 for i in range(2)]
-    blocks = [(size[i] + 2 * padding[i] - spans[i]) // stride[i] + 1 for i in range(2)]
-    taps = kernel_size[0] * kernel_size[1]
-    identity = apply("eq", reshape(arange(taps), (taps, 1)), arange(taps))
-    operands = [
-        reshape(x, (prod(out.shape[:-2]), taps, *blocks)),
-        reshape(cast(identity, x.dtype), (taps, 1, *kernel_size)),
-    ]
-    covered = [(blocks[i] - 1) * stride[i] + spans[i] for i in range(2)]
-    shape = (prod(out.shape[:-2]), 1, *covered)
-    image = node("conv_transpose2d", operands, x.dtype, shape, stride=stride, dilation=dilation)
-    # The last block may end up to a stride before the image does.
-    whole = Result(x.dtype, (*shape[:2], covered[0] + stride[0], covered[1] + stride[1]))
-    image = _pad(image, [0, stride[1], 0, stride[0]], whole)
-    image = narrow(narrow(image, 2, padding[0], size[0]), 3, padding[1], size[1])
-    return reshape(image, out.shape)
+    blocks = [floor_div(size[i] + 2 * padding[i] - spans[i], stride[i]) + 1 for i in range(2)]
+    x = wide(x) if x.dtype.is_floating_point else x
+    x = permute(reshape(x, (product(out.shape[:-2]), *kernel_size, *blocks)), [0, 1, 3, 2, 4])
+    rows = _overlap_add(x, size[1], dilation[1], padding[1], stride[1])
+    image = _overlap_add(permute(rows, [0, 3, 1, 2]), size[0], dilation[0], padding[0], stride[0])
+    return reshape(permute(image, [0, 2, 1]), out.shape)
 
 
 def _image_op(op: str, x: Value, out: Result, **params: Any) -> Value:
@@ -168,12 +172,7 @@ def _interpolate(
         return resize(x, out, size=out.shape[2:])
     if len(set(scale_factors)) > 1:
         raise Unsupported("scale factors that differ and are not whole")
-    sizes = zip(x.shape[2:], out.shape[2:], strict=True)
-    if any(
-        isinstance(old, int) and int(old * scale_factors[0] + 1e-9) != new for old, new in sizes
-    ):
-        raise Unsupported("a scale factor that PyTorch rounds to a smaller size")
-    return resize(x, out, scale_factor=scale_factors[0])
+    return resize(x, out, size=out.shape[2:], scale_factor=scale_factors[0])
 
 
 for _op, _mode in {
@@ -188,12 +187,29 @@ for _op, _mode in {
     translates(f"{_op}.vec")(partial(_interpolate, _mode))
 
 
+def _cut(margin: Size) -> Size:
+    return 0 if never_negative(margin) else tidy(sympy.Max(-margin, 0))
+
+
 @translates("pad", "constant_pad_nd")
-def _pad(
-    x: Value, pad: Sequence[Size], out: Result, mode: str = "constant", value: Any = 0
-) -> Value:
+def _pad(x: Value, pad: Sequence[Size], mode: str = "constant", value: Any = 0) -> Value:
     if isinstance(scalar(value), Value):
         raise Unsupported("a dynamic value")
-    if all(margin == 0 for margin in pad):
+    margins = list(pad)
+    shape = list(x.shape)
+    for place in range(0, len(pad), 2):
+        axis, (before, after) = -1 - place // 2, pad[place : place + 2]
+        shape[axis] += before + after
+        left = x.shape[axis] - _cut(before) - _cut(after)
+        if never_negative(-1 - left):
+            raise Unsupported("cutting more than an axis holds")
+        if mode == "circular":  # It wraps round what is left after the cuts.
+            x = narrow(x, axis, _cut(before), left)
+            margins[place : place + 2] = (tidy(own + _cut(own)) for own in (before, after))
+            if any(never_negative(own - left - 1) for own in (before, after)):
+                raise Unsupported("wrapping round more than is left of an axis")
+    if all(margin == 0 for margin in margins):
         return x
-    return node("pad", [x], x.dtype, out.shape, pad=pad, mode=mode, value=(value or 0) + 0)
+    number = rounded(0 if value is None else scalar(value), x.dtype)
+    number = int(number) if isinstance(number, bool) else number
+    return node("pad", [x], x.dtype, shape, pad=margins, mode=mode, value=number)

@@ -12,7 +12,7 @@ import sympy
 import torch
 
 from .sizes import Size, never_negative, tidy
-from .values import POSITION, Operand, Value, arange, full
+from .values import POSITION, Operand, Value, arange, full, may_wrap
 from .views import along, expand, reshape
 
 _ON_INTEGERS = {
@@ -96,6 +96,8 @@ def as_range(x: Value) -> tuple[int | None, Size, int] | None:
 
 def with_formula(x: Value, formula: Any) -> Value:
     """x, or a cheaper way to the same elements."""
+    if may_wrap(formula, x.dtype, x.shape):
+        return x
     margin = _margin(formula)
     if margin is not None and _never_negative(margin, x.shape):
         formula = sympy.true

@@ -1,6 +1,7 @@
 """Values, and those that are made of nothing."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -29,6 +30,8 @@ DTYPES = {
 #: count from the end, so that broadcasting leaves a formula as it is.
 POSITION = [sympy.Dummy(f"i{i}", integer=True, nonnegative=True) for i in range(MAX_RANK)]
 FORMULA_DTYPES = (torch.int32, torch.int64, torch.bool)
+#: No dynamic size is taken to exceed this, where a formula must not wrap.
+_LONGEST_AXIS = 2**30
 
 Number: TypeAlias = bool | int | float
 _serials = itertools.count()
@@ -36,7 +39,11 @@ _serials = itertools.count()
 
 @dataclass(eq=False, repr=False)
 class Value:
-    """An input, a constant, or a node's result."""
+    """An input, a constant, or a node's result.
+
+    One of f64 is never written, and no node takes it. It stands for a number (the op "full"), an
+    expression of sizes ("size") or another value ("cast"), so that a cast from it can be exact.
+    """
 
     op: str
     dtype: torch.dtype
@@ -94,8 +101,9 @@ def node(
     """The result of one of the library's ops. Parameters that are None are left out."""
     if len(shape) > MAX_RANK:
         raise Unsupported(f"a tensor of more than {MAX_RANK} axes")
-    if dtype not in DTYPES:
-        raise Unsupported(f"the type {dtype}")
+    for own in (dtype, *(x.dtype for x in inputs if isinstance(x, Value))):
+        if own not in DTYPES:
+            raise Unsupported(f"the type {own}")
     given = list(inputs)
     while given and given[-1] is None:
         given.pop()
@@ -103,21 +111,52 @@ def node(
     return Value(op, dtype, tuple(map(tidy, shape)), tuple(given), spelled)
 
 
-def full(shape: Sequence[Size], number: Number, dtype: torch.dtype) -> Value:
+def rounded(number: Number, dtype: torch.dtype) -> Number:
+    """What a tensor of this type holds for the number, as the library's `cast` makes it."""
     if dtype == torch.bool:
-        number = bool(number)
-    elif dtype.is_floating_point:
-        number = torch.tensor(float(number), dtype=torch.float64).to(dtype).item()
+        return bool(number)
+    if dtype.is_floating_point:
+        return torch.tensor(float(number), dtype=torch.float64).to(dtype).item()
+    whole = 0 if math.isnan(number) else int(min(max(number, -(2**63)), 2**63 - 1))
+    return torch.tensor(whole).to(dtype).item()
+
+
+def full(shape: Sequence[Size], number: Number, dtype: torch.dtype) -> Value:
+    number = rounded(number, dtype)
+    if dtype == torch.float64:
+        value = Value("full", dtype, tuple(map(tidy, shape)))
     else:
-        number = torch.tensor(int(number)).to(dtype).item()
-    if dtype == torch.int64 and abs(number) > 2**53:  # The parameter is a double.
-        value = node("fill", [full(shape, 0, dtype), number], dtype, shape)
-    else:
-        value = node("full", [], dtype, shape, size=shape, fill_value=number + 0, dtype=dtype)
+        fill_value = int(number) if isinstance(number, bool) else number
+        value = node("full", [], dtype, shape, size=shape, fill_value=fill_value, dtype=dtype)
     value.uniform = number
     if dtype in FORMULA_DTYPES:
         value.formula = sympy.sympify(number)
     return value
+
+
+def _magnitude(formula: Any, places: dict[Any, int]) -> Any:
+    """A bound on an integer expression's absolute value."""
+    if formula.is_Symbol:
+        return places.get(formula, _LONGEST_AXIS)
+    if formula.is_Number:
+        return abs(formula)
+    if formula.is_Pow and formula.exp.is_negative:
+        return 1
+    parts = [_magnitude(part, places) for part in formula.args]
+    if formula.is_Add:
+        return sum(parts)
+    if isinstance(formula, sympy.Max | sympy.Min):
+        return max(parts)
+    return parts[0] ** parts[1] if formula.is_Pow else math.prod(parts)
+
+
+def may_wrap(formula: Any, dtype: torch.dtype, shape: Shape) -> bool:
+    """Whether a formula could leave the range of the type. A formula itself never wraps."""
+    if dtype == torch.bool or not isinstance(formula, sympy.Expr):
+        return False
+    static = [axis for axis in range(-len(shape), 0) if isinstance(shape[axis], int)]
+    places = {POSITION[axis]: shape[axis] for axis in static}
+    return bool(_magnitude(formula, places) > torch.iinfo(dtype).max)
 
 
 def arange(length: Size, start: Size = 0, step: int = 1, dtype: torch.dtype = torch.int64) -> Value:
@@ -126,8 +165,9 @@ def arange(length: Size, start: Size = 0, step: int = 1, dtype: torch.dtype = to
         return full([1], start, dtype)
     end = tidy(start + step * length)
     value = node("arange", [], dtype, [length], start=start, end=end, step=step, dtype=dtype)
-    if dtype in FORMULA_DTYPES:
-        value.formula = start + step * POSITION[-1] * int(length != 1)
+    formula = start + step * POSITION[-1] * int(length != 1)
+    if dtype in FORMULA_DTYPES and not may_wrap(formula, dtype, value.shape):
+        value.formula = formula
     return value
 
 

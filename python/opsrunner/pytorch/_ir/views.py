@@ -55,6 +55,11 @@ def with_rank(x: Value, rank: int) -> Value:
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
+def with_axis(x: Value) -> Value:
+    """PyTorch takes a tensor of rank 0 for a vector of one element, where an op needs an axis."""
+    return with_rank(x, max(x.rank, 1))
+
+
 def along(x: Value, axis: int, rank: int) -> Value:
     """A vector as one axis of a tensor whose other sizes are 1."""
     return reshape(x, [x.shape[0] if own == axis % rank else 1 for own in range(rank)])

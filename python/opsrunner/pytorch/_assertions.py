@@ -1,0 +1,72 @@
+"""A module's checks on the values in its tensors, which become faults of the graph.
+
+Checks on sizes, and those that `torch.export` adds on types and devices, need no node.
+"""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from ._errors import Unsupported
+from ._ir.arithmetic import COMPARISONS, apply, as_tensor, asserted, cast, scalar
+from ._ir.values import Value
+from ._ir.views import reshape
+from ._trace import Trace
+
+_ATEN = torch.ops.aten
+_ASSERTIONS = (_ATEN._assert_async.default, _ATEN._assert_async.msg, _ATEN._assert_scalar.default)
+_OPERATORS = {
+    **{getattr(operator, op): op for op in (*COMPARISONS, "add", "sub", "mul", "neg")},
+    operator.floordiv: "floor_divide",
+    operator.mod: "remainder",
+    operator.and_: "logical_and",
+    operator.or_: "logical_or",
+    torch.sym_not: "logical_not",
+    torch.sym_max: "maximum",
+    torch.sym_min: "minimum",
+}
+
+# PyTorch 2.11 would drop an assertion that has no message from the trace, as dead code.
+torch.fx.has_side_effect(_ATEN._assert_async.default)
+
+
+def tensors_read(node: Any) -> list[Node]:
+    """The tensors on whose values, rather than sizes, a number or a tensor depends."""
+    if not isinstance(node, Node) or node.target == _ATEN.sym_size.int:
+        return []
+    if isinstance(node.meta.get("val"), torch.Tensor):
+        return [node]
+    return [tensor for source in node.all_input_nodes for tensor in tensors_read(source)]
+
+
+def data_checks(trace: Trace) -> list[Node]:
+    nodes = trace.graph.graph.nodes
+    return [node for node in nodes if node.target in _ASSERTIONS and tensors_read(node)]
+
+
+def assertion(check: Node, trace: Trace, values: Mapping[Node, Any]) -> Value:
+    """The node for one of `data_checks`. `values` holds the tensors that it reads."""
+
+    def operand(node: Any) -> Any:
+        if not isinstance(node, Node):
+            return node
+        example = node.meta["val"]
+        if isinstance(example, torch.Tensor):
+            return values[node]
+        if not tensors_read(node):
+            return scalar(trace.size(example))
+        if isinstance(example, torch.SymFloat):
+            raise Unsupported("a check on a Python float from a tensor")
+        if node.target == _ATEN._local_scalar_dense.default:
+            return reshape(cast(operand(node.args[0]), torch.int64), [])
+        if node.target not in _OPERATORS:
+            raise Unsupported(f"a check that uses {node.target}")
+        return apply(_OPERATORS[node.target], *map(operand, node.args))
+
+    condition, *words = check.args
+    if check.target == _ATEN._assert_scalar.default:  # Its words speak of PyTorch's symbols.
+        words = ["a torch._check on the value of a tensor is false"]
+    return asserted(as_tensor(operand(condition), torch.bool), "".join(map(str, words)))
