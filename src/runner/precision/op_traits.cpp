@@ -30,11 +30,13 @@ std::unordered_map<std::string_view, OpTraits> make_table() {
   add(bounded, inherited,
       {"add", "sub", "neg", "abs", "relu", "gelu", "silu", "mean", "avg_pool2d",
        "adaptive_avg_pool2d", "interpolate", "rope", "all_reduce", "reduce_scatter"});
-  add(bounded, always, {"sqrt", "log", "floor", "ceil", "round"});
+  add(bounded, always,
+      {"sqrt", "log", "log2", "log10", "log1p", "atanh", "floor", "ceil", "round", "trunc",
+       "remainder", "fmod"});
   add(saturating, never, {"sigmoid", "tanh", "erf", "softmax", "sign"});
   add(saturating, always, {"sin", "cos"});
-  add(unbounded, never, {"exp"});
-  add(unbounded, always, {"rsqrt", "reciprocal"});
+  add(unbounded, never, {"exp", "exp2", "expm1", "sinh", "cosh", "prod", "var", "std"});
+  add(unbounded, always, {"rsqrt", "reciprocal", "tan", "floor_divide", "trunc_divide"});
   add(sum, inherited, {"sum", "cumsum"});
   add(mul, inherited, {"mul"});
   add(Role::div, inherited, {"div"});
@@ -44,7 +46,7 @@ std::unordered_map<std::string_view, OpTraits> make_table() {
   add(arange, never, {"arange"});
   add(predicate, never,
       {"eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_not", "argmax",
-       "mask_lengths"});
+       "mask_lengths", "assert"});
   return table;
 }
 
