@@ -61,7 +61,8 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("name", &Value::name)
       .def_prop_ro("dtype", [](const Value& self) { return to_string(self.dtype()); })
       .def_prop_ro("shape", [](const Value& self) { return tuple_of(self.shape()); })
-      .def("__repr__", [](const Value& self) { return "<Value '" + self.name() + "'>"; });
+      .def("__repr__",
+           [](const Value& self) { return nb::str("<Value {!r}>").format(self.name()); });
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<std::string>())

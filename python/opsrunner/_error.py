@@ -1,6 +1,14 @@
 """The one exception type."""
 
 
+def _as_text(message: str) -> str:
+    """Spells out what would act on a terminal, since a message may quote names from a file."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1]
+        for letter in message
+    )
+
+
 class Error(RuntimeError):
     """A failure, which leaves its objects usable.
 
@@ -10,7 +18,7 @@ class Error(RuntimeError):
     __module__ = "opsrunner"
 
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
+        super().__init__(code, _as_text(message))
         self.code = code
 
     def __str__(self) -> str:

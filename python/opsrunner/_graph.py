@@ -156,7 +156,7 @@ class Graph:
         return {name: Tensor(tensor) for name, tensor in self._core.constants().items()}
 
     def __repr__(self) -> str:
-        return f"<Graph '{self.name}'>"
+        return f"<Graph {self.name!r}>"
 
 
 def wrap_graph(core: _core.Graph) -> Graph:

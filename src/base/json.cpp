@@ -6,6 +6,7 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/escape.h"
 #include "base/json_limits.h"
 #include "base/utf16.h"
 
@@ -167,7 +168,7 @@ namespace {
 
 std::string quote(const std::string& word) {
   try {
-    return nlohmann::json(word).dump();
+    return escape_controls_in_json(nlohmann::json(word).dump());
   } catch (const nlohmann::json::type_error&) {
     fail(Code::format, "JSON cannot hold {}, which is not UTF-8",
          nlohmann::json(word).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace));

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/escape.h"
+
 namespace runner {
 
 std::string_view to_string(Code code) {
@@ -11,7 +13,8 @@ std::string_view to_string(Code code) {
   return names.at(static_cast<std::size_t>(code));
 }
 
-Error::Error(Code code, const std::string& message) : std::runtime_error(message), code_(code) {}
+Error::Error(Code code, const std::string& message)
+    : std::runtime_error(escape_controls(message)), code_(code) {}
 Error::~Error() = default;
 
 }  // namespace runner
