@@ -39,9 +39,8 @@ Support supports_fp8(const Case& problem) {
 Support supports_epilogue(const Case& problem) {
   const auto [activation, gate, norm_eps] = problem.op.as<ops::FusedLinear>();
   if (gate || norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
-  // Its GELU is the tanh form, and too coarse for f32.
-  const bool has_it =
-      activation == "relu" || (activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32);
+  // Its ReLU may turn a NaN into 0. Its GELU is the tanh form, and too coarse for f32.
+  const bool has_it = activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32;
   if (activation != "none" && !has_it) return Support::no("it has no such epilogue");
   if (activation != "none" && problem.has(3)) {
     return Support::no("it adds a residual only before the activation");

@@ -25,7 +25,6 @@ void set_scales(cublasLtMatmulDescOpaque_t& operation, const void* input, const 
 }
 
 cublasLtEpilogue_t epilogue_of(const std::string& activation, bool bias) {
-  if (activation == "relu") return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   if (activation == "gelu_tanh") return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }

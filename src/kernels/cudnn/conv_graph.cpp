@@ -127,23 +127,33 @@ std::vector<Descriptor> operations(const Case& problem, bool epilogue) {
   return all;
 }
 
-bool keeps_arithmetic(const Descriptor& engine, const Case& problem) {
+/// Whether the engine sums as precisely as the case asks, gives the same bits on each launch, and
+/// passes a NaN on to just the results that depend on it.
+bool keeps_arithmetic(const Descriptor& engine, const Case& problem, bool epilogue) {
   const auto notes = engine.get<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  // An engine that makes no such promise may clamp a NaN to 0, whatever the descriptor asks.
+  if (epilogue && ConvShape(problem).activation.kind == ConvActivation::Kind::clamp &&
+      std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) == 0) {
+    return false;
+  }
   const bool exact_f32 = problem.outputs[0].dtype == DType::f32 && !problem.tf32;
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && exact_f32) ||
-           (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && problem.deterministic);
+           note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && exact_f32);
   });
 }
 
 }  // namespace
 
 ConvGraph::ConvGraph(const Case& problem, bool epilogue, cudnnHandle_t handle)
-    : problem_(&problem), handle_(handle), graph_(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
+    : problem_(&problem),
+      epilogue_(epilogue),
+      handle_(handle),
+      graph_(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
   graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations(problem, epilogue))
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .finalize();
@@ -159,7 +169,7 @@ std::vector<ConvGraph::Suggestion> ConvGraph::suggestions(cudnnBackendHeurMode_t
            CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_suggestions)) {
     const Descriptor engine =
         config.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-    if (!keeps_arithmetic(engine, *problem_)) continue;
+    if (!keeps_arithmetic(engine, *problem_, epilogue_)) continue;
     EngineSetting setting =
         engine.get<std::int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
     for (const Descriptor& knob :
@@ -184,6 +194,10 @@ Descriptor ConvGraph::plan(const EngineSetting& setting) const {
   engine.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, {graph_})
       .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, setting.at(0))
       .finalize();
+  // The setting may come from a cache on disk.
+  if (!keeps_arithmetic(engine, *problem_, epilogue_)) {
+    throw Error(Code::unsupported, "the engine does not keep to the case's arithmetic");
+  }
   std::vector<Descriptor> knobs;
   for (std::size_t i = 1; i + 1 < setting.size(); i += 2) {
     knobs.push_back(Descriptor(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)

@@ -33,6 +33,7 @@ class ConvGraph {
 
  private:
   const Case* problem_;
+  bool epilogue_;
   cudnnHandle_t handle_;
   Descriptor graph_;
 };

@@ -134,9 +134,9 @@ inline Support supports_product(const Case& problem, int grain) {
 /// Whether cuBLASLt would need a second kernel for this epilogue.
 inline bool is_beyond_library(const Case& problem) {
   const auto fused = problem.op.as<ops::FusedLinear>();
-  return problem.op.name == ops::FusedQkv::name || fused.gate || fused.activation == "silu" ||
-         fused.activation == "gelu" ||
-         (fused.activation != "none" && problem.has(ops::At::residual));
+  return problem.op.name == ops::FusedQkv::name || fused.gate ||
+         (fused.activation != "none" &&
+          (fused.activation != "gelu_tanh" || problem.has(ops::At::residual)));
 }
 
 inline Sizes sizes_of(const Case& problem) {
