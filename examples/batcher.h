@@ -5,10 +5,13 @@
 #include <runner/runner.h>
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <map>
 #include <numeric>
+#include <span>
 #include <stdexcept>
+#include <string>
 
 namespace example {
 
@@ -66,14 +69,19 @@ class Batcher {
         pages_for(request) > std::min(limits_.max_pages, limits_.pages)) {
       throw std::invalid_argument("the request is empty, too long, or has an unknown id");
     }
+    if (std::isnan(request.sampling.temperature) || std::isnan(request.sampling.top_p)) {
+      throw std::invalid_argument("the request's temperature or top_p is NaN");
+    }
     waiting_.push_back(std::move(request));
   }
 
   [[nodiscard]] bool idle() const { return waiting_.empty() && running_.empty(); }
 
   /// Runs one step. Returns the new ids of each request that it finished, by the request's id.
+  /// If a request's logits are NaN, it drops that one and throws; the next step serves the others.
   std::map<int64_t, TokenIds> step() {
     admit();
+    if (running_.empty()) return {};
     // Every request gets one token, so none stalls. Prompts share what is left, oldest first.
     int64_t spare = limits_.tokens - std::ssize(running_);
     for (Running& own : running_) {
@@ -130,7 +138,25 @@ class Batcher {
     }
   }
 
-  [[nodiscard]] TokenIds run(const Step& step) const {
+  /// Only the pages of the others have changed, and their step will write the same to them again.
+  void drop_request_with_bad_logits(const Step& step) {
+    const std::vector<float> logits = step.bindings.outputs.at("logits").to_vector<float>();
+    const int64_t vocabulary = model_.config().vocab_size;
+    for (int64_t row = 0; row < std::ssize(running_); ++row) {
+      const auto own = std::span(logits).subspan(row * vocabulary, vocabulary);
+      if (std::ranges::all_of(own, [](float logit) { return logit < HUGE_VALF; }) &&
+          std::isfinite(std::ranges::max(own))) {
+        continue;
+      }
+      const Running dropped = std::move(running_[row]);
+      running_.erase(running_.begin() + row);
+      free_pages_.insert(free_pages_.end(), dropped.pages.begin(), dropped.pages.end());
+      throw runner::Error(runner::Code::data, "request " + std::to_string(dropped.request.id) +
+                                                  " is dropped: its logits are NaN or infinite");
+    }
+  }
+
+  [[nodiscard]] TokenIds run(const Step& step) {
     TokenIds ids, positions, slots, seeds, top_k;  // NOLINT(readability-isolate-declaration)
     std::vector<std::int32_t> offsets{0}, lengths, table, last_rows;  // NOLINT
     std::vector<float> temperature, top_p;                            // NOLINT
@@ -162,13 +188,18 @@ class Batcher {
     upload("query_offsets", offsets, offsets.back());
     upload("kv_lengths", lengths, 0);
     upload("block_table", table, -1);
-    upload("last_rows", last_rows, 0);
+    upload("last_rows", last_rows, last_rows.back());
     upload("seeds", seeds, 0);
     upload("temperature", temperature, 0.F);
     upload("top_k", top_k, 0);
     upload("top_p", top_p, 1.F);
     step.execution.launch();
-    step.execution.check();
+    try {
+      step.execution.check();
+    } catch (const runner::Error& error) {
+      if (error.code() == runner::Code::data) drop_request_with_bad_logits(step);
+      throw;
+    }
     return step.bindings.outputs.at("next_ids").to_vector<int64_t>();
   }
 

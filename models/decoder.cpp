@@ -102,6 +102,21 @@ struct Decoder::State {
     finish(runner.execute(prefill->plan, prefill->bindings, stream.get()));
   }
 
+  /// Names the sequence behind a fault of the sampling kernel, which knows only rows.
+  void refuse_bad_logits(const std::vector<TokenIds>& tokens) const {
+    const std::vector<float> values = logits.to_vector<float>();
+    const auto vocabulary = static_cast<std::size_t>(model.config().vocab_size);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::size_t b = i / vocabulary;
+      if (tokens[b].empty() || values[i] < HUGE_VALF) continue;
+      fail(Code::data,
+           "sequence {}: the logits after {} tokens hold {}, so there is no next token{}; "
+           "OPSRUNNER_OVERFLOW=stop names the node where it arose",
+           b, lengths[b] + std::ssize(tokens[b]), std::isnan(values[i]) ? "NaN" : "+inf",
+           logits.dtype() == DType::f16 ? " (bf16 and f32 have more range than f16)" : "");
+    }
+  }
+
   Llama model;
   std::int64_t slots;
   std::vector<std::int64_t> lengths;
@@ -141,7 +156,12 @@ TokenIds Decoder::step(const std::vector<TokenIds>& tokens) {
   TokenIds next(tokens.size(), -1);
   if (width == 0) return next;
 
-  state.run(tokens, width);
+  try {
+    state.run(tokens, width);
+  } catch (const Error& error) {
+    if (error.code() == Code::data) state.refuse_bad_logits(tokens);
+    throw;
+  }
   for (std::size_t b = 0; b < tokens.size(); ++b) {
     if (!tokens[b].empty()) next[b] = static_cast<const std::int64_t*>(state.host_ids.data())[b];
     state.lengths[b] += std::ssize(tokens[b]);

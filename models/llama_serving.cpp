@@ -47,7 +47,8 @@ void add_next_ids(Graph& graph, const LlamaStepOptions& options, const Value& lo
                                         setting("top_k", DType::i64), setting("top_p", DType::f32)},
                                        "sample"));
   } else if (options.next_ids) {
-    graph.output("next_ids", graph.add(ops::Argmax{.dim = -1}, {logits}, "argmax"));
+    // At temperature 0 this is argmax, except that logits which are NaN are a fault.
+    graph.output("next_ids", graph.add(ops::Sample{}, {logits, 0, 0, 0}, "argmax"));
   }
 }
 

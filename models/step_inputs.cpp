@@ -36,6 +36,8 @@ T* StepInputs::staged(Field field) const {
 
 void StepInputs::upload(const std::vector<TokenIds>& tokens,
                         const std::vector<std::int64_t>& lengths, Stream stream) const {
+  const auto last_row = [&](std::int64_t b) { return b * tokens_ + std::ssize(tokens[b]) - 1; };
+  const auto busy = std::ranges::find_if(tokens, [](const TokenIds& own) { return !own.empty(); });
   for (std::int64_t b = 0; b < std::ssize(tokens); ++b) {
     const std::int64_t count = std::ssize(tokens[b]);
     const std::int64_t row = b * tokens_;
@@ -45,7 +47,8 @@ void StepInputs::upload(const std::vector<TokenIds>& tokens,
     }
     // An idle sequence attends to nothing, which spares reading its cache.
     const std::int64_t keys = count > 0 ? lengths[b] + count : 0;
-    const std::int64_t last = row + std::max<std::int64_t>(count - 1, 0);
+    // It borrows a real token's logits, since those of padding need not be finite.
+    const std::int64_t last = last_row(count > 0 ? b : busy - tokens.begin());
     staged<std::int32_t>(kv_lengths)[b] = static_cast<std::int32_t>(keys);
     staged<std::int32_t>(query_lengths)[b] = static_cast<std::int32_t>(count);
     staged<std::int32_t>(last_rows)[b] = static_cast<std::int32_t>(last);

@@ -18,7 +18,7 @@ class StepInputs {
 
   /// On the device, in the graph's order.
   [[nodiscard]] TensorList tensors() const;
-  /// `lengths` are those before the step.
+  /// `lengths` are those before the step. At least one sequence must have a token.
   void upload(const std::vector<TokenIds>& tokens, const std::vector<std::int64_t>& lengths,
               Stream stream) const;
 

@@ -13,7 +13,8 @@ std::string describe_slot_fault(const Case& problem, std::int64_t value, std::ui
 std::string describe_sample_fault(const Case& /*problem*/, std::int64_t value, std::uint8_t code) {
   return code == sampling::bad_setting
              ? text("row {} has NaN for its temperature or top_p", value)
-             : text("row {} cannot be sampled: it holds NaN or +inf, or nothing but -inf", value);
+             : text("row {} cannot be sampled: its logits hold NaN or +inf, or nothing but -inf",
+                    value);
 }
 
 }  // namespace runner

@@ -76,7 +76,7 @@ std::int64_t sample_row(const Arguments& arguments, std::int64_t row, float* scr
   const float greatest = logits[best];
   const float temperature = setting(arguments, sampling::temperature, row, 1.F);
   const float top_p = setting(arguments, sampling::top_p, row, 1.F);
-  if (temperature <= 0) return best;
+  if (temperature <= 0 && std::isfinite(greatest)) return best;
   if (std::isnan(temperature) || std::isnan(top_p) || !std::isfinite(greatest)) {
     const std::scoped_lock lock(reporting);
     arguments.fault.report(row,

@@ -255,7 +255,7 @@ __global__ void __launch_bounds__(threads) sample(const __grid_constant__ Params
   const Tally likeliest = row.likeliest();
   const float greatest = value_of(likeliest.rank());
   int id = likeliest.id();
-  if (!(temperature <= 0)) {
+  if (!(temperature <= 0) || !isfinite(greatest)) {
     const float top_p = setting(sampling::top_p, 1.F);
     const int64_t top_k = setting(sampling::top_k, int64_t{0});
     const uint64_t seed = setting(sampling::seed, int64_t{0});

@@ -45,7 +45,11 @@ void sample_cases(Table& table) {
   const Input positions = listed(i32, {0, 1, 2, 3, 4, 5});
   table.add(op, {tensor(f32, {1, 9}).with(cycle({-inf})), number(i64, 1), number(i64, 0)})
       .faults_on(0);
-  table.add(op, {logits.with(plant(not_a_number, {7})), number(i64, 1), positions, number(i64, 0)});
+  for (const double bad : {not_a_number, inf}) {
+    table.add(op, {logits.with(plant(bad, {307})), number(i64, 1), positions, number(i64, 0)})
+        .note("greedy")
+        .faults_on(1);
+  }
   table.add(op, {logits, number(i64, 7), positions});
   table.add(op, {logits, listed(i64, {7}), positions, number(f32, 0.5), {}, number(f32, 0.75)});
   table.add(op, {logits, tensor(i32, {}), positions, {}, number(i64, 5)});
