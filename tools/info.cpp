@@ -8,6 +8,15 @@
 namespace runner::tools {
 namespace {
 
+/// This command is where users look for the reason why there is none.
+std::string default_device() {
+  try {
+    return to_string(Device::best());
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 Json json_info(const BuildInfo& build) {
   Json::Array gpus;
   for (const GpuInfo& gpu : list_gpus()) {
@@ -33,7 +42,7 @@ Json json_info(const BuildInfo& build) {
                       {"cudnn", build.cudnn},
                       {"nccl", build.nccl},
                       {"mpi", build.mpi},
-                      {"default_device", to_string(Device::best())},
+                      {"default_device", default_device()},
                       {"gpus", std::move(gpus)},
                       {"libraries", std::move(libraries)}};
 }
@@ -48,7 +57,7 @@ std::string text_info(const BuildInfo& build) {
   std::vector<std::vector<std::string>> rows{{"opsrunner", build.version},
                                              {"compiler", build.compiler},
                                              {"build", backends},
-                                             {"default device", to_string(Device::best())}};
+                                             {"default device", default_device()}};
   const std::vector<GpuInfo> gpus = list_gpus();
   if (gpus.empty()) rows.push_back({"GPUs", "none"});
   for (const GpuInfo& gpu : gpus) {

@@ -1,18 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
-#include <thread>
-#include <vector>
+#include <memory>
 
 namespace runner {
 
-/// Shares loops among the cores. Its threads start on first need.
+/// Shares loops among the cores. Its threads start on first need, and again in a child of fork().
 class ThreadPool {
  public:
-  ThreadPool() = default;
+  ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
@@ -33,26 +30,14 @@ class ThreadPool {
 
  private:
   using Call = void (*)(const void*, std::int64_t, std::int64_t, int);
+  class Threads;
 
   void run(std::int64_t count, std::int64_t cost, const void* body, Call call);
-  void take_parts(int worker);
-  void serve(int worker);
+  void forget_inherited_threads();
 
-  std::mutex in_use_;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::condition_variable finished_;
-  std::vector<std::thread> threads_;
-  std::uint64_t round_ = 0;
-  int active_ = 0;
-  bool open_ = false;
-  bool stopping_ = false;
-
-  const void* body_ = nullptr;
-  Call call_ = nullptr;
-  std::int64_t count_ = 0;
-  std::int64_t part_ = 1;
-  std::atomic<std::int64_t> next_ = 0;
+  /// The process generation of the thread whose loop is running, or 0.
+  std::atomic<std::uint32_t> user_ = 0;
+  std::unique_ptr<Threads> threads_;
 };
 
 }  // namespace runner

@@ -81,8 +81,11 @@ void DiskStore::write(std::string_view key, std::string_view value) {
   KeyWriter(entry).word(key).word(value);
   entry += digest(entry);
   try {
-    fs::create_directories(folder_);
-    OutputFile file(path_of(key));
+    // Entries hold code that will run, so not even a umask of 0 opens them to everyone's writes.
+    if (fs::create_directories(folder_)) {
+      fs::permissions(folder_, fs::perms::others_write, fs::perm_options::remove);
+    }
+    OutputFile file(path_of(key), 0664);
     file.write(entry);
     file.commit();
     // Listing the folder is slow, so it may exceed its capacity by a hundredth in between.

@@ -1,11 +1,13 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 
+#include "base/fork.h"
 #include "cache/lru.h"
 
 namespace runner {
@@ -21,17 +23,23 @@ class SharedCache {
     if (capacity == 0) return build();
     typename Lru<Value>::Entries evicted;
     std::unique_lock lock(mutex_);
-    built_.wait(lock, [&] { return building_.empty() || !building_.contains(key); });
+    while (is_being_built(key)) {
+      const std::uint32_t seen = builds_ended_;
+      lock.unlock();
+      builds_ended_.wait(seen);
+      lock.lock();
+    }
     if (const Value* found = entries_.find(key)) {
       ++tally.hits;
       return *found;
     }
     ++tally.misses;
-    building_.insert(key);
+    building_[key] = process_generation();
     const auto finish = [&] {
       lock.lock();
       building_.erase(key);
-      built_.notify_all();
+      ++builds_ended_;
+      builds_ended_.notify_all();
     };
     lock.unlock();
     std::optional<Value> value;
@@ -59,9 +67,16 @@ class SharedCache {
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable built_;
-  std::unordered_set<std::string> building_;
+  /// A build that a fork has left behind does not count, since it will never end.
+  [[nodiscard]] bool is_being_built(const std::string& key) const {
+    if (building_.empty()) return false;
+    const auto found = building_.find(key);
+    return found != building_.end() && found->second == process_generation();
+  }
+
+  Mutex mutex_;
+  std::atomic<std::uint32_t> builds_ended_ = 0;
+  std::unordered_map<std::string, std::uint32_t> building_;  ///< With the builder's generation.
   Lru<Value> entries_;
 };
 

@@ -5,20 +5,8 @@
 #include <charconv>
 
 #include "base/format.h"
-#include "device/gpu.h"
 
 namespace runner {
-
-Device Device::best() {
-  for (const GpuInfo& info : list_gpus()) {
-    try {
-      return cuda(gpu::require(info.index).index);
-    } catch (const Error&) {
-      continue;
-    }
-  }
-  return cpu();
-}
 
 Device Device::parse(std::string_view name) {
   std::string word(name);

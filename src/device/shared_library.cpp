@@ -7,12 +7,15 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/fork.h"
 #include "base/format.h"
 
 namespace runner {
 namespace {
 
 std::atomic<bool> closing = false;
+/// The generation of the process in which a library set itself up, or 0.
+std::atomic<std::uint32_t> set_up_in = 0;
 
 }  // namespace
 
@@ -47,9 +50,13 @@ void* SharedLibrary::symbol(const char* name) const {
   return address;
 }
 
-bool libraries_are_closing() { return closing; }
+bool libraries_are_closing() {
+  // A child of fork() must leave its parent's handles alone too.
+  return closing || (set_up_in != 0 && set_up_in != process_generation());
+}
 
 void watch_for_exit() {
+  set_up_in = process_generation();
   // Libraries finish loading their parts within the first few uses, and handlers are never freed.
   constexpr int most_handlers = 256;
   static std::atomic<int> handlers = 0;

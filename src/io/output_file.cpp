@@ -18,10 +18,17 @@ namespace fs = std::filesystem;
 
 constexpr const char* descriptors = "/proc/self/fd";
 
-OutputFile::OutputFile(const fs::path& path) : target_(path) {
+OutputFile::OutputFile(const fs::path& path, unsigned permissions) : target_(path) {
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (fs::exists(status) && !fs::is_regular_file(status)) {
+  struct stat old{};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  const bool replaces = exists && S_ISREG(old.st_mode);
+  if (replaces) {
+    // Renaming asks only the folder, and so would replace a file that is write-protected.
+    if (::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES) refuse();
+    permissions = S_IRUSR | S_IWUSR;
+  }
+  if (exists && !replaces) {
     descriptor_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
     // Renaming over a link would replace the link and leave its target stale.
@@ -31,16 +38,21 @@ OutputFile::OutputFile(const fs::path& path) : target_(path) {
     // Without a name until it is whole, where the file system allows, so that a kill leaves
     // nothing.
     if (::access(descriptors, X_OK) == 0) {
-      descriptor_ =
-          ::open((temporary_.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+      descriptor_ = ::open((temporary_.parent_path() / ".").c_str(),
+                           O_WRONLY | O_TMPFILE | O_CLOEXEC, permissions);
     }
     unnamed_ = descriptor_ >= 0;
     if (!unnamed_) {
-      descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      descriptor_ =
+          ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
     }
   }
   if (descriptor_ < 0) refuse();
-  if (fs::is_regular_file(status)) ::fchmod(descriptor_, static_cast<mode_t>(status.permissions()));
+  if (!replaces) return;
+  // What the old file's group was allowed must not pass to another group.
+  const bool same_group = ::fchown(descriptor_, old.st_uid, old.st_gid) == 0 ||
+                          ::fchown(descriptor_, static_cast<uid_t>(-1), old.st_gid) == 0;
+  ::fchmod(descriptor_, old.st_mode & (same_group ? ACCESSPERMS : S_IRWXU | S_IRWXO));
 }
 
 OutputFile::~OutputFile() {

@@ -10,7 +10,8 @@ namespace runner {
 /// new one. A target that is no regular file, such as a pipe, is written directly.
 class OutputFile {
  public:
-  explicit OutputFile(const std::filesystem::path& path);
+  /// A new file gets these permissions, less the umask. One that is replaced keeps its own.
+  explicit OutputFile(const std::filesystem::path& path, unsigned permissions = 0666);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;

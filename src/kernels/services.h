@@ -8,6 +8,7 @@
 #include <typeindex>
 #include <unordered_map>
 
+#include "base/fork.h"
 #include "base/thread_pool.h"
 #include "cache/shared_cache.h"
 #include "runner/kernel.h"
@@ -42,7 +43,7 @@ struct KernelServices {
   Ranks* ranks = nullptr;     ///< Null without a communicator.
   bool may_capture = false;
   ThreadPool pool;
-  std::mutex mutex;
+  Mutex mutex;
   std::unordered_map<std::type_index, std::shared_ptr<void>> resources;
   Tally plan_tally;
   SharedCache<std::shared_ptr<const void>> plans;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "base/fork.h"
 #include "cache/disk_store.h"
 #include "cache/shared_cache.h"
 #include "kernels/services.h"
@@ -62,7 +63,7 @@ struct ContextState {
   std::optional<DiskStore> disk;
   SharedCache<std::shared_ptr<const ReadyKernel>> prepared;
   /// Two measurements at once would spoil each other.
-  std::mutex tuning;
+  Mutex tuning;
 
   /// A constant that was made of others, for as long as they and a user of it live.
   struct Derived {
@@ -71,7 +72,7 @@ struct ContextState {
     Tensor borrowed;
   };
 
-  std::mutex mutex;  ///< Guards what follows.
+  Mutex mutex;  ///< Guards what follows.
   std::shared_ptr<const Registry> current_registry;
   std::map<std::string, Counter> launches;
   std::map<std::string, Derived> derived;

@@ -17,7 +17,8 @@ FaultSink FaultPool::take() {
 }
 
 void FaultPool::give_back(const FaultSink& sink) noexcept {
-  const std::scoped_lock lock(mutex_);
+  if (!mutex_.lock_unless_abandoned()) return;
+  const std::scoped_lock lock(std::adopt_lock, mutex_);
   if (sink.ticket != UINT32_MAX) free_.push_back(sink);
 }
 

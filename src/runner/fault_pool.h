@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/fork.h"
 #include "runner/device.h"
 #include "runner/fault.h"
 
@@ -23,7 +24,7 @@ class FaultPool {
   void grow();
 
   Device device_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::shared_ptr<void>> pages_;
   std::vector<FaultSink> free_;
 };

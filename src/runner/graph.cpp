@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/fork.h"
 #include "base/format.h"
 #include "runner/context_state.h"
 #include "runner/flatten.h"
@@ -172,7 +173,7 @@ struct detail::GraphState {
   Names value_names;
   Names output_names;
   std::optional<Context> context;
-  std::mutex mutex;  ///< Guards the flattener, which const methods advance.
+  Mutex mutex;  ///< Guards the flattener, which const methods advance.
   std::optional<Flattener> flattener;
 };
 

@@ -4,6 +4,7 @@
 #endif
 #include "runner/log.h"
 
+#include <spdlog/details/null_mutex.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/basic_file_sink.h>
@@ -13,6 +14,9 @@
 #include <mutex>
 #include <set>
 
+#include "base/escape.h"
+#include "base/fork.h"
+
 namespace runner {
 namespace {
 
@@ -20,7 +24,7 @@ namespace {
 constexpr std::array levels{spdlog::level::trace, spdlog::level::debug, spdlog::level::info,
                             spdlog::level::warn,  spdlog::level::err,   spdlog::level::off};
 
-class CallbackSink : public spdlog::sinks::base_sink<std::mutex> {
+class CallbackSink : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
  public:
   explicit CallbackSink(decltype(Options::log_callback) callback)
       : callback_(std::move(callback)) {}
@@ -39,7 +43,7 @@ class CallbackSink : public spdlog::sinks::base_sink<std::mutex> {
 
 struct Log::State {
   spdlog::logger logger{"opsrunner"};
-  std::mutex mutex;
+  Mutex mutex;  ///< Guards both, in place of spdlog's own locks, which a fork could leave held.
   std::set<std::string> warned;
 };
 
@@ -48,20 +52,22 @@ Log::Log(const Options& options) : level_(options.log), state_(std::make_shared<
   if (options.log_callback) sinks.push_back(std::make_shared<CallbackSink>(options.log_callback));
   try {
     if (!options.log_file.empty()) {
-      sinks.push_back(std::make_shared<spdlog::sinks::basic_file_sink_mt>(options.log_file));
+      sinks.push_back(std::make_shared<spdlog::sinks::basic_file_sink_st>(options.log_file));
     }
   } catch (const spdlog::spdlog_ex& error) {
     fail(Code::io, "the log file cannot be opened: {}", error.what());
   }
-  if (sinks.empty()) sinks.push_back(std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  if (sinks.empty()) sinks.push_back(std::make_shared<spdlog::sinks::stderr_sink_st>());
   state_->logger.set_level(spdlog::level::trace);
   state_->logger.flush_on(spdlog::level::trace);
 }
 
 void Log::write(LogLevel level, std::string_view message) const {
   if (!shows(level)) return;
+  const std::string line = escape_controls(message);
+  const std::scoped_lock lock(state_->mutex);
   state_->logger.log(levels.at(static_cast<std::size_t>(level)),
-                     spdlog::string_view_t(message.data(), message.size()));
+                     spdlog::string_view_t(line.data(), line.size()));
 }
 
 void Log::warn_once(const std::string& message) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "base/fork.h"
 #include "base/out_of_memory.h"
 #include "cache/key.h"
 #include "runner/flatten.h"
@@ -50,7 +51,7 @@ bool has_plain_tensors(const Signature& signature) {
 
 struct detail::RunnerState {
   RunnerState(const Context& context, const Graph& graph)
-      : program(compile(context, graph)), ports(program->graph) {}
+      : program(compile(context, graph)), ports(*program) {}
 
   /// Under the settings, and whatever `prepare` has promised for these dimensions.
   std::shared_ptr<const PlanData> build(const Signature& signature, bool may_measure = true) {
@@ -79,7 +80,7 @@ struct detail::RunnerState {
   SharedCache<Plan> plans;
   /// Part of every key, and raised by `prepare`, so that no plan from before a promise is found.
   std::atomic<std::uint64_t> era = 0;
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<std::pair<DimRanges, std::size_t>> promises;
 };
 

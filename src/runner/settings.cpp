@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "base/fork.h"
 #include "base/json.h"
 #include "base/suggest.h"
 #include "base/trimmed.h"
@@ -44,8 +45,8 @@ struct Setting {
 };
 
 const Options& initial() {
-  static const Options& options = *new Options{.device = Device::cpu()};
-  return options;
+  static constinit Lazy<Options> options;
+  return options.get([] { return Options{.device = Device::cpu()}; });
 }
 
 /// `words` are in the enum's order.

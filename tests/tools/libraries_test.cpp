@@ -86,6 +86,13 @@ TEST(OldLibraries, AreNamedWithTheVersionThatIsNeeded) {
   EXPECT_THAT(info, HasSubstr("libcuda.so.1 is 11.4, but 1"));
   EXPECT_THAT(command.expect(1, text("{} --device cuda", block), environment).err,
               HasSubstr("libcuda.so.1 is 11.4"));
+
+  // The CPU is not taken in silence for a GPU that is there.
+  const std::string small = "run configs/mlp.json --dim tokens=1 --random 1";
+  EXPECT_THAT(command.expect(1, small, environment + " CUDA_VISIBLE_DEVICES=0").err,
+              HasSubstr("libcuda.so.1 is 11.4"));
+  command.expect(0, small + " --device cpu", environment);
+  command.expect(0, small, environment + " CUDA_VISIBLE_DEVICES=");
 }
 
 TEST(MissingLibraries, ACudnnWithoutItsCoreDoesNotAbort) {

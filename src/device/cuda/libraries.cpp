@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/format.h"
 #include "device/cuda/stubs.h"
 
@@ -53,11 +54,10 @@ void require_cudnns_core(SharedLibrary& cudnn) {
   if (!core.loaded()) cudnn.reject("is incomplete: " + core.problem());
 }
 
-/// Never destroyed: a static runner's destructor may still need it. `least` is for those whose
-/// soname does not say enough.
-const SharedLibrary& open(Library library, const char* title, const std::string& soname,
-                          const Version& least = {}) {
-  SharedLibrary& opened = *new SharedLibrary(title, soname);
+/// `least` is for those whose soname does not say enough.
+SharedLibrary open(Library library, const char* title, const std::string& soname,
+                   const Version& least = {}) {
+  SharedLibrary opened(title, soname);
   if (opened.loaded() && library == Library::cudnn) require_cudnns_core(opened);
   if (!opened.loaded() || least.empty()) return opened;
   try {
@@ -70,34 +70,32 @@ const SharedLibrary& open(Library library, const char* title, const std::string&
   return opened;
 }
 
+SharedLibrary open(Library library) {
+  switch (library) {
+    case Library::cublaslt:
+      return open(library, "cuBLASLt", text("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
+    case Library::cudnn:
+      return open(library, "cuDNN", "libcudnn.so.9", {9, 14});
+    case Library::curand:
+      return open(library, "cuRAND", text("libcurand.so.{}", CURAND_VER_MAJOR));
+    case Library::nvrtc:
+      return open(library, "NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
+    case Library::nccl:
+      // The first with non-blocking communicators.
+      return open(library, "NCCL", "libnccl.so.2", {2, 14});
+    case Library::driver:
+      break;
+  }
+  return open(library, "CUDA driver", "libcuda.so.1", {CUDA_VERSION / 1000, 0});
+}
+
 }  // namespace
 
 const SharedLibrary& nvidia_library(Library library) {
-  if (library == Library::cublaslt) {
-    static const auto& cublaslt =
-        open(library, "cuBLASLt", text("libcublasLt.so.{}", CUBLAS_VER_MAJOR));
-    return cublaslt;
-  }
-  if (library == Library::cudnn) {
-    static const auto& cudnn = open(library, "cuDNN", "libcudnn.so.9", {9, 14});
-    return cudnn;
-  }
-  if (library == Library::curand) {
-    static const auto& curand = open(library, "cuRAND", text("libcurand.so.{}", CURAND_VER_MAJOR));
-    return curand;
-  }
-  if (library == Library::nvrtc) {
-    static const auto& nvrtc = open(library, "NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000));
-    return nvrtc;
-  }
-  if (library == Library::nccl) {
-    // The first with non-blocking communicators.
-    static const auto& nccl = open(library, "NCCL", "libnccl.so.2", {2, 14});
-    return nccl;
-  }
-  static const auto& driver =
-      open(library, "CUDA driver", "libcuda.so.1", {CUDA_VERSION / 1000, 0});
-  return driver;
+  // Never destroyed: a static runner's destructor may still need them.
+  constexpr auto count = static_cast<std::size_t>(Library::nccl) + 1;
+  static constinit std::array<Lazy<SharedLibrary>, count> libraries;
+  return libraries.at(static_cast<std::size_t>(library)).get([&] { return open(library); });
 }
 
 LibraryInfo library_info(Library library) {

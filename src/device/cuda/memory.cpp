@@ -1,5 +1,6 @@
 #include "base/format.h"
 #include "device/cuda/check.h"
+#include "device/cuda/inherited.h"
 #include "device/gpu.h"
 
 // Deleters ignore failures: at exit the runtime may already be gone, and has freed everything.
@@ -30,6 +31,7 @@ std::shared_ptr<void> allocate_mapped(std::size_t bytes) {
   check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
         "allocating pinned memory");
   return {data, [](void* memory) {
+            if (is_inherited()) return;
             const RelaxedCapture relaxed_again;
             cudaFreeHost(memory);
           }};

@@ -1,13 +1,15 @@
 #include <exception>
 
 #include "device/cuda/check.h"
+#include "device/cuda/inherited.h"
 #include "device/gpu.h"
 
 namespace runner::gpu {
 
 RelaxedCapture::RelaxedCapture(bool on) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  if (on && cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess) previous_ = mode;
+  if (on && !is_inherited() && cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess)
+    previous_ = mode;
 }
 
 RelaxedCapture::~RelaxedCapture() {
@@ -19,7 +21,9 @@ RelaxedCapture::~RelaxedCapture() {
 std::shared_ptr<CUstream_st> create_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-  return {stream, cudaStreamDestroy};
+  return {stream, [](cudaStream_t done) {
+            if (!is_inherited()) cudaStreamDestroy(done);
+          }};
 }
 
 // A wait for any stream would otherwise break a capture in global mode on another thread.
@@ -62,6 +66,7 @@ Replay capture(const std::function<void(Stream)>& enqueue) {
   cudaGraphExec_t replay = nullptr;
   check(cudaGraphInstantiate(&replay, graph), "instantiating a CUDA graph");
   return std::shared_ptr<CUgraphExec_st>(replay, [](cudaGraphExec_t done) {
+    if (is_inherited()) return;
     const RelaxedCapture relaxed_again;
     cudaGraphExecDestroy(done);
   });
@@ -75,7 +80,9 @@ void launch(const Replay& replay, Stream stream) {
 Event create_event() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreate(&event), "creating an event");
-  return std::shared_ptr<CUevent_st>(event, cudaEventDestroy);
+  return std::shared_ptr<CUevent_st>(event, [](cudaEvent_t done) {
+    if (!is_inherited()) cudaEventDestroy(done);
+  });
 }
 
 void record(const Event& event, Stream stream) {

@@ -16,6 +16,8 @@ constexpr const char* absent = "this build of opsrunner has no CUDA support";
 
 std::vector<GpuInfo> list_gpus() { return {}; }
 
+Device Device::best() { return cpu(); }
+
 LibraryInfo library_info(Library library) {
   constexpr std::array names{"CUDA driver", "cuBLASLt", "cuDNN", "cuRAND", "NVRTC", "NCCL"};
   return {names.at(static_cast<std::size_t>(library)), false, "", "", absent};

@@ -1,5 +1,8 @@
 #include "runner/execute/addresses.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/format.h"
 #include "runner/plan/signature.h"
 #include "runner/values/layout.h"
@@ -10,27 +13,27 @@ namespace {
 
 /// Calls `visit(port, kind, planned descriptor, tensor)` for each of the caller's tensors.
 template <class Visitor>
-void for_each_tensor(const Signature& signature, const Bindings& bindings, const Visitor& visit) {
+void for_each_tensor(const PlanData& plan, const Bindings& bindings, const Visitor& visit) {
   std::size_t first_port = 0;
-  const auto list = [&](const std::vector<NamedDesc>& descs, const TensorList& tensors,
-                        std::string_view kind) {
+  const auto list = [&](const std::vector<NamedDesc>& descs, const PortPlaces& places,
+                        const TensorList& tensors, std::string_view kind) {
     if (tensors.size() < descs.size()) {
       std::vector<bool> given(descs.size());
       for (const NamedTensor& entry : tensors) {
-        given[port_of(descs, entry, &entry - tensors.begin(), kind)] = true;
+        given[port_of(descs, places, entry, &entry - tensors.begin(), kind)] = true;
       }
       const auto missing = std::find(given.begin(), given.end(), false) - given.begin();
       fail(Code::argument, "the {} '{}' is missing", kind, descs[missing].name);
     }
     for (const NamedTensor& entry : tensors) {
-      const std::size_t index = port_of(descs, entry, &entry - tensors.begin(), kind);
+      const std::size_t index = port_of(descs, places, entry, &entry - tensors.begin(), kind);
       visit(first_port + index, kind, descs[index], entry.tensor);
     }
     first_port += descs.size();
   };
-  list(signature.inputs, bindings.inputs, "input");
-  list(signature.states, bindings.states, "state");
-  list(signature.outputs, bindings.outputs, "output");
+  list(plan.signature.inputs, plan.program->input_places, bindings.inputs, "input");
+  list(plan.signature.states, plan.program->state_places, bindings.states, "state");
+  list(plan.signature.outputs, plan.program->output_places, bindings.outputs, "output");
 }
 
 void check_tensor(std::string_view kind, const NamedDesc& planned, const Tensor& tensor,
@@ -94,9 +97,38 @@ struct Extent {
 
 /// Two tensors with gaps may interleave without touching, so they are only refused for one start.
 bool collide(const Extent& a, const Extent& b) {
-  if (a.bytes == 0 || b.bytes == 0) return false;
   if (!a.dense && !b.dense) return a.begin == b.begin;
   return a.begin < b.begin + b.bytes && b.begin < a.begin + a.bytes;
+}
+
+/// Sweeps upwards through memory. Of the earlier extents that are alike in being written and dense,
+/// one that collides with the next is the one that ends last, or else the one that began last.
+void refuse_overlaps(const std::vector<Extent>& extents) {
+  std::vector<const Extent*> sorted;
+  for (const Extent& extent : extents) {
+    if (extent.bytes > 0) sorted.push_back(&extent);
+  }
+  std::ranges::sort(sorted, {}, [](const Extent* own) { return std::pair(own->begin, own); });
+  std::array<const Extent*, 4> ends_last{};
+  std::array<const Extent*, 4> began_last{};
+  for (const Extent* next : sorted) {
+    for (const auto& rivals : {ends_last, began_last}) {
+      for (const Extent* rival : rivals) {
+        if (rival == nullptr || !(rival->written || next->written) || !collide(*rival, *next)) {
+          continue;
+        }
+        const bool blames_next = !rival->written || (next->written && next < rival);
+        const Extent& written = blames_next ? *next : *rival;
+        const Extent& other = blames_next ? *rival : *next;
+        fail(Code::argument, "the {} '{}' is written, and overlaps the {} '{}'", written.kind,
+             written.name, other.kind, other.name);
+      }
+    }
+    const std::size_t group = (next->written ? 2 : 0) + (next->dense ? 1 : 0);
+    const Extent*& last = ends_last.at(group);
+    if (last == nullptr || next->begin + next->bytes > last->begin + last->bytes) last = next;
+    began_last.at(group) = next;
+  }
 }
 
 }  // namespace
@@ -106,7 +138,7 @@ std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
   if (plan.workspace_bytes > 0) check_workspace(plan, bindings.workspace.memory, device);
   std::uint64_t hash = mix(plan.signature.ports(), workspace_of(plan, bindings));
   for_each_tensor(
-      plan.signature, bindings,
+      plan, bindings,
       [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
         check_tensor(kind, planned, tensor, device);
         if (plan.written[port] && is_read_only(tensor)) {
@@ -119,7 +151,7 @@ std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
 
 bool has_addresses(const PlanData& plan, const Bindings& bindings, const Addresses& addresses) {
   bool same = addresses.back() == workspace_of(plan, bindings);
-  for_each_tensor(plan.signature, bindings,
+  for_each_tensor(plan, bindings,
                   [&](std::size_t port, std::string_view, const NamedDesc&, const Tensor& tensor) {
                     same = same && addresses[port] == tensor.data();
                   });
@@ -132,7 +164,7 @@ Addresses addresses_of(const PlanData& plan, const Bindings& bindings) {
   extents.back() = {"workspace", "workspace", reinterpret_cast<std::uintptr_t>(addresses.back()),
                     plan.workspace_bytes};
   for_each_tensor(
-      plan.signature, bindings,
+      plan, bindings,
       [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
         if (!extents[port].kind.empty()) {
           fail(Code::argument, "the {} '{}' is given twice", kind, planned.name);
@@ -142,14 +174,7 @@ Addresses addresses_of(const PlanData& plan, const Bindings& bindings) {
             kind,           planned.name,      reinterpret_cast<std::uintptr_t>(tensor.data()),
             tensor.bytes(), is_dense(planned), plan.written[port]};
       });
-  for (const Extent& written : extents) {
-    for (std::size_t i = 0; written.written && i < extents.size(); ++i) {
-      if (&extents[i] != &written && collide(written, extents[i])) {
-        fail(Code::argument, "the {} '{}' is written, and overlaps the {} '{}'", written.kind,
-             written.name, extents[i].kind, extents[i].name);
-      }
-    }
-  }
+  refuse_overlaps(extents);
   return addresses;
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/fork.h"
 #include "runner/execute/execution_state.h"
 
 namespace runner {
@@ -20,7 +21,7 @@ class ExecutionCache {
   static constexpr std::size_t capacity = 64;
 
   struct Slot {
-    std::mutex mutex;
+    Mutex mutex;
     std::shared_ptr<detail::ExecutionState> execution;
     Stream stream = nullptr;
     std::atomic<std::uint64_t> last_used = 0;
@@ -30,7 +31,7 @@ class ExecutionCache {
   std::array<Slot, capacity> slots_;
   /// Ticks on each insertion, so that hits need write nothing that others read.
   std::atomic<std::uint64_t> clock_ = 1;
-  std::mutex inserting_;
+  Mutex inserting_;
 };
 
 }  // namespace runner

@@ -6,10 +6,20 @@ namespace runner {
 
 Program::Program(Context owner, FlatGraph flat)
     : context(std::move(owner)), graph(std::move(flat)), name(graph.name) {
+  for (const ValueId id : graph.inputs)
+    input_places.emplace(graph.values[id].name, input_places.size());
+  for (const ValueId id : graph.states)
+    state_places.emplace(graph.values[id].name, state_places.size());
+  for (const Port& port : graph.outputs) output_places.emplace(port.name, output_places.size());
+
+  struct Names {
+    Mutex mutex;
+    Lru<std::uint64_t> counts;
+  };
   // Never destroyed: a static destructor may still make a runner.
-  static auto& mutex = *new std::mutex;
-  static auto& counts = *new Lru<std::uint64_t>;
-  static std::uint64_t programs = 0;
+  static constinit PerProcess<Names> names;
+  static std::atomic<std::uint64_t> programs = 0;
+  auto& [mutex, counts] = names.get();
   constexpr std::size_t most_names = 4096;
   const std::scoped_lock lock(mutex);
   number = programs++;

@@ -4,9 +4,11 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/json.h"
 #include "runner/context.h"
 #include "runner/flat_graph.h"
@@ -14,6 +16,9 @@
 #include "runner/plan/candidates.h"
 
 namespace runner {
+
+/// Each name's place among a graph's inputs, its states or its outputs.
+using PortPlaces = std::unordered_map<std::string, std::size_t>;
 
 /// What a runner and all its plans share.
 struct Program {
@@ -23,10 +28,13 @@ struct Program {
   FlatGraph graph;           ///< Ordered, with its constants on the context's device.
   std::string name;          ///< The graph's, made unique in the process.
   std::uint64_t number = 0;  ///< Unique in the process.
+  PortPlaces input_places;
+  PortPlaces state_places;
+  PortPlaces output_places;
 
   // What the probes keep for a runner.
   struct Dumps {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<std::string, Json::Object> constants;
   };
   mutable Counter runs = 0;

@@ -60,9 +60,17 @@ void thin_out(std::vector<std::pair<std::string, Values>>& axes) {
 
 std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket) {
   std::vector<std::pair<std::string, Values>> axes;
-  for (const auto& [name, range] : ranges) axes.emplace_back(name, coarse_values(range));
-  thin_out(axes);
   std::vector<DimValues> points(1);
+  DimRanges varying;
+  for (const auto& [name, range] : ranges) {
+    if (range.least == range.greatest) {
+      points[0][name] = range.least;
+    } else {
+      varying.emplace(name, range);
+      axes.emplace_back(name, coarse_values(range));
+    }
+  }
+  thin_out(axes);
   for (const auto& [name, values] : axes) {
     std::vector<DimValues> product;
     for (const DimValues& point : points) {
@@ -72,14 +80,13 @@ std::vector<DimValues> sample_points(const DimRanges& ranges, bool every_bucket)
   }
   // Then each dimension finely, with the others at their greatest, and each of them at its least.
   std::vector<DimValues> bases{points.front()};
-  for (const auto& [name, range] : ranges) {
-    if (range.least != range.greatest)
-      bases.emplace_back(DimValues(bases.front()))[name] = range.least;
+  for (const auto& [name, range] : varying) {
+    bases.emplace_back(DimValues(bases.front()))[name] = range.least;
   }
   std::set<std::string> seen;
   for (const DimValues& point : points) seen.insert(to_string(point));
   for (const DimValues& base : bases) {
-    for (const auto& [name, range] : ranges) {
+    for (const auto& [name, range] : varying) {
       for (const std::int64_t value : fine_values(range, every_bucket)) {
         DimValues point = base;
         point[name] = value;

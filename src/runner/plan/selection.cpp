@@ -24,8 +24,8 @@ std::string encode(const Decision& decision) {
 
 SharedCache<Decision>& global_tier() {
   // Never destroyed: other threads and static destructors may still set up at exit.
-  static auto& tier = *new SharedCache<Decision>;
-  return tier;
+  static constinit PerProcess<SharedCache<Decision>> tier;
+  return tier.get();
 }
 
 /// Null once this thread has begun to destroy its thread-local objects.

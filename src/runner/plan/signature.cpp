@@ -19,12 +19,12 @@ std::vector<std::string> names_of(const Ports& ports) {
   return names;
 }
 
-std::vector<const Tensor*> sort_list(const std::vector<Port>& ports, const TensorList& list,
-                                     std::string_view kind) {
+std::vector<const Tensor*> sort_list(const std::vector<Port>& ports, const PortPlaces& places,
+                                     const TensorList& list, std::string_view kind) {
   std::vector<const Tensor*> sorted(ports.size());
   std::size_t position = 0;
   for (const NamedTensor& entry : list) {
-    const std::size_t port = port_of(ports, entry, position++, kind);
+    const std::size_t port = port_of(ports, places, entry, position++, kind);
     if (sorted[port] != nullptr) {
       fail(Code::argument, "the {} '{}' is given twice", kind, ports[port].name);
     }
@@ -112,24 +112,25 @@ class Binder {
 }  // namespace
 
 template <class Ports>
-std::size_t port_of(const Ports& ports, const NamedTensor& entry, std::size_t position,
-                    std::string_view kind) {
+std::size_t port_of(const Ports& ports, const PortPlaces& places, const NamedTensor& entry,
+                    std::size_t position, std::string_view kind) {
   if (entry.name.empty() || (position < ports.size() && ports[position].name == entry.name)) {
     if (position < ports.size()) return position;
     fail(Code::argument, "too many {}s are given: the graph has {} ({})", kind, ports.size(),
          join(names_of(ports)));
   }
-  for (std::size_t i = 0; i < ports.size(); ++i) {
-    if (ports[i].name == entry.name) return i;
-  }
+  if (const auto found = places.find(entry.name); found != places.end()) return found->second;
   fail(Code::argument, "the graph has no {} '{}'{}", kind, entry.name,
        suggest(entry.name, names_of(ports)));
 }
 
-template std::size_t port_of(const std::vector<NamedDesc>&, const NamedTensor&, std::size_t,
-                             std::string_view);
+template std::size_t port_of(const std::vector<NamedDesc>&, const PortPlaces&, const NamedTensor&,
+                             std::size_t, std::string_view);
 
-Interface::Interface(const FlatGraph& graph) : outputs(graph.outputs), dim_names(graph.dim_names) {
+Interface::Interface(const Program& owner)
+    : program(&owner), outputs(owner.graph.outputs), dim_names(owner.graph.dim_names) {
+  const FlatGraph& graph = owner.graph;
+  std::ranges::sort(dim_names);
   for (const ValueId id : graph.inputs)
     inputs.push_back({graph.values[id].name, graph.values[id].type});
   for (const ValueId id : graph.states)
@@ -138,9 +139,9 @@ Interface::Interface(const FlatGraph& graph) : outputs(graph.outputs), dim_names
 
 GivenTensors Interface::sort(const TensorList& given_inputs, const TensorList& given_states,
                              const TensorList& given_outputs) const {
-  GivenTensors given{sort_list(inputs, given_inputs, "input"),
-                     sort_list(states, given_states, "state"),
-                     sort_list(outputs, given_outputs, "output")};
+  GivenTensors given{sort_list(inputs, program->input_places, given_inputs, "input"),
+                     sort_list(states, program->state_places, given_states, "state"),
+                     sort_list(outputs, program->output_places, given_outputs, "output")};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (given.inputs[i] == nullptr) {
       fail(Code::argument, "the input '{}' ({}) is missing", inputs[i].name, inputs[i].type);
@@ -178,7 +179,7 @@ Signature Interface::signature(const GivenTensors& given) const {
 
 Signature Interface::signature(const DimValues& dims) const {
   for (const auto& [name, value] : dims) {
-    if (std::find(dim_names.begin(), dim_names.end(), name) == dim_names.end()) {
+    if (!std::ranges::binary_search(dim_names, name)) {
       fail(Code::argument, "the graph has no dimension '{}'{}", name, suggest(name, dim_names));
     }
     if (value.value() < 0) fail(Code::shape, "the dimension '{}' cannot be {}", name, value);

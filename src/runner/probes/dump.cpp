@@ -1,3 +1,4 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cctype>
@@ -101,12 +102,24 @@ class DumpProbe : public Observer {
            (nodes.empty() || std::any_of(nodes.begin(), nodes.end(), fits_node));
   }
 
+  [[nodiscard]] fs::path process_folder() const {
+    return fs::path(options_.dump) / std::to_string(getpid());
+  }
+
+  /// A dump holds weights and inputs, so only its owner may enter it.
+  void make_process_folder() const {
+    fs::create_directories(options_.dump);
+    // If this fails for any other reason than that the folder is there, so does the next step.
+    ::mkdir(process_folder().c_str(), S_IRWXU);
+    fs::permissions(process_folder(), fs::perms::group_all | fs::perms::others_all,
+                    fs::perm_options::remove);
+  }
+
   [[nodiscard]] fs::path runner_folder() const {
     const Program& program = *watched_.plan.program;
     const std::string name = file_name(program.name);
     // A name that had to change might now be another's.
-    return fs::path(options_.dump) / std::to_string(getpid()) /
-           (name == program.name ? name : text("{}~{}", name, program.number));
+    return process_folder() / (name == program.name ? name : text("{}~{}", name, program.number));
   }
 
   [[nodiscard]] fs::path folder_of(const NodeEvent& event) const {
@@ -117,6 +130,7 @@ class DumpProbe : public Observer {
   template <class Work>
   void attempt(const NodeEvent& event, const Work& work) {
     try {
+      make_process_folder();
       fs::create_directories(folder_of(event));
       work();
       write_node(event);

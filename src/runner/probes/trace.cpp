@@ -13,10 +13,11 @@ constexpr std::string_view ending = "\n]\n";
 
 std::shared_ptr<Trace> Trace::open(const std::string& path) {
   // Never destroyed, so that a later context adds to the file rather than starts it again.
-  static auto& mutex = *new std::mutex;
-  static auto& traces = *new std::map<std::string, std::shared_ptr<Trace>>;
+  using Traces = std::map<std::string, std::shared_ptr<Trace>>;
+  static constinit Mutex mutex;
+  static constinit Lazy<Traces> traces;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Trace>& trace = traces[path];
+  std::shared_ptr<Trace>& trace = traces.get([] { return Traces(); })[path];
   if (trace == nullptr) trace = std::make_shared<Trace>(path);
   return trace;
 }
@@ -38,7 +39,8 @@ void Trace::add(const std::string& track, std::string_view name, Clock::time_poi
       track.empty()
           ? gettid()
           : (1 << 23) + static_cast<std::int64_t>(std::hash<std::string>()(track) % (1U << 30U));
-  const std::scoped_lock lock(mutex_);
+  if (!mutex_.lock_unless_abandoned()) return;
+  const std::scoped_lock lock(std::adopt_lock, mutex_);
   if (!track.empty() && tracks_.insert(track).second) {
     append(Json::Object{{"ph", "M"},
                         {"name", "thread_name"},
@@ -56,7 +58,8 @@ void Trace::add(const std::string& track, std::string_view name, Clock::time_poi
 }
 
 void Trace::flush() {
-  const std::scoped_lock lock(mutex_);
+  if (!mutex_.lock_unless_abandoned()) return;
+  const std::scoped_lock lock(std::adopt_lock, mutex_);
   file_.seekp(-std::ssize(ending), std::ios::end);
   file_ << std::exchange(pending_, "") << ending << std::flush;
 }

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "base/fork.h"
 #include "base/json.h"
 
 namespace runner {
@@ -30,7 +31,7 @@ class Trace {
  private:
   void append(const Json& event);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::ofstream file_;
   std::string pending_;
   std::set<std::string> tracks_;
