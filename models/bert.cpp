@@ -157,7 +157,7 @@ Bert::Bert(const Context& context, const std::filesystem::path& folder, std::opt
   BertConfig config = read_bert_config(folder);
   config.dtype = dtype.value_or(config.dtype);
   config.quantization = quantization;
-  state_ = std::make_shared<State>(context, config, open_checkpoint(folder, aliases));
+  state_ = std::make_shared<State>(context, config, Checkpoint(folder, aliases));
 }
 
 Bert::Bert(const Context& context, const BertConfig& config, const WeightSource& weights)

@@ -7,18 +7,14 @@ namespace runner::models {
 namespace {
 
 BertConfig read_config(const Json& json) {
-  ConfigReader options(json);
-  options.choice("model_type", {"bert"});
-  options.check_common_keys();
-  // Only the encoder is loaded, so what concerns a head has no bearing.
-  options.skip({"architectures", "tie_word_embeddings", "classifier_dropout", "hidden_dropout_prob",
-                "attention_probs_dropout_prob", "sbert_ce_default_activation_function",
-                "sentence_transformers"});
-  // Left over from Google's multilingual and Chinese checkpoints; transformers never reads them.
-  options.skip({"directionality", "pooler_fc_size", "pooler_num_attention_heads",
-                "pooler_num_fc_layers", "pooler_size_per_head", "pooler_type"});
-  options.choice("position_embedding_type", {"absolute"});
-  options.require("is_decoder", false);
+  const ConfigReader options(json);
+  options.check_common_keys({"bert"});
+  // transformers 5 has dropped the other kinds, and would leave out weights that they trained.
+  options.require("position_embedding_type", "absolute");
+  options.require("is_causal", false);
+  for (const std::string_view key : {"is_decoder", "add_cross_attention"}) {
+    if (options.boolean(key, false)) options.require(key, false);
+  }
 
   BertConfig config;
   config.dtype = options.dtype();
@@ -33,8 +29,7 @@ BertConfig read_config(const Json& json) {
   read("max_position_embeddings", config.max_position_embeddings);
   read("type_vocab_size", config.type_vocab_size);
   config.layer_norm_eps = options.number("layer_norm_eps", config.layer_norm_eps);
-  if (const Json* name = options.find("hidden_act")) config.hidden_act = name->string("hidden_act");
-  options.finish();
+  config.hidden_act = options.word("hidden_act", config.hidden_act);
   check_config(config);
   return config;
 }

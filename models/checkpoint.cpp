@@ -51,16 +51,21 @@ Holders open_files(const fs::path& folder) {
 
 }  // namespace
 
-WeightSource open_checkpoint(const fs::path& folder, Aliases aliases) {
-  return [folder, holders = open_files(folder), aliases = std::move(aliases)](
-             const std::string& name, const TensorDesc& /*desc*/) {
-    if (holders.contains(name)) return holders.at(name).at(name);
-    for (const std::string& alias : aliases(name)) {
-      if (holders.contains(alias)) return holders.at(alias).at(alias);
-    }
-    fail(Code::format, "{}: the checkpoint lacks the tensor '{}', which its config calls for",
-         folder, name);
-  };
+Checkpoint::Checkpoint(fs::path folder, Aliases aliases)
+    : folder_(std::move(folder)), aliases_(std::move(aliases)), holders_(open_files(folder_)) {}
+
+std::optional<Tensor> Checkpoint::find(const std::string& name) const {
+  if (holders_.contains(name)) return holders_.at(name).at(name);
+  for (const std::string& alias : aliases_(name)) {
+    if (holders_.contains(alias)) return holders_.at(alias).at(alias);
+  }
+  return std::nullopt;
+}
+
+Tensor Checkpoint::operator()(const std::string& name, const TensorDesc& /*desc*/) const {
+  if (std::optional<Tensor> tensor = find(name)) return std::move(*tensor);
+  fail(Code::format, "{}: the checkpoint lacks the tensor '{}', which its config calls for",
+       folder_, name);
 }
 
 }  // namespace runner::models

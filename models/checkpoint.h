@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,18 @@ namespace runner::models {
 using Aliases = std::function<std::vector<std::string>(const std::string& name)>;
 
 /// The tensors of a folder's model.safetensors, or of the shards that its index names.
-WeightSource open_checkpoint(const std::filesystem::path& folder, Aliases aliases);
+class Checkpoint {
+ public:
+  Checkpoint(std::filesystem::path folder, Aliases aliases);
+
+  [[nodiscard]] std::optional<Tensor> find(const std::string& name) const;
+  /// As a WeightSource.
+  Tensor operator()(const std::string& name, const TensorDesc& desc) const;
+
+ private:
+  std::filesystem::path folder_;
+  Aliases aliases_;
+  std::map<std::string, SafetensorsFile, std::less<>> holders_;
+};
 
 }  // namespace runner::models

@@ -3,68 +3,89 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/suggest.h"
-
 namespace runner::models {
 namespace {
 
 // Keeps sums and products of two sizes within 64 bits.
 constexpr std::int64_t max_size = std::int64_t{1} << 30;
 
+/// Puts quotes around each NaN, Infinity and -Infinity that is outside a string.
+std::string with_quoted_numbers(std::string_view source) {
+  std::string result;
+  bool in_string = false;
+  while (!source.empty()) {
+    std::size_t taken = in_string && source[0] == '\\' ? 2 : 1;
+    std::string_view quote;
+    if (source[0] == '"') in_string = !in_string;
+    for (const std::string_view number : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !source.starts_with(number)) continue;
+      taken = number.size();
+      quote = "\"";
+    }
+    result.append(quote).append(source.substr(0, taken)).append(quote);
+    source.remove_prefix(std::min(taken, source.size()));
+  }
+  return result;
+}
+
 }  // namespace
+
+Json read_python_json(const std::filesystem::path& path) {
+  constexpr std::size_t max_bytes = std::size_t{64} << 20U;
+  return parse_json(with_quoted_numbers(read_whole_file(path, max_bytes)));
+}
 
 ConfigReader::ConfigReader(const Json& object) : object_(object) {
   static_cast<void>(object.object("a config"));
 }
 
-const Json* ConfigReader::find(std::string_view key) {
-  known_.emplace_back(key);
+const Json* ConfigReader::find(std::string_view key) const {
   const Json* value = object_.find(key);
   return value == nullptr || value->is_null() ? nullptr : value;
 }
 
-const Json& ConfigReader::at(std::string_view key) {
-  known_.emplace_back(key);
-  return object_.at(key, "the config");
+bool ConfigReader::has(std::string_view key) const { return object_.find(key) != nullptr; }
+
+const Json& ConfigReader::at(std::string_view key) const { return object_.at(key, "the config"); }
+
+std::int64_t ConfigReader::integer(std::string_view key,
+                                   std::optional<std::int64_t> fallback) const {
+  return fallback && !has(key) ? *fallback : at(key).integer(key);
 }
 
-std::int64_t ConfigReader::integer(std::string_view key, std::optional<std::int64_t> fallback) {
-  return fallback && find(key) == nullptr ? *fallback : at(key).integer(key);
+double ConfigReader::number(std::string_view key, std::optional<double> fallback) const {
+  return fallback && !has(key) ? *fallback : at(key).number(key);
 }
 
-double ConfigReader::number(std::string_view key, std::optional<double> fallback) {
-  return fallback && find(key) == nullptr ? *fallback : at(key).number(key);
+bool ConfigReader::boolean(std::string_view key, bool fallback) const {
+  return has(key) ? at(key).boolean(key) : fallback;
 }
 
-bool ConfigReader::boolean(std::string_view key, bool fallback) {
-  const Json* value = find(key);
-  return value == nullptr ? fallback : value->boolean(key);
+std::string ConfigReader::word(std::string_view key, std::string_view fallback) const {
+  return has(key) ? at(key).string(key) : std::string(fallback);
 }
 
 std::string ConfigReader::choice(std::string_view key,
-                                 std::initializer_list<std::string_view> supported) {
-  const Json* value = find(key);
-  if (value == nullptr) return std::string(*supported.begin());
-  const std::string& word = value->string(key);
-  if (std::ranges::find(supported, word) == supported.end()) {
-    value->refuse(Code::unsupported, "{} '{}' is not supported; these are: {}", key, word,
-                  join(supported));
+                                 std::initializer_list<std::string_view> supported) const {
+  std::string given = word(key, *supported.begin());
+  if (std::ranges::find(supported, given) == supported.end()) {
+    at(key).refuse(Code::unsupported, "{} '{}' is not supported; these are: {}", key, given,
+                   join(supported));
   }
-  return word;
+  return given;
 }
 
-DType ConfigReader::dtype() {
-  DType result = DType::f32;
-  for (const std::string_view key : {"torch_dtype", "dtype"}) {
+DType ConfigReader::dtype() const {
+  for (const std::string_view key : {"dtype", "torch_dtype"}) {
     if (const Json* value = find(key)) {
       const std::string& name = value->string(key);
-      result = value->blame(key, [&] { return parse_dtype(name); });
+      return value->blame(key, [&] { return parse_dtype(name); });
     }
   }
-  return result;
+  return DType::f32;
 }
 
-void ConfigReader::require(std::string_view key, const Json& supported) {
+void ConfigReader::require(std::string_view key, const Json& supported) const {
   const Json* value = find(key);
   if (value == nullptr || compact(*value) == compact(supported)) return;
   if (supported.is_null()) value->refuse(Code::unsupported, "{} is not supported", key);
@@ -72,38 +93,19 @@ void ConfigReader::require(std::string_view key, const Json& supported) {
                 compact(supported));
 }
 
-void ConfigReader::skip(std::initializer_list<std::string_view> keys) {
-  known_.insert(known_.end(), keys.begin(), keys.end());
-}
-
-void ConfigReader::check_common_keys() {
-  // Where the file came from, and notes for other programs.
-  skip({"_name_or_path", "_commit_hash", "_attn_implementation_autoset", "_attn_implementation",
-        "_flash_attn_2_enabled", "transformers_version", "transformers.js_config",
-        "unsloth_version", "unsloth_fixed", "tokenizer_class", "torchscript", "use_bfloat16"});
-  // Training, and the heads of tasks.
-  skip({"initializer_range", "gradient_checkpointing", "finetuning_task", "problem_type",
-        "id2label", "label2id", "num_labels", "_num_labels", "task_specific_params",
-        "tf_legacy_loss", "tie_encoder_decoder"});
-  // How transformers runs a model and what it returns.
-  skip({"use_cache", "output_past", "return_dict", "output_attentions", "output_hidden_states",
-        "chunk_size_feed_forward"});
-  skip({"bos_token_id", "eos_token_id", "eos_token_ids", "pad_token_id", "sep_token_id",
-        "max_length"});
-  require("is_encoder_decoder", false);
-  require("add_cross_attention", false);
-  require("pruned_heads", Json::Object());
+std::string ConfigReader::check_common_keys(
+    std::initializer_list<std::string_view> model_types) const {
+  std::string type = choice("model_type", model_types);
   require("quantization_config", {});
-  require("auto_map", {});
-}
-
-void ConfigReader::finish() const {
-  for (const auto& [key, value] : object_.object("a config")) {
-    if (std::ranges::find(known_, key) != known_.end()) continue;
-    value.refuse(Code::unsupported,
-                 "the option '{}' is not known; remove it if it has no bearing on the outputs{}",
-                 key, suggest(key, known_));
+  require("per_layer_config", Json::Object());
+  // These two send transformers to other files.
+  require("configuration_files", Json::Array());
+  if (const Json* file = find("transformers_weights")) {
+    if (file->string("transformers_weights") != "model.safetensors.index.json") {
+      require("transformers_weights", "model.safetensors");
+    }
   }
+  return type;
 }
 
 void check_size(std::string_view name, std::int64_t size) {

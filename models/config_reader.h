@@ -6,49 +6,52 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/json.h"
 #include "runner/dtype.h"
 
 namespace runner::models {
 
+/// Reads JSON as Python writes it, in which NaN and Infinity may be bare.
+Json read_python_json(const std::filesystem::path& path);
+
 /// Reads one of a folder's JSON files, and puts its path before any Error that `work` throws.
 template <class Work>
 auto with_json_file(const std::filesystem::path& path, const Work& work) {
-  constexpr std::size_t max_bytes = std::size_t{64} << 20U;
-  return in_file(path, [&] { return work(read_json(path, max_bytes)); });
+  return in_file(path, [&] { return work(read_python_json(path)); });
 }
 
-/// An object of options that notes which keys were asked for, so that none goes unheeded.
-/// A key whose value is null counts as absent.
+/// An object of options, read as transformers reads it. A key that transformers' model never looks
+/// at is not looked at here either, so each one that it does look at must be read or refused.
 class ConfigReader {
  public:
   explicit ConfigReader(const Json& object);
 
-  const Json* find(std::string_view key);
-  const Json& at(std::string_view key);
-  /// Without a fallback, the key is required.
-  std::int64_t integer(std::string_view key, std::optional<std::int64_t> fallback = {});
-  double number(std::string_view key, std::optional<double> fallback = {});
-  bool boolean(std::string_view key, bool fallback);
-  /// The first of `supported` is the default.
-  std::string choice(std::string_view key, std::initializer_list<std::string_view> supported);
-  /// From "dtype", or from the older "torch_dtype".
-  DType dtype();
+  /// For an option that may be null, which counts as absent.
+  [[nodiscard]] const Json* find(std::string_view key) const;
+  /// Whether the key is there, be it null.
+  [[nodiscard]] bool has(std::string_view key) const;
+  [[nodiscard]] const Json& at(std::string_view key) const;
 
-  /// Refuses any value but this one.
-  void require(std::string_view key, const Json& supported);
-  /// For keys that have no bearing on the outputs.
-  void skip(std::initializer_list<std::string_view> keys);
-  /// Deals with the keys that any model's config.json may have.
-  void check_common_keys();
-  /// Refuses a key that nothing asked for.
-  void finish() const;
+  // These refuse a null. Without a fallback, the key is required.
+  [[nodiscard]] std::int64_t integer(std::string_view key,
+                                     std::optional<std::int64_t> fallback = {}) const;
+  [[nodiscard]] double number(std::string_view key, std::optional<double> fallback = {}) const;
+  [[nodiscard]] bool boolean(std::string_view key, bool fallback) const;
+  [[nodiscard]] std::string word(std::string_view key, std::string_view fallback) const;
+  /// The first of `supported` is the default.
+  [[nodiscard]] std::string choice(std::string_view key,
+                                   std::initializer_list<std::string_view> supported) const;
+  /// From "dtype", or from the older "torch_dtype".
+  [[nodiscard]] DType dtype() const;
+
+  /// Refuses any value but null and this one.
+  void require(std::string_view key, const Json& supported) const;
+  /// Checks the keys that transformers heeds in any model's config.json. Returns the model_type.
+  std::string check_common_keys(std::initializer_list<std::string_view> model_types) const;
 
  private:
   const Json& object_;
-  std::vector<std::string> known_;
 };
 
 /// Checks on a config's struct, which need not have come from a file.

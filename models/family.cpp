@@ -6,7 +6,7 @@ namespace runner::models {
 
 Family read_family(const std::filesystem::path& folder) {
   return with_json_file(folder / "config.json", [](const Json& json) {
-    ConfigReader config(json);
+    const ConfigReader config(json);
     static_cast<void>(config.at("model_type").string("model_type"));
     const std::string type =
         config.choice("model_type", {"llama", "mistral", "qwen2", "bert", "resnet"});

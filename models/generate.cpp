@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "base/format.h"
+#include "models/ruled_choice.h"
 #include "runner/models/decoder.h"
 
 namespace runner::models {
@@ -28,12 +30,17 @@ std::vector<TokenIds> generate(Decoder& decoder, const std::vector<TokenIds>& pr
   const TokenIds& eos = decoder.model().config().eos_token_ids;
   for (std::size_t b = 0; b < batch; ++b) decoder.set_sampling(b, options.sampling);
   decoder.reset();
+  std::optional<RuledChoice> ruled;
+  if (options.logit_rules && decoder.model().config().logit_rules != LogitRules{}) {
+    ruled.emplace(decoder, prompts, options);
+  }
   std::vector<TokenIds> results(prompts.size());
   std::vector<TokenIds> pending = prompts;
   pending.resize(batch);
   std::size_t active = prompts.size();
   for (std::int64_t made = 0; made < options.max_new_tokens && active > 0; ++made) {
-    const TokenIds next = decoder.step(pending);
+    TokenIds next = decoder.step(pending);
+    if (ruled) ruled->choose_again(next);
     for (std::size_t b = 0; b < prompts.size(); ++b) {
       if (pending[b].empty()) continue;
       results[b].push_back(next[b]);

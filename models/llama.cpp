@@ -48,7 +48,8 @@ Llama::Llama(const Context& context, const std::filesystem::path& folder,
   LlamaConfig config = read_llama_config(folder);
   config.dtype = dtype.value_or(config.dtype);
   config.quantization = quantization;
-  state_ = std::make_shared<State>(context, config, open_llama_checkpoint(folder, config));
+  const WeightSource weights = open_llama_checkpoint(folder, config);
+  state_ = std::make_shared<State>(context, config, weights);
 }
 
 Llama::Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights)

@@ -1,137 +1,173 @@
 #include "models/llama_config.h"
 
-#include <system_error>
+#include <optional>
 
 #include "models/config_reader.h"
+#include "models/generation_config.h"
 
 namespace runner::models {
 namespace {
 
-void require_whole_rotation(ConfigReader& options) {
-  if (options.number("partial_rotary_factor", 1) != 1) options.require("partial_rotary_factor", 1);
-}
+/// What transformers takes for a key that is left out.
+struct Defaults {
+  std::int64_t vocab_size = 32000;
+  std::int64_t intermediate_size = 11008;
+  std::int64_t max_position_embeddings = 2048;
+  std::optional<std::int64_t> num_key_value_heads{};
+  static constexpr std::int64_t hidden_size = 4096;
+  static constexpr std::int64_t layers = 32;
+  static constexpr std::int64_t heads = 32;
+  static constexpr std::int64_t sliding_window = 4096;
+  static constexpr std::int64_t max_window_layers = 28;
 
-/// `json` is transformers 5's "rope_parameters", or the "rope_scaling" of earlier versions.
-void read_rope_parameters(const Json& json, ops::Rope& rope) {
-  ConfigReader options(json);
-  rope.theta = options.number("rope_theta", rope.theta);
-  options.skip({"type"});
-  const char* key = options.find("rope_type") != nullptr ? "rope_type" : "type";
-  rope.rope_type = options.choice(key, {"default", "linear", "llama3"});
-  if (rope.rope_type != "default") rope.factor = options.number("factor");
-  if (rope.rope_type == "llama3") {
-    rope.low_freq_factor = options.number("low_freq_factor");
-    rope.high_freq_factor = options.number("high_freq_factor");
-    rope.original_max_position_embeddings = options.integer("original_max_position_embeddings");
+  static Defaults of(const std::string& type) {
+    if (type == "mistral") return {32000, 14336, 131072, 8};
+    return type == "qwen2" ? Defaults{151936, 22016, 32768, 32} : Defaults{};
   }
-  require_whole_rotation(options);
-  options.finish();
-}
+};
 
-ops::Rope read_rope(ConfigReader& options) {
+/// `json` is transformers 5's "rope_parameters", or the "rope_scaling" of earlier versions. What it
+/// lacks may stand in the config around it.
+ops::Rope read_rope_parameters(const Json& json, const ConfigReader& outer,
+                               const Defaults& defaults) {
+  const ConfigReader own(json);
+  const auto holder = [&](std::string_view key) { return own.has(key) ? own : outer; };
+  for (const std::string_view key : {"full_attention", "sliding_attention"}) own.require(key, {});
   ops::Rope rope;
-  rope.theta = options.number("rope_theta", rope.theta);
-  // SmolLM2 carries this from its trainer. transformers would ignore a true.
-  options.require("rope_interleaved", false);
-  require_whole_rotation(options);
-  const Json* scaling = options.find("rope_scaling");
-  const Json* parameters = options.find("rope_parameters");
-  ops::Rope scaled = rope;
-  if (parameters != nullptr) read_rope_parameters(*parameters, rope);
-  if (scaling == nullptr) return rope;
-  read_rope_parameters(*scaling, scaled);
-  if (parameters != nullptr && Op(scaled) != Op(rope)) {
-    scaling->refuse(Code::format, "rope_scaling and rope_parameters disagree; keep one of them");
+  rope.theta = holder("rope_theta").number("rope_theta", rope.theta);
+  rope.rope_type =
+      own.choice(own.has("rope_type") ? "rope_type" : "type", {"default", "linear", "llama3"});
+  if (rope.rope_type == "default") return rope;
+
+  rope.factor = own.number("factor");
+  constexpr std::string_view partial = "partial_rotary_factor";
+  if (const Json* share = holder(partial).find(partial); share && share->number(partial) != 1) {
+    holder(partial).require(partial, 1);
   }
-  return scaled;
+  if (rope.rope_type == "llama3") {
+    rope.low_freq_factor = own.number("low_freq_factor");
+    rope.high_freq_factor = own.number("high_freq_factor");
+    // For this key alone, the outer config comes first.
+    constexpr std::string_view original = "original_max_position_embeddings";
+    rope.original_max_position_embeddings =
+        outer.has(original) ? outer.integer(original)
+        : own.has(original)
+            ? own.integer(original)
+            : outer.integer("max_position_embeddings", defaults.max_position_embeddings);
+  }
+  return rope;
 }
 
-void require_causal_lm(ConfigReader& options) {
+ops::Rope read_rope(const ConfigReader& options, const Defaults& defaults) {
+  const auto read = [&](std::string_view key) -> std::optional<ops::Rope> {
+    const Json* json = options.find(key);
+    if (json == nullptr || json->object(key).empty()) return std::nullopt;
+    return read_rope_parameters(*json, options, defaults);
+  };
+  const std::optional<ops::Rope> scaled = read("rope_scaling");
+  const std::optional<ops::Rope> current = read("rope_parameters");
+  if (scaled && current && Op(*scaled) != Op(*current)) {
+    options.at("rope_scaling")
+        .refuse(Code::format, "rope_scaling and rope_parameters disagree; keep one of them");
+  }
+  return scaled    ? *scaled
+         : current ? *current
+                   : read_rope_parameters(Json::Object(), options, defaults);
+}
+
+/// A model with one of these heads does not give a language model's logits.
+void refuse_other_heads(const ConfigReader& options) {
   const Json* architectures = options.find("architectures");
   if (architectures == nullptr) return;
   for (const Json& entry : architectures->array("architectures")) {
     const std::string& name = entry.string("an architecture");
-    if (!name.ends_with("ForCausalLM") && name != "LlamaModel" && name != "MistralModel" &&
-        name != "Qwen2Model") {
+    if (name.ends_with("Classification") || name.ends_with("QuestionAnswering")) {
       entry.refuse(Code::unsupported, "architectures: {} is not supported, only a causal LM", name);
     }
   }
 }
 
-/// The layers with a window must be the last ones.
-void read_window(ConfigReader& options, const Json& json, const std::string& type,
-                 LlamaConfig& config) {
-  constexpr std::int64_t usual_window = 4096;
-  constexpr std::int64_t usual_full_layers = 28;
-  const bool qwen = type == "qwen2";
-  if (type == "llama") options.require("sliding_window", {});
-  if (qwen) options.require("use_mrope", false);
-  // Qwen2's window and its layers matter only once it is switched on.
-  if (qwen ? options.boolean("use_sliding_window", false) : type == "mistral") {
-    // Here null is not the same as leaving the key out.
-    if (options.find("sliding_window") != nullptr || json.find("sliding_window") == nullptr) {
-      config.sliding_window = options.integer("sliding_window", usual_window);
-    }
-    if (qwen) config.max_window_layers = options.integer("max_window_layers", usual_full_layers);
-  } else if (qwen) {
-    options.skip({"sliding_window", "max_window_layers"});
+/// The number of first layers without a window. All layers after them must have one.
+std::int64_t count_full_layers(const Json& types, const LlamaConfig& config, bool has_window) {
+  const Json::Array& entries = types.array("layer_types");
+  if (std::ssize(entries) != config.num_hidden_layers) {
+    types.refuse(Code::format, "layer_types has {} entries, but num_hidden_layers is {}",
+                 entries.size(), config.num_hidden_layers);
   }
-  const Json* types = options.find("layer_types");
-  if (types == nullptr) return;
-  std::int64_t layer = 0;
-  for (const Json& entry : types->array("layer_types")) {
-    const bool slides = config.sliding_window && layer >= config.max_window_layers;
-    const std::string& given = entry.string("a layer type");
-    if (given != (slides ? "sliding_attention" : "full_attention")) {
-      entry.refuse(Code::unsupported, "layer_types: {} is not supported for layer {}, which has {}",
-                   given, layer, slides ? "a window" : "no window");
+  std::int64_t full = 0;
+  for (std::int64_t layer = 0; layer < std::ssize(entries); ++layer) {
+    const std::string& given = entries[layer].string("a layer type");
+    if (given == "full_attention" && full == layer) {
+      ++full;
+    } else if (given != "sliding_attention" || !has_window) {
+      entries[layer].refuse(Code::unsupported, "layer_types: {} is not supported for layer {}; {}",
+                            given, layer,
+                            has_window ? "the layers with a window must be the last ones"
+                                       : "the model has no window");
     }
-    ++layer;
   }
+  return full;
 }
 
-void read_eos(const Json* json, std::vector<std::int64_t>& ids) {
-  if (json == nullptr) return;
-  ids.clear();
-  const auto* list = json->get_if<Json::Array>();
-  for (const Json& id : list != nullptr ? *list : Json::Array(1, *json)) {
-    ids.push_back(id.integer("eos_token_id"));
+void read_window(const ConfigReader& options, const std::string& type, LlamaConfig& config) {
+  const bool qwen = type == "qwen2";
+  const bool slides = qwen ? options.boolean("use_sliding_window", false) : type == "mistral";
+  // Here null is not the same as leaving the key out.
+  if (slides && (options.find("sliding_window") != nullptr || !options.has("sliding_window"))) {
+    config.sliding_window = options.integer("sliding_window", Defaults::sliding_window);
+  }
+  if (const Json* types = options.find("layer_types")) {
+    const std::int64_t full = count_full_layers(*types, config, config.sliding_window.has_value());
+    if (config.sliding_window) config.max_window_layers = full;
+  } else if (qwen) {
+    if (slides) {
+      config.max_window_layers = options.integer("max_window_layers", Defaults::max_window_layers);
+    }
+  } else if (!config.sliding_window) {
+    // No mask of transformers heeds these here, but its KV cache does, and then drops tokens.
+    options.require("sliding_window", {});
+    options.require("attention_chunk_size", {});
   }
 }
 
 LlamaConfig read_config(const Json& json) {
-  ConfigReader options(json);
-  const std::string type = options.choice("model_type", {"llama", "mistral", "qwen2"});
-  const bool qwen = type == "qwen2";
-  options.check_common_keys();
-  // max_position_embeddings bounds nothing, and pretraining_tp only reorders sums.
-  options.skip(
-      {"attention_dropout", "max_position_embeddings", "pretraining_tp", "is_llama_config"});
-  options.choice("hidden_act", {"silu", "swish"});
-  require_causal_lm(options);
+  const ConfigReader options(json);
+  const std::string type = options.check_common_keys({"llama", "mistral", "qwen2"});
+  const Defaults defaults = Defaults::of(type);
+  static_cast<void>(options.choice("hidden_act", {"silu", "swish"}));
+  options.require("is_causal", true);
+  options.require("is_encoder_decoder", false);
+  options.require("num_kv_shared_layers", 0);
+  refuse_other_heads(options);
 
   LlamaConfig config;
-  read_window(options, json, type, config);
   config.dtype = options.dtype();
-  config.vocab_size = options.integer("vocab_size");
-  config.hidden_size = options.integer("hidden_size");
-  config.intermediate_size = options.integer("intermediate_size");
-  config.num_hidden_layers = options.integer("num_hidden_layers");
-  const std::int64_t heads = config.num_attention_heads = options.integer("num_attention_heads");
+  config.vocab_size = options.integer("vocab_size", defaults.vocab_size);
+  config.hidden_size = options.integer("hidden_size", Defaults::hidden_size);
+  config.intermediate_size = options.integer("intermediate_size", defaults.intermediate_size);
+  config.num_hidden_layers = options.integer("num_hidden_layers", Defaults::layers);
+  const std::int64_t heads = options.integer("num_attention_heads", Defaults::heads);
   check_size("num_attention_heads", heads);
-  config.num_key_value_heads = options.integer("num_key_value_heads", heads);
-  config.head_dim = options.integer("head_dim", config.hidden_size / heads);
+  config.num_attention_heads = heads;
+  constexpr std::string_view kv_heads = "num_key_value_heads";
+  const bool is_null = options.has(kv_heads) && options.find(kv_heads) == nullptr;
+  config.num_key_value_heads =
+      is_null && type != "mistral"
+          ? heads
+          : options.integer(kv_heads, defaults.num_key_value_heads.value_or(heads));
+  // Qwen2 does not fill in a null.
+  const bool has_head_dim =
+      type == "qwen2" ? options.has("head_dim") : options.find("head_dim") != nullptr;
+  config.head_dim = has_head_dim ? options.integer("head_dim") : config.hidden_size / heads;
   config.rms_norm_eps = options.number("rms_norm_eps", config.rms_norm_eps);
-  config.rope = read_rope(options);
-  if (qwen) {
-    config.qkv_bias = true;
-  } else {
+  config.rope = read_rope(options, defaults);
+  read_window(options, type, config);
+  config.qkv_bias = type == "qwen2";
+  if (type == "llama") {
     config.qkv_bias = config.output_bias = options.boolean("attention_bias", false);
     config.mlp_bias = options.boolean("mlp_bias", false);
   }
   config.tie_word_embeddings = options.boolean("tie_word_embeddings", false);
-  read_eos(options.find("eos_token_id"), config.eos_token_ids);
-  options.finish();
   check_config(config);
   return config;
 }
@@ -140,12 +176,7 @@ LlamaConfig read_config(const Json& json) {
 
 LlamaConfig read_llama_config(const std::filesystem::path& folder) {
   LlamaConfig config = with_json_file(folder / "config.json", read_config);
-  const std::filesystem::path generation = folder / "generation_config.json";
-  if (std::error_code error; std::filesystem::exists(generation, error)) {
-    with_json_file(generation, [&](const Json& json) {
-      read_eos(ConfigReader(json).find("eos_token_id"), config.eos_token_ids);
-    });
-  }
+  read_generation_config(folder, config);
   return config;
 }
 

@@ -1,5 +1,7 @@
 #include "models/llama_weights.h"
 
+#include <cstring>
+
 #include "base/format.h"
 #include "models/checkpoint.h"
 
@@ -53,8 +55,8 @@ LlamaLayer load_layer(const WeightLoader& loader, const LlamaConfig& config, con
 
 }  // namespace
 
-WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const LlamaConfig& config) {
-  return open_checkpoint(folder, [tied = config.tie_word_embeddings](const std::string& name) {
+WeightSource open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config) {
+  Checkpoint checkpoint(folder, [tied = config.tie_word_embeddings](const std::string& name) {
     constexpr std::string_view prefix = "model.";
     std::vector<std::string> aliases;
     if (name.starts_with(prefix)) aliases.push_back(name.substr(prefix.size()));
@@ -62,6 +64,15 @@ WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const Ll
     if (tied && name == "model.embed_tokens.weight") aliases.emplace_back("lm_head.weight");
     return aliases;
   });
+  if (!config.tie_word_embeddings) return checkpoint;
+  const std::optional<Tensor> table = checkpoint.find("model.embed_tokens.weight");
+  const std::optional<Tensor> head = checkpoint.find("lm_head.weight");
+  if (table && head && table->data() != head->data()) {
+    config.tie_word_embeddings = table->dtype() == head->dtype() &&
+                                 table->shape() == head->shape() &&
+                                 std::memcmp(table->data(), head->data(), head->bytes()) == 0;
+  }
+  return checkpoint;
 }
 
 LlamaConfig share_of(LlamaConfig config, const Shard& shard) {

@@ -26,7 +26,9 @@ struct LlamaWeights {
   std::optional<Module> head;  ///< None if the embedding serves.
 };
 
-WeightSource open_llama_checkpoint(const std::filesystem::path& folder, const LlamaConfig& config);
+/// Unties the config's embeddings if the checkpoint holds a head that differs, as transformers
+/// does.
+WeightSource open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config);
 /// The config with this rank's numbers of heads and of inner channels.
 LlamaConfig share_of(LlamaConfig config, const Shard& shard);
 /// This rank's part of them.

@@ -137,7 +137,7 @@ ResNet::ResNet(const Context& context, const std::filesystem::path& folder,
   ResNetConfig config = read_resnet_config(folder);
   config.dtype = dtype.value_or(config.dtype);
   const auto no_aliases = [](const std::string& /*name*/) { return std::vector<std::string>(); };
-  state_ = std::make_shared<State>(context, config, open_checkpoint(folder, no_aliases));
+  state_ = std::make_shared<State>(context, config, Checkpoint(folder, no_aliases));
 }
 
 ResNet::ResNet(const Context& context, const ResNetConfig& config, const WeightSource& weights)

@@ -7,19 +7,16 @@
 namespace runner::models {
 namespace {
 
-void read_sizes(ConfigReader& options, std::string_view key, std::vector<std::int64_t>& sizes) {
-  const Json* list = options.find(key);
-  if (list == nullptr) return;
+void read_sizes(const ConfigReader& options, std::string_view key,
+                std::vector<std::int64_t>& sizes) {
+  if (!options.has(key)) return;
   sizes.clear();
-  for (const Json& item : list->array(key)) sizes.push_back(item.integer(key));
+  for (const Json& item : options.at(key).array(key)) sizes.push_back(item.integer(key));
 }
 
 ResNetConfig read_config(const Json& json) {
-  ConfigReader options(json);
-  options.choice("model_type", {"resnet"});
-  options.check_common_keys();
-  // What the same network would return as another model's backbone.
-  options.skip({"architectures", "out_features", "out_indices", "stage_names"});
+  const ConfigReader options(json);
+  options.check_common_keys({"resnet"});
 
   ResNetConfig config;
   config.dtype = options.dtype();
@@ -27,15 +24,14 @@ ResNetConfig read_config(const Json& json) {
   config.embedding_size = options.integer("embedding_size", config.embedding_size);
   read_sizes(options, "hidden_sizes", config.hidden_sizes);
   read_sizes(options, "depths", config.depths);
-  if (const Json* name = options.find("layer_type")) config.layer_type = name->string("layer_type");
-  if (const Json* name = options.find("hidden_act")) config.hidden_act = name->string("hidden_act");
+  config.layer_type = options.word("layer_type", config.layer_type);
+  config.hidden_act = options.word("hidden_act", config.hidden_act);
   config.downsample_in_first_stage = options.boolean("downsample_in_first_stage", false);
   config.downsample_in_bottleneck = options.boolean("downsample_in_bottleneck", false);
   // transformers leaves both keys out for its default of two labels.
   const Json* labels = options.find("id2label");
   config.num_labels =
       options.integer("num_labels", labels != nullptr ? std::ssize(labels->object("id2label")) : 2);
-  options.finish();
   check_config(config);
   return config;
 }

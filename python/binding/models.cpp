@@ -22,15 +22,17 @@ nb::class_<Model> bind_model(nb::module_& module, const char* name) {
 std::vector<TokenIds> continue_prompts(const Llama& model, const std::vector<TokenIds>& prompts,
                                        std::int64_t max_new_tokens, bool stop_at_eos,
                                        float temperature, std::int64_t top_k, float top_p,
-                                       std::uint64_t seed, const nb::callable& on_token) {
+                                       std::uint64_t seed, bool logit_rules,
+                                       const nb::callable& on_token) {
   const auto tell = [&](std::size_t sequence, std::int64_t id) {
     const nb::gil_scoped_acquire gil;
     raise_if_interrupted();
     return nb::cast<bool>(on_token(sequence, id));
   };
   const nb::gil_scoped_release release;
-  return generate(model, prompts,
-                  {max_new_tokens, stop_at_eos, tell, {temperature, top_k, top_p, seed}});
+  return generate(
+      model, prompts,
+      {max_new_tokens, stop_at_eos, tell, {temperature, top_k, top_p, seed}, logit_rules});
 }
 
 }  // namespace

@@ -124,6 +124,7 @@ class Llama:
         top_k: int,
         top_p: float,
         seed: int,
+        logit_rules: bool,
         on_token: Callable[[int, int], bool],
         /,
     ) -> list[list[int]]: ...

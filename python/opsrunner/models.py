@@ -60,13 +60,15 @@ class Llama:
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
+        logit_rules: bool = True,
         on_token: Callable[[int, int], bool | None] | None = None,
     ) -> list[list[int]]:
         """Continues each prompt, and returns the new ids, with the one that ended a sequence.
 
         It is greedy at temperature 0, which is the default unless `top_k`, `top_p` or `seed` is
         given; then that is 1. `on_token(sequence, id)` is told each new id at once, and may return
-        False to end that sequence.
+        False to end that sequence. With `logit_rules`, the penalties and bans of the folder's
+        generation config apply, such as its `repetition_penalty`.
         """
 
         def tell(sequence: int, token: int) -> bool:
@@ -87,6 +89,7 @@ class Llama:
             _integer("top_k", 0 if top_k is None else top_k),
             _real("top_p", 1 if top_p is None else top_p),
             _integer("seed", 0 if seed is None else seed, end=2**64) % 2**64,
+            bool(logit_rules),
             tell,
         )
 

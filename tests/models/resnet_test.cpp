@@ -73,7 +73,7 @@ TEST(ResNetConfig, BadOnesAreRefusedByName) {
            {R"({"hidden_act": "mish"})", "hidden_act 'mish'"},
            {R"({"depths": [1, 2, 3]})", "depths has 3 stages"},
            {R"({"hidden_sizes": [8, 0]})", "hidden_sizes is 0"},
-           {R"({"cardinality": 32})", "'cardinality' is not known"}}) {
+           {R"({"depths": null})", "depths must be a list"}}) {
     test::write_config(folder, "resnet_basic", changes);
     EXPECT_THAT([&] { read_resnet_config(folder.path()); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr(words)));

@@ -29,7 +29,7 @@ struct BertConfig {
   Quantization quantization = Quantization::none;  ///< What the linear layers are converted to.
 };
 
-/// Reads config.json. Refuses, by name, any option that is not supported or not known.
+/// Reads config.json. Refuses, by name, any option that changes the outputs and is not supported.
 RUNNER_API BertConfig read_bert_config(const std::filesystem::path& folder);
 
 /// Each adds the input of its name, i64 [batch, tokens].

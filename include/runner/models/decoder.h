@@ -34,7 +34,8 @@ class RUNNER_API Decoder {
 
   /// Appends `tokens[b]` to sequence b, waits, and returns each sequence's next id.
   /// The lists may differ in length; a sequence whose list is empty stays as it is, and gets -1.
-  /// A bad id or a full cache throws Code::data and changes nothing.
+  /// A bad id, a full cache, or logits that hold NaN or +inf throw Code::data, and leave every
+  /// sequence as it was.
   TokenIds step(const std::vector<TokenIds>& tokens);
   /// [batch, vocab_size] on the model's device: what follows the last token that the latest step
   /// gave each sequence, if it gave any. The next step overwrites it.
@@ -58,7 +59,8 @@ struct GenerateOptions {
   bool stop_at_eos = true;
   /// Told each new token at once. Returning false ends that sequence.
   std::function<bool(std::size_t sequence, std::int64_t id)> on_token{};
-  Sampling sampling{};  ///< For every prompt, so equal prompts get equal ids.
+  Sampling sampling{};      ///< For every prompt, so equal prompts get equal ids.
+  bool logit_rules = true;  ///< Whether to apply those of the model's config.
 };
 
 /// Resets the decoder and continues each prompt. Returns the new ids, which include the one

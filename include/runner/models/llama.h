@@ -10,6 +10,7 @@
 #include "runner/export.h"
 #include "runner/graph.h"
 #include "runner/io.h"
+#include "runner/models/logit_rules.h"
 #include "runner/ops/transformer.h"
 #include "runner/quantize.h"
 
@@ -35,10 +36,11 @@ struct LlamaConfig {
   std::optional<std::int64_t> sliding_window{};
   std::int64_t max_window_layers = 0;  ///< As in Qwen2: this many first layers have no window.
   Quantization quantization = Quantization::none;  ///< What the linear layers are converted to.
+  LogitRules logit_rules{};
 };
 
-/// Reads config.json, and the end-of-sequence ids from generation_config.json if they are there.
-/// Refuses, by name, any option that is not supported or not known.
+/// Reads config.json, and generation_config.json if it is there. Refuses, by name, any option that
+/// changes the logits and is not supported.
 RUNNER_API LlamaConfig read_llama_config(const std::filesystem::path& folder);
 
 struct LlamaGraphOptions {

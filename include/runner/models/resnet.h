@@ -28,7 +28,7 @@ struct ResNetConfig {
   std::int64_t num_labels = 1000;
 };
 
-/// Reads config.json. Refuses, by name, any option that is not supported or not known.
+/// Reads config.json. Refuses, by name, any option that changes the outputs and is not supported.
 RUNNER_API ResNetConfig read_resnet_config(const std::filesystem::path& folder);
 
 /// The weights of a ResNet classifier on a context's device, and a graph over them. Copies and

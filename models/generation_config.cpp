@@ -1,0 +1,99 @@
+#include "models/generation_config.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/elements.h"
+#include "models/config_reader.h"
+
+namespace runner::models {
+namespace {
+
+using Ids = LogitRules::Ids;
+
+/// One id, a list of them, or none.
+Ids read_ids(const Json* json, std::string_view key) {
+  if (json == nullptr) return {};
+  const auto* list = json->get_if<Json::Array>();
+  if (list == nullptr) return {json->integer(key)};
+  Ids ids;
+  for (const Json& id : *list) ids.push_back(id.integer(key));
+  return ids;
+}
+
+Ids read_sequence(const Json& json, std::string_view key) {
+  if (json.array(key).empty()) json.refuse(Code::format, "{} has an empty list of ids", key);
+  return read_ids(&json, key);
+}
+
+void read_sequences(const ConfigReader& options, LogitRules& rules) {
+  if (const Json* words = options.find("bad_words_ids")) {
+    for (const Json& word : words->array("bad_words_ids")) {
+      rules.bad_words_ids.push_back(read_sequence(word, "bad_words_ids"));
+    }
+  }
+  const Json* biases = options.find("sequence_bias");
+  if (biases == nullptr) return;
+  if (biases->get_if<Json::Array>() == nullptr) {
+    rules.unsupported.emplace_back("sequence_bias as an object");
+    return;
+  }
+  for (const Json& entry : biases->array("sequence_bias")) {
+    const Json::Array& pair = entry.array("sequence_bias");
+    if (pair.size() != 2) entry.refuse_kind("an entry of sequence_bias", "ids and a bias");
+    rules.sequence_bias.emplace_back(read_sequence(pair[0], "sequence_bias"),
+                                     narrow_to_float(pair[1].number("sequence_bias")));
+  }
+}
+
+void note_unsupported(const ConfigReader& options, LogitRules& rules) {
+  for (const char* key : {"exponential_decay_length_penalty", "watermarking_config"}) {
+    if (options.find(key) != nullptr) rules.unsupported.emplace_back(key);
+  }
+  for (const auto& [key, neutral] : {std::pair{"guidance_scale", 1},
+                                     {"encoder_repetition_penalty", 1},
+                                     {"encoder_no_repeat_ngram_size", 0}}) {
+    const Json* value = options.find(key);
+    if (value != nullptr && value->number(key) != neutral) rules.unsupported.emplace_back(key);
+  }
+}
+
+/// How to search and sample, and for how long, is the caller's to say, so those keys are not read.
+LogitRules read_rules(const ConfigReader& options) {
+  const auto count = [&](std::string_view key) {
+    return options.find(key) != nullptr ? std::max<std::int64_t>(options.integer(key), 0) : 0;
+  };
+  const auto ids = [&](std::string_view key) { return read_ids(options.find(key), key); };
+  const auto least_id = [&](std::string_view key) {
+    const Ids all = ids(key);
+    return all.empty() ? std::nullopt : std::optional(std::ranges::min(all));
+  };
+  LogitRules rules{
+      .no_repeat_ngram_size = count("no_repeat_ngram_size"),
+      .suppress_tokens = ids("suppress_tokens"),
+      .begin_suppress_tokens = ids("begin_suppress_tokens"),
+      .min_length = options.find("min_new_tokens") == nullptr ? count("min_length") : 0,
+      .min_new_tokens = count("min_new_tokens"),
+      .forced_bos_token_id = least_id("forced_bos_token_id"),
+      .forced_eos_token_id = least_id("forced_eos_token_id")};
+  if (options.find("repetition_penalty") != nullptr) {
+    rules.repetition_penalty = narrow_to_float(options.number("repetition_penalty"));
+  }
+  read_sequences(options, rules);
+  note_unsupported(options, rules);
+  return rules;
+}
+
+}  // namespace
+
+void read_generation_config(const std::filesystem::path& folder, LlamaConfig& config) {
+  std::filesystem::path file = folder / "generation_config.json";
+  if (std::error_code error; !std::filesystem::exists(file, error)) file = folder / "config.json";
+  with_json_file(file, [&](const Json& json) {
+    const ConfigReader options(json);
+    config.eos_token_ids = read_ids(options.find("eos_token_id"), "eos_token_id");
+    config.logit_rules = read_rules(options);
+  });
+}
+
+}  // namespace runner::models
