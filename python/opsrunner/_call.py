@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from . import _core
 from ._error import Error
 from ._kinds import OWN, Given
-from ._streams import stream_handle
+from ._streams import stream_handle, streams_of
 from ._tensor import Array, Tensor
 
 # By name, or in the graph's order.
@@ -23,6 +23,28 @@ def _entries(arrays: Arrays | None, role: str) -> list[tuple[str, Given]]:
         return [("", Given(array, f"{role} {index}")) for index, array in enumerate(arrays)]
     kind = type(arrays).__name__
     raise Error("argument", f"the {role}s are a {kind}; give a dict of arrays, or a list")
+
+
+class Producers:
+    """Whatever may have queued work on a call's arrays since they were borrowed."""
+
+    def __init__(self, arrays: Sequence[Given]) -> None:
+        self._tensors = [given.array for given in arrays if given.kind is OWN]
+        self._libraries = {given.kind for given in arrays if given.kind.names_its_stream}
+        self._others = [
+            given
+            for given in arrays
+            if not (given.kind is OWN or given.kind.names_its_stream or given.kind.immutable)
+        ]
+
+    def precede(self, gpu: int, stream: int, execution: object) -> None:
+        """Makes `stream` wait for them, and for the earlier work of `execution`."""
+        streams = streams_of(gpu)
+        streams.order_after([execution, *self._tensors], stream)
+        for kind in self._libraries:
+            streams.order_after_stream(stream_handle(kind.current_stream(gpu)), stream)
+        for given in self._others:
+            given.borrow(stream, {})
 
 
 class Call:
@@ -50,6 +72,7 @@ class Call:
         self._currents: dict[object, Any] = {}
         # What must outlive the queued work: the arrays, and the shares in their memory.
         self.kept: list[object] = []
+        self._on_gpu: list[Given] = []
         self.inputs, self.states, self.outputs = (
             [(name, self._borrow(given)) for name, given in entries] for entries in lists
         )
@@ -100,8 +123,13 @@ class Call:
             for name, array in results.items()
         }
 
+    def producers(self) -> "Producers":
+        return Producers(self._on_gpu)
+
     def _borrow(self, given: Given) -> _core.Tensor:
         tensor, keep = given.borrow(self.stream, self._currents)
+        if given.gpu is not None:
+            self._on_gpu.append(given)
         if keep:
             self.kept += given.array, tensor
         return tensor

@@ -27,6 +27,8 @@ class Kind:
     """Any producer of DLPack. Its results are `Tensor`s."""
 
     immutable = False
+    # Whether `current_stream` is where the library puts its work. If not, only DLPack can tell.
+    names_its_stream = False
 
     def gpu_of(self, array: Any) -> int | None:
         device, index = array.__dlpack_device__()
@@ -78,6 +80,8 @@ class Jax(Kind):
 
 
 class CuPy(Kind):
+    names_its_stream = True
+
     def current_stream(self, gpu: int) -> Any:
         return sys.modules["cupy"].cuda.get_current_stream(gpu)
 
@@ -91,6 +95,8 @@ class CuPy(Kind):
 
 
 class Torch(Kind):
+    names_its_stream = True
+
     def gpu_of(self, array: Any) -> int | None:
         return array.get_device() if array.is_cuda else None
 
@@ -107,7 +113,8 @@ class Torch(Kind):
         tensor = self._share(array)
         # The caching allocator then holds the memory back itself, if another stream allocated it.
         self._plain(array).record_stream(current)
-        return tensor, False
+        # A storage that cannot be resized wraps another library's memory, which it cannot hold back.
+        return tensor, not array.untyped_storage().resizable()
 
     def allocate(self, gpu: int, dtype: str, shape: tuple[int, ...]) -> Any:
         torch = sys.modules["torch"]

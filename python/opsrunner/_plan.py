@@ -59,11 +59,18 @@ class Execution:
         self, core: _core.Execution, keeper: Keeper, call: Call, outputs: dict[str, Any]
     ) -> None:
         self._core, self._keeper, self._call = core, keeper, call
+        self._producers = call.producers()
+        self._gpu = keeper.context.gpu
         self.outputs = outputs
 
     def launch(self, stream: object = None) -> None:
-        """Enqueues the plan, as one CUDA graph where it can. It serves one stream at a time."""
+        """Enqueues the plan, as one CUDA graph where it can.
+
+        The stream first waits for each array's producer, and for this execution's last launch.
+        """
         handle = self._call.choose_stream(stream)
+        if self._gpu is not None:
+            self._producers.precede(self._gpu, handle, self._core)
         try:
             self._core.launch(handle)
         finally:
@@ -120,6 +127,8 @@ class Plan:
             workspace = Tensor(context.empty("u8", [self.workspace_bytes]))
         memory = call.workspace(self._core, workspace)
         core = self._core.bind(call.inputs, call.states, call.outputs, memory)
+        # The arrays are ready on this stream, so a launch on another has to wait for it.
+        self._keeper.keep(call.stream, core, ())
         # Every launch changes the outputs, which an immutable array must not do.
         results = results if call.kind.immutable else call.adopt(results)
         return Execution(core, self._keeper, call, results)

@@ -3,9 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import os
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import byref, c_int, c_void_p
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from ._error import Error
 _NOT_READY = 600
 _RELAXED_CAPTURE = 2
 _WITHOUT_TIMING = 2
+_CAPTURE_IMPLICIT = 906
+_PER_THREAD_STREAM = 2
 
 # A host that ran further ahead of a stream would only pile up arrays.
 MOST_CALLS_WITH_ARRAYS = 64
@@ -31,13 +34,19 @@ def stream_handle(stream: Any) -> int:
     raise Error("argument", f"{stream!r} is neither a CUDA stream nor the handle of one")
 
 
+def _is_same(stream: int, other: int) -> bool:
+    """Both 0 and 1 are the default stream, and 2 is another stream in each thread."""
+    return (stream or 1) == (other or 1) != _PER_THREAD_STREAM
+
+
 class _Event:
     def __init__(self, driver: Any) -> None:
         self._driver = driver
+        self._process = os.getpid()
         self.handle = c_void_p()
 
     def __del__(self) -> None:
-        if self.handle:
+        if self.handle and self._process == os.getpid():
             self._driver.cuEventDestroy_v2(self.handle)
 
 
@@ -55,6 +64,7 @@ class Streams:
         self._lock = threading.Lock()
         self._queues: dict[int, deque[_Work]] = {}
         self._context = c_void_p()
+        self._process = os.getpid()
         device = c_int()
         self._call("cuInit", 0)
         self._call("cuDeviceGet", byref(device), gpu)
@@ -65,9 +75,7 @@ class Streams:
         with self._entered():
             if self._is_capturing(stream):
                 return False
-            event = _Event(self._driver)
-            self._call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
-            self._call("cuEventRecord", event.handle, c_void_p(stream))
+            event = self._record(stream)
             with self._lock:
                 queue = self._queues.setdefault(stream, deque())
                 queue.append(_Work(event, kept, arrays))
@@ -82,27 +90,52 @@ class Streams:
         with self._entered():
             self._release_finished()
 
-    def order_after(self, array: object, stream: int) -> None:
-        """Makes `stream` wait for the work on other streams that uses `array`."""
+    def order_after(self, things: Iterable[object], stream: int) -> None:
+        """Makes `stream` wait for the work on other streams that holds any of `things`."""
+        self._require_own_process()
         with self._lock:
-            last_uses = {
-                other: work.event
-                for other, queue in self._queues.items()
-                if (other or 1) != (stream or 1)  # Both 0 and 1 are the default stream.
-                for work in queue
-                if any(held is array for held in work.arrays)
-            }
-        for event in last_uses.values():
-            with self._entered():
-                # A capture cannot depend on work outside it.
-                if self._is_capturing(stream):
-                    self._call("cuEventSynchronize", event.handle)
-                else:
-                    self._call("cuStreamWaitEvent", c_void_p(stream), event.handle, 0)
+            others = [
+                list(queue) for other, queue in self._queues.items() if not _is_same(other, stream)
+            ]
+        wanted = {id(thing) for thing in things} if others else set()
+        for queue in others:
+            for work in reversed(queue):
+                if id(work.kept) in wanted or not wanted.isdisjoint(map(id, work.arrays)):
+                    with self._entered():
+                        self._wait(stream, work.event)
+                    break
+
+    def order_after_stream(self, producer: int, stream: int) -> None:
+        """Makes `stream` wait for all that is on `producer` now."""
+        if producer == stream or _is_same(producer, stream):
+            return
+        with self._entered():
+            status = c_int()
+            answer = self._driver.cuStreamIsCapturing(c_void_p(producer), byref(status))
+            # While a blocking stream is being captured, any use of the default one would spoil it.
+            if answer != _CAPTURE_IMPLICIT:
+                self._wait(stream, self._record(producer), captured=status.value != 0)
 
     def synchronize(self, stream: int) -> None:
         with self._entered():
             self._call("cuStreamSynchronize", c_void_p(stream))
+
+    def _record(self, stream: int) -> _Event:
+        event = _Event(self._driver)
+        self._call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
+        self._call("cuEventRecord", event.handle, c_void_p(stream))
+        return event
+
+    def _wait(self, stream: int, event: _Event, *, captured: bool = False) -> None:
+        # A capture cannot depend on work outside it.
+        if not captured and self._is_capturing(stream):
+            self._call("cuEventSynchronize", event.handle)
+        else:
+            self._call("cuStreamWaitEvent", c_void_p(stream), event.handle, 0)
+
+    def _require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise Error("device", "CUDA was started before this process was forked")
 
     def _is_capturing(self, stream: int) -> bool:
         status = c_int()
@@ -121,6 +154,7 @@ class Streams:
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         """Makes the GPU current, and spares any capture that is under way on another stream."""
+        self._require_own_process()
         mode = c_int(_RELAXED_CAPTURE)
         self._call("cuCtxPushCurrent_v2", self._context)
         self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))

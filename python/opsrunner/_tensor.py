@@ -1,5 +1,6 @@
 """The package's own array."""
 
+import sys
 from typing import Any, Protocol
 
 from . import _core
@@ -59,6 +60,7 @@ class Tensor:
 
         if self.dtype in ("bf16", "f8e4m3") or self.device != "cpu":
             raise TypeError(f"NumPy cannot share {self}; convert it with .cpu('f32')")
+        self._refuse_narrowing(dtype)
         return numpy.array(numpy.from_dlpack(self), dtype=dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -75,6 +77,7 @@ class Tensor:
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"{self} is only shared where it is; copy it afterwards")
+        self._refuse_narrowing()
         core = self._core if stream == -1 else self._ready_on(stream or 0)
         try:
             return core.to_capsule(max_version is not None and max_version[0] >= 1)
@@ -84,7 +87,29 @@ class Tensor:
     def __repr__(self) -> str:
         return f"<Tensor {self.dtype}{list(self.shape)} on {self.device}>"
 
+    def _refuse_narrowing(self, asked: Any = None) -> None:
+        """Raises if JAX is about to keep only the low 32 bits of a value that needs more.
+
+        Without x64 it takes an i64 array as int32 and says nothing. No protocol names the taker of
+        an array, so the caller of this method's caller has to show that it is JAX.
+        """
+        if self.dtype != "i64" or (jax := sys.modules.get("jax")) is None:
+            return
+        taker = sys._getframe(1).f_back
+        if taker is None or taker.f_globals.get("__name__", "").partition(".")[0] != "jax":
+            return
+        if jax.config.jax_enable_x64 or (asked is not None and asked.kind not in "iu"):
+            return
+        values = sys.modules["numpy"].from_dlpack(self.cpu())
+        for value in (int(values.min(initial=0)), int(values.max(initial=0))):
+            if not -(2**31) <= value < 2**31:
+                raise Error(
+                    "dtype",
+                    f"{self} holds {value}, which JAX would cut to 32 bits; first call "
+                    "jax.config.update('jax_enable_x64', True)",
+                )
+
     def _ready_on(self, stream: int) -> _core.Tensor:
         if (gpu := self._core.gpu) is not None:
-            streams_of(gpu).order_after(self, stream)
+            streams_of(gpu).order_after([self], stream)
         return self._core

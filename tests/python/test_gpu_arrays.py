@@ -86,6 +86,92 @@ def test_a_given_stream_waits_for_the_producer(gpu):
     assert_equal(work.outputs["y"], expected(OTHER_X))
 
 
+class Foreign:
+    """An array of a library that is known only through DLPack."""
+
+    def __init__(self, tensor):
+        self.__dlpack_device__ = tensor.__dlpack_device__
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("wrap", [torch.Tensor.detach, Foreign])
+@pytest.mark.parametrize("default", [True, False])
+def test_a_launch_on_a_given_stream_waits_for_the_producer(gpu, wrap, default):
+    _, plan = warm_mlp(gpu)
+    x, values, side = on_gpu(X), on_gpu(OTHER_X), torch.cuda.Stream()
+    step = plan.bind([wrap(x)])
+    step.launch(side)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.default_stream() if default else torch.cuda.Stream()):
+        delay(torch.cuda.current_stream())
+        x.copy_(values)
+        step.launch(side)
+    step.check()
+    assert_equal(torch.from_dlpack(step.outputs["y"]), expected(OTHER_X))
+
+
+def test_a_launch_waits_for_what_was_queued_before_the_binding(gpu):
+    _, plan = warm_mlp(gpu)
+    x, values, side = on_gpu(X), on_gpu(OTHER_X), torch.cuda.Stream()
+    y, workspace = torch.empty(24, 8, device="cuda"), gpu.empty("u8", [plan.workspace_bytes])
+    delay(torch.cuda.current_stream())
+    x.copy_(values)
+    step = plan.bind([x], None, [y], workspace)
+    with torch.cuda.stream(side):
+        step.launch()
+    step.check()
+    assert_equal(y, expected(OTHER_X))
+
+
+def test_a_launch_waits_for_work_on_its_tensors_and_for_its_own_last_launch(gpu):
+    runner = accumulator(gpu)
+    x, total = gpu.to_device(np.ones(64, "f")), gpu.zeros("f32", [64])
+    runner.run([x], [total])
+    plan = runner.setup([x], [total])
+    step, first, second = plan.bind([x], [total]), torch.cuda.Stream(), torch.cuda.Stream()
+    # Kept, since freeing its memory would wait for the GPU.
+    y, workspace = gpu.empty("f32", [64]), gpu.empty("u8", [plan.workspace_bytes])
+    delay(first)
+    runner.execute(plan, [x], [total], [y], workspace, first)
+    step.launch(second)
+    step.check()
+    assert_equal(torch.from_dlpack(step.outputs["y"]), np.full(64, 6))
+    delay(first)
+    step.launch(first)
+    step.launch(second)
+    step.check()
+    assert first.query()
+    assert_equal(torch.from_dlpack(step.outputs["y"]), np.full(64, 10))
+
+
+def test_cupy_memory_behind_torch_is_waited_for_and_kept(gpu):
+    cupy = pytest.importorskip("cupy")
+    runner, plan = warm_mlp(gpu)
+    x, values, side = cupy.asarray(X), cupy.asarray(OTHER_X), torch.cuda.Stream()
+    step = plan.bind([x])
+    step.launch(side)
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as own:
+        delay(torch.cuda.ExternalStream(own.ptr))
+        x.data.copy_from_device_async(values.data, x.nbytes, own)
+        step.launch(side)
+    step.check()
+    np.testing.assert_array_equal(step.outputs["y"].get(), expected(OTHER_X))
+
+    address, shared = values.data.ptr, torch.from_dlpack(values)
+    with torch.cuda.stream(side):
+        runner.execute(plan, [shared])  # Fills this stream's pool.
+        delay(side)
+        y = runner.execute(plan, [shared]).outputs["y"]
+    del values, shared
+    assert cupy.empty(X.shape, "f").data.ptr != address or side.query()
+    side.synchronize()
+    assert_equal(y, expected(OTHER_X))
+
+
 @pytest.mark.parametrize("current", [True, False])
 def test_what_is_dropped_outlives_its_queued_work(gpu, current):
     runner, plan = warm_mlp(gpu)

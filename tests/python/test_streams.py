@@ -92,9 +92,20 @@ def test_another_stream_waits_for_the_last_use_of_an_array(driver, streams):
         streams.keep(7, None, arrays)
     driver.capturing.add(9)
     for stream in (7, 8, 9):
-        streams.order_after(array, stream)
-    streams.order_after(Thing(), 8)
+        streams.order_after([array], stream)
+    streams.order_after([Thing()], 8)
     assert driver.waits == [(8, 2), ("host", 2)]
+
+
+def test_a_stream_waits_for_another_unless_they_are_the_same(driver, streams):
+    for producer, stream in ((7, 7), (0, 1), (7, 8)):
+        streams.order_after_stream(producer, stream)
+    assert driver.waits == [(8, 1)]
+    # A capture joins another stream of the capture, and leaves other work to the host.
+    driver.capturing |= {5, 6}
+    streams.order_after_stream(5, 6)
+    streams.order_after_stream(7, 6)
+    assert driver.waits[1:] == [(6, 2), ("host", 3)]
 
 
 def test_only_calls_that_hold_arrays_wait_for_a_stream_that_is_far_behind(driver, streams):
