@@ -23,10 +23,9 @@ constexpr std::array fills{"#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6",
 
 std::string escaped(std::string_view name) {
   std::string result;
-  for (const char letter : name) {
-    if (static_cast<unsigned char>(letter) < ' ') {
-      result += ' ';  // XML cannot hold most control characters, even escaped.
-    } else if (std::string_view("<>&\"'").find(letter) != std::string_view::npos) {
+  // XML cannot hold most control characters, even as entities.
+  for (const char letter : label_text(name)) {
+    if (std::string_view("<>&\"'").find(letter) != std::string_view::npos) {
       result += text("&#{};", static_cast<int>(letter));
     } else {
       result += letter;

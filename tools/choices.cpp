@@ -4,6 +4,7 @@
 #include <iostream>
 #include <set>
 
+#include "base/escape.h"
 #include "base/glob.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
@@ -35,7 +36,8 @@ std::string table_of(const KernelNodeInfo& node, const std::vector<MeasuredChoic
     rows.push_back({text("{:.2f}", 1000 * milliseconds), format_bytes(scratch_bytes),
                     text("{:.1e}", error), name + (name == label_of(node) ? " (planned)" : "")});
   }
-  return text("\n{}: {}\n{}", node.path, case_of(node), format_table(rows, "rrrl"));
+  return text("\n{}: {}\n{}", escape_controls(node.path), escape_controls(case_of(node)),
+              format_table(rows, "rrrl"));
 }
 
 Json json_of(const KernelNodeInfo& node, const std::vector<MeasuredChoice>& choices) {

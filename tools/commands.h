@@ -35,6 +35,7 @@ struct Flags {
   std::vector<std::string> prompts;
   std::int64_t max_new = 32;
   bool ignore_eos = false;
+  bool no_logit_rules = false;
   std::optional<double> temperature;
   std::optional<std::int64_t> top_k;
   std::optional<double> top_p;

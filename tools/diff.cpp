@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iostream>
 
+#include "base/escape.h"
 #include "base/masks.h"
 #include "tools/commands.h"
 #include "tools/dumps.h"
@@ -91,7 +92,7 @@ void print_text(const std::vector<Comparison>& results, std::size_t parting) {
     const auto worst = std::ranges::max_element(results, {}, &Comparison::error);
     std::cout << text(
         "The {} tensors that both dumps hold agree. The largest error is {:.2e}, in '{}'.\n",
-        results.size(), worst->error, worst->tensor.name);
+        results.size(), worst->error, escape_controls(worst->tensor.name));
     return;
   }
   std::vector<std::vector<std::string>> rows{{"tensor", "error", "tolerance"}};
@@ -101,12 +102,12 @@ void print_text(const std::vector<Comparison>& results, std::size_t parting) {
                     text("{:g}", results[i].tolerance), results[i].agrees() ? "" : "differs"});
   }
   const Comparison& first = results[parting];
-  std::cout << format_table(rows, "lrrl")
-            << text("\nThe dumps part in {} at '{}', an {} of {}", first.run, first.tensor.name,
-                    first.tensor.is_output ? "output" : "input", first.tensor.node)
-            << (first.other_node == first.tensor.node ? "" : text(" and of {}", first.other_node))
-            << (first.ended_dump.empty() ? "" : text(": {} ends before it", first.ended_dump))
-            << ".\n";
+  const std::string verdict =
+      text("The dumps part in {} at '{}', an {} of {}{}{}.", first.run, first.tensor.name,
+           first.tensor.is_output ? "output" : "input", first.tensor.node,
+           first.other_node == first.tensor.node ? "" : text(" and of {}", first.other_node),
+           first.ended_dump.empty() ? "" : text(": {} ends before it", first.ended_dump));
+  std::cout << format_table(rows, "lrrl") << '\n' << escape_controls(verdict) << '\n';
 }
 
 }  // namespace

@@ -42,11 +42,13 @@ int generate_command(const Flags& flags) {
     if (++made <= prompts.size()) first_seconds = last_seconds;
     return true;
   };
-  const std::vector<models::TokenIds> results = models::generate(llama, prompts,
-                                                                 {.max_new_tokens = flags.max_new,
-                                                                  .stop_at_eos = !flags.ignore_eos,
-                                                                  .on_token = on_token,
-                                                                  .sampling = sampling_of(flags)});
+  const std::vector<models::TokenIds> results =
+      models::generate(llama, prompts,
+                       {.max_new_tokens = flags.max_new,
+                        .stop_at_eos = !flags.ignore_eos,
+                        .on_token = on_token,
+                        .sampling = sampling_of(flags),
+                        .logit_rules = !flags.no_logit_rules});
 
   const auto& ranks = context.options().communicator;
   if (ranks && ranks->rank() != 0) return succeeded;

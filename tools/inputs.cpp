@@ -1,11 +1,12 @@
 #include "tools/inputs.h"
 
 #include <algorithm>
-#include <iostream>
+#include <cmath>
 #include <set>
 
 #include "base/format.h"
 #include "base/suggest.h"
+#include "tools/tables.h"
 #include "tools/words.h"
 
 namespace runner::tools {
@@ -38,11 +39,16 @@ void warn_of_strays(const TensorMap& given, const std::vector<Port>& ports) {
   std::vector<std::string> known;
   known.reserve(ports.size());
   for (const Port& port : ports) known.push_back(port.name);
+  std::ranges::sort(known);
+  // Each suggestion looks at every port.
+  constexpr std::size_t most_named = 10;
+  std::size_t strays = 0;
   for (const auto& entry : given) {
-    if (std::ranges::find(known, entry.first) != known.end()) continue;
-    std::cerr << text("opsrunner: --inputs: the graph has no use for '{}'{}\n", entry.first,
-                      suggest(entry.first, known));
+    if (std::ranges::binary_search(known, entry.first) || ++strays > most_named) continue;
+    warn(text("--inputs: the graph has no use for '{}'{}", entry.first,
+              suggest(entry.first, known)));
   }
+  if (strays > most_named) warn(text("--inputs: nor for {} more tensors", strays - most_named));
 }
 
 void add_folder_defaults(bool step, bool images, DimRanges& ranges) {
@@ -87,6 +93,20 @@ void check_given(const Model& model, const Tensor& tensor, const NamedDesc& desc
   fail(tensor.shape() == desc.shape ? Code::dtype : Code::shape,
        "--inputs: '{}' is {}, but the graph takes {}{}", desc.name, tensor.desc(), desc.dtype,
        desc.shape);
+}
+
+/// Narrowing must not turn a finite input into an infinity.
+void check_range(const Tensor& tensor, const NamedDesc& desc) {
+  if (!is_floating(desc.dtype) || tensor.dtype() == desc.dtype) return;
+  const std::vector<float> given = tensor.to_vector<float>();
+  const std::vector<float> narrowed = tensor.cpu(desc.dtype).to_vector<float>();
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    // A mask's value works as well as -inf.
+    if (std::isfinite(given[i]) && narrowed[i] == HUGE_VALF) {
+      fail(Code::data, "--inputs: '{}' holds {}, which is beyond the range of {}", desc.name,
+           given[i], desc.dtype);
+    }
+  }
 }
 
 }  // namespace
@@ -138,6 +158,7 @@ Inputs gather_inputs(const Model& model, const OpsRunner& runner, const Plan& pl
   const auto tensor_for = [&](const NamedDesc& desc) {
     if (const auto given = model.given().find(desc.name); given != model.given().end()) {
       check_given(model, given->second, desc);
+      check_range(given->second, desc);
       return clone(context, given->second, desc.dtype);
     }
     if (!seed) {

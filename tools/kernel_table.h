@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "base/escape.h"
 #include "base/format.h"
 #include "runner/plan.h"
 #include "tools/roofline.h"
+#include "tools/tables.h"
 
 // Time by kernel, for `opsrunner bench` and the workload benchmark.
 namespace runner::tools {
@@ -41,14 +43,14 @@ inline std::string kernel_table(const std::vector<KernelNodeInfo>& nodes,
   std::map<PathAndKernel, Row> groups;
   std::size_t width = 4;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const std::string path = across_layers(nodes[i].path);
-    Row& row = groups[{path, text("{}:{}", nodes[i].kernel, nodes[i].choice)}];
+    const std::string path = escape_controls(across_layers(nodes[i].path));
+    Row& row = groups[{path, escape_controls(text("{}:{}", nodes[i].kernel, nodes[i].choice))}];
     row.total += milliseconds.at(i);
     row.floor += roofline.floor_milliseconds(nodes[i]);
     row.bytes += static_cast<double>(nodes[i].bytes);
     row.operations += static_cast<double>(nodes[i].operations);
     ++row.count;
-    width = std::max(width, path.size());
+    if (path.size() <= widest_column) width = std::max(width, path.size());
   }
   std::vector<std::pair<PathAndKernel, Row>> rows(groups.begin(), groups.end());
   std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.total; });

@@ -8,9 +8,9 @@ namespace {
 
 std::string escaped(std::string_view name) {
   std::string result;
-  for (const char letter : name) {
+  for (const char letter : label_text(name)) {
     if (letter == '"' || letter == '\\') result += '\\';
-    result += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+    result += letter;
     if (letter == '&') result += "amp;";  // Graphviz reads entities in plain labels too.
   }
   return result;

@@ -6,10 +6,12 @@
 #include <map>
 #include <new>
 
+#include "base/escape.h"
 #include "base/format.h"
 #include "base/suggest.h"
 #include "runner/device.h"
 #include "tools/commands.h"
+#include "tools/overwrites.h"
 #include "tools/words.h"
 
 namespace runner::tools {
@@ -57,6 +59,9 @@ class CommandLine {
   CommandLine() : app_("Runs graphs of tensor operations on NVIDIA GPUs.", "opsrunner") {
     app_.set_version_flag("--version", "opsrunner " + build_info().version);
     app_.require_subcommand(0, 1);
+    app_.failure_message([](const CLI::App* app, const CLI::Error& error) {
+      return escape_controls(CLI::FailureMessage::simple(app, error), "\n");
+    });
     app_.footer(
         "Example:\n"
         "  opsrunner run configs/transformer_block.json --dim tokens=128 --random 1 --check\n\n"
@@ -89,6 +94,7 @@ class CommandLine {
       std::cerr << app_.help();
       return bad_input;
     }
+    refuse_overwrites(flags_);
     return commands_.at(app_.get_subcommands().front()->get_name())(flags_);
   }
 
@@ -143,6 +149,8 @@ class CommandLine {
     grammar.app->get_option("--ids")->required();
     grammar.integer("--max-new", "N", flags_.max_new, 0, "The most new tokens (default: 32)");
     grammar.flag("--ignore-eos", flags_.ignore_eos, "Go on after an end-of-sequence token");
+    grammar.flag("--no-logit-rules", flags_.no_logit_rules,
+                 "Ignore the penalties and bans of the folder's generation config");
     grammar.number("--temperature", "T", flags_.temperature,
                    "Sample (default: 0, greedy; or 1 with any of the next three)");
     grammar.integer("--top-k", "K", flags_.top_k, 0, "Only from the K likeliest (default: 0, all)");
@@ -243,7 +251,7 @@ int main(int count, char** words) {
   } catch (const std::bad_alloc&) {
     std::cerr << "opsrunner: out of memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "opsrunner: " << error.what() << '\n';
+    std::cerr << "opsrunner: " << escape_controls(error.what()) << '\n';
   }
   return tools::failed;
 }

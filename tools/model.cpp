@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <iostream>
 #include <system_error>
 
 #include "base/fnv.h"
@@ -10,6 +9,7 @@
 #include "base/suggest.h"
 #include "runner/models/bert.h"
 #include "runner/models/resnet.h"
+#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {
@@ -107,6 +107,13 @@ models::Llama Model::load_llama(const Context& context, std::optional<DType> dty
   models::LlamaConfig config = models::read_llama_config(flags_.model);
   config.dtype = dtype.value_or(config.dtype);
   config.quantization = quantization_;
+  const auto is_given = [&](std::string_view name) {
+    return std::ranges::any_of(files_, [&](const auto& file) { return file.contains(name); });
+  };
+  // As in a checkpoint, a head that is stored beside the embedding is used.
+  if (is_given("lm_head.weight") && is_given("model.embed_tokens.weight")) {
+    config.tie_word_embeddings = false;
+  }
   return {context, config, weights(context)};
 }
 
@@ -151,7 +158,7 @@ Tensor Model::find_weight(const Context& context, const std::string& name,
     fail(Code::argument, "no --weights file has '{}'{}", name, suggest(name, known));
   }
   if (!files_.empty()) {
-    std::cerr << text("opsrunner: no --weights file has '{}', so it is random\n", name);
+    warn(text("no --weights file has '{}', so it is random", name));
   }
   Tensor tensor = context.empty(desc);
   random_fill(tensor, fnv_hash(name, *flags_.seed), weight_distribution(name, desc.shape));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "base/escape.h"
 #include "base/json.h"
 #include "base/suggest.h"
 #include "runner/op_def.h"
@@ -106,7 +107,9 @@ std::string as_text(const std::vector<OpDef>& ops) {
 int ops_command(const Flags& flags) {
   if (flags.json && flags.markdown) fail(Code::argument, "give --json or --markdown, not both");
   const std::vector<OpDef> ops = chosen_ops(flags);
-  std::cout << (flags.json ? as_json(ops) : flags.markdown ? as_markdown(ops) : as_text(ops));
+  std::cout << (flags.json
+                    ? as_json(ops)
+                    : escape_controls(flags.markdown ? as_markdown(ops) : as_text(ops), "\n"));
   return succeeded;
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/escape.h"
 #include "base/json.h"
 #include "runner/graph.h"
 #include "runner/plan.h"
@@ -12,7 +13,8 @@ namespace runner::tools {
 
 inline std::string heading(const Graph& graph, Device device, const Plan& plan) {
   const std::string dims = format_dims(plan.dims());
-  return text("{} on {}{}{}\n", graph.name(), device, dims.empty() ? "" : " at ", dims);
+  return text("{} on {}{}{}\n", escape_controls(graph.name()), device, dims.empty() ? "" : " at ",
+              dims);
 }
 
 inline Json::Object json_heading(const Graph& graph, Device device, const Plan& plan) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iostream>
+#include <set>
 
 #include "tools/contexts.h"
 #include "tools/inputs.h"
@@ -24,12 +25,18 @@ struct Result {
 
 std::vector<Result> run_once(const OpsRunner& runner, const Inputs& tensors) {
   std::vector<Result> results;
+  std::set<std::string> names;
   for (const NamedTensor& output : runner.run(tensors.inputs, tensors.states)) {
+    names.insert(output.name);
     results.push_back({output.name, output.tensor.cpu()});
   }
   for (const auto& [name, state] : tensors.states) {
-    const bool taken = std::ranges::count(results, name, &Result::name) > 0;
-    results.push_back({taken ? "state:" + name : name, state.cpu()});
+    std::string own = name;
+    while (names.contains(own) || (own != name && tensors.states.contains(own))) {
+      own.insert(0, "state:");
+    }
+    names.insert(own);
+    results.push_back({own, state.cpu()});
   }
   return results;
 }
@@ -131,9 +138,9 @@ int run_command(const Flags& flags) {
   const std::vector<Result> expected =
       flags.check ? run_reference(model, tensors) : std::vector<Result>();
   std::vector<Result> results = run_once(runner, tensors);
+  const double rounding = flags.check ? default_tolerance(plan, context.options()) : 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     Result& result = results[i];
-    const double rounding = default_tolerance(plan, context.options());
     if (is_floating(result.tensor.dtype())) {
       result.error = relative_error(result.tensor, expected[i].tensor);
       result.tolerance = flags.tolerance.value_or(rounding);

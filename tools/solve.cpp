@@ -1,9 +1,11 @@
 #include <iostream>
 
+#include "base/escape.h"
 #include "base/json.h"
 #include "runner/mem_csv.h"
 #include "runner/options.h"
 #include "tools/commands.h"
+#include "tools/tables.h"
 #include "tools/timing.h"
 
 namespace runner::tools {
@@ -69,8 +71,7 @@ int solve_command(const Flags& flags) {
   const mem::Options options = solver_options(flags);
   const mem::Table table = mem::read_csv(flags.problem);
   if (!table.ignored_columns.empty()) {
-    std::cerr << text("opsrunner: {}: these columns are not used: {}\n", flags.problem,
-                      join(table.ignored_columns));
+    warn(text("{}: these columns are not used: {}", flags.problem, join(table.ignored_columns)));
   }
   const Stopwatch watch;
   const mem::Solution solution = mem::solve(table.buffers, options);
@@ -84,7 +85,7 @@ int solve_command(const Flags& flags) {
   if (flags.json) {
     std::cout << pretty(json_report(table, solution, fits, seconds));
   } else if (fits && flags.out.empty()) {
-    std::cout << mem::format_csv(table, solution);
+    std::cout << escape_controls(mem::format_csv(table, solution), "\n\t");
   }
   std::cerr << text("{} ({} buffers, {} {}, lower bound {}, {:.2f} s)\n",
                     verdict(solution, options), table.buffers.size(),

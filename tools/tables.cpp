@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <iostream>
 
+#include "base/escape.h"
 #include "base/format.h"
 
 namespace runner::tools {
@@ -21,11 +23,13 @@ std::string format_dims(const DimValues& dims) {
   return join(items);
 }
 
-std::string format_table(const std::vector<std::vector<std::string>>& rows,
-                         std::string_view alignments) {
+std::string format_table(std::vector<std::vector<std::string>> rows, std::string_view alignments) {
   std::vector<std::size_t> widths(alignments.size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths.at(i), row[i].size());
+  for (auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      row[i] = escape_controls(row[i]);
+      if (row[i].size() <= widest_column) widths[i] = std::max(widths.at(i), row[i].size());
+    }
   }
   std::string table;
   for (const auto& row : rows) {
@@ -37,6 +41,10 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows,
     table.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
   }
   return table;
+}
+
+void warn(std::string_view message) {
+  std::cerr << "opsrunner: " << escape_controls(message) << '\n';
 }
 
 }  // namespace runner::tools

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "base/escape.h"
 #include "base/json.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
@@ -44,7 +45,11 @@ int tune_command(const Flags& flags) {
          "tune keeps its results in a folder; pass --cache-dir DIR or set OPSRUNNER_CACHE_DIR");
   }
   std::error_code error;
-  std::filesystem::create_directories(folder, error);
+  if (std::filesystem::create_directories(folder, error)) {
+    // As when the library makes it: its entries hold code that will run.
+    std::filesystem::permissions(folder, std::filesystem::perms::others_write,
+                                 std::filesystem::perm_options::remove, error);
+  }
   if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
     fail(Code::io, "{}: cannot write to this folder", folder);
   }
@@ -65,9 +70,10 @@ int tune_command(const Flags& flags) {
                                      {"disk_misses", disk.misses},
                                      {"workspace_bytes", workspace}});
   } else {
-    std::cout << text("{} on {}: tuned in {:.1f} s\n", graph.name(), context.device(), seconds)
-              << text("{} had {} of the {} choices that were looked up\n", folder, disk.hits,
-                      disk.hits + disk.misses)
+    std::cout << text("{} on {}: tuned in {:.1f} s\n", escape_controls(graph.name()),
+                      context.device(), seconds)
+              << text("{} had {} of the {} choices that were looked up\n", escape_controls(folder),
+                      disk.hits, disk.hits + disk.misses)
               << text("workspace for every shape in range: {} bytes ({})\n", workspace,
                       format_bytes(workspace));
   }
