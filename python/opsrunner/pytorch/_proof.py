@@ -137,7 +137,7 @@ class Proof:
             finding = self._first_telling(point, _TELLING)
             # A few elements may all fall on one side of a branch.
             few = any(0 < x.numel() < 16 for x in finding.inputs.values())
-            for seed in range(1, min(int(5e8 // self.work.at(point)), 8) if few else 0):
+            for seed in range(1, min(int(5e8 // max(self.work.at(point), 1)), 8) if few else 0):
                 if finding.verdict is Verdict.AGREES:
                     again = self._first_telling(point, _TELLING[:2], seed)
                     finding = again if again.verdict is Verdict.DIFFERS else finding
