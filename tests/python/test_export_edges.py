@@ -109,6 +109,16 @@ NEAR = {
     "wide_deviation": (lambda x: torch.stack(torch.std_mean(x)), tensor([1e20, 3, -1e9])),
     "wide_variance": (lambda x: x.var(), F.pad(tensor([1e20]), (0, 999))),
     "norm_of_one": (lambda x: torch.linalg.vector_norm(x, dim=1), SPECIAL[:, None]),
+    "spaced_between_tensors": (lambda a, b: torch.linspace(a, b, 7), tensor(-2.5), tensor(9)),
+    "trilinear_of_inf": (
+        lambda x: F.interpolate(x, scale_factor=(2, 1.7, 0.6), mode="trilinear"),
+        F.pad(noise(1, 1, 3, 4, 4).abs(), (0, 1), value=inf),
+    ),
+    "softmax_gradient": (
+        lambda g, y: torch._softmax_backward_data(g, y, 0, torch.float32),
+        tensor([-1.0, 2]),
+        tensor([inf, 0.5]),
+    ),
     "weight_norm": (lambda v, g: torch._weight_norm(v, g), noise(3, 4), noise(3, 1)),
     "scaled_f16": (
         lambda x: torch.addmm(x, x, x, alpha=0.01),
@@ -181,6 +191,16 @@ def test_an_edge_gives_what_pytorch_does(case):
 def test_the_edges_match_on_a_gpu(gpu):
     for case in CASES:
         check(case, gpu.device)
+
+
+def test_a_weight_of_a_transposed_convolution_reaches_only_its_own_pixels(cpu, tmp_path):
+    def spread(x, weight):
+        return F.conv_transpose2d(x, weight, stride=3)
+
+    inputs = {"x": noise(1, 1, 3, 2), "weight": SPECIAL[:4].reshape(1, 1, 2, 2)}
+    opsrunner.export(Function(spread), inputs, tmp_path)
+    wanted = torch.kron(inputs["x"], F.pad(inputs["weight"], (0, 1, 0, 1)))[..., :-1, :-1]
+    torch.testing.assert_close(load(cpu, tmp_path).run(inputs)["output"], wanted, equal_nan=True)
 
 
 def asserting(x):

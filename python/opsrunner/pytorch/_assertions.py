@@ -35,7 +35,7 @@ torch.fx.has_side_effect(_ATEN._assert_async.default)
 
 def tensors_read(node: Any) -> list[Node]:
     """The tensors on whose values, rather than sizes, a number or a tensor depends."""
-    if not isinstance(node, Node) or node.target == _ATEN.sym_size.int:
+    if not isinstance(node, Node) or str(node.target).startswith("aten.sym_"):
         return []
     if isinstance(node.meta.get("val"), torch.Tensor):
         return [node]

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "base/arithmetic.h"
 #include "kernels/builtin.h"
 #include "kernels/conv_shape.h"
@@ -46,6 +48,24 @@ void load_patch(const Arguments& arguments, const ConvShape& shape, const Image:
   }
 }
 
+/// The zeros in a transposed convolution's patch are no operands, so they must not meet a weight
+/// that is infinite or NaN. `pixel` counts the output's.
+float dot_without_gaps(const ConvShape& shape, std::int64_t pixel, const float* patch,
+                       const float* filter) {
+  const Image& output = shape.output;
+  float sum = 0;
+  for (std::int64_t tap = 0; tap < shape.weight.height * shape.weight.width; ++tap) {
+    const std::int64_t y =
+        shape.source(shape.y, shape.input.height, pixel / output.width % output.height,
+                     tap / shape.weight.width);
+    const std::int64_t x =
+        shape.source(shape.x, shape.input.width, pixel % output.width, tap % shape.weight.width);
+    const std::int64_t first = tap * shape.group_inputs;
+    if (y >= 0 && x >= 0) sum += dot(patch + first, filter + first, shape.group_inputs);
+  }
+  return sum;
+}
+
 void convolve(const Arguments& arguments, Stream /*stream*/) {
   const auto& shape = arguments.data<ConvShape>();
   const Image& output = shape.output;
@@ -75,7 +95,11 @@ void convolve(const Arguments& arguments, Stream /*stream*/) {
                                                   : 0;
       std::array<float, block_pixels> sums{};
       for (std::int64_t i = 0; i < pixels; ++i) {
-        sums[i] = dot(patches + i * depth, filters + channel * depth, depth) + bias;
+        const float* patch = patches + i * depth;
+        const float* filter = filters + channel * depth;
+        sums[i] = dot(patch, filter, depth) + bias;
+        if (shape.transposed && std::isnan(sums[i]))
+          sums[i] = dot_without_gaps(shape, first + i, patch, filter) + bias;
       }
       // The output is channels-last.
       store_elements(arguments.outputs[0], dtype, first * output.channels + channel,

@@ -62,7 +62,8 @@ def _progression(start: Any, step: Any, out: Result) -> Value:
 
 
 def _is_static(*numbers: Any) -> bool:
-    return all(sympy.sympify(number).is_number for number in numbers)
+    """If so, a translation gives up, and PyTorch computes the constant in f64, as it always does."""
+    return all(not isinstance(own, Value) and sympy.sympify(own).is_number for own in numbers)
 
 
 @translates("arange")
@@ -73,20 +74,29 @@ def _arange(first: Any, out: Result, end: Any = None, step: Any = 1) -> Value:
     if sympy.sympify(start).is_integer and sympy.sympify(step).is_integer:
         return apply("add", apply("mul", arange(length), scalar(step)), scalar(start))
     if _is_static(first, step, length):
-        raise Unsupported("PyTorch computes it, in f64")
+        raise Unsupported()
     return _progression(_fraction(start), _fraction(step), out)
 
 
-@translates("linspace.default")
+@translates("linspace")
 def _linspace(start: Any, end: Any, steps: int, out: Result) -> Value:
-    if _is_static(start, end):
-        raise Unsupported("PyTorch computes it, in f64")
-    start, end = _fraction(start), _fraction(end)
-    return _progression(start, (end - start) / max(steps - 1, 1), out)
+    if _is_static(start, end) or not out.dtype.is_floating_point:
+        raise Unsupported("integers between bounds that are not constant")
+    if not isinstance(start, Value) and not isinstance(end, Value):
+        start, end = _fraction(start), _fraction(end)
+        return _progression(start, (end - start) / max(steps - 1, 1), out)
+    start, end = (from_number(bound, torch.float32) for bound in (start, end))
+    if steps == 1:
+        return expand(start, [1])
+    # Each half counts from its own end, so that both bounds are exact.
+    step, places = apply("div", apply("sub", end, start), steps - 1), arange(steps)
+    rising = apply("add", start, apply("mul", places, step))
+    falling = apply("sub", end, apply("mul", apply("sub", steps - 1, places), step))
+    return apply("where", apply("lt", places, steps // 2), rising, falling)
 
 
-@translates("logspace.default")
+@translates("logspace")
 def _logspace(start: Any, end: Any, steps: int, base: float, out: Result) -> Value:
     if _is_static(start, end) or not out.dtype.is_floating_point:
-        raise Unsupported("dynamic bounds, for integers")
+        raise Unsupported("integers between bounds that are not constant")
     return apply("pow", base, _linspace(start, end, steps, Result(torch.float32, out.shape)))

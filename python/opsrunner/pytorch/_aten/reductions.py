@@ -154,6 +154,13 @@ def _softmax(x: Value, dim: int, out: Result) -> Value:
     return node("softmax", [cast(x, out.dtype)], out.dtype, x.shape, dim=dim)
 
 
+@translates("_softmax_backward_data")
+def _softmax_gradient(gradient: Value, output: Value, dim: int, input_dtype: torch.dtype) -> Value:
+    gradient, output = wide(gradient), wide(output)
+    total = reduce("sum", apply("mul", gradient, output), dim, keepdim=True)
+    return apply("mul", output, apply("sub", gradient, total))
+
+
 @translates("_log_softmax")
 def _log_softmax(x: Value, dim: int) -> Value:
     shifted = apply("sub", wide(x), reduce("amax", x, dim, keepdim=True))

@@ -175,6 +175,29 @@ def _interpolate(
     return resize(x, out, size=out.shape[2:], scale_factor=scale_factors[0])
 
 
+@translates("upsample_trilinear3d.vec")
+def _trilinear(
+    x: Value,
+    output_size: Any,
+    scale_factors: Sequence[float] | None,
+    out: Result,
+    align_corners: bool,
+) -> Value:
+    """One axis after another, each as the height of an image whose width stays."""
+    if not x.dtype.is_floating_point:
+        raise Unsupported("integers")
+    x = wide(x)
+    for axis in (4, 3, 2):
+        before, after = product(x.shape[:axis]), product(x.shape[axis + 1 :])
+        image = reshape(x, (before, 1, x.shape[axis], after))
+        resized = Result(x.dtype, (before, 1, out.shape[axis], after))
+        factor = None if scale_factors is None or align_corners else scale_factors[axis - 2]
+        params = {"size": resized.shape[2:], "scale_factor": factor, "align_corners": align_corners}
+        image = _image_op("interpolate", image, resized, mode="bilinear", **params)
+        x = reshape(image, x.resized(axis, out.shape[axis]))
+    return x
+
+
 for _op, _mode in {
     "upsample_nearest1d": "nearest",
     "upsample_nearest2d": "nearest",
