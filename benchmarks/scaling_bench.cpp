@@ -1,5 +1,5 @@
-// How building a graph, making its runner and setting it up grow from 10,000 to 100,000 nodes. It
-// fails if a step takes over 35 times as long; a quadratic one would take 100.
+// How building a graph, making its runner, setting it up and running it grow from 10,000 to 100,000
+// nodes. It fails if a step takes over 35 times as long; a quadratic one would take 100.
 //
 //     opsrunner_scaling_bench [cpu|cuda]
 #include <array>
@@ -24,7 +24,7 @@ Value residual_block(Graph& graph, const Value& x, const Value& weight) {
   return graph.add(ops::Add{}, {x, graph.add(ops::Linear{}, {up, weight})});
 }
 
-constexpr std::array<Kind, 6> kinds{{
+constexpr std::array<Kind, 7> kinds{{
     {"elementwise chain",
      [](Graph& graph, Value x, const Tensor&, int nodes) {
        for (int i = 0; i < nodes; ++i) x = graph.add(ops::Tanh{}, {x});
@@ -63,10 +63,18 @@ constexpr std::array<Kind, 6> kinds{{
        for (; !live.empty(); live.pop_back()) x = graph.add(ops::Add{}, {x, live.back()});
        return x;
      }},
+    {"inputs, outputs and dims",
+     [](Graph& graph, Value x, const Tensor&, int nodes) {
+       for (int i = 0; i < nodes; ++i) {
+         const Value own = graph.input(text("x{}", i), DType::f32, {text("n{}", i)});
+         graph.output(text("y{}", i), graph.add(ops::Neg{}, {own}));
+       }
+       return x;
+     }},
 }};
 
-/// Processor seconds for each of the three steps.
-std::array<double, 3> measure(const Context& context, const Kind& kind, int nodes) {
+/// Processor seconds for each of the four steps.
+std::array<double, 4> measure(const Context& context, const Kind& kind, int nodes) {
   std::clock_t last = std::clock();
   const auto lap = [&] {
     const std::clock_t now = std::clock();
@@ -78,8 +86,18 @@ std::array<double, 3> measure(const Context& context, const Kind& kind, int node
   const double building = lap();
   const OpsRunner runner(context, graph);
   const double making = lap();
-  static_cast<void>(runner.setup_for({{"rows", 4}}));
-  return {building, making, lap()};
+  // By name, and so not in the graph's order.
+  TensorMap inputs;
+  const Tensor zeros = context.zeros(DType::f32, {4, 8});
+  for (const Port& port : graph.inputs()) {
+    inputs[port.name] = port.name == "x" ? zeros : zeros.view({DType::f32, {4}});
+  }
+  const TensorList given = inputs;
+  lap();
+  static_cast<void>(runner.setup(given));
+  const double setting_up = lap();
+  static_cast<void>(runner.run(given));
+  return {building, making, setting_up, lap()};
 }
 
 }  // namespace
@@ -88,8 +106,8 @@ std::array<double, 3> measure(const Context& context, const Kind& kind, int node
 int main(int count, char** words) try {
   using namespace runner;
   const Context context({.device = Device::parse(count > 1 ? words[1] : "best")});
-  std::cout << text("{:26}{:>24}{:>24}{:>24}\n", "ms at 10,000 and 100,000", "graph", "runner",
-                    "setup");
+  std::cout << text("{:26}{:>23}{:>23}{:>23}{:>23}\n", "ms at 10,000 and 100,000", "graph",
+                    "runner", "setup", "run");
   bool linear = true;
   for (const Kind& kind : kinds) {
     measure(context, kind, 100);
@@ -97,7 +115,7 @@ int main(int count, char** words) try {
     const auto large = measure(context, kind, 100'000);
     std::cout << text("{:26}", kind.name);
     for (std::size_t step = 0; step < small.size(); ++step) {
-      std::cout << text("{:10.1f}{:8.0f}{:5.0f}x", 1e3 * small.at(step), 1e3 * large.at(step),
+      std::cout << text("{:9.1f}{:8.0f}{:5.0f}x", 1e3 * small.at(step), 1e3 * large.at(step),
                         large.at(step) / small.at(step));
       linear = linear && large.at(step) <= 35 * small.at(step);
     }

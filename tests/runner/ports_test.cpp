@@ -1,5 +1,7 @@
 #include <random>
+#include <set>
 
+#include "runner/execute/overlap.h"
 #include "runner/fixtures.h"
 
 namespace runner::test {
@@ -28,40 +30,70 @@ TEST(Ports, ManyAreFoundByNameInAnyOrder) {
   }
 }
 
-TEST(Ports, JustTheOverlapsThatAComparisonOfAllPairsFindsAreRefused) {
-  constexpr std::size_t count = 3;
-  constexpr std::int64_t size = 2;
-  const OpsRunner runner(Context({.device = Device::cpu()}), negations(count, size));
-  const Tensor memory = Tensor::host(DType::f32, {64});
-  std::mt19937 random_bits(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
-  int refused = 0;
-  constexpr int trials = 2000;
-  for (int trial = 0; trial < trials; ++trial) {
-    std::vector<Tensor> tensors;
-    while (tensors.size() < 2 * count) {
-      const auto stride = static_cast<std::int64_t>(1 + random_bits() % 2 * (random_bits() % 20));
-      tensors.push_back(memory.view({DType::f32, {size}, {stride}}, 4 * (random_bits() % 40)));
-    }
-    bool overlap = false;
-    for (std::size_t i = count; i < tensors.size(); ++i) {
-      for (std::size_t j = 0; j < i; ++j) {
-        const auto* a = static_cast<const char*>(tensors[i].data());
-        const auto* b = static_cast<const char*>(tensors[j].data());
-        const bool gaps = tensors[i].strides()[0] > 1 && tensors[j].strides()[0] > 1;
-        overlap |= gaps ? a == b : a < b + tensors[j].bytes() && b < a + tensors[i].bytes();
-      }
-    }
-    const TensorList inputs(std::vector(tensors.begin(), tensors.begin() + count));
-    const TensorList outputs(std::vector(tensors.begin() + count, tensors.end()));
-    const Plan plan = runner.setup(inputs, {}, outputs);
-    const Bindings bindings{inputs, {}, outputs, runner.context().allocate(plan.workspace_bytes())};
-    ASSERT_EQ(static_cast<bool>(throws([&] { static_cast<void>(plan.bind(bindings)); },
-                                       Code::argument, {"overlaps"})),
-              overlap);
-    refused += overlap ? 1 : 0;
+TEST(Ports, AnOutputThatSharesAnElementWithAStridedInputIsRefused) {
+  Graph graph;
+  graph.output("y", graph.add(ops::Neg{}, {graph.input("x", DType::f32, {4, 3})}));
+  const OpsRunner runner(Context({.device = Device::cpu()}), graph);
+  const Tensor matrix = runner.context().zeros(DType::f32, {4, 6});
+  const auto execute = [&](std::size_t first_output_column) {
+    const TensorDesc columns(DType::f32, {4, 3}, {6, 1});
+    const Tensor x = matrix.view(columns);
+    const Tensor y = matrix.view(columns, first_output_column * sizeof(float));
+    const Plan plan = runner.setup({x}, {}, {y});
+    runner.execute(plan, {{x}, {}, {y}, runner.context().allocate(plan.workspace_bytes())});
+  };
+  EXPECT_ERROR(execute(2), Code::argument, "output 'y' is written, and overlaps the input 'x'");
+  EXPECT_NO_THROW(execute(3));
+}
+
+std::set<std::uintptr_t> bytes_of(const Extent& extent) {
+  std::set<std::uintptr_t> bytes;
+  const TensorDesc& desc = *extent.with_gaps;
+  const std::size_t element = size_of(desc.dtype);
+  for (std::int64_t i = 0; i < desc.numel(); ++i) {
+    const std::int64_t at =
+        i / desc.shape[1] * desc.strides[0] + i % desc.shape[1] * desc.strides[1];
+    for (std::size_t byte = 0; byte < element; ++byte)
+      bytes.insert(extent.begin + at * element + byte);
   }
-  EXPECT_GT(refused, trials / 10);
-  EXPECT_LT(refused, trials * 9 / 10);
+  return bytes;
+}
+
+TEST(Ports, JustTheOverlapsThatAComparisonOfAllBytesFindsAreFound) {
+  std::mt19937 bits(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
+  const auto below = [&](std::uint32_t end) { return static_cast<std::int64_t>(bits() % end); };
+  const auto collide = [](const Extent& a, const Extent& b) {
+    if (a.with_gaps == nullptr || b.with_gaps == nullptr) {
+      return a.begin < b.begin + b.bytes && b.begin < a.begin + a.bytes;
+    }
+    return std::ranges::any_of(
+        bytes_of(a), [theirs = bytes_of(b)](std::uintptr_t byte) { return theirs.contains(byte); });
+  };
+  constexpr int trials = 20000;
+  int overlaps = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    std::array<TensorDesc, 4> descs;
+    std::vector<Extent> extents;
+    for (TensorDesc& desc : descs) {
+      const std::int64_t row = trial % 2 == 0 ? 12 * below(3) : below(24);
+      desc = {
+          below(3) == 0 ? DType::f16 : DType::f32, {1 + below(4), 1 + below(3)}, {row, below(4)}};
+      extents.push_back({static_cast<std::uintptr_t>(4096 + below(60) * size_of(desc.dtype)),
+                         desc.bytes(), below(3) == 0, below(8) == 0 ? nullptr : &desc});
+    }
+    bool expected = false;
+    for (const Extent& a : extents) {
+      for (const Extent& b : extents) expected |= &a != &b && a.written && collide(a, b);
+    }
+    const auto found = find_overlap(extents);
+    ASSERT_EQ(found.has_value(), expected) << trial;
+    if (!found) continue;
+    ++overlaps;
+    ASSERT_TRUE(extents[found->first].written &&
+                collide(extents[found->first], extents[found->second]));
+  }
+  EXPECT_GT(overlaps, trials / 10);
+  EXPECT_LT(overlaps, trials * 9 / 10);
 }
 
 }  // namespace

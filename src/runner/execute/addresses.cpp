@@ -1,9 +1,9 @@
 #include "runner/execute/addresses.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/format.h"
+#include "runner/execute/overlap.h"
 #include "runner/plan/signature.h"
 #include "runner/values/layout.h"
 #include "runner/values/read_only.h"
@@ -86,51 +86,6 @@ std::uint64_t mix(std::size_t port, const void* address) {
   return (x ^ (x >> 29U)) * (2 * port + 1);
 }
 
-struct Extent {
-  std::string_view kind;
-  std::string_view name;
-  std::uintptr_t begin = 0;
-  std::size_t bytes = 0;
-  bool dense = true;
-  bool written = true;
-};
-
-/// Two tensors with gaps may interleave without touching, so they are only refused for one start.
-bool collide(const Extent& a, const Extent& b) {
-  if (!a.dense && !b.dense) return a.begin == b.begin;
-  return a.begin < b.begin + b.bytes && b.begin < a.begin + a.bytes;
-}
-
-/// Sweeps upwards through memory. Of the earlier extents that are alike in being written and dense,
-/// one that collides with the next is the one that ends last, or else the one that began last.
-void refuse_overlaps(const std::vector<Extent>& extents) {
-  std::vector<const Extent*> sorted;
-  for (const Extent& extent : extents) {
-    if (extent.bytes > 0) sorted.push_back(&extent);
-  }
-  std::ranges::sort(sorted, {}, [](const Extent* own) { return std::pair(own->begin, own); });
-  std::array<const Extent*, 4> ends_last{};
-  std::array<const Extent*, 4> began_last{};
-  for (const Extent* next : sorted) {
-    for (const auto& rivals : {ends_last, began_last}) {
-      for (const Extent* rival : rivals) {
-        if (rival == nullptr || !(rival->written || next->written) || !collide(*rival, *next)) {
-          continue;
-        }
-        const bool blames_next = !rival->written || (next->written && next < rival);
-        const Extent& written = blames_next ? *next : *rival;
-        const Extent& other = blames_next ? *rival : *next;
-        fail(Code::argument, "the {} '{}' is written, and overlaps the {} '{}'", written.kind,
-             written.name, other.kind, other.name);
-      }
-    }
-    const std::size_t group = (next->written ? 2 : 0) + (next->dense ? 1 : 0);
-    const Extent*& last = ends_last.at(group);
-    if (last == nullptr || next->begin + next->bytes > last->begin + last->bytes) last = next;
-    began_last.at(group) = next;
-  }
-}
-
 }  // namespace
 
 std::uint64_t check_and_hash(const PlanData& plan, const Bindings& bindings) {
@@ -161,20 +116,30 @@ bool has_addresses(const PlanData& plan, const Bindings& bindings, const Address
 Addresses addresses_of(const PlanData& plan, const Bindings& bindings) {
   Addresses addresses(plan.signature.ports() + 1, workspace_of(plan, bindings));
   std::vector<Extent> extents(addresses.size());
-  extents.back() = {"workspace", "workspace", reinterpret_cast<std::uintptr_t>(addresses.back()),
-                    plan.workspace_bytes};
+  extents.back() = {reinterpret_cast<std::uintptr_t>(addresses.back()), plan.workspace_bytes};
+  struct Label {
+    std::string_view kind;
+    std::string_view name;
+  };
+  std::vector<Label> labels(addresses.size());
+  labels.back() = {"workspace", "workspace"};
   for_each_tensor(
       plan, bindings,
       [&](std::size_t port, std::string_view kind, const NamedDesc& planned, const Tensor& tensor) {
-        if (!extents[port].kind.empty()) {
+        if (!labels[port].kind.empty()) {
           fail(Code::argument, "the {} '{}' is given twice", kind, planned.name);
         }
         addresses[port] = tensor.data();
-        extents[port] = {
-            kind,           planned.name,      reinterpret_cast<std::uintptr_t>(tensor.data()),
-            tensor.bytes(), is_dense(planned), plan.written[port]};
+        labels[port] = {kind, planned.name};
+        extents[port] = {reinterpret_cast<std::uintptr_t>(tensor.data()), tensor.bytes(),
+                         plan.written[port], is_dense(planned) ? nullptr : &planned};
       });
-  refuse_overlaps(extents);
+  if (const auto overlap = find_overlap(extents)) {
+    const Label& written = labels[overlap->first];
+    const Label& other = labels[overlap->second];
+    fail(Code::argument, "the {} '{}' is written, and overlaps the {} '{}'", written.kind,
+         written.name, other.kind, other.name);
+  }
   return addresses;
 }
 

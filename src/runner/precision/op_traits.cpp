@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <unordered_map>
+#include "base/fork.h"
 
 namespace runner::precision {
 namespace {
@@ -53,7 +54,8 @@ std::unordered_map<std::string_view, OpTraits> make_table() {
 }  // namespace
 
 const OpTraits* find_traits(std::string_view op) {
-  static const auto table = make_table();
+  static constinit Lazy<decltype(make_table())> lazy;
+  const auto& table = lazy.get(make_table);
   const auto found = table.find(op);
   return found != table.end() ? &found->second : nullptr;
 }
