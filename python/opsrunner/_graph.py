@@ -58,6 +58,8 @@ def _operands(inputs: Sequence[Operand], user: str) -> list[Operand]:
                 f"operand {index} of {user} is a {type(operand).__name__}, not a Value, a number "
                 "or None; an array goes through Graph.constant",
             )
+        if isinstance(operand, int) and not -(2**63) <= operand < 2**63:
+            raise Error("argument", f"operand {index} of {user} is {operand}, beyond 64 bits")
     return operands
 
 

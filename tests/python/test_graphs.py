@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import opsrunner
+import pytest
 import safetensors.torch
 import torch
 from small_graphs import mlp_graph, refused
@@ -128,3 +129,23 @@ def test_mistakes_are_named(cpu, tmp_path):
     (tmp_path / "bad.json").write_bytes(b'{"format": 1, "\xff": 1}')
     with refused("format", "bad.json"):
         opsrunner.load_graph(cpu, tmp_path / "bad.json")
+
+
+def test_an_integer_operand_is_not_rounded_to_a_float():
+    graph = opsrunner.Graph()
+    x = graph.input("x", "i64", [1])
+    assert graph.add("add", [x, 2**63 - 1]).dtype == "i64"
+    with refused("argument", "beyond 64 bits"):
+        graph.add("add", [x, 2**63])
+
+
+def test_a_name_stays_text_in_errors_and_reprs():
+    name = "a\x1b[2J\u202e"
+    graph = opsrunner.Graph(name)
+    x = graph.input(name, "f32", [1])
+    shown = [repr(graph), repr(x)]
+    for mistake in (lambda: graph.input(name, "f32", [1]), lambda: graph.constant(name, None)):
+        with pytest.raises(opsrunner.Error) as caught:
+            mistake()
+        shown.append(str(caught.value))
+    assert all("a\\x1b[2J\\u202e" in text for text in shown), shown

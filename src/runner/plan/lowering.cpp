@@ -5,6 +5,7 @@
 #include "kernels/private_ops.h"
 #include "runner/constants.h"
 #include "runner/inference.h"
+#include "runner/ops/views.h"
 #include "runner/pattern.h"
 #include "runner/plan/selection.h"
 #include "runner/probes/phase_timer.h"
@@ -153,10 +154,18 @@ class Lowering {
   bool work_out_view(const FlatNode& node, const TensorDesc& input, Lowered& result) const {
     result.outputs.clear();
     result.offsets.clear();
+    const Op& op = shapes_.op_of(node);
+    // The rule of split would sum all earlier sizes again for each part.
+    const bool splits = op.name == ops::Split::name;
+    const std::int64_t dim = splits ? op.as<ops::Split>().dim : 0;
+    const std::size_t axis = dim < 0 ? dim + input.rank() : dim;
+    std::int64_t next_part = 0;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const TensorDesc& type = shapes_.of(node.outputs[i]);
-      const auto view = node.entry->def.view(shapes_.op_of(node), input, i, type.shape);
+      const std::optional<View> view =
+          splits ? View{input.strides, next_part} : node.entry->def.view(op, input, i, type.shape);
       if (!view) return false;
+      if (splits) next_part += type.shape[axis] * input.strides[axis];
       TensorDesc desc = canonical({type.dtype, type.shape, view->strides});
       const std::size_t offset = desc.numel() == 0 ? 0 : view->offset * size_of(input.dtype);
       if (offset > input.bytes() || offset + desc.bytes() > input.bytes()) {
