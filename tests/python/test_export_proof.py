@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from export_models import OTHERS, SEVEN
 from exporting import BATCH, Function, load, named
-from opsrunner.pytorch import _aten, _written
+from opsrunner.pytorch import _aten, _products, _proof, _written
 from opsrunner.pytorch._ir.values import node
 from torch import nn
 
@@ -161,13 +161,24 @@ def test_the_settings_in_the_environment_do_not_reach_the_proof(monkeypatch, tmp
     assert os.environ["OPSRUNNER_FORCE"] == "linear=cublaslt.matmul"
 
 
-@pytest.mark.parametrize("name", ["gpt2", "unet"])
-def test_a_large_graph_is_interpreted_to_the_same_effect(name, monkeypatch, tmp_path):
+@pytest.mark.parametrize("name", ["gpt2", "unet", "vit"])
+def test_a_large_graph_is_interpreted_and_sketched_to_the_same_effect(name, monkeypatch, tmp_path):
     monkeypatch.setattr(_written, "_MOST_NATIVE_WORK", 0)
+    monkeypatch.setattr(_proof, "_FIRST_SKETCH", 0)
+    monkeypatch.setattr(_products, "_SHORTEST", 8)
+    sketches, run_both = [], _proof.Proof._run_both
+
+    def noting(self, inputs, point, is_sketch):
+        finding = run_both(self, inputs, point, is_sketch)
+        sketches.extend([finding.verdict.name] * is_sketch)
+        return finding
+
+    monkeypatch.setattr(_proof.Proof, "_run_both", noting)
     model = (SEVEN | OTHERS)[name]
     module = model.module().half()
     inputs = {n: x.half() if x.is_floating_point() else x for n, x in model.inputs(2, 9).items()}
-    opsrunner.export(module, inputs, tmp_path, model.dynamic)
+    opsrunner.export(module, inputs, tmp_path)
     last = [part for part in module.modules() if isinstance(part, nn.Linear | nn.Conv2d)][-1]
     last.register_forward_hook(lambda _, x, y: y * (1.1 if torch.compiler.is_exporting() else 1))
     assert "has a relative error of 0.1" in refusal(module, inputs, tmp_path)
+    assert (sketches[0], sketches[-1]) == ("AGREES", "DIFFERS")

@@ -13,6 +13,7 @@ from ._eager import Reference
 from ._errors import misuse, refusal
 from ._ir.values import DTYPES
 from ._places import Places
+from ._products import Products
 from ._state import Snapshot, holds_tensors, kept_generators
 
 
@@ -117,18 +118,19 @@ class Call:
     def eager(
         self,
         tensors: Mapping[str, torch.Tensor],
+        is_sketch: bool = False,
         seed: int | None = None,
         afresh: bool = True,
         run: Callable[..., Mapping[str, torch.Tensor]] | None = None,
     ) -> dict[str, torch.Tensor]:
-        """The reference for an export. `seed` is that of `Reference`.
+        """The reference for an export. `Products` explains a sketch, and `Reference` a `seed`.
 
         Unless it starts `afresh`, the module finds the state that its last run left. `run`
         makes the call, if it is given.
         """
         if afresh:
             self.state.restore()
-        with Reference(seed), self.state.journal:
+        with Reference(Products(is_sketch), seed), self.state.journal:
             outputs = (run or self)(tensors)
         return {name: tensor.clone() for name, tensor in outputs.items()}
 

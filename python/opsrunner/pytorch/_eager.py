@@ -1,55 +1,24 @@
 """Running PyTorch's ops on the CPU as a reference: quickly in 16 bits, and with defined results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
+
+from ._products import Products, in_f32
 
 _aten = torch.ops.aten
-_16_BITS = (torch.float16, torch.bfloat16)
-#: On most CPUs, these are up to hundreds of times slower in 16 bits than in f32.
-_SLOW_IN_16_BITS = {
-    *(_aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.addbmm, _aten.mv, _aten.addmv),
-    *(_aten.convolution, _aten._scaled_dot_product_flash_attention_for_cpu),
-}
+_ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
+#: These are sums of a bias and a product, with the product's operands last.
+_BIASED = (_aten.addmm.default, _aten.baddbmm.default, _aten.addbmm.default, _aten.addmv.default)
 _UNINITIALISED = {
     *(_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.empty_permuted),
     *(_aten.new_empty, _aten.new_empty_strided),
 }
-#: A weight is widened in blocks of this many elements, which stay in the cache.
-_BLOCK = 1 << 20
 #: The greatest relative change of a perturbed result. In f32 it also stands for the order of sums.
 _PERTURBATION = {torch.float32: 2.0**-19, torch.float16: 2.0**-10, torch.bfloat16: 2.0**-7}
-
-
-def in_f32(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Computes in f32 and rounds once, as a GPU's 16-bit kernels do."""
-    tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-    dtype = next((x.dtype for x in tensors if x.dtype in _16_BITS), None)
-    if dtype is None:
-        return function(*args, **kwargs)
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda x: x.float() if x.dtype == dtype else x, (args, kwargs)
-    )
-    return tree_map_only(
-        torch.Tensor,
-        lambda x: x.to(dtype) if x.dtype == torch.float32 else x,
-        function(*args, **kwargs),
-    )
-
-
-def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """`in_f32` of `F.linear`, without a whole f32 copy of the weight."""
-    result = x.new_empty((*x.shape[:-1], len(weight)))
-    wide = x.float()
-    step = max(_BLOCK // max(weight.shape[1], 1), 512)
-    for start in range(0, len(weight) if result.numel() else 0, step):
-        rows = slice(start, start + step)
-        shift = None if bias is None else bias[rows].float()
-        result[..., rows] = torch.nn.functional.linear(wide, weight[rows].float(), shift)
-    return result
 
 
 def _stably(dim: int = -1, descending: bool = False, stable: object = None) -> dict[str, Any]:
@@ -64,13 +33,25 @@ def _topk(
     return tuple(own.narrow(dim, 0, k) for own in x.sort(dim=dim, descending=largest, stable=True))
 
 
-def _product(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if op in (_aten.mm.default, _aten.addmm.default) and not kwargs:
-        *bias, x, weight = args
-        fits = all(own.shape == weight.shape[1:] for own in bias)
-        if fits and x.dtype in _16_BITS and all(own.dtype == x.dtype for own in args):
-            return linear(x, weight.t(), *bias)
-    return in_f32(op, *args, **kwargs)
+def _product(products: Products, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The result of a GEMM, a convolution or an attention, and None for any other op."""
+    if op in (_aten.mm.default, _aten.bmm.default, _aten.mv.default, *_BIASED):
+        *bias, x, other = args
+        if x.dtype != other.dtype or x.shape[-1] != other.shape[-min(other.dim(), 2)]:
+            return None  # The op itself words the error.
+        plain = not kwargs and all(own.shape == other.shape[1:] for own in bias)
+        if plain and x.dim() == other.dim() == 2:
+            return products.linear(x, other.t(), *bias)
+        return in_f32(op, *bias, *products.shortened(x, other, -1, -min(other.dim(), 2)), **kwargs)
+    if op is _aten.convolution.default:
+        is_transposed = args[6]
+        return in_f32(op, *args) if is_transposed else products.convolution(op, *args)
+    if op is _ATTENTION:
+        query, key, value, *options = args
+        if not any(options) and kwargs.get("attn_mask") is None:
+            key, value = products.keys(key), products.keys(value)
+        return in_f32(op, query, key, value, *options, **kwargs)
+    return None
 
 
 class Reference(TorchDispatchMode):
@@ -79,8 +60,9 @@ class Reference(TorchDispatchMode):
     How far that moves a module's outputs shows how far two correct implementations may differ.
     """
 
-    def __init__(self, seed: int | None = None) -> None:
+    def __init__(self, products: Products, seed: int | None = None) -> None:
         super().__init__()
+        self._products = products
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -96,8 +78,8 @@ class Reference(TorchDispatchMode):
         return tree_map_only(torch.Tensor, self._perturbed, result) if self._generator else result
 
     def _computed(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if op.overloadpacket in _SLOW_IN_16_BITS:
-            return _product(op, args, kwargs)
+        if (result := _product(self._products, op, args, kwargs)) is not None:
+            return result
         if op.overloadpacket is _aten.sort:
             op, kwargs = _aten.sort.stable, _stably(*args[1:], **kwargs)
             args = args[:1]

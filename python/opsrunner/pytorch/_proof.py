@@ -25,6 +25,8 @@ from ._written import Written, make_runner
 _BUDGET = 5e11
 #: A run with more work than this is made at smaller sizes, if there are any.
 _LARGE_RUN = 1e10
+#: Above this work, the first run of a proof is a sketch, and above the second figure any other is.
+_FIRST_SKETCH, _LATER_SKETCH = 1.5e11, 2e10
 #: The module gets each of these in turn, until it accepts one and returns numbers.
 _TELLING = (Values.MIXED, Values.NARROW, Values.EXAMPLE, Values.FIRST)
 
@@ -88,18 +90,12 @@ class Proof:
         centre = conditions.traced
         if self.work.at(centre) - self.work.fixed > _LARGE_RUN:
             centre = self._shrunk(conditions)
-        if self.work.at(centre) > _BUDGET:  # A batch of 1 would halve that.
-            grid = conditions.grid(centre)
-            single = grid.best(grid.meets(conditions.firm) & grid.at_least(1), self.work.over(grid))
-            if single and self.at(single).verdict is Verdict.AGREES:
-                self._check_state(self.at(single))
-                return centre
         if self.at(centre).verdict is Verdict.UNKNOWN:
             centre = conditions.traced
         first = self.at(centre)
         if first.verdict is not Verdict.AGREES:
             raise self._refusal(first, centre)
-        self._check_state(first)
+        self._check_state(first.inputs, self.work.at(centre))
 
         grid = conditions.grid(centre)
         ordinary = grid.meets(conditions.firm + conditions.doubtful) & grid.at_least(2)
@@ -146,8 +142,9 @@ class Proof:
 
     def runs_at(self, point: Point, finding: Finding) -> bool:
         """Whether the graph gives values for the inputs of a finding."""
+        work = self.work.at(point)
         try:
-            found = self._written.run(finding.inputs, point, self.work.at(point))
+            found = self._written.run(finding.inputs, point, work, work > _LATER_SKETCH)
         except Error:
             return False
         return any(x.numel() for x in found.values())
@@ -179,28 +176,39 @@ class Proof:
 
     def _compared(self, inputs: Tensors, point: Point) -> Finding:
         work = self.work.at(point)
+        if work > (_LATER_SKETCH if self._findings else _FIRST_SKETCH):
+            # A sketch may overflow, or shorten a product that the translation has rearranged.
+            finding = self._run_both(inputs, point, is_sketch=True)
+            if finding.verdict is Verdict.UNKNOWN or (
+                finding.verdict is Verdict.AGREES and _is_telling(finding.wanted)
+            ):
+                return finding
+        return self._run_both(inputs, point, is_sketch=False)
+
+    def _run_both(self, inputs: Tensors, point: Point, is_sketch: bool) -> Finding:
+        work = self.work.at(point)
         try:
-            wanted = self.call.eager(inputs)
+            wanted = self.call.eager(inputs, is_sketch)
         except Error as error:  # It ran, but what it returned has no place in a graph.
             return Finding(Verdict.DIFFERS, inputs, reason=str(error))
         except Exception as error:
             return Finding(
                 Verdict.UNKNOWN, inputs, {}, summary(error), self.call.places.of_error(error)
             )
-        self.budget -= work
+        self.budget -= work / 3 if is_sketch else work
         try:
-            found = self._written.run(inputs, point, work)
+            found = self._written.run(inputs, point, work, is_sketch)
         except Error as error:
             reason = f'the graph fails with "{error}"'
             return Finding(Verdict.DIFFERS, inputs, wanted, reason, self._node_place(error))
-        for name, fault in self._differences(found, wanted, inputs, work).items():
+        for name, fault in self._differences(found, wanted, inputs, work, is_sketch).items():
             return Finding(
                 Verdict.DIFFERS, inputs, wanted, f"the output '{name}' {fault}", None, name
             )
         return Finding(Verdict.AGREES, inputs, wanted)
 
     def _differences(
-        self, found: Tensors, wanted: Tensors, inputs: Tensors, work: float
+        self, found: Tensors, wanted: Tensors, inputs: Tensors, work: float, is_sketch: bool
     ) -> dict[str, str]:
         """What is wrong with each output that differs by more than rounding explains."""
         for name in {**wanted, **found}:
@@ -210,7 +218,7 @@ class Proof:
         gaps = {name: Gap(found[name], x, self._tolerances[name]) for name, x in wanted.items()}
         gaps = {name: gap for name, gap in gaps.items() if gap.excess() > 1}
         if gaps and work <= _LARGE_RUN:  # Or the module's own randomness would count as rounding.
-            again = self.call.eager(inputs)
+            again = self.call.eager(inputs, is_sketch)
             for name in gaps:
                 if relative_error(again[name], wanted[name]) > self._tolerances[name]:
                     return {name: "changes from one call of the module to the next"}
@@ -220,23 +228,24 @@ class Proof:
             if not gaps or (hopeless and work > _BUDGET):
                 break
             with suppress(Exception):  # The perturbation may move an index out of its range.
-                perturbed = self.call.eager(inputs, seed)
+                perturbed = self.call.eager(inputs, is_sketch, seed)
                 for name, gap in gaps.items():
                     gap.allow_for(perturbed[name])
             gaps = {name: gap for name, gap in gaps.items() if gap.excess() > 1}
         return {name: str(gap) for name, gap in gaps.items()}
 
-    def _check_state(self, first: Finding) -> None:
+    def _check_state(self, inputs: Tensors, work: float) -> None:
         """A module may keep caches, but its next call must not give something else."""
         if not self.call.state.changes():
             return
-        wanted = self.call.eager(first.inputs)
+        is_sketch = work > _LATER_SKETCH
+        wanted = self.call.eager(inputs, is_sketch)
         changes = self.call.state.changes()
         try:
-            again = self.call.eager(first.inputs, afresh=False)
+            again = self.call.eager(inputs, is_sketch, afresh=False)
         except Exception:
             again = {}
-        if self._differences(again, wanted, first.inputs, _BUDGET):
+        if self._differences(again, wanted, inputs, _BUDGET, is_sketch):
             name, places = self.call.places.name, self.call.places
             raise refusal(
                 f"{name} keeps state from one call to the next, as no graph can: {some(changes)}"

@@ -1,4 +1,4 @@
-"""Keeping PyTorch's expressions for sizes short while it traces.
+"""Keeping PyTorch's expressions for sizes short, and their arithmetic quick, while it traces.
 
 "Same" padding computes `max((ceil(n / stride) - 1) * stride + kernel - n, 0)`. PyTorch keeps that
 as it is, so a size triples in length with each such layer, and a trace never ends.
@@ -6,16 +6,23 @@ as it is, so a size triples in length with each such layer, and a trace never en
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import sympy
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy import functions as fn
 
+from ._watching import replaced
+
 #: Beyond this many operators and operands in a size, each op takes seconds to trace.
 _LONGEST = 300
+_REMEMBERED = (
+    *("_add", "_sub", "_mul", "_int_floordiv", "_mod", "_sym_max", "_sym_min"),
+    *("_eq", "_ne", "_lt", "_le", "_gt", "_ge", "_and_", "_or_"),
+)
 
 
 def _is_divisor(number: Any) -> bool:
@@ -79,8 +86,29 @@ def short_sizes(too_long: Callable[[], Exception]) -> Iterator[None]:
                 raise too_long()
         construct(node, size, *args, **kwargs)
 
-    SymNode.__init__ = construct_short
-    try:
+    with replaced(SymNode, "__init__", construct_short):
         yield
-    finally:
-        SymNode.__init__ = construct
+
+
+@contextmanager
+def remembered_arithmetic() -> Iterator[None]:
+    """PyTorch works out the same strides in SymPy for each op, which is much of a trace's time."""
+
+    def remembering(method: Callable[[SymNode, SymNode], SymNode]) -> Callable[..., SymNode]:
+        results: dict[Any, SymNode] = {}
+
+        def compute(a: SymNode, b: SymNode) -> SymNode:
+            if type(b) is not SymNode:
+                return method(a, b)
+            # A result belongs to the graph that was being recorded when it was computed.
+            key = (a._expr, b._expr, a.pytype, b.pytype, get_proxy_mode())
+            if key not in results:
+                results[key] = method(a, b)
+            return results[key]
+
+        return compute
+
+    with ExitStack() as stack:
+        for name in _REMEMBERED:
+            stack.enter_context(replaced(SymNode, name, remembering(getattr(SymNode, name))))
+        yield

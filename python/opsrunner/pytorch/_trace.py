@@ -1,5 +1,6 @@
 """From a module to a functional graph of ATen ops, through `torch.export`."""
 
+import gc
 import io
 import logging
 import re
@@ -20,7 +21,7 @@ from ._call import Call
 from ._errors import refusal, some, summary
 from ._ir.sizes import Size, from_torch, symbol, tidy
 from ._places import Place, Places, own_name
-from ._symbolic import short_sizes
+from ._symbolic import remembered_arithmetic, short_sizes
 from ._watching import Guards, noting_questions, own_frame, recording, replaced
 
 Tensors: TypeAlias = Mapping[str, torch.Tensor]
@@ -66,6 +67,17 @@ def quietly() -> Iterator[None]:
     finally:
         logging.disable(disabled)
     print(printed.getvalue(), end="", file=sys.stderr)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A trace makes millions of objects, and each full collection walks all of the process's."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000), *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager
@@ -191,6 +203,8 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
             quietly(),
             _aten.branchless_rules(),
             short_sizes(too_long),
+            remembered_arithmetic(),
+            _rare_collections(),
             replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", own_frame),
         ):
             root = _Root(module, forward)

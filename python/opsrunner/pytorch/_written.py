@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,10 @@ from .._error import Error
 from .._files import load_graph
 from .._graph import Graph
 from .._runner import OpsRunner
-from ._eager import in_f32, linear
 from ._folder import GRAPH
 from ._graph_file import GraphFile
 from ._grid import Point
+from ._products import Products, in_f32
 from ._trace import Tensors
 
 #: The most work that is left to the library's reference kernels, which are plain loops.
@@ -28,6 +29,7 @@ _MOST_FUSED_BYTES = 1 << 27
 
 
 def _attention(
+    products: Products,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -37,6 +39,8 @@ def _attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> torch.Tensor:
+    if mask is None and not is_causal:
+        key, value = products.keys(key), products.keys(value)
     tokens, slots = query.shape[2], key.shape[2]
     if is_causal and (mask is not None or tokens != slots):
         seen, is_causal = torch.ones(tokens, slots, dtype=torch.bool).tril(slots - tokens), False
@@ -47,20 +51,17 @@ def _attention(
     return in_f32(F.scaled_dot_product_attention, query, key, value, mask, **options)
 
 
-def _widened(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    return lambda *operands, **params: in_f32(function, *operands, **params)
-
-
-#: Ops whose parameters are never expressions, as PyTorch computes them.
-_BY_PYTORCH: dict[str, Callable[..., torch.Tensor]] = {
-    "linear": linear,
-    "matmul": _widened(torch.matmul),
-    "conv1d": _widened(F.conv1d),
-    "conv2d": _widened(F.conv2d),
-    "conv_transpose2d": _widened(F.conv_transpose2d),
-    "attention": _attention,
-    "permute": torch.permute,
-}
+def _by_pytorch(products: Products) -> dict[str, Callable[..., torch.Tensor]]:
+    """Ops whose parameters are never expressions, as PyTorch computes them."""
+    return {
+        "linear": products.linear,
+        "matmul": products.matmul,
+        "conv1d": partial(products.convolution, F.conv1d),
+        "conv2d": partial(products.convolution, F.conv2d),
+        "conv_transpose2d": partial(in_f32, F.conv_transpose2d),
+        "attention": partial(_attention, products),
+        "permute": torch.permute,
+    }
 
 
 def _plain_context(fuse: bool) -> Context:
@@ -94,28 +95,37 @@ class Written:
         self._runner = make_runner(self.context, file)
         self._node_runners: dict[str, OpsRunner] = {}
 
-    def run(self, inputs: Tensors, point: Point, work: float) -> dict[str, torch.Tensor]:
-        if work <= _MOST_NATIVE_WORK:
+    def run(
+        self, inputs: Tensors, point: Point, work: float, is_sketch: bool
+    ) -> dict[str, torch.Tensor]:
+        if work <= _MOST_NATIVE_WORK and not is_sketch:
             return run(self._runner, inputs)
         self._runner.setup(inputs)
-        return self._interpret(inputs, point)
+        return self._interpret(inputs, point, Products(is_sketch))
 
-    def _interpret(self, inputs: Tensors, point: Point) -> dict[str, torch.Tensor]:
+    def _interpret(
+        self, inputs: Tensors, point: Point, products: Products
+    ) -> dict[str, torch.Tensor]:
         """Node by node, with the GEMMs, convolutions and attention left to PyTorch."""
         text = json.loads(self._file.text())
         nodes = [node for node in text["nodes"] if node.get("outputs") != []]
         readers = [*(node["inputs"] for node in nodes), [own["value"] for own in text["outputs"]]]
         last = {x: i for i, names in enumerate(readers) for x in names if isinstance(x, str)}
-        values = {**self._file.weights, **inputs}
+        values, functions = {**self._file.weights, **inputs}, _by_pytorch(products)
 
         def operand(x: Any) -> Any:
             return values[x] if isinstance(x, str) else float(x["number"]) if type(x) is dict else x
 
         for i, node in enumerate(nodes):
-            try:
-                results = self._compute(node, list(map(operand, node["inputs"])), point)
-            except Error as error:
-                raise Error(error.code, f"{node['name']}: {error}") from None
+            operands = list(map(operand, node["inputs"]))
+            is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in operands)
+            if node["op"] in functions and not is_empty:
+                results = [functions[node["op"]](*operands, **node.get("params", {}))]
+            else:
+                try:
+                    results = self._compute(node, operands, point)
+                except Error as error:
+                    raise Error(error.code, f"{node['name']}: {error}") from None
             values.update(zip(node.get("outputs", [node["name"]]), results, strict=True))
             for name in node["inputs"]:
                 if isinstance(name, str) and last[name] == i:
@@ -125,8 +135,6 @@ class Written:
     def _compute(self, node: Mapping[str, Any], operands: list[Any], point: Point) -> list[Any]:
         op, params = node["op"], node.get("params", {})
         tensors = {f"x{i}": x for i, x in enumerate(operands) if isinstance(x, torch.Tensor)}
-        if op in _BY_PYTORCH and all(x.numel() for x in tensors.values()):
-            return [_BY_PYTORCH[op](*operands, **params)]
         # An empty input binds each dynamic size, which the parameters may mention.
         sizes = {f"size of {word}": torch.empty(0, size) for word, size in point.items()}
         count = len(node.get("outputs", [node["name"]]))
