@@ -153,6 +153,13 @@ def test_integers_stay_valid_where_few_values_are(cpu, tmp_path):
     assert torch.equal(load(cpu, tmp_path).run(single)["output"], module(*single.values()))
 
 
+def test_a_weight_may_lie_at_any_address(cpu, tmp_path):
+    module = nn.Linear(4, 4)
+    module.bias.data = torch.frombuffer(bytearray(b"?" * 17), dtype=torch.float32, offset=1)
+    opsrunner.export(module, {"x": X}, tmp_path)
+    torch.testing.assert_close(load(cpu, tmp_path).run({"x": X})["output"], module(X))
+
+
 def test_the_settings_in_the_environment_do_not_reach_the_proof(monkeypatch, tmp_path):
     monkeypatch.setenv("OPSRUNNER_FORCE", "linear=cublaslt.matmul")
     monkeypatch.setenv("OPSRUNNER_DUMP", str(tmp_path / "dump"))

@@ -47,7 +47,9 @@ def _is_doubtful(guard: Any) -> bool:
     """Most guards come from PyTorch's reasoning on strides and broadcasts, where it asks whether a
     size is special. The graph is then the general one, and mostly serves the special sizes too."""
     if isinstance(guard, sympy.StrictLessThan | sympy.StrictGreaterThan):
-        return bool(guard.lts == 1)
+        # A stride is less than the next if the size between them is above 1.
+        is_stride = guard.lts.free_symbols and sympy.denom(sympy.cancel(guard.gts / guard.lts)) == 1
+        return bool(guard.lts == 1 or is_stride)
     if isinstance(guard, sympy.LessThan | sympy.GreaterThan):
         return bool(guard.lts == 2)
     return isinstance(guard, sympy.Ne)

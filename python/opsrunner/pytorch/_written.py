@@ -73,16 +73,22 @@ def _plain_context(fuse: bool) -> Context:
         os.environ.update(hidden)
 
 
+def _shareable(tensor: torch.Tensor) -> torch.Tensor:
+    """A weight that is mapped from a checkpoint may lie at any address."""
+    return tensor.clone() if tensor.data_ptr() % tensor.element_size() else tensor.resolve_neg()
+
+
 def make_runner(context: Context, file: GraphFile, dtype: torch.dtype | None = None) -> OpsRunner:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / GRAPH
         path.write_text(file.text())
-        weights = {name: tensor.resolve_neg() for name, tensor in file.weights.items()}
+        weights = {name: _shareable(tensor) for name, tensor in file.weights.items()}
         return OpsRunner(context, load_graph(context, path, weights, dtype))
 
 
 def run(runner: OpsRunner, inputs: Tensors) -> dict[str, torch.Tensor]:
-    return {name: torch.from_dlpack(x) for name, x in runner.run(inputs).items()}
+    outputs = runner.run({name: _shareable(x) for name, x in inputs.items()})
+    return {name: torch.from_dlpack(x) for name, x in outputs.items()}
 
 
 class Written:
@@ -100,7 +106,7 @@ class Written:
     ) -> dict[str, torch.Tensor]:
         if work <= _MOST_NATIVE_WORK and not is_sketch:
             return run(self._runner, inputs)
-        self._runner.setup(inputs)
+        self._runner.setup_for(point)
         return self._interpret(inputs, point, Products(is_sketch))
 
     def _interpret(
