@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from export_models import OTHERS, REAL, SEVEN, padded, text
-from exporting import BATCH, error, expected, load, nodes, randomised
+from exporting import BATCH, TEXT, error, expected, load, nodes, randomised
 
 MODELS = SEVEN | OTHERS
 
@@ -64,6 +64,21 @@ def test_a_model_matches_in_f16_on_a_gpu(name, gpu, tmp_path):
 @pytest.mark.parametrize("name", ["mobilenet_v3", "gpt2"])
 def test_a_model_matches_in_f16(name, cpu, tmp_path):
     check_in_f16(name, cpu, tmp_path)
+
+
+def test_t5_takes_one_decoder_token(cpu, tmp_path):
+    config = transformers.T5Config(
+        vocab_size=96, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4
+    )
+    module = randomised(transformers.T5ForConditionalGeneration(config))
+
+    def inputs(batch, tokens):
+        return padded(batch, tokens) | {"decoder_input_ids": torch.zeros(batch, 1).long()}
+
+    dynamic = {"input_ids": TEXT, "attention_mask": TEXT, "decoder_input_ids": BATCH}
+    opsrunner.export(module, inputs(1, 5), tmp_path, dynamic)
+    given = inputs(3, 9)
+    assert error(load(cpu, tmp_path).run(given)["logits"], expected(module, given)["logits"]) < 1e-4
 
 
 def test_wav2vec2_takes_any_length(cpu, tmp_path):

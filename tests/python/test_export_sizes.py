@@ -76,6 +76,10 @@ def test_a_special_case_for_one_that_changes_nothing_is_allowed(cpu, tmp_path):
         (lambda x: x[:, 1:].squeeze(1).cumsum(-1), lambda b, t: t > 2),
         (lambda x: x[:, ::3].squeeze(1).softmax(-1), lambda b, t: t > 3),
         (lambda x: x[:, 2:][:, -2:] * 2, lambda b, t: b > 0 and t > 4),
+        (lambda x: x.sum() * min(sum(x.shape), 4), lambda b, t: b > 1 and t > 1),
+        (lambda x: torch.cat([x.sum(0), x.sum(1)])[2:].squeeze(), lambda b, t: b > 1 and t > 1),
+        (lambda x: x.chunk(2, 1)[-1], lambda b, t: t > 1),
+        (lambda x: x.mean(1) if x.shape[1] > 1 else x.sum(1), lambda b, t: t > 0),
         (lambda x: x.cumsum(0).sum(1), lambda b, t: True),
     ],
 )

@@ -1,5 +1,6 @@
 """`export` leaves the caller's objects as they were, and freezes no state into a graph."""
 
+import dataclasses
 import random
 import threading
 import types
@@ -32,8 +33,11 @@ def test_a_kv_cache_is_refused_and_untouched(filled, tmp_path):
     assert cache.get_seq_length() == 3 * filled
 
 
-def test_a_tensor_deep_in_an_argument_is_refused(tmp_path):
-    options = {"all": [types.SimpleNamespace(shift=X)]}
+@pytest.mark.parametrize(
+    "kind", [types.SimpleNamespace, dataclasses.make_dataclass("Slots", ["shift"], slots=True)]
+)
+def test_a_tensor_deep_in_an_argument_is_refused(kind, tmp_path):
+    options = {"all": [kind(shift=X)]}
     module = Function(lambda x, options: x + options["all"][0].shift)
     with pytest.raises(opsrunner.Error, match=r"'options' must be a torch\.Tensor.*frozen"):
         opsrunner.export(module, {"x": X, "options": options}, tmp_path)
@@ -124,6 +128,15 @@ def test_state_that_bears_on_the_next_call_is_refused(step, name, tmp_path):
     with pytest.raises(opsrunner.Error, match=rf"cell\.{name}\n  in cell \(Stateful\)"):
         opsrunner.export(module, {"x": X}, tmp_path)
     assert (module.cell.calls, module.cell.last, module.cell.total.tolist()) == (0, None, [0] * 4)
+
+
+STEPS = torch.zeros(4)
+
+
+def test_a_global_tensor_that_the_module_writes_is_restored(tmp_path):
+    with pytest.raises(opsrunner.Error, match="changes its own tensors"):
+        opsrunner.export(Function(lambda x: x + STEPS.add_(1)), {"x": X}, tmp_path)
+    assert STEPS.tolist() == [0] * 4
 
 
 def test_a_random_python_number_is_not_frozen(tmp_path):

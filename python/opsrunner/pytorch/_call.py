@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -130,7 +131,8 @@ class Call:
         """
         if afresh:
             self.state.restore()
-        with Reference(Products(is_sketch), seed), self.state.journal:
+        with Reference(Products(is_sketch), seed), self.state.journal, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Such as of the variance of no elements.
             outputs = (run or self)(tensors)
         return {name: tensor.clone() for name, tensor in outputs.items()}
 
@@ -143,6 +145,8 @@ class Call:
         """
         fixed = [given for name, given in self._arguments.items() if name not in self.examples]
         with ExitStack() as stack, kept_generators(), torch.no_grad():
+            if torch.get_default_device().type != "cpu":
+                stack.enter_context(torch.device("cpu"))
             original = Snapshot((self.module, fixed))
             stack.callback(original.restore)
             original.replace_tensors(_on_cpu)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
+import torch
 
 from ._call import Call
 from ._errors import Unsupported, misuse, refusal
@@ -55,6 +56,19 @@ def _is_doubtful(guard: Any) -> bool:
     return isinstance(guard, sympy.Ne)
 
 
+def _squeezed(trace: Trace) -> list[Any]:
+    """That no axis which `squeeze` has kept is 1. PyTorch assumes that of `n + m` unguarded."""
+    conditions = []
+    for node in trace.graph.graph.nodes:
+        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.squeeze:
+            shape = [trace.size(size) for size in node.args[0].meta["val"].shape]
+            axes = node.args[1] if len(node.args) > 1 else range(len(shape))
+            for axis in ([axes] if isinstance(axes, int) else axes) if shape else ():
+                if not sympy.sympify(shape[axis]).is_Atom:
+                    conditions.append(sympy.Ne(_from_zero(shape[axis]), 1))
+    return [own for own in conditions if own.free_symbols]
+
+
 def condition_text(condition: Any) -> str:
     condition = sympy.to_nnf(condition, simplify=False)
     if isinstance(condition, sympy.And | sympy.Or):
@@ -65,8 +79,11 @@ def condition_text(condition: Any) -> str:
     return f"{spell(condition.lhs)} {condition.rel_op} {spell(condition.rhs)}"
 
 
-def _is_idle(condition: Any) -> bool:
-    """Whether it holds where its one size is 1, and also where that is anything greater."""
+def is_idle(condition: Any) -> bool:
+    """Whether it holds where its one size is 1, and also where that is anything greater.
+
+    Such a condition is dropped, and a run decides whether 0 is served.
+    """
     if len(condition.free_symbols) != 1:
         return False
     (size,) = condition.free_symbols
@@ -85,7 +102,7 @@ def _from_zero(condition: Any) -> Any:
 
 def spelled(conditions: Iterable[Any]) -> dict[str, int | str]:
     """The conditions in words, each with a size that is 0 where it holds."""
-    sizes = {own: breach(_from_zero(own)) for own in conditions if not _is_idle(own)}
+    sizes = {own: breach(_from_zero(own)) for own in conditions}
     return {condition_text(own): spell(size) for own, size in sizes.items() if size != 0}
 
 
@@ -116,7 +133,8 @@ class Conditions:
         #: Those that the graph needs, and those that it may do without.
         self.firm = self.translated(firm | trace.decisions, trace.names)
         guards = self.translated(trace.guards, trace.names, lenient=True)
-        self.doubtful = [own for own in guards if own not in self.firm]
+        guards += _squeezed(trace)
+        self.doubtful = [own for own in dict.fromkeys(guards) if own not in self.firm]
 
     def _fixing(self, word: str) -> Place:
         """The last guard that fixes a size, preferably this one."""
@@ -131,7 +149,7 @@ class Conditions:
         conditions = {}
         for theirs, place in found.items():
             own = from_torch(theirs, names)
-            if own is sympy.true or not own.free_symbols <= set(names.values()):
+            if own is sympy.true or is_idle(own) or not own.free_symbols <= set(names.values()):
                 continue
             try:
                 Grid.of(self.traced).value(own)

@@ -32,7 +32,7 @@ def _relevance(file: str) -> int:
         return int(path.name not in ("module.py", "container.py"))
     machinery = (_PACKAGE, _TORCH, Path(sympy.__file__).parent)
     standard = path.is_relative_to(sysconfig.get_path("stdlib")) and "-packages" not in file
-    generated = file.startswith(("<eval_with_key>", "<frozen"))
+    generated = file.startswith(("<eval_with_key>", "<frozen", "<string>"))
     return 0 if standard or generated or any(map(path.is_relative_to, machinery)) else 2
 
 

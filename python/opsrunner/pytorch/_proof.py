@@ -24,7 +24,7 @@ from ._written import Written, make_runner
 #: The work after which the proof makes only the runs that it cannot do without.
 _BUDGET = 5e11
 #: A run with more work than this is made at smaller sizes, if there are any.
-_LARGE_RUN = 1e10
+LARGE_RUN = 1e10
 #: Above this work, the first run of a proof is a sketch, and above the second figure any other is.
 _FIRST_SKETCH, _LATER_SKETCH = 1.5e11, 2e10
 #: The module gets each of these in turn, until it accepts one and returns numbers.
@@ -88,7 +88,7 @@ class Proof:
     def prove(self, conditions: Conditions) -> Point:
         """Raises a refusal unless the two agree at ordinary sizes. Returns those sizes."""
         centre = conditions.traced
-        if self.work.at(centre) - self.work.fixed > _LARGE_RUN:
+        if self.work.at(centre) - self.work.fixed > LARGE_RUN:
             centre = self._shrunk(conditions)
         if self.at(centre).verdict is Verdict.UNKNOWN:
             centre = conditions.traced
@@ -101,7 +101,7 @@ class Proof:
         ordinary = grid.meets(conditions.firm + conditions.doubtful) & grid.at_least(2)
         moved = sum((column != centre[word]).double() for word, column in grid.columns.items())
         target = {word: size + 1 + i for i, (word, size) in enumerate(centre.items())}
-        near = self.work.over(grid) <= 2 * max(self.work.at(centre), _LARGE_RUN)
+        near = self.work.over(grid) <= 2 * max(self.work.at(centre), LARGE_RUN)
         other = grid.best(ordinary & near, grid.distance(target) - 2 * moved)
         runs: list[tuple[Point, Sequence[Values]]] = [(centre, (Values.EXAMPLE,))]
         runs += [(other, _TELLING)] if other and other != centre else []
@@ -122,7 +122,7 @@ class Proof:
             ordinary = grid.meets(conditions.firm + conditions.doubtful) & grid.at_least(2)
             for word, column in grid.columns.items():
                 ordinary &= column <= conditions.traced[word]
-            excess = (self.work.over(grid) - self.work.fixed - _LARGE_RUN).clamp(min=0)
+            excess = (self.work.over(grid) - self.work.fixed - LARGE_RUN).clamp(min=0)
             centre = grid.best(ordinary, excess + grid.distance(conditions.traced)) or centre
         return centre
 
@@ -217,13 +217,13 @@ class Proof:
                 return {name: f"is {ours}, but the module's is {theirs}"}
         gaps = {name: Gap(found[name], x, self._tolerances[name]) for name, x in wanted.items()}
         gaps = {name: gap for name, gap in gaps.items() if gap.excess() > 1}
-        if gaps and work <= _LARGE_RUN:  # Or the module's own randomness would count as rounding.
+        if gaps and work <= LARGE_RUN:  # Or the module's own randomness would count as rounding.
             again = self.call.eager(inputs, is_sketch)
             for name in gaps:
                 if relative_error(again[name], wanted[name]) > self._tolerances[name]:
                     return {name: "changes from one call of the module to the next"}
         # A near tie or a cancellation magnifies rounding errors, in the module as in the graph.
-        for seed in range(3 if work > _LARGE_RUN else 16):
+        for seed in range(3 if work > LARGE_RUN else 16):
             hopeless = any(gap.noise and gap.excess() > 10 for gap in gaps.values())
             if not gaps or (hopeless and work > _BUDGET):
                 break
@@ -276,7 +276,7 @@ class Proof:
     def _culprit(self, finding: Finding, point: Point) -> Place:
         """The first part whose result differs, which takes a second trace to find."""
         path = None
-        if self.work.at(point) < 10 * _LARGE_RUN:
+        if self.work.at(point) < 10 * LARGE_RUN:
             with suppress(Exception):
                 parts = differences(self.call, self.axes, finding.inputs, self._written.context)
                 path = parts.first_divergence.module if parts.first_divergence else None

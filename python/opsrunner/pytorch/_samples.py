@@ -55,7 +55,7 @@ def _integers(
         return torch.randint(-9 if x.dtype.is_signed else 0, 10, x.shape, generator=generator)
     if least == most:
         low, high = (0, 3) if most == 0 else sorted((1 if most > 0 else 0, most))
-        return torch.randint(low, high + 1, x.shape, generator=generator)
+        return torch.randint(low, min(high, 2**62) + 1, x.shape, generator=generator)
     if values is Values.NARROW or x.shape == example.shape:  # They may be in an order that matters.
         return x
     return example.flatten()[torch.randint(example.numel(), x.shape, generator=generator)]

@@ -10,12 +10,15 @@ from typing import Any
 import sympy
 import torch
 
-from ._dynamic import Conditions, condition_text, spelled
+from ._dynamic import Conditions, condition_text, is_idle, spelled
 from ._grid import Grid, Point, point_text
 from ._ir.sizes import symbol
-from ._proof import Proof, Verdict
+from ._proof import LARGE_RUN, Proof, Verdict
 from ._trace import quietly
 from ._watching import decisions_at
+
+#: If a special size is wrong beside this many small values of the others, it is refused beside any.
+_MOST_REFUSED_POINTS = 8
 
 
 def _is_at(special: Point) -> Any:
@@ -32,6 +35,7 @@ class _Search:
     def __init__(self, proof: Proof, conditions: Conditions, centre: Point) -> None:
         self._proof, self._conditions, self._centre = proof, conditions, centre
         self._grid = conditions.grid(centre)
+        self._raised = Grid({word: own.clamp(min=2) for word, own in self._grid.columns.items()})
         self._distance = self._grid.distance(centre)
         self.required = list(conditions.firm)
 
@@ -51,46 +55,66 @@ class _Search:
         found = [{w: n for w, n in zip(grid.columns, row, strict=True) if n < 2} for row in rows]
         return sorted(filter(None, found), key=lambda s: (0 in s.values(), len(s), point_text(s)))
 
-    def _nearest(self, special: Point) -> Point | None:
-        """A point with these sizes that no condition refuses, but for those that ask for 2."""
+    def _points_with(self, special: Point) -> torch.Tensor:
+        """Those with these sizes that no condition refuses, but for conditions that ask for 2."""
         grid = self._grid
         allowed = grid.at_least(0)
         for word, column in grid.columns.items():
             allowed &= column == special[word] if word in special else column >= 2
-        raised = Grid({word: column.clamp(min=2) for word, column in grid.columns.items()})
         for condition in self.required:
-            allowed &= grid.value(condition) | raised.value(condition) & (0 not in special.values())
-        return grid.best(allowed, self._distance)
+            allowed &= grid.value(condition) | self._raised.value(condition) & (
+                0 not in special.values()
+            )
+        return allowed
 
     def try_zeros_and_ones(self) -> None:
         settled: list[Point] = []
         for special in self._special_sizes():
-            point = self._nearest(special)
-            if point is None or any(own.items() <= special.items() for own in settled):
+            if any(own.items() <= special.items() for own in settled):
                 continue
-            there, is_empty = _is_at(special), 0 in special.values()
+            point = self._grid.best(self._points_with(special), self._distance)
+            if point is None:
+                continue
+            finding, has_zero = self._proof.at(point), 0 in special.values()
             if self._is_wrong_at(point):
                 settled.append(special)
-                self.required.insert(0, sympy.to_nnf(~there))
-                finding = self._proof.at(point)
-                if finding.verdict is Verdict.DIFFERS and not is_empty:
-                    places = self._proof.call.places
+                self._refuse(special)
+                if finding.verdict is Verdict.DIFFERS and not has_zero:
                     warnings.warn(
-                        f"{places.name} computes something else where {condition_text(there)}, "
-                        f"so the graph will refuse that: {finding.reason}",
+                        f"{self._proof.call.places.name} computes something else where "
+                        f"{condition_text(_is_at(special))}, so the graph will refuse that: "
+                        f"{finding.reason}",
                         stacklevel=5,
                     )
-            elif is_empty:
-                if not any(x.numel() for x in self._proof.at(point).wanted.values()):
+            elif has_zero and not any(x.numel() for x in finding.wanted.values()):
+                if self._proof.work.at(point) > LARGE_RUN:  # It is empty beside other sizes too.
                     settled.append(special)
-            elif self._proof.at(point).verdict is Verdict.AGREES:
-                self._allow(special, point)
+            else:
+                if finding.verdict is Verdict.AGREES and not has_zero:
+                    self._allow(special, point)
+                self._try_least(special)
+
+    def _refuse(self, sizes: Point) -> None:
+        self.required.insert(0, sympy.to_nnf(~_is_at(sizes)))
+
+    def _try_least(self, special: Point) -> None:
+        """That `n + m` is at least 4 fails only where `n` is special and `m` is small."""
+        grid, proof = self._grid, self._proof
+        total = grid.distance(dict.fromkeys(grid.columns, 0))
+        for _ in range(_MOST_REFUSED_POINTS):
+            point = grid.best(self._points_with(special) & grid.meets(self.required), total)
+            # Half of what is left of the budget is kept for the guards.
+            if not point or 2 * proof.work.at(point) > proof.budget or not self._is_wrong_at(point):
+                return
+            self._refuse(point)
+        self._refuse(special)
 
     def _allow(self, ones: Point, point: Point) -> None:
         """As where transformers asks for `tokens > 1` before it masks, to the same effect."""
         values, there = {symbol(word): 1 for word in ones}, _is_at(ones)
         barring = [own for own in self.required if own.subs(values) is sympy.false]
         self.required = [own | there if own in barring else own for own in self.required]
+        self.required = [own for own in self.required if not (barring and is_idle(own))]
         if barring and len(ones) < len(point):
             with quietly():
                 further = decisions_at(self._proof.call, self._proof.axes, point)
@@ -107,11 +131,13 @@ class _Search:
         # Without the budget for a run for each guard, one run must break many.
         thrifty = 2 * len(guards) * proof.work.at(self._centre) > proof.budget
         costs = [work / 1e15 - broken] if thrifty else [self._distance, work]
+        affordable = work <= max(4 * proof.work.at(self._centre), LARGE_RUN)
         while guards:
             guard = guards.pop(0)
-            breaking = grid.meets(self.required) & ~grid.value(guard) & (work <= proof.budget)
-            ordinary = breaking & grid.at_least(2)
-            allowed = ordinary if ordinary.any() else breaking & grid.at_least(1)
+            affordable &= work <= proof.budget
+            breaking = grid.meets(self.required) & ~grid.value(guard) & affordable
+            choices = [breaking & grid.at_least(least) for least in (2, 1, 0)]
+            allowed = next((own for own in choices if own.any()), breaking)
             points = [point for cost in costs if (point := grid.best(allowed, cost))]
             if not points or any(map(self._is_wrong_at, points)):
                 self.required.append(guard)

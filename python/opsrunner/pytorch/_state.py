@@ -11,10 +11,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 _ATOMS = (type(None), bool, int, float, str, bytes, type, types.ModuleType)
+#: The libraries whose objects, such as loggers and queues, belong to the whole program.
+_SHARED = sys.stdlib_module_names - {"argparse", "collections", "types"}
 #: How many objects that are neither modules nor containers the search passes through in a row.
 #: A KV cache takes two. The limit keeps out the rest of a program that a module refers to.
 _DEPTH = 3
@@ -43,9 +45,11 @@ def _parts(thing: Any) -> list[tuple[str, Any]]:
                 found.append((name, cell.cell_contents))
         return found
     library = type(thing).__module__.partition(".")[0]
-    if library in sys.stdlib_module_names - {"types"}:  # Loggers, queues and the like are shared.
+    if library in _SHARED:
         return []
-    return [("", vars(thing))] if hasattr(thing, "__dict__") else []
+    members = [own for kind in type(thing).__mro__ for own in vars(kind).get("__slots__", ())]
+    found = [(name, getattr(thing, name, None)) for name in members if not name.startswith("__")]
+    return [*found, ("", vars(thing))] if hasattr(thing, "__dict__") else found
 
 
 def _reachable(root: object, through_code: bool = True) -> Iterator[tuple[str, Any]]:
@@ -104,23 +108,34 @@ def _storage(tensor: torch.Tensor) -> int:
 
 
 class _Journal(TorchDispatchMode):
-    """Copies the data of a watched tensor before an op first writes it."""
+    """Copies the data of a tensor before an op first writes it, unless an op here has made it."""
+
+    supports_higher_order_operators = True
 
     def __init__(self, paths: dict[int, str]) -> None:
         super().__init__()
         self._paths = paths
+        self._made: set[int] = set()
         self.saved: dict[int, tuple[str, torch.UntypedStorage, torch.UntypedStorage]] = {}
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload):
+            return op(*args, **kwargs)
         for place, argument in enumerate(op._schema.arguments if op._schema.is_mutable else ()):
             given = args[place] if place < len(args) else kwargs.get(argument.name)
             for tensor in given if isinstance(given, list) else [given]:
                 key = _storage(tensor) if argument.is_write else 0
-                if key and key in self._paths and key not in self.saved:
+                if key and key not in self._made and key not in self.saved:
                     storage = tensor.untyped_storage()
-                    self.saved[key] = (self._paths[key], storage, storage.clone())
-        return op(*args, **kwargs)
+                    with _disable_current_modes():
+                        data = storage.clone()
+                    self.saved[key] = (self._paths.get(key, "a tensor outside it"), storage, data)
+        result = op(*args, **kwargs)
+        is_new = isinstance(result, torch.Tensor) and not op._schema.returns[0].alias_info
+        if is_new and _storage(result) not in self._paths:
+            self._made.add(_storage(result))
+        return result
 
 
 class Snapshot:

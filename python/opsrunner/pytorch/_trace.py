@@ -186,6 +186,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
             noting_questions(questions, places),
             _mended_lstms(module),
             _mended_pooling(),
+            call.state.journal,  # An op on no traced tensor is carried out.
         ):
             outputs = (run or call)(named)
         output_names[:] = outputs
