@@ -87,13 +87,20 @@ LogitRules read_rules(const ConfigReader& options) {
 }  // namespace
 
 void read_generation_config(const std::filesystem::path& folder, LlamaConfig& config) {
-  std::filesystem::path file = folder / "generation_config.json";
-  if (std::error_code error; !std::filesystem::exists(file, error)) file = folder / "config.json";
-  with_json_file(file, [&](const Json& json) {
-    const ConfigReader options(json);
-    config.eos_token_ids = read_ids(options.find("eos_token_id"), "eos_token_id");
-    config.logit_rules = read_rules(options);
-  });
+  const auto read = [&](const std::filesystem::path& file, bool with_rules) {
+    with_json_file(file, [&](const Json& json) {
+      const ConfigReader options(json);
+      if (options.has("eos_token_id")) {
+        config.eos_token_ids = read_ids(options.find("eos_token_id"), "eos_token_id");
+      }
+      if (with_rules) config.logit_rules = read_rules(options);
+    });
+  };
+  const std::filesystem::path own = folder / "generation_config.json";
+  std::error_code error;
+  const bool has_own = std::filesystem::exists(own, error);
+  read(folder / "config.json", !has_own);
+  if (has_own) read(own, true);
 }
 
 }  // namespace runner::models

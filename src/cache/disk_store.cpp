@@ -82,8 +82,9 @@ void DiskStore::write(std::string_view key, std::string_view value) {
   entry += digest(entry);
   try {
     // Entries hold code that will run, so not even a umask of 0 opens them to everyone's writes.
-    if (fs::create_directories(folder_)) {
-      fs::permissions(folder_, fs::perms::others_write, fs::perm_options::remove);
+    if (std::error_code has_no_permissions; fs::create_directories(folder_)) {
+      fs::permissions(folder_, fs::perms::others_write, fs::perm_options::remove,
+                      has_no_permissions);
     }
     OutputFile file(path_of(key), 0664);
     file.write(entry);

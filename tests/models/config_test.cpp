@@ -30,6 +30,8 @@ TEST(ModelConfig, ReadsTheFormBeforeTransformers5) {
 
   folder.write("generation_config.json", R"({"eos_token_id": [7, 9], "temperature": 0.6})");
   EXPECT_THAT(read_llama_config(folder.path()).eos_token_ids, ElementsAre(7, 9));
+  folder.write("generation_config.json", R"({"do_sample": true})");
+  EXPECT_THAT(read_llama_config(folder.path()).eos_token_ids, ElementsAre(2));
 }
 
 TEST(ModelConfig, RefusesByNameWhatItDoesNotSupport) {

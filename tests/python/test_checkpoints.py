@@ -196,6 +196,7 @@ def test_greedy_ids_follow_the_generation_config(cpu, changed, prompt):
 
 def test_config_json_stands_in_only_for_a_missing_generation_config(cpu, changed):
     folder = changed("qwen2", {"eos_token_id": list(range(12)), "suppress_tokens": [0, 1, 2]})
+    (folder / "generation_config.json").write_text('{"eos_token_id": null}')
     found, expected = generated(cpu, folder, [3])
     assert found == expected and len(found) == 20
     (folder / "generation_config.json").unlink()

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "runner/io.h"
 #include "tools/command.h"
 
@@ -72,6 +74,23 @@ TEST_F(UserFiles, NoOutputReplacesAFileOfACheckpoint) {
   for (const std::string file : {"config.json", "part", "tokenizer.json", "model.safetensors"}) {
     expect_kept("m/" + file, run + file);
   }
+}
+
+TEST_F(UserFiles, AHeadAmongTheWeightsIsUsedThoughTheConfigTiesIt) {
+  command.folder.write("m/config.json", R"({"model_type": "llama", "tie_word_embeddings": true,
+    "vocab_size": 2, "hidden_size": 2, "num_hidden_layers": 1, "num_attention_heads": 1})");
+  save_safetensors(command.folder / "w",
+                   {{"model.embed_tokens.weight", Tensor::from<float>({2, 2}, {1, 2, 3, 4})},
+                    {"lm_head.weight", Tensor::from<float>({2, 2}, {0, 0, 0, 0})}});
+  command.expect(0, "run m --weights w --random 1 --dim tokens=1 --out out");
+  EXPECT_THAT(SafetensorsFile(command.folder / "out").at("logits").to_vector<float>(),
+              testing::ElementsAre(0, 0));
+}
+
+TEST_F(UserFiles, AWriteProtectedFileIsNotReplaced) {
+  if (geteuid() == 0) GTEST_SKIP() << "root may write any file";
+  fs::permissions(command.folder.write("old", "mine"), fs::perms::owner_read);
+  expect_kept("old", "run g.json --random 1 --out old");
 }
 
 TEST_F(UserFiles, TwoOutputsDoNotShareAFile) {

@@ -111,8 +111,9 @@ class DumpProbe : public Observer {
     fs::create_directories(options_.dump);
     // If this fails for any other reason than that the folder is there, so does the next step.
     ::mkdir(process_folder().c_str(), S_IRWXU);
+    std::error_code has_no_permissions;
     fs::permissions(process_folder(), fs::perms::group_all | fs::perms::others_all,
-                    fs::perm_options::remove);
+                    fs::perm_options::remove, has_no_permissions);
   }
 
   [[nodiscard]] fs::path runner_folder() const {
