@@ -119,6 +119,7 @@ NEAR = {
         tensor([-1.0, 2]),
         tensor([inf, 0.5]),
     ),
+    "count_beyond_f16": (torch.div, tensor([6e4, 1e3]).half(), tensor([100_000])),
     "weight_norm": (lambda v, g: torch._weight_norm(v, g), noise(3, 4), noise(3, 1)),
     "scaled_f16": (
         lambda x: torch.addmm(x, x, x, alpha=0.01),

@@ -24,8 +24,12 @@ UNDEFINED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
     *("argsort", "sort", "topk"),
 }
-#: These convert NaN, infinities or huge values to integers, which C++ leaves undefined.
-UNDEFINED_ON_SPECIAL_VALUES = {"byte", "char", "int", "long"}
+OTHERWISE_ON_SPECIAL_VALUES = {
+    # They convert NaN, infinities or huge values to integers, which C++ leaves undefined.
+    *("byte", "char", "int", "long"),
+    # PyTorch's order of computing gives NaN where the result is an infinity.
+    *("std_mean", "std_mean.unbiased", "var_mean", "var_mean.unbiased", "nn.functional.batch_norm"),
+}
 
 
 class Sample:
@@ -109,15 +113,16 @@ def test_a_sample_is_refused_or_right(dtype, cpu, tmp_path):
         inputs = {f"x{i}": x for i, x in enumerate(sample.tensors)}
         try:
             opsrunner.export(Function(sample), inputs, tmp_path)
-        except opsrunner.Error:
-            refused.append(name)
+        except opsrunner.Error as error:
+            # `export` compares values too, and so refuses what a faulty translation gives.
+            (wrong if "would not compute" in str(error) else refused).append(name)
             continue
         exported.append(name)
         runner = load(cpu, tmp_path)
         if not matches(runner, sample, sample.tensors):
             wrong.append(name)
         special = [with_special_values(x, dice) for x in sample.tensors]
-        if name not in UNDEFINED_ON_SPECIAL_VALUES and not matches(runner, sample, special):
+        if name not in OTHERWISE_ON_SPECIAL_VALUES and not matches(runner, sample, special):
             wrong.append(f"{name}, on special values")
     assert not wrong
     assert len(exported) >= len(refused) / 2, f"too many are refused: {refused}"

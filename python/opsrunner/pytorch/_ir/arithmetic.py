@@ -166,6 +166,13 @@ def _narrowed(x: Operand, dtype: torch.dtype) -> Operand:
     return cast(x, dtype) if isinstance(x, Value) else None if x is None else rounded(x, dtype)
 
 
+def _as_one_number(x: Operand, dtype: torch.dtype) -> Operand:
+    """PyTorch does not round a factor or a divisor of one element to the promoted type."""
+    if isinstance(x, Value) and x.dtype != dtype and set(x.shape) == {1}:
+        return reshape(x, [])
+    return x
+
+
 def apply(op: str, *operands: Operand, **params: Any) -> Value:
     """One of the library's elementwise ops, with PyTorch's broadcasting and promotion."""
     shape = broadcast(*(x.shape for x in operands if isinstance(x, Value)))
@@ -182,6 +189,8 @@ def apply(op: str, *operands: Operand, **params: Any) -> Value:
     decides = any(isinstance(x, Value) and x.rank and x.dtype == working for x in promoted)
     if op in ("remainder", "fmod") or (op in _WRAP_FIRST and _category(working) == 1):
         promoted = tuple(_narrowed(x, working) for x in promoted)
+    elif op in ("mul", "div", *DIVISIONS) and decides and working.is_floating_point:
+        promoted = (promoted[0], _as_one_number(promoted[1], working))
     small = [_converted(x, torch.bool, False) for x in conditions]
     small += [_converted(x, working, decides and op not in LOGICAL) for x in promoted]
     own = broadcast(*(x.shape for x in small if isinstance(x, Value)))
