@@ -111,6 +111,7 @@ FAMILIES = {
         "as_operands": lambda x, n: x * x.shape[0] / x.shape[1] + x.shape[1] ** -0.5,
         "arange": lambda x, n: torch.arange(3, 3 * x.shape[1] + 4, 2),
         "falling": lambda x, n: torch.arange(x.shape[1], 0, -1),
+        "whole_step": lambda x, n: torch.arange(x.shape[1], -2, -1.0, dtype=torch.int64),
         "real_arange": lambda x, n: torch.arange(0.5, 2, 0.25) + x[..., :6],
         "linspace": lambda x, n: torch.linspace(-1, 1, 8) * x,
         "full": lambda x, n: torch.full((x.shape[0], 2), x.shape[1]),

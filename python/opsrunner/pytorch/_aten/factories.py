@@ -69,6 +69,8 @@ def _is_static(*numbers: Any) -> bool:
 @translates("arange")
 def _arange(first: Any, out: Result, end: Any = None, step: Any = 1) -> Value:
     start, length = 0 if end is None else first, out.shape[0]
+    if isinstance(step, float) and step.is_integer() and not out.dtype.is_floating_point:
+        step = int(step)
     if sympy.sympify(start).is_integer and isinstance(step, int):
         return arange(length, start, step, out.dtype)
     if sympy.sympify(start).is_integer and sympy.sympify(step).is_integer:
