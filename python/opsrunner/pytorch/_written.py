@@ -51,8 +51,13 @@ def _attention(
     return in_f32(F.scaled_dot_product_attention, query, key, value, mask, **options)
 
 
+def _group_norm(x: torch.Tensor, *terms: Any, num_groups: int, eps: float) -> torch.Tensor:
+    weight, bias = (*terms, None, None)[:2]
+    return F.group_norm(x, num_groups, weight, bias, eps)
+
+
 def _by_pytorch(products: Products) -> dict[str, Callable[..., torch.Tensor]]:
-    """Ops whose parameters are never expressions, as PyTorch computes them."""
+    """The costly ops, as PyTorch computes them. None has an expression among its parameters."""
     return {
         "linear": products.linear,
         "matmul": products.matmul,
@@ -60,6 +65,11 @@ def _by_pytorch(products: Products) -> dict[str, Callable[..., torch.Tensor]]:
         "conv2d": partial(products.convolution, F.conv2d),
         "conv_transpose2d": partial(in_f32, F.conv_transpose2d),
         "attention": partial(_attention, products),
+        "batch_norm": partial(in_f32, F.batch_norm),
+        "group_norm": partial(in_f32, _group_norm),
+        "gelu": F.gelu,
+        "silu": F.silu,
+        "relu": F.relu,
         "permute": torch.permute,
     }
 
@@ -112,7 +122,7 @@ class Written:
     def _interpret(
         self, inputs: Tensors, point: Point, products: Products
     ) -> dict[str, torch.Tensor]:
-        """Node by node, with the GEMMs, convolutions and attention left to PyTorch."""
+        """Node by node, with the costly ops left to PyTorch."""
         text = json.loads(self._file.text())
         nodes = [node for node in text["nodes"] if node.get("outputs") != []]
         readers = [*(node["inputs"] for node in nodes), [own["value"] for own in text["outputs"]]]
