@@ -119,14 +119,15 @@ class _Translation:
 
     def _check_types(self, node: Node, results: Iterable[_aten.Result | None]) -> None:
         """f64 may pass through, and reach an op that narrows it. It may not be computed in."""
-        given = [
-            own for own in map(self.values.get, node.all_input_nodes) if isinstance(own, Value)
-        ]
+        operands = map(self.values.get, node.all_input_nodes)
+        given = [own.dtype for own in operands if isinstance(own, Value)]
+        made = [own.dtype for own in results if own]
         carries = getattr(node.target, "__name__", "").partition(".")[0] in _CARRY_F64
-        for own in (*filter(None, results), *given):
-            passes = own.dtype == torch.float64 and (carries or isinstance(own, Value))
-            if own.dtype not in DTYPES and (not passes or node in self._fixed):
-                raise Unsupported(f"the type {own.dtype}")
+        # What follows from constants is left to PyTorch, which computes it in f64.
+        passes = node not in self._fixed and (carries or torch.float64 not in made)
+        for dtype in made + given:
+            if dtype not in DTYPES and not (dtype == torch.float64 and passes):
+                raise Unsupported(f"the type {dtype}")
 
     def assertions(self, checks: Iterable[Node]) -> list[Value]:
         found = []

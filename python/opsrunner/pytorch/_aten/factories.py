@@ -62,7 +62,7 @@ def _progression(start: Any, step: Any, out: Result) -> Value:
 
 
 def _is_static(*numbers: Any) -> bool:
-    """If so, a translation gives up, and PyTorch computes the constant in f64, as it always does."""
+    """If so, a translation gives up, and PyTorch computes the constant with its own rounding."""
     return all(not isinstance(own, Value) and sympy.sympify(own).is_number for own in numbers)
 
 

@@ -216,7 +216,8 @@ def _cut(margin: Size) -> Size:
 
 @translates("pad", "constant_pad_nd")
 def _pad(x: Value, pad: Sequence[Size], mode: str = "constant", value: Any = 0) -> Value:
-    if isinstance(scalar(value), Value):
+    value = 0 if value is None else scalar(value)
+    if isinstance(value, Value):
         raise Unsupported("a dynamic value")
     margins = list(pad)
     shape = list(x.shape)
@@ -233,6 +234,6 @@ def _pad(x: Value, pad: Sequence[Size], mode: str = "constant", value: Any = 0) 
                 raise Unsupported("wrapping round more than is left of an axis")
     if all(margin == 0 for margin in margins):
         return x
-    number = rounded(0 if value is None else scalar(value), x.dtype)
+    number = rounded(value, x.dtype)
     number = int(number) if isinstance(number, bool) else number
     return node("pad", [x], x.dtype, shape, pad=margins, mode=mode, value=number)

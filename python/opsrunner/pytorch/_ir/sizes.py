@@ -45,7 +45,7 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-class Scaled(sympy.Function):  # type: ignore[misc]
+class Scaled(sympy.Function):
     """floor(size * factor), where the product is rounded to a double: 90 * 0.7 gives 62."""
 
     is_integer = True
