@@ -281,6 +281,16 @@ def test_a_scaled_length_is_rounded_as_by_pytorch(mode, factor, cpu, tmp_path):
         torch.testing.assert_close(runner.run({"x": x})["output"], resized(x))
 
 
+def test_a_length_over_a_float_is_rounded_as_by_python(cpu, tmp_path):
+    def counted(x):
+        return torch.arange(0, x.shape[0], 0.7), torch.ones(math.floor(x.shape[0] / 1.1))
+
+    opsrunner.export(Function(counted), {"x": noise(20)}, tmp_path, {"x": BATCH})
+    runner = load(cpu, tmp_path)
+    for x in map(noise, range(5, 100)):
+        torch.testing.assert_close([*runner.run({"x": x}).values()], [*counted(x)])
+
+
 def test_reals_from_sizes_are_rounded_once(cpu, tmp_path):
     def reals(x):
         length = x.shape[0]

@@ -50,6 +50,7 @@ TEST(Dims, AScaledSizeRoundsItsProductToADouble) {
   EXPECT_EQ(Dim(to_string(size)), size);
   EXPECT_EQ(Dim("scale(3, 0.3333333333333333)"), 1);
   EXPECT_EQ(Dim("scale(-90, 7e-1)"), -63);
+  EXPECT_EQ(Dim(to_string(Dim("scale(n, 1, 1.1)"))).substitute({{"n", 33}}), 29);
   EXPECT_TRUE(Dim("scale").is_name());
   const DimBounds bounds = bounds_of(size, {{"n", {9, 89}}});
   EXPECT_EQ(std::tuple(bounds.least, bounds.greatest, bounds.rising), std::tuple(7, 62, true));

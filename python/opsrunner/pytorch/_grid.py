@@ -21,7 +21,6 @@ _FOLDS: dict[Any, Any] = {
     sympy.Add: operator.add,
     sympy.Mul: operator.mul,
     sympy.Pow: operator.pow,
-    Scaled: lambda size, factor: (size * factor).floor(),
     sympy.Max: torch.maximum,
     sympy.Min: torch.minimum,
     sympy.And: operator.and_,
@@ -94,6 +93,8 @@ class Grid:
         operands = [self.value(part) for part in expression.args]
         if expression.func is sympy.floor:
             return (operands[0] + _SLACK).floor()
+        if expression.func is Scaled:
+            return (operands[0] * operands[1] / operands[2]).floor()
         if expression.func is sympy.Not:
             return ~operands[0]
         if expression.func not in _FOLDS:

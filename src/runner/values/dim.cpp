@@ -155,7 +155,7 @@ Dim substitute(const Atom& atom, const DimValues& values) {
     return found != values.end() ? found->second : single(atom);
   }
   const Dim a = atom.left.substitute(values);
-  if (atom.kind == Atom::Kind::scaled) return DimAlgebra::scaled(a, atom.factor);
+  if (atom.kind == Atom::Kind::scaled) return DimAlgebra::scaled(a, atom.factor, atom.divisor);
   const Dim b = atom.right.substitute(values);
   if (atom.kind == Atom::Kind::quotient) return a / b;
   if (atom.kind == Atom::Kind::remainder) return a % b;
@@ -202,10 +202,11 @@ Dim DimAlgebra::name(std::string_view word) {
   return single({Atom::Kind::name, {}, {}, std::string(word)});
 }
 
-Dim DimAlgebra::scaled(const Dim& size, double factor) {
-  const std::string spelling = text("scale({},{})", size, factor);
-  if (!size.is_static()) return single({Atom::Kind::scaled, size, {}, spelling, factor});
-  const double product = std::floor(static_cast<double>(size.value()) * factor);
+Dim DimAlgebra::scaled(const Dim& size, double factor, double divisor) {
+  const std::string spelling = divisor == 1 ? text("scale({},{})", size, factor)
+                                            : text("scale({},{},{})", size, factor, divisor);
+  if (!size.is_static()) return single({Atom::Kind::scaled, size, {}, spelling, factor, divisor});
+  const double product = std::floor(static_cast<double>(size.value()) * factor / divisor);
   if (!(std::abs(product) < 0x1p63)) fail(Code::limit, "the size {} overflows 64 bits", spelling);
   return static_cast<std::int64_t>(product);
 }

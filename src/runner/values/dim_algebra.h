@@ -16,7 +16,8 @@ struct DimAlgebra {
     Dim left;
     Dim right;
     std::string spelling;  ///< Atoms are ordered and compared by this.
-    double factor = 0;     ///< What a `scaled` atom multiplies `left` by.
+    double factor = 0;     ///< What a `scaled` atom multiplies `left` by,
+    double divisor = 1;    ///< and what it then divides that by.
 
     friend bool operator<(const Atom& a, const Atom& b) { return a.spelling < b.spelling; }
     friend bool operator==(const Atom& a, const Atom& b) { return a.spelling == b.spelling; }
@@ -33,8 +34,8 @@ struct DimAlgebra {
   /// Sorts and merges the terms.
   static Dim sum(Terms terms);
   static Dim name(std::string_view word);
-  /// floor(size * factor), where the product is rounded to a double, as it is in Python.
-  static Dim scaled(const Dim& size, double factor);
+  /// floor(size * factor / divisor), where each step is rounded to a double, as it is in Python.
+  static Dim scaled(const Dim& size, double factor, double divisor);
 };
 
 struct Dim::Expression {

@@ -39,7 +39,7 @@ DimBounds bounds_of(const Atom& atom, const DimRanges& ranges) {
                         [](std::int64_t x, std::int64_t y) { return (Dim(x) / y).value(); });
     case Atom::Kind::scaled:
       return at_corners(a, b, a.rising, [&](std::int64_t x, std::int64_t /*unused*/) {
-        return DimAlgebra::scaled(x, atom.factor).value();
+        return DimAlgebra::scaled(x, atom.factor, atom.divisor).value();
       });
     case Atom::Kind::remainder:
       return {b.least < 0 ? b.least : 0, std::max<std::int64_t>(b.greatest - 1, 0), false};

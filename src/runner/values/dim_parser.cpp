@@ -96,13 +96,19 @@ class DimParser {
   Dim scaled() {
     const Dim size = sum();
     expect(",");
-    skip_blanks();
-    double by = 0;
-    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), by);
-    if (error != std::errc() || !std::isfinite(by) || by <= 0) refuse("a positive number");
-    rest_.remove_prefix(end - rest_.begin());
+    const double multiplier = positive_number();
+    const double divisor = take(",") ? positive_number() : 1;
     expect(")");
-    return DimAlgebra::scaled(size, by);
+    return DimAlgebra::scaled(size, multiplier, divisor);
+  }
+
+  double positive_number() {
+    skip_blanks();
+    double value = 0;
+    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), value);
+    if (error != std::errc() || !std::isfinite(value) || value <= 0) refuse("a positive number");
+    rest_.remove_prefix(end - rest_.begin());
+    return value;
   }
 
   /// Bytes above ASCII count as letters, so names may be in any language.

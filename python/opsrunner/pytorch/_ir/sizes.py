@@ -46,32 +46,46 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 class Scaled(sympy.Function):
-    """floor(size * factor), where the product is rounded to a double: 90 * 0.7 gives 62."""
+    """floor(size * factor / divisor), with each step rounded to a double: 90 * 0.7 gives 62."""
 
     is_integer = True
 
     @classmethod
-    def eval(cls, size: Any, factor: Any) -> Any:
-        return sympy.Integer(math.floor(int(size) * float(factor))) if size.is_Integer else None
+    def eval(cls, size: Any, factor: Any, divisor: Any) -> Any:
+        if not size.is_Integer:
+            return None
+        return sympy.Integer(math.floor(int(size) * float(factor) / float(divisor)))
 
     def _eval_is_nonnegative(self) -> bool | None:
         return self.args[0].is_nonnegative or None
 
 
+def _is_inexact(number: Any) -> bool:
+    """Whether it is a float with so many bits that its product with a size is rounded."""
+    return bool(number.is_Float) and abs(float(number).as_integer_ratio()[0]) >= 2**20
+
+
 def _rounded_product(expression: Any, names: Mapping[Any, Size]) -> Size | None:
-    """A size times a float, as an integer. None unless the product's own rounding may matter."""
+    """A size times or over a float, as an integer. None unless the float's rounding may matter."""
     rounding = type(expression).__name__
     if rounding not in ("FloorToInt", "CeilToInt", "TruncToInt"):
         return None
-    factor, rest = expression.args[0].as_coeff_Mul()
-    if not factor.is_Float or abs(float(factor).as_integer_ratio()[0]) < 2**20:
+    above, divisor = expression.args[0], sympy.S.One
+    if type(above).__name__ == "FloatTrueDiv" and above.args[1].is_Number:
+        above, divisor = above.args
+    factor, rest = above.as_coeff_Mul()
+    if not _is_inexact(factor) and not _is_inexact(divisor):
         return None
-    size, exact = from_torch(rest, names) * sympy.sign(factor), sympy.Rational(abs(factor))
+    size = from_torch(rest, names) * sympy.sign(factor * divisor)
     if not size.is_integer:
         return None
+
+    def floor(own: Size) -> Size:
+        return Scaled(own, sympy.Rational(abs(factor)), sympy.Rational(abs(divisor)))
+
     if rounding == "TruncToInt":
-        return Scaled(sympy.Max(size, 0), exact) - Scaled(sympy.Max(-size, 0), exact)
-    return Scaled(size, exact) if rounding == "FloorToInt" else -Scaled(-size, exact)
+        return floor(sympy.Max(size, 0)) - floor(sympy.Max(-size, 0))
+    return floor(size) if rounding == "FloorToInt" else -floor(-size)
 
 
 # PyTorch has its own classes for these, which are not public.
@@ -127,7 +141,8 @@ def spell(size: Size) -> int | str:
     if isinstance(size, sympy.floor):
         return "//".join(map(_operand, sympy.together(size.args[0]).as_numer_denom()))
     if isinstance(size, Scaled):
-        return f"scale({spell(size.args[0])},{float(size.args[1])!r})"
+        numbers = size.args[1:2] if size.args[2] == 1 else size.args[1:]
+        return f"scale({spell(size.args[0])},{','.join(repr(float(own)) for own in numbers)})"
     if isinstance(size, sympy.Max | sympy.Min):
         return f"{type(size).__name__.lower()}({','.join(str(spell(a)) for a in size.args)})"
     raise Unsupported(f"a size with {size} in it")

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from .._errors import Unsupported
-from .sizes import Shape, Size, spell, tidy
+from .sizes import Scaled, Shape, Size, spell, tidy
 
 MAX_RANK = 8
 
@@ -143,6 +143,8 @@ def _magnitude(formula: Any, places: dict[Any, int]) -> Any:
     if formula.is_Pow and formula.exp.is_negative:
         return 1
     parts = [_magnitude(part, places) for part in formula.args]
+    if isinstance(formula, Scaled):
+        return parts[0] * parts[1] / parts[2]
     if formula.is_Add:
         return sum(parts)
     if isinstance(formula, sympy.Max | sympy.Min):
