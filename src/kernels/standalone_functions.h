@@ -16,7 +16,9 @@ struct Transcendental {
 
   RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
     if (kind <= expm1) return kind == exp2 ? exp2f(a) : expm1f(a);
-    if (kind <= log1p) return kind == log2 ? log2f(a) : kind == log10 ? log10f(a) : log1pf(a);
+    // CUDA's log10f may be off by two units in the last place, even at a power of ten.
+    if (kind == log10) return static_cast<float>(::log10(static_cast<double>(a)));
+    if (kind <= log1p) return kind == log2 ? log2f(a) : log1pf(a);
     return kind == tan ? tanf(a) : kind == sinh ? sinhf(a) : kind == cosh ? coshf(a) : atanhf(a);
   }
 };

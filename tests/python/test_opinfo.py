@@ -29,6 +29,8 @@ OTHERWISE_ON_SPECIAL_VALUES = {
     *("byte", "char", "int", "long"),
     # PyTorch's order of computing gives NaN where the result is an infinity.
     *("std_mean", "std_mean.unbiased", "var_mean", "var_mean.unbiased", "nn.functional.batch_norm"),
+    # PyTorch lets a NaN spread from a key or a value that the query does not see.
+    "nn.functional.scaled_dot_product_attention",
 }
 
 
