@@ -60,6 +60,8 @@ def test_a_branch_that_only_the_trace_takes_is_refused(function, example, tmp_pa
     [
         (lambda x: x if x.sum() > 0 else -x, "takes a branch or a size from a tensor's values"),
         (lambda x: torch.from_numpy(x.numpy()), "torch.export cannot trace Sequential"),
+        (lambda x: x if torch.equal(x, -x) else -x, "takes a branch or a size"),
+        (lambda x: x.double(), "is torch.float64"),
         (lambda x: x / len(x), "'batch' cannot be dynamic"),
         (lambda x: x @ X, "torch.export cannot trace Sequential"),
         (lambda x: x.lgamma(), "aten.lgamma.default"),

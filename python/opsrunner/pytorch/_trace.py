@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 
@@ -152,7 +153,7 @@ def _at_least_two(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor
 
 def _failure(error: Exception, places: Places) -> Error:
     reason = f"torch.export cannot trace {places.name}: {summary(error)}"
-    if isinstance(error, GuardOnDataDependentSymNode):
+    if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
         reason = f"{places.name} takes a branch or a size from a tensor's values, as no graph can"
     if written := re.match(r"Constant (\S+) is mutated", str(error)):
         path = own_name(written[1])

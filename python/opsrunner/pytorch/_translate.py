@@ -204,7 +204,9 @@ def translate(
     outputs = {own: translation.values[node] for own, node in trace.outputs.items()}
     for own, value in outputs.items():
         if value.dtype not in DTYPES and not translation.problems:
-            raise refusal(f"the output '{own}' is {value.dtype}, which the library lacks")
+            place = Place.of_node(trace.outputs[own])
+            where = f"in {place.module or name}" + (f", at {place.source}" if place.file else "")
+            raise refusal(f"the output '{own}' is {value.dtype}, which the library lacks, {where}")
     if translation.problems:
         raise refusal(_listing(name, translation.problems))
     return inputs, outputs, assertions
