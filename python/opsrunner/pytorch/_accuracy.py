@@ -74,7 +74,7 @@ class Gap:
         distance = self._distance(self._found)
         allowed = 2 * self.noise
         if self._wanted.is_floating_point():
-            allowed += self._tolerance * self._norm()
+            allowed = max(allowed, self._tolerance * self._norm())
         return 0 if distance == 0 else distance / allowed if allowed else math.inf
 
     def __str__(self) -> str:

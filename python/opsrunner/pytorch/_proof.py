@@ -281,6 +281,8 @@ class Proof:
                 parts = differences(self.call, self.axes, finding.inputs, self._written.context)
                 path = parts.first_divergence.module if parts.first_divergence else None
         asking = [own for own in self.trace.questions if path in (None, own.module)]
+        # An installed library asks in many places, and is less likely at fault than other code.
+        asking.sort(key=lambda own: "-packages" not in own.file)
         nodes = list(self.trace.graph.graph.nodes)
         nodes += [node for name, node in self.trace.outputs.items() if name == finding.output]
         places = map(Place.of_node, nodes)
