@@ -97,6 +97,18 @@ def test_each_small_size_is_served_rightly_or_refused(function, served, cpu, tmp
             torch.testing.assert_close(found, function(x), equal_nan=True, msg=f"at {shape}")
 
 
+def test_the_whole_of_a_large_buffer_is_served(cpu, tmp_path):
+    """PyTorch guards against it for the slice's strides, and a run there is too large to try."""
+    mask, weight = torch.ones(4096, 4096, dtype=torch.bool).triu(), torch.randn(4096, 8)
+
+    def function(x):
+        tokens = x.shape[1]
+        return torch.where(mask[:tokens, :tokens], x[:, None], 0).softmax(2) @ weight[:tokens]
+
+    opsrunner.export(Function(function), {"x": X.repeat(4, 1)}, tmp_path, {"x": {1: "tokens"}})
+    assert load(cpu, tmp_path).setup_for({"tokens": 4096}).outputs[0].shape == (8, 4096, 8)
+
+
 def test_a_stored_requirement_gives_its_condition_and_the_sizes_alone(cpu, tmp_path):
     """The first release wrote requirements in this form."""
     breach = {"size": ["max(0,n-8)"], "dtype": "bool"}

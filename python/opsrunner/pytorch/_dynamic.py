@@ -135,6 +135,8 @@ class Conditions:
         guards = self.translated(trace.guards, trace.names, lenient=True)
         guards += _squeezed(trace)
         self.doubtful = [own for own in dict.fromkeys(guards) if own not in self.firm]
+        #: The library chooses layouts itself, so these are needed only if a run shows that.
+        self.on_layout = {from_torch(own, trace.names) for own in trace.on_layout}
 
     def _fixing(self, word: str) -> Place:
         """The last guard that fixes a size, preferably this one."""

@@ -139,6 +139,8 @@ class _Search:
             choices = [breaking & grid.at_least(least) for least in (2, 1, 0)]
             allowed = next((own for own in choices if own.any()), breaking)
             points = [point for cost in costs if (point := grid.best(allowed, cost))]
+            if not points and guard in self._conditions.on_layout:
+                continue  # As that a slice of a causal mask is not the whole of it.
             if not points or any(map(self._is_wrong_at, points)):
                 self.required.append(guard)
             elif thrifty and proof.at(points[0]).verdict is Verdict.AGREES:

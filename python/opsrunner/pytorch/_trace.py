@@ -44,6 +44,8 @@ class Trace:
     decisions: dict[Any, Place]
     #: Those that PyTorch recorded, for those branches and for its own reasons.
     guards: dict[Any, Place]
+    #: Those of the guards that arose from asking how a tensor lies in memory.
+    on_layout: set[Any]
     #: Where the module asked whether it is being traced.
     questions: list[Place]
 
@@ -168,6 +170,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
     names: dict[Any, Size] = {}
     decisions: dict[Any, Place] = {}
     guards: dict[Any, Place] = {}
+    on_layout: set[Any] = set()
     questions: list[Place] = []
     output_names: list[str] = []
 
@@ -180,7 +183,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
                 names[size.node.expr] = symbol(word)
                 environment = size.node.shape_env
                 if not isinstance(environment.guards, Guards):
-                    environment.guards = Guards(environment.guards, guards, places)
+                    environment.guards = Guards(environment.guards, guards, on_layout, places)
                 torch._check(size == sizes.setdefault(word, size))
         with (
             recording(decisions, places),
@@ -226,6 +229,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
         names,
         decisions,
         guards,
+        on_layout,
         questions,
     )
 

@@ -1,5 +1,6 @@
 """Watching a module's code while it runs on symbolic sizes: what it asks, and where."""
 
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,8 @@ from ._ir.sizes import Size, symbol
 from ._places import Place, Places, innermost
 
 _TORCH = Path(torch.__file__).parent
+#: The names of PyTorch's functions that ask how a tensor lies in memory.
+_ON_LAYOUT = re.compile("is_contiguous|channels_last|non_overlapping")
 
 
 @contextmanager
@@ -76,14 +79,20 @@ def noting_questions(questions: list[Place], places: Places) -> Iterator[None]:
 class Guards(list[Any]):
     """Stands in for PyTorch's list of guards, and notes where each arises."""
 
-    def __init__(self, earlier: list[Any], found: dict[Any, Place], places: Places) -> None:
+    def __init__(
+        self, earlier: list[Any], found: dict[Any, Place], on_layout: set[Any], places: Places
+    ) -> None:
         super().__init__(earlier)
         found.update({guard.expr: Place() for guard in earlier})
-        self._found, self._places = found, places
+        self._found, self._on_layout, self._places = found, on_layout, places
 
     def append(self, guard: Any) -> None:
         super().append(guard)
         self._found.setdefault(guard.expr, self._places.here())
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            code = frame.f_code
+            if _ON_LAYOUT.search(code.co_name) and code.co_filename.startswith(str(_TORCH)):
+                self._on_layout.add(guard.expr)
 
 
 def own_frame(_: object, frames: traceback.StackSummary) -> traceback.StackSummary:
