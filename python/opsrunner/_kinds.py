@@ -113,7 +113,7 @@ class Torch(Kind):
         tensor = self._share(array)
         # The caching allocator then holds the memory back itself, if another stream allocated it.
         self._plain(array).record_stream(current)
-        # A storage that cannot be resized wraps another library's memory, which it cannot hold back.
+        # It cannot do that for another library's memory, whose storage is not resizable.
         return tensor, not array.untyped_storage().resizable()
 
     def allocate(self, gpu: int, dtype: str, shape: tuple[int, ...]) -> Any:
