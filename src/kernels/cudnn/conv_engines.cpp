@@ -117,7 +117,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t most) {
     }
   };
   take(true, CUDNN_HEUR_MODE_A, false, 8);
-  take(false, CUDNN_HEUR_MODE_A, false, 2);
+  take(false, CUDNN_HEUR_MODE_A, false, found.empty() ? 8 : 2);
   if (found.empty()) take(true, CUDNN_HEUR_MODE_FALLBACK, false, 2);
   if (found.empty()) take(false, CUDNN_HEUR_MODE_FALLBACK, false, 2);
   if (found.empty() || found[0].data[0] == 0) take(true, CUDNN_HEUR_MODE_A, true, 1);

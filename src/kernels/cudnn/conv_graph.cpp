@@ -80,14 +80,8 @@ Descriptor activation_of(const ConvActivation& activation) {
   if (activation.kind == Kind::silu) return pointwise(CUDNN_POINTWISE_SWISH_FWD);
   if (activation.kind == Kind::gelu) return pointwise(CUDNN_POINTWISE_GELU_FWD);
   if (activation.kind == Kind::gelu_tanh) return pointwise(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
-  // cuDNN's ReLU below its lower clip is a slope times the input, so only a clip of 0 is a clamp.
-  if (activation.low != 0) throw Error(Code::unsupported, "cuDNN fuses only a clamp from 0");
-  Descriptor relu = pointwise(CUDNN_POINTWISE_RELU_FWD);
-  relu.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
-  if (activation.high != HUGE_VALF) {
-    relu.set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, double{activation.high});
-  }
-  return relu;
+  // Only cuDNN's reference engine promises that its ReLU keeps a NaN, and that is 50 times slower.
+  throw Error(Code::unsupported, "cuDNN may clamp a NaN to 0");
 }
 
 /// In the order that the precompiled engines know: the residual, the bias, the activation.
@@ -129,14 +123,9 @@ std::vector<Descriptor> operations(const Case& problem, bool epilogue) {
 
 /// Whether the engine sums as precisely as the case asks, gives the same bits on each launch, and
 /// passes a NaN on to just the results that depend on it.
-bool keeps_arithmetic(const Descriptor& engine, const Case& problem, bool epilogue) {
+bool keeps_arithmetic(const Descriptor& engine, const Case& problem) {
   const auto notes = engine.get<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  // An engine that makes no such promise may clamp a NaN to 0, whatever the descriptor asks.
-  if (epilogue && ConvShape(problem).activation.kind == ConvActivation::Kind::clamp &&
-      std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) == 0) {
-    return false;
-  }
   const bool exact_f32 = problem.outputs[0].dtype == DType::f32 && !problem.tf32;
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
@@ -150,10 +139,7 @@ bool keeps_arithmetic(const Descriptor& engine, const Case& problem, bool epilog
 }  // namespace
 
 ConvGraph::ConvGraph(const Case& problem, bool epilogue, cudnnHandle_t handle)
-    : problem_(&problem),
-      epilogue_(epilogue),
-      handle_(handle),
-      graph_(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
+    : problem_(&problem), handle_(handle), graph_(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
   graph_.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations(problem, epilogue))
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .finalize();
@@ -169,7 +155,7 @@ std::vector<ConvGraph::Suggestion> ConvGraph::suggestions(cudnnBackendHeurMode_t
            CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_suggestions)) {
     const Descriptor engine =
         config.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-    if (!keeps_arithmetic(engine, *problem_, epilogue_)) continue;
+    if (!keeps_arithmetic(engine, *problem_)) continue;
     EngineSetting setting =
         engine.get<std::int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
     for (const Descriptor& knob :
@@ -195,7 +181,7 @@ Descriptor ConvGraph::plan(const EngineSetting& setting) const {
       .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, setting.at(0))
       .finalize();
   // The setting may come from a cache on disk.
-  if (!keeps_arithmetic(engine, *problem_, epilogue_)) {
+  if (!keeps_arithmetic(engine, *problem_)) {
     throw Error(Code::unsupported, "the engine does not keep to the case's arithmetic");
   }
   std::vector<Descriptor> knobs;

@@ -33,7 +33,6 @@ class ConvGraph {
 
  private:
   const Case* problem_;
-  bool epilogue_;
   cudnnHandle_t handle_;
   Descriptor graph_;
 };
