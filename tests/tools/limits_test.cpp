@@ -112,8 +112,9 @@ TEST_F(Limits, SettingsAndMemoryProblemsAreRefusedWithinTheCap) {
   std::filesystem::resize_file(command.folder.write("huge", "{"), std::uintmax_t{1} << 32U);
   const std::string cap = "ulimit -v 1048576 &&";
   EXPECT_THAT(command.expect(2, "solve huge", cap).err, testing::HasSubstr("256 MiB"));
-  EXPECT_THAT(command.expect(2, "plan configs/mlp.json", cap + " OPSRUNNER_CONFIG=huge").err,
-              testing::HasSubstr("1 MiB"));
+  EXPECT_THAT(
+      command.expect(2, "plan configs/mlp.json --device cpu", cap + " OPSRUNNER_CONFIG=huge").err,
+      testing::HasSubstr("1 MiB"));
 }
 
 }  // namespace
