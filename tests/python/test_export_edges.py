@@ -77,6 +77,7 @@ EXACT = {
     "positions_that_wrap": (lambda x: torch.arange(4) * (2**62 + 1) > x.numel(), FLAGS),
     "positions_that_wrap_i32": (lambda x: torch.arange(4).int() * 2**30 > x.numel(), FLAGS),
     "range_of_reals": (lambda x: x * (torch.arange(-3, 90, 0.1) * 10).floor(), tensor(1.0)),
+    "range_of_bools": (lambda x: x + torch.arange(False, True, True, dtype=x.dtype), tensor(1.0)),
     "spaced_integers": (lambda x: x + torch.linspace(0, 2**25 + 3, 7, dtype=x.dtype), tensor(0)),
     "cat_beside_nothing": (lambda *x: torch.cat(x), tensor([2049]), noise(1).half(), noise(0)),
     "any_of_no_axis": (lambda x: torch.stack([x.any(()), x.all(())]), BYTES),

@@ -109,7 +109,7 @@ class _Translation:
         results = list(example) if isinstance(example, list | tuple) else [example]
         wanted = [self._result(own) if isinstance(own, torch.Tensor) else None for own in results]
         self._check_types(node, wanted)
-        if wanted and all(own and 0 in own.shape for own in wanted):
+        if _aten.find(node.target) and wanted and all(own and 0 in own.shape for own in wanted):
             empty = [full(own.shape, 0, own.dtype) for own in wanted if own]
             return empty if isinstance(example, list | tuple) else empty[0]
         found = _aten.translate(node.target, args, kwargs, wanted[0] if wanted else None)

@@ -68,6 +68,7 @@ def _is_static(*numbers: Any) -> bool:
 
 @translates("arange")
 def _arange(first: Any, out: Result, end: Any = None, step: Any = 1) -> Value:
+    first, step = (int(own) if isinstance(own, bool) else own for own in (first, step))
     start, length = 0 if end is None else first, out.shape[0]
     if isinstance(step, float) and step.is_integer() and not out.dtype.is_floating_point:
         step = int(step)
