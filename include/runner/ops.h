@@ -9,6 +9,7 @@
 #include "runner/ops/nn.h"
 #include "runner/ops/quantized.h"
 #include "runner/ops/reductions.h"
+#include "runner/ops/rotary.h"
 #include "runner/ops/rounding.h"
 #include "runner/ops/serving.h"
 #include "runner/ops/transcendental.h"

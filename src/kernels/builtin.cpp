@@ -1,5 +1,7 @@
 #include "kernels/builtin.h"
 
+#include "kernels/rotary.h"
+
 namespace runner {
 
 KernelDefs builtin_kernels(Backend backend) {
@@ -14,6 +16,7 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_row_kernels(defs);
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
+    cpu::add_rotary_kernel(defs);
     cpu::add_general_kernels(defs);
     cpu::add_collective_kernels(defs);
     return defs;
@@ -42,6 +45,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_selection_kernels(defs);
   cuda::add_row_copy_kernels(defs);
   cuda::add_rope_kernel(defs);
+  cuda::add_rotary_kernel(defs);
   cuda::add_mask_lengths_kernel(defs);
   cuda::add_plain_attention_kernel(defs);
   cuda::add_tiled_attention_kernels(defs);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "runner/ops/attention_rules.h"
@@ -107,6 +108,45 @@ Shape rope_order(const Op&, std::span<const TensorDesc* const> inputs, const Sha
   return strides[tokens] > strides[heads] ? Shape{batch, tokens, heads, size} : Shape{};
 }
 
+Types infer_rotary_embedding(const Inference& node) {
+  require_floating(node, 0);
+  for (std::size_t i = 0; i < 3; ++i) node.require_min_rank(i, 1);
+  const auto& [dtype, shape] = node.input(0);
+  const auto given = node.params<ops::RotaryEmbedding>().rotary_size;
+  if (given && *given < 0) fail(Code::graph, "rotary_size must not be negative, but is {}", *given);
+  const Dim turned = given ? Dim(*given) : shape.back();
+  if (surely_differ(turned % 2, 0) || surely_negative(shape.back() - turned)) {
+    node.refuse(Code::shape, 0, text("{} of its last axis cannot be turned in pairs", turned));
+  }
+  node.require_dtype(1, {dtype, DType::f32});
+  node.require_same_dtype(2, 1);
+  const Dim& entries = node.input(1).shape.back();
+  if (surely_differ(entries, turned / 2)) node.require_size(1, -1, turned, "or half of that");
+  node.require_size(2, -1, entries, "like the cosines'");
+  const auto broadcasts = [](const Dim& own, const Dim& whole) {
+    return !surely_differ(own, 1) || !surely_differ(own, whole);
+  };
+  for (const std::size_t i : {1, 2}) {
+    const Dims& table = node.input(i).shape;
+    if (table.size() > shape.size() ||
+        !std::equal(table.rbegin() + 1, table.rend(), shape.rbegin() + 1, broadcasts)) {
+      node.refuse(Code::shape, i, text("its rows must broadcast to those of {}", shape));
+    }
+  }
+  return {node.input(0)};
+}
+
+/// The input's order, with whole rows.
+Shape rotary_order(const Op& op, std::span<const TensorDesc* const> inputs, const Shape& shape) {
+  const std::int64_t last = std::ssize(shape) - 1;
+  Shape order;
+  for (const std::int64_t axis : order_of_input(op, inputs.first(1), shape)) {
+    if (axis != last) order.push_back(axis);
+  }
+  if (!order.empty()) order.push_back(last);
+  return order;
+}
+
 Types infer_mask_lengths(const Inference& node) {
   node.require_dtype(0, {DType::boolean, DType::i8, DType::u8, DType::i32, DType::i64});
   node.require_rank(0, 2);
@@ -142,6 +182,12 @@ void add_transformer_ops(OpDefs& defs) {
                                        .summary = "Rotary position embedding. See [rope](#rope).",
                                        .infer = infer_rope,
                                        .axis_order = rope_order}));
+  defs.push_back(
+      define_op<ops::RotaryEmbedding>({.inputs = {"input", "cos", "sin"},
+                                       .summary = "Rotary position embedding from tables. See "
+                                                  "[rotary_embedding](#rotary_embedding).",
+                                       .infer = infer_rotary_embedding,
+                                       .axis_order = rotary_order}));
   defs.push_back(define_op<ops::MaskLengths>(
       {.inputs = {"mask"},
        .summary = "Turns a tokenizer's `attention_mask` `[batch, tokens]`, of an integer type or "

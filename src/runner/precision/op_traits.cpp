@@ -30,7 +30,8 @@ std::unordered_map<std::string_view, OpTraits> make_table() {
        "max_pool2d", "adaptive_max_pool2d"});
   add(bounded, inherited,
       {"add", "sub", "neg", "abs", "relu", "gelu", "silu", "mean", "avg_pool2d",
-       "adaptive_avg_pool2d", "interpolate", "rope", "all_reduce", "reduce_scatter"});
+       "adaptive_avg_pool2d", "interpolate", "rope", "rotary_embedding", "all_reduce",
+       "reduce_scatter"});
   add(bounded, always,
       {"sqrt", "log", "log2", "log10", "log1p", "atanh", "floor", "ceil", "round", "trunc",
        "remainder", "fmod"});

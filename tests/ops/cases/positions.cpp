@@ -56,6 +56,33 @@ void kv_cache_cases(Table& table) {
   }
 }
 
+namespace {
+
+void rotary_embedding_cases(Table& table, DType dtype, bool interleaved) {
+  const Op op = ops::RotaryEmbedding{.interleaved = interleaved};
+  for (const Index size : {2, 6, 16, 80}) {
+    for (const Index entries : {size / 2, size}) {
+      for (const DType type : {dtype, f32}) {
+        const Input cos = tensor(type, {2, 1, 5, entries});
+        table.add(op, {tensor(dtype, {2, 3, 5, size}), cos, tensor(type, {5, entries})});
+      }
+    }
+  }
+  const Input x = tensor(dtype, {2, 3, 5, 64});
+  for (const Index turned : {0, 6, 32}) {
+    const Input half = tensor(f32, {5, turned / 2});
+    table.add(ops::RotaryEmbedding{interleaved, turned}, {x, half, half});
+  }
+  const Input whole = tensor(dtype, {5, 64});
+  table.add(ops::RotaryEmbedding{interleaved, 64}, {tensor(dtype, {5, 67}), whole, whole});
+  table.add(op, {x.laid({.order = {0, 2, 1, 3}, .padding = 64}), whole, whole});
+  table.add(op, {tensor(dtype, {0, 5, 64}), whole, whole});
+  table.add_layouts(op, {x, whole, whole}, 4);
+  table.add_chained(op, {x, whole, whole});
+}
+
+}  // namespace
+
 void rope_cases(Table& table) {
   const ops::Rope llama3{.theta = 500000, .rope_type = "llama3", .factor = 32};
   for (const DType dtype : floating_types) {
@@ -63,6 +90,7 @@ void rope_cases(Table& table) {
     const Input near = tensor(i32, {2, 5}).with(between(0, 2048));
     const Input far = tensor(i64, {2, 5}).with(between(90000, 100001));
     for (const bool interleaved : {false, true}) {
+      rotary_embedding_cases(table, dtype, interleaved);
       const Op op = ops::Rope{.interleaved = interleaved};
       for (const Index size : {2, 6, 16, 40, 80, 128, 512}) {
         table.add(op, {tensor(dtype, {2, 3, 5, size}), far});

@@ -1,3 +1,4 @@
+#include "runner/ops/rotary.h"
 #include "runner/ops/transformer.h"
 
 #include <algorithm>
@@ -134,6 +135,28 @@ Results rope(const Op& op, const Operands& operands) {
   return only(std::move(y));
 }
 
+Results rotary_embedding(const Op& op, const Operands& operands) {
+  const auto params = op.as<ops::RotaryEmbedding>();
+  const Array& x = *operands[0];
+  const Index size = x.shape.back();
+  const Index pairs = params.rotary_size.value_or(size) / 2;
+  Sizes tables = x.shape;
+  tables.back() = operands[1]->shape.back();
+  const Array cos = operands[1]->broadcast(tables);
+  const Array sin = operands[2]->broadcast(tables);
+  Array y = x;
+  for (Index i = 0; i < x.size(); ++i) {
+    const Index column = i % size;
+    if (column >= 2 * pairs) continue;
+    const Index pair = params.interleaved ? column / 2 : column % pairs;
+    const bool is_first = params.interleaved ? column % 2 == 0 : column < pairs;
+    const Index distance = params.interleaved ? 1 : pairs;
+    const Index entry = i / size * tables.back() + (tables.back() == pairs ? pair : column);
+    y.reals[i] = x[i] * cos[entry] + (is_first ? -x[i + distance] : x[i - distance]) * sin[entry];
+  }
+  return only(std::move(y));
+}
+
 Results mask_lengths(const Op& /*op*/, const Operands& operands) {
   const Array& mask = *operands[0];
   Array y(DType::i32, {mask.shape[0]});
@@ -147,6 +170,7 @@ References transformer_references() {
   return {{"attention", {attention}},
           {"kv_cache_write", {kv_cache_write, true}},
           {"rope", {rope}},
+          {"rotary_embedding", {rotary_embedding}},
           {"mask_lengths", {mask_lengths, true}}};
 }
 
