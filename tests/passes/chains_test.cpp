@@ -85,7 +85,7 @@ Graph roundings(DType dtype, bool with_f8) {
     picked = graph.add(ops::Where{}, {graph.add(ops::Eq{}, {pick, ++place}), back, picked});
   }
   graph.output("picked", picked);
-  for (const DType type : {with_f8 ? f8e4m3 : f32, i64})
+  for (const DType type : {with_f8 ? f8e4m3 : f32, dtype == i64 ? i32 : i64})
     graph.output(text("{}", type), graph.add(ops::Cast{type}, {graph.add(ops::Mul{}, {a, b})}));
   return graph;
 }

@@ -156,6 +156,8 @@ struct Numbering {
 
 }  // namespace
 
+bool is_elementwise(const Op& op) { return nature_of(op).has_value(); }
+
 FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options) {
   // A later step could hide an overflow. Apart, the ops give the same bits, and each is scanned.
   if (options.overflow != Overflow::off) return graph;

@@ -15,28 +15,36 @@ FlatGraph upload_constants(FlatGraph graph, const Context& context) {
   return graph;
 }
 
-FlatGraph fuse(FlatGraph graph, const Context& context) {
-  // Rewrites into other public ops, whose work on constants is then folded.
-  graph = fold_batch_norms(std::move(graph));
-  graph = merge_sibling_linears(std::move(graph));
-  graph = remove_dead_nodes(fold_constants(remove_dead_nodes(std::move(graph)), context));
-
-  graph = fuse_conv_epilogues(std::move(graph));
-  graph = fuse_linear_epilogues(std::move(graph));
-  graph = fuse_gated_linears(fuse_gated_activations(std::move(graph)));
-  graph = fuse_qkv_products(fuse_rope_cache_writes(std::move(graph)));
-  graph = fuse_quantised_weights(std::move(graph));
-  graph = fuse_norm_prologues(fuse_residual_norms(std::move(graph)));
-  return fuse_elementwise_chains(std::move(graph), context.options());
-}
-
 }  // namespace
 
-FlatGraph run_passes(FlatGraph graph, const Context& context) {
-  graph = remove_dead_nodes(std::move(graph));
-  if (context.options().fuse) graph = fuse(std::move(graph), context);
-  graph = order_writes(std::move(graph));
-  if (context.options().communicator) graph = guard_collectives(std::move(graph));
+FlatGraph run_passes(FlatGraph graph, const Context& context, const PassObserver& observer) {
+  const auto run = [&](std::string_view name, const auto& pass, const auto&... arguments) {
+    graph = pass(std::move(graph), arguments...);
+    if (observer) observer(name, graph);
+  };
+  run("dead nodes", remove_dead_nodes);
+  if (context.options().fuse) {
+    // These give other public ops, whose work on constants is then folded.
+    run("rewrites", apply_rewrites, context);
+    run("batch norms", fold_batch_norms);
+    run("siblings", merge_sibling_linears);
+    run("dead nodes", remove_dead_nodes);
+    run("constants", fold_constants, context);
+    run("dead nodes", remove_dead_nodes);
+
+    run("convolution epilogues", fuse_conv_epilogues);
+    run("GEMM epilogues", fuse_linear_epilogues);
+    run("gating", fuse_gated_activations);
+    run("gated GEMMs", fuse_gated_linears);
+    run("rope and cache writes", fuse_rope_cache_writes);
+    run("QKV GEMMs", fuse_qkv_products);
+    run("quantised weights", fuse_quantised_weights);
+    run("residual norms", fuse_residual_norms);
+    run("norm prologues", fuse_norm_prologues);
+    run("chains", fuse_elementwise_chains, context.options());
+  }
+  run("order of writes", order_writes);
+  if (context.options().communicator) run("collectives", guard_collectives);
   return upload_constants(classify_nodes(std::move(graph)), context);
 }
 

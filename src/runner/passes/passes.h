@@ -1,13 +1,24 @@
 #pragma once
 
+#include <functional>
+#include <string_view>
+
 #include "runner/context.h"
 #include "runner/flat_graph.h"
 
 // Each pass takes a flat graph whose nodes come after those that they read, and gives another.
 namespace runner {
 
+using PassObserver = std::function<void(std::string_view pass, const FlatGraph& result)>;
+
 /// All of them, in order. The result has its constants on the context's device.
-FlatGraph run_passes(FlatGraph graph, const Context& context);
+FlatGraph run_passes(FlatGraph graph, const Context& context, const PassObserver& observer = {});
+
+/// Throws unless each node follows those that it reads, and has the types that its op gives.
+void verify_graph(const FlatGraph& graph);
+
+/// Applies the rules in `rewrite/` until none fits, and computes equal nodes once.
+FlatGraph apply_rewrites(FlatGraph graph, const Context& context);
 
 /// Drops the nodes that lead to no output, write or collective.
 FlatGraph remove_dead_nodes(FlatGraph graph);
@@ -48,6 +59,9 @@ FlatGraph fuse_residual_norms(FlatGraph graph);
 
 /// rms_norm of a linear's input.
 FlatGraph fuse_norm_prologues(FlatGraph graph);
+
+/// Whether the op may join a chain.
+bool is_elementwise(const Op& op);
 
 /// What is left of elementwise ops, where one result is read only on the way to another.
 FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options);

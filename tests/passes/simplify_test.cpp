@@ -1,0 +1,94 @@
+#include "passes/rewriting.h"
+
+// Common subexpressions, views and casts.
+namespace runner::test {
+namespace {
+
+using enum DType;
+using testing::IsEmpty;
+
+class Simplify : public Rewriting {};
+INSTANTIATE_ON_EACH_DEVICE(Simplify);
+
+TEST_P(Simplify, ComputesEqualNodesOnceUnderBothPaths) {
+  const Value x = input({"tokens"});
+  const Value first = graph.add(ops::Cumsum{}, {mul(x, 2)}, "first");
+  const Value second = graph.add(ops::Cumsum{}, {mul(x, 2)}, "second");
+  EXPECT_THAT(ops_for(add(first, second)), ElementsAre("mul", "cumsum", "add"));
+  EXPECT_THAT(node("cumsum").merged, ElementsAre("second"));
+}
+
+TEST_P(Simplify, LeavesEachChainItsOwnSteps) {
+  const Value x = input({"tokens"});
+  graph.output("first", op<ops::Exp>(mul(x, 2)));
+  EXPECT_THAT(ops_for(op<ops::Tanh>(mul(x, 2))), ElementsAre("mul", "exp", "mul", "tanh"));
+}
+
+TEST_P(Simplify, KeepsNodesThatDifferInANumberOrItsKind) {
+  const Value x = input({"tokens"}, i32);
+  EXPECT_THAT(ops_for(op<ops::Concat>(mul(x, 2), mul(x, 2.0), mul(x, 3), mul(x, 3))),
+              ElementsAre("mul", "mul", "mul", "concat"));
+}
+
+TEST_P(Simplify, KeepsAResultThatIsOverwritten) {
+  const Value x = input({3});
+  const Value kept = mul(x, 2);
+  const Value written = op<ops::Copy>(cast(mul(x, 2), f32), 1.0);
+  EXPECT_THAT(ops_for(add(kept, written)), testing::Contains("cast"));
+}
+
+TEST_P(Simplify, JoinsViews) {
+  const Value x = input({"batch", 3, 4});
+  const Value turned = op(ops::Permute{{2, 0, 1}}, {op(ops::Transpose{0, 1}, {x})});
+  const Value back = op(ops::Permute{{2, 1, 0}}, {turned});
+  ops_for(op<ops::Exp>(reshape(reshape(back, {-1}), {"batch", 3, 4})));
+  EXPECT_EQ(node("exp").inputs, rewritten.inputs);
+}
+
+TEST_P(Simplify, KeepsATransposeOfASquare) {
+  ops_for(op<ops::Exp>(op<ops::Transpose>(input({3, 3}))));
+  EXPECT_NE(node("exp").inputs, rewritten.inputs);
+}
+
+TEST_P(Simplify, DropsCastsThatChangeNothingAndKeepsThoseThatRound) {
+  start(f16);
+  EXPECT_THAT(ops_for(cast(cast(cast(input({5}), f16), f32), f16)), IsEmpty());
+  start(f32);
+  EXPECT_THAT(ops_for(cast(cast(input({5}), bf16), f32)), ElementsAre("cast", "cast"));
+  start(f16);
+  EXPECT_THAT(ops_for(cast(op<ops::Softmax>(cast(input({5}), f32)), f16)), ElementsAre("softmax"));
+}
+
+TEST_P(Simplify, ANumberThatIsCastStillPromotesAsATensor) {
+  start(f16);
+  const Value wide = op(ops::Cast{f32}, {0.1});
+  EXPECT_THAT(ops_for(mul(input({}), wide)), ElementsAre("mul"));
+}
+
+TEST_P(Simplify, FoldsAScaleAndAShiftIntoAConvolution) {
+  for (const DType type : {f32, f16}) {
+    for (const bool biased : {false, true}) {
+      start(type);
+      const Value conv = op<ops::Conv2d>(input({"batch", 8, 5, 5}), weight({8, 8, 3, 3}),
+                                         biased ? weight({8}) : Value());
+      const Value scaled = mul(weight({1, 8, 1, 1}), sub(conv, weight({8, 1, 1})));
+      EXPECT_THAT(ops_for(add(scaled, weight({8, 1, 1}))), ElementsAre("conv2d"));
+    }
+  }
+}
+
+TEST_P(Simplify, LeavesOtherFactorsOfAConvolution) {
+  const auto conv = [&] { return op<ops::Conv2d>(input({1, 3, 3, 3}), weight({3, 3, 1, 1})); };
+  EXPECT_THAT(ops_for(mul(conv(), weight({3}))), ElementsAre("conv2d", "mul"));
+  start(f32);
+  EXPECT_THAT(ops_for(mul(conv(), input({3, 1, 1}))), ElementsAre("conv2d", "mul"));
+  start(f32);
+  EXPECT_THAT(ops_for(sub(weight({3, 1, 1}), conv())), ElementsAre("conv2d", "sub"));
+  start(f32);
+  const Value shared = conv();
+  EXPECT_THAT(ops_for(add(mul(shared, weight({3, 1, 1})), shared)),
+              ElementsAre("conv2d", "mul", "add"));
+}
+
+}  // namespace
+}  // namespace runner::test
