@@ -26,6 +26,7 @@ or -int4; its error is then against an unfused run of the same weights.
 
   --json          Print {"NAME": {"ms": ..., "error": ...}, ...}
   --kernels       Also print the time by kernel, on stderr
+  --plans         Time nothing, and print each plan's kernels and workspace as JSON
   --device D      cpu or cuda[:N] (default: cuda)
   --layers N      Build N layers, for a quick trial
   --launches N    Launches in each of the ten batches (default: 20)
@@ -43,6 +44,7 @@ struct Flags {
   std::int64_t launches = 20;
   bool json = false;
   bool kernels = false;
+  bool plans = false;
   bool tune = false;
   bool error = true;
   bool overflow = false;
@@ -69,9 +71,10 @@ Workload workload_named(const std::string& name) {
 }
 
 Flags parse_flags(int count, char** words) {
-  constexpr std::array<option, 10> options{{{"json", no_argument, nullptr, 'j'},
+  constexpr std::array<option, 11> options{{{"json", no_argument, nullptr, 'j'},
                                             {"kernels", no_argument, nullptr, 'k'},
-                                            {"device", required_argument, nullptr, 'd'},
+                                            {"plans", no_argument, nullptr, 'p'},
+{"device", required_argument, nullptr, 'd'},
                                             {"layers", required_argument, nullptr, 'l'},
                                             {"launches", required_argument, nullptr, 'n'},
                                             {"tune", no_argument, nullptr, 't'},
@@ -83,6 +86,7 @@ Flags parse_flags(int count, char** words) {
   for (int key = 0; (key = getopt_long(count, words, "h", options.data(), nullptr)) != -1;) {
     if (key == 'j') flags.json = true;
     if (key == 'k') flags.kernels = true;
+    if (key == 'p') flags.plans = true;
     if (key == 'd') flags.device = Device::parse(optarg);
     if (key == 'l') flags.layers = positive("--layers", optarg);
     if (key == 'n') flags.launches = positive("--launches", optarg);
@@ -122,6 +126,16 @@ Timed time_workload(const Workload& workload, const Context& context, const Flag
   return timed;
 }
 
+Json plan_of(const Workload& workload, const Context& context, const Flags& flags) {
+  const Instance instance = workload.build(context, workload.dtype, flags.layers);
+  const Plan plan = instance.runner.setup(instance.inputs, instance.states);
+  Json::Array kernels;
+  for (const KernelNodeInfo& node : plan.kernels()) {
+    kernels.emplace_back(text("{} {}:{}", node.op.name, node.kernel, node.choice));
+  }
+  return Json::Object{{"kernels", std::move(kernels)}, {"workspace_bytes", plan.workspace_bytes()}};
+}
+
 /// Returns whether every workload ran and was right.
 bool run_all(const Flags& flags) {
   const Context context(
@@ -131,6 +145,10 @@ bool run_all(const Flags& flags) {
   bool sound = true;
   for (const Workload& workload : flags.workloads) {
     try {
+      if (flags.plans) {
+        results.push_back({workload.name, plan_of(workload, context, flags)});
+        continue;
+      }
       const double tuned_before = context.statistics().setup_seconds.tuning;
       const Timed timed = time_workload(workload, context, flags);
       Json::Object result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
@@ -177,7 +195,7 @@ bool run_all(const Flags& flags) {
       sound = false;
     }
   }
-  if (flags.json) std::cout << pretty(std::move(results));
+  if (flags.json || flags.plans) std::cout << pretty(std::move(results));
   return sound;
 }
 
