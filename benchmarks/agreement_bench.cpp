@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "base/format.h"
 #include "runner/models/bert.h"
 #include "runner/models/decoder.h"
 #include "runner/models/family.h"
 #include "runner/models/resnet.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

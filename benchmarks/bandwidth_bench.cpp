@@ -6,8 +6,8 @@
 #include <functional>
 #include <iostream>
 
-#include "base/format.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

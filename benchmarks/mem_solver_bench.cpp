@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <string>
 
-#include "../tests/mem_solver/generators.h"
+#include "measure/memory_problems.h"
 #include "runner/error.h"
 #include "runner/mem_csv.h"
 

@@ -9,10 +9,10 @@
 #include <numeric>
 #include <random>
 
-#include "base/format.h"
+#include "measure/timing.h"
 #include "runner/ops/serving.h"
 #include "runner/runner.h"
-#include "tools/timing.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

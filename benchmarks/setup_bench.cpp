@@ -5,12 +5,12 @@
 #include <numeric>
 #include <random>
 
-#include "base/format.h"
 #include "benchmarks/llama_shapes.h"
+#include "measure/gpu_memory.h"
+#include "measure/timing.h"
 #include "runner/models/llama.h"
 #include "runner/runner.h"
-#include "tools/gpu_memory.h"
-#include "tools/timing.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <iostream>
 
-#include "base/format.h"
+#include "measure/gpu_memory.h"
+#include "measure/timing.h"
 #include "runner/runner.h"
-#include "tools/gpu_memory.h"
-#include "tools/timing.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

@@ -16,6 +16,6 @@ if(NOT MPI_CXX_FOUND)
 endif()
 
 set(with_mpi 1)
-add_library(opsrunner_mpi MODULE src/mpi/world.cpp)
-target_include_directories(opsrunner_mpi PRIVATE src)
+add_library(opsrunner_mpi MODULE src/device/mpi/world.cpp)
+target_include_directories(opsrunner_mpi PRIVATE .)
 target_link_libraries(opsrunner_mpi PRIVATE MPI::MPI_CXX)

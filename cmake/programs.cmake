@@ -2,22 +2,25 @@
 find_path(OPSRUNNER_CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 add_library(opsrunner_cli11 INTERFACE)
 target_include_directories(opsrunner_cli11 SYSTEM INTERFACE "${OPSRUNNER_CLI11_INCLUDE_DIR}")
-target_include_directories(opsrunner_cli11 INTERFACE "${PROJECT_SOURCE_DIR}")
+
+runner_sources(sources measure)
+add_library(opsrunner_measure STATIC ${sources})
+target_link_libraries(opsrunner_measure PRIVATE opsrunner_base)
 
 runner_sources(sources tools)
 runner_program(opsrunner ${sources})
-runner_link(opsrunner opsrunner_cli11)
+runner_link(opsrunner opsrunner_cli11 opsrunner_measure)
 runner_precompile(opsrunner)
 
 runner_sources(sources benchmarks/workloads)
 runner_program(opsrunner_workloads ${sources})
-runner_link(opsrunner_workloads opsrunner_cli11 opsrunner_backends)
+runner_link(opsrunner_workloads opsrunner_cli11 opsrunner_measure opsrunner_backends)
 
 file(GLOB sources CONFIGURE_DEPENDS benchmarks/*_bench.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   runner_program(opsrunner_${name} "${source}")
-  runner_link(opsrunner_${name} opsrunner_cli11 opsrunner_backends)
+  runner_link(opsrunner_${name} opsrunner_cli11 opsrunner_measure opsrunner_backends)
 endforeach()
 
 add_custom_target(opsrunner_examples)

@@ -7,7 +7,7 @@ set(folders_that_see_internals runner passes reliability threads mem_solver)
 
 runner_sources(sources tests/support)
 add_library(test_support STATIC ${sources})
-target_include_directories(test_support PUBLIC tests .)
+target_include_directories(test_support PUBLIC tests)
 target_compile_definitions(test_support PUBLIC OPSRUNNER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(test_support PUBLIC ${quick_to_compile})
 target_link_libraries(test_support PUBLIC opsrunner_base opsrunner_backends GTest::gmock

@@ -1,10 +1,10 @@
 #include "runner/models/bert.h"
 
-#include "base/format.h"
 #include "models/bert_config.h"
 #include "models/checkpoint.h"
 #include "models/weights.h"
 #include "runner/ops.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

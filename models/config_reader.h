@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/json.h"
 #include "runner/dtype.h"
+#include "src/base/json.h"
 
 namespace runner::models {
 

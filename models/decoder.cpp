@@ -5,9 +5,9 @@
 #include <limits>
 #include <optional>
 
-#include "base/format.h"
 #include "models/step_inputs.h"
 #include "runner/ops_runner.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 

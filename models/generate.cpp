@@ -2,9 +2,9 @@
 #include <limits>
 #include <optional>
 
-#include "base/format.h"
 #include "models/ruled_choice.h"
 #include "runner/models/decoder.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

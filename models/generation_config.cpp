@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
-#include "base/elements.h"
 #include "models/config_reader.h"
+#include "src/base/elements.h"
 
 namespace runner::models {
 namespace {

@@ -1,10 +1,10 @@
 #include "runner/models/llama.h"
 
-#include "base/format.h"
 #include "models/llama_config.h"
 #include "models/llama_layer.h"
 #include "models/llama_serving.h"
 #include "runner/ops.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/format.h"
 #include "models/llama_serving.h"
 #include "runner/ops/views.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "base/format.h"
 #include "models/checkpoint.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

@@ -1,11 +1,11 @@
 #include "runner/models/resnet.h"
 
-#include "base/format.h"
 #include "models/checkpoint.h"
 #include "models/resnet_config.h"
 #include "models/weights.h"
 #include "runner/ops.h"
 #include "runner/ops/vision.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <numeric>
 
-#include "base/arithmetic.h"
-#include "base/format.h"
 #include "runner/ops/collectives.h"
 #include "runner/ops/elementwise.h"
 #include "runner/ops/views.h"
+#include "src/base/arithmetic.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 

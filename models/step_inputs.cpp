@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/arithmetic.h"
+#include "src/base/arithmetic.h"
 
 namespace runner::models {
 

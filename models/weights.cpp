@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/finite_range.h"
-#include "base/format.h"
+#include "src/base/finite_range.h"
+#include "src/base/format.h"
 
 namespace runner::models {
 namespace {

@@ -47,18 +47,15 @@ class Tidy:
         self.flags = ["-std=c++20", "-Wall", "-Wextra", *flags]
 
     def lacks_headers_for(self, file: str) -> bool:
-        if file.startswith("src/kernels/cudnn/"):
+        if "/cudnn_" in file:
             return "-DRUNNER_WITH_CUDNN=1" not in self.flags
-        if "/nccl/" in file:
+        if "/nccl" in file:
             return "-DRUNNER_WITH_NCCL=1" not in self.flags
-        if file.startswith("src/mpi/"):
+        if file.startswith("src/device/mpi/"):
             return "-DRUNNER_WITH_MPI=1" not in self.flags
         if file.endswith((".cu", ".cuh")):
             return self.toolkit is None
-        needs_cuda = file.startswith(
-            ("src/kernels/cuda/", "src/kernels/cublas/", "src/kernels/jit/", "src/device/cuda/")
-        )
-        return needs_cuda and "-DRUNNER_WITH_CUDA=1" not in self.flags
+        return "/cuda/" in file and "-DRUNNER_WITH_CUDA=1" not in self.flags
 
     def check(self, file: str) -> subprocess.CompletedProcess[str]:
         language = ["-xc++"]

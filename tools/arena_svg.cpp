@@ -2,9 +2,9 @@
 #include <array>
 #include <bit>
 
-#include "base/format.h"
+#include "measure/tables.h"
+#include "src/base/format.h"
 #include "tools/drawings.h"
-#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {

@@ -1,11 +1,11 @@
 #include <iostream>
 
+#include "measure/kernel_table.h"
+#include "measure/tables.h"
+#include "measure/timing.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
-#include "tools/kernel_table.h"
 #include "tools/report.h"
-#include "tools/tables.h"
-#include "tools/timing.h"
 
 namespace runner::tools {
 

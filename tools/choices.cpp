@@ -4,12 +4,12 @@
 #include <iostream>
 #include <set>
 
-#include "base/escape.h"
-#include "base/glob.h"
+#include "measure/tables.h"
+#include "src/base/escape.h"
+#include "src/base/glob.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
-#include "tools/tables.h"
 
 // `opsrunner bench --choices`.
 namespace runner::tools {

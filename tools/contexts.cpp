@@ -3,7 +3,7 @@
 #include <cctype>
 #include <cstdlib>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner::tools {
 namespace {

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <iostream>
 
-#include "base/escape.h"
-#include "base/masks.h"
+#include "measure/tables.h"
+#include "src/base/escape.h"
+#include "src/base/masks.h"
 #include "tools/commands.h"
 #include "tools/dumps.h"
-#include "tools/tables.h"
 #include "tools/tolerance.h"
 
 namespace runner::tools {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/escape.h"
 #include "runner/plan.h"
+#include "src/base/escape.h"
 
 namespace runner::tools {
 

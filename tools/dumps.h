@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "runner/tensor.h"
+#include "src/base/json.h"
 
 // Reads what OPSRUNNER_DUMP wrote.
 namespace runner::tools {

@@ -1,11 +1,11 @@
 #include <iostream>
 
-#include "base/elements.h"
-#include "base/json.h"
+#include "measure/timing.h"
 #include "runner/models/decoder.h"
+#include "src/base/elements.h"
+#include "src/base/json.h"
 #include "tools/contexts.h"
 #include "tools/model.h"
-#include "tools/timing.h"
 #include "tools/words.h"
 
 namespace runner::tools {

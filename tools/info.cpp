@@ -1,9 +1,9 @@
 #include <iostream>
 
-#include "base/json.h"
+#include "measure/tables.h"
 #include "runner/device.h"
+#include "src/base/json.h"
 #include "tools/commands.h"
-#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {

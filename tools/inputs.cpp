@@ -4,9 +4,9 @@
 #include <cmath>
 #include <set>
 
-#include "base/format.h"
-#include "base/suggest.h"
-#include "tools/tables.h"
+#include "measure/tables.h"
+#include "src/base/format.h"
+#include "src/base/suggest.h"
 #include "tools/words.h"
 
 namespace runner::tools {

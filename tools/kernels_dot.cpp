@@ -1,6 +1,6 @@
 #include <map>
 
-#include "base/format.h"
+#include "src/base/format.h"
 #include "tools/drawings.h"
 
 namespace runner::tools {

@@ -6,10 +6,10 @@
 #include <map>
 #include <new>
 
-#include "base/escape.h"
-#include "base/format.h"
-#include "base/suggest.h"
 #include "runner/device.h"
+#include "src/base/escape.h"
+#include "src/base/format.h"
+#include "src/base/suggest.h"
 #include "tools/commands.h"
 #include "tools/overwrites.h"
 #include "tools/words.h"

@@ -4,12 +4,12 @@
 #include <cmath>
 #include <system_error>
 
-#include "base/fnv.h"
-#include "base/json.h"
-#include "base/suggest.h"
+#include "measure/tables.h"
 #include "runner/models/bert.h"
 #include "runner/models/resnet.h"
-#include "tools/tables.h"
+#include "src/base/fnv.h"
+#include "src/base/json.h"
+#include "src/base/suggest.h"
 
 namespace runner::tools {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <iostream>
 
-#include "base/escape.h"
-#include "base/json.h"
-#include "base/suggest.h"
 #include "runner/op_def.h"
+#include "src/base/escape.h"
+#include "src/base/json.h"
+#include "src/base/suggest.h"
 #include "tools/commands.h"
 #include "tools/contexts.h"
 

@@ -10,8 +10,8 @@
 #include <set>
 #include <system_error>
 
-#include "base/json.h"
 #include "runner/options.h"
+#include "src/base/json.h"
 
 namespace runner::tools {
 namespace {

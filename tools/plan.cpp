@@ -3,11 +3,11 @@
 #include <iostream>
 #include <system_error>
 
+#include "measure/tables.h"
 #include "tools/contexts.h"
 #include "tools/drawings.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
-#include "tools/tables.h"
 
 namespace runner::tools {
 namespace {

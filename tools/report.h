@@ -2,11 +2,11 @@
 
 #include <string>
 
-#include "base/escape.h"
-#include "base/json.h"
+#include "measure/tables.h"
 #include "runner/graph.h"
 #include "runner/plan.h"
-#include "tools/tables.h"
+#include "src/base/escape.h"
+#include "src/base/json.h"
 
 // How the commands' reports begin, and how they describe a tensor.
 namespace runner::tools {

@@ -2,10 +2,10 @@
 #include <iostream>
 #include <set>
 
+#include "measure/tables.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
 #include "tools/report.h"
-#include "tools/tables.h"
 #include "tools/tolerance.h"
 
 namespace runner::tools {

@@ -1,12 +1,12 @@
 #include <iostream>
 
-#include "base/escape.h"
-#include "base/json.h"
+#include "measure/tables.h"
+#include "measure/timing.h"
 #include "runner/mem_csv.h"
 #include "runner/options.h"
+#include "src/base/escape.h"
+#include "src/base/json.h"
 #include "tools/commands.h"
-#include "tools/tables.h"
-#include "tools/timing.h"
 
 namespace runner::tools {
 namespace {

@@ -4,12 +4,12 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "base/escape.h"
-#include "base/json.h"
+#include "measure/tables.h"
+#include "measure/timing.h"
+#include "src/base/escape.h"
+#include "src/base/json.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
-#include "tools/tables.h"
-#include "tools/timing.h"
 
 namespace runner::tools {
 namespace {

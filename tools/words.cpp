@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/format.h"
-#include "base/trimmed.h"
+#include "src/base/format.h"
+#include "src/base/trimmed.h"
 
 namespace runner::tools {
 namespace {

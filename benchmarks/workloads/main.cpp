@@ -6,11 +6,11 @@
 #include <cmath>
 #include <iostream>
 
-#include "base/json.h"
-#include "base/suggest.h"
 #include "benchmarks/workloads/workloads.h"
-#include "tools/kernel_table.h"
-#include "tools/timing.h"
+#include "measure/kernel_table.h"
+#include "measure/timing.h"
+#include "src/base/json.h"
+#include "src/base/suggest.h"
 
 namespace runner::workloads {
 namespace {
@@ -74,7 +74,7 @@ Flags parse_flags(int count, char** words) {
   constexpr std::array<option, 11> options{{{"json", no_argument, nullptr, 'j'},
                                             {"kernels", no_argument, nullptr, 'k'},
                                             {"plans", no_argument, nullptr, 'p'},
-{"device", required_argument, nullptr, 'd'},
+                                            {"device", required_argument, nullptr, 'd'},
                                             {"layers", required_argument, nullptr, 'l'},
                                             {"launches", required_argument, nullptr, 'n'},
                                             {"tune", no_argument, nullptr, 't'},

@@ -3,11 +3,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/format.h"
 #include "benchmarks/llama_shapes.h"
 #include "runner/models/bert.h"
 #include "runner/models/llama.h"
 #include "runner/models/resnet.h"
+#include "src/base/format.h"
 
 namespace runner::workloads {
 namespace {

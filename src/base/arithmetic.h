@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "base/arithmetic.h"
+#include "src/base/arithmetic.h"
 
 namespace runner {
 

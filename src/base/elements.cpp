@@ -1,4 +1,4 @@
-#include "base/elements.h"
+#include "src/base/elements.h"
 
 #include <algorithm>
 #include <bit>

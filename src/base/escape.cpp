@@ -1,4 +1,4 @@
-#include "base/escape.h"
+#include "src/base/escape.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

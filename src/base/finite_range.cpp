@@ -1,12 +1,12 @@
-#include "base/finite_range.h"
+#include "src/base/finite_range.h"
 
 #include <array>
 #include <bit>
 #include <vector>
 
-#include "base/elements.h"
-#include "base/format.h"
-#include "base/thread_pool.h"
+#include "src/base/elements.h"
+#include "src/base/format.h"
+#include "src/base/thread_pool.h"
 
 namespace runner {
 

@@ -1,4 +1,4 @@
-#include "base/fork.h"
+#include "src/base/fork.h"
 
 #include <pthread.h>
 

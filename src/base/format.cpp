@@ -1,5 +1,5 @@
 #define FMT_HEADER_ONLY 1
-#include "base/format.h"
+#include "src/base/format.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "base/json.h"
+#include "src/base/json.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,9 +6,9 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "base/escape.h"
-#include "base/json_limits.h"
-#include "base/utf16.h"
+#include "src/base/escape.h"
+#include "src/base/json_limits.h"
+#include "src/base/utf16.h"
 
 namespace runner {
 namespace {

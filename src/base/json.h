@@ -12,8 +12,8 @@
 #include <variant>
 #include <vector>
 
-#include "base/format.h"
-#include "base/read_file.h"
+#include "src/base/format.h"
+#include "src/base/read_file.h"
 
 namespace runner {
 

@@ -1,9 +1,9 @@
-#include "base/json_limits.h"
+#include "src/base/json_limits.h"
 
 #include <algorithm>
 #include <vector>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

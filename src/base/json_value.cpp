@@ -3,8 +3,8 @@
 #include <limits>
 #include <optional>
 
-#include "base/json.h"
-#include "base/suggest.h"
+#include "src/base/json.h"
+#include "src/base/suggest.h"
 
 namespace runner {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/read_file.h"
+#include "src/base/read_file.h"
 
 #include <array>
 #include <cerrno>
@@ -6,7 +6,7 @@
 #include <memory>
 #include <system_error>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 

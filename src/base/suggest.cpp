@@ -1,10 +1,10 @@
-#include "base/suggest.h"
+#include "src/base/suggest.h"
 
 #include <algorithm>
 #include <cctype>
 #include <numeric>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/thread_pool.h"
+#include "src/base/thread_pool.h"
 
 #include <sched.h>
 
@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "base/fork.h"
+#include "src/base/fork.h"
 
 namespace runner {
 namespace {

@@ -1,9 +1,9 @@
-#include "base/utf16.h"
+#include "src/base/utf16.h"
 
 #include <array>
 #include <cstdint>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

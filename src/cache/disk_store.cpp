@@ -1,4 +1,4 @@
-#include "cache/disk_store.h"
+#include "src/cache/disk_store.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/fnv.h"
-#include "base/format.h"
-#include "cache/key.h"
-#include "io/output_file.h"
+#include "src/base/fnv.h"
+#include "src/base/format.h"
+#include "src/base/output_file.h"
+#include "src/cache/key.h"
 
 // An entry of format 1 is `magic`, the key and the value as KeyWriter's words, and then the FNV-1a
 // hash of all that as 16 hexadecimal digits. Its file is named after the key's hash.

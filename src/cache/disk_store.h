@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "cache/lru.h"
+#include "src/cache/lru.h"
 
 namespace runner {
 

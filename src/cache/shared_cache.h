@@ -7,8 +7,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/fork.h"
-#include "cache/lru.h"
+#include "src/base/fork.h"
+#include "src/cache/lru.h"
 
 namespace runner {
 

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "base/format.h"
-#include "device/mpi_ranks.h"
+#include "src/base/format.h"
+#include "src/device/mpi_ranks.h"
 
 namespace runner {
 

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <charconv>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <new>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 

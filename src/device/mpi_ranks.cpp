@@ -1,4 +1,4 @@
-#include "device/mpi_ranks.h"
+#include "src/device/mpi_ranks.h"
 
 #include <dlfcn.h>
 
@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <tuple>
 
-#include "base/format.h"
-#include "device/shared_library.h"
+#include "src/base/format.h"
+#include "src/device/shared_library.h"
 
 namespace runner::detail {
 namespace {

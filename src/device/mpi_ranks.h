@@ -3,8 +3,8 @@
 #include <mutex>
 #include <vector>
 
-#include "device/ranks.h"
-#include "mpi/world.h"
+#include "src/device/mpi/world.h"
+#include "src/device/ranks.h"
 
 namespace runner::detail {
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "device/watchdog.h"
 #include "runner/communicator.h"
+#include "src/device/watchdog.h"
 
 namespace runner::detail {
 

@@ -1,4 +1,4 @@
-#include "device/shared_library.h"
+#include "src/device/shared_library.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "base/fork.h"
-#include "base/format.h"
+#include "src/base/fork.h"
+#include "src/base/format.h"
 
 namespace runner {
 namespace {

@@ -1,11 +1,11 @@
-#include "device/watchdog.h"
+#include "src/device/watchdog.h"
 
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner {
 

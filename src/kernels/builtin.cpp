@@ -1,6 +1,6 @@
-#include "kernels/builtin.h"
+#include "src/kernels/builtin.h"
 
-#include "kernels/rotary.h"
+#include "src/kernels/common/rotary.h"
 
 namespace runner {
 
@@ -11,13 +11,13 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_image_kernels(defs);
     cpu::add_serving_kernels(defs);
     cpu::add_elementwise_kernels(defs);
-    cpu::add_product_kernels(defs);
+    cpu::add_gemm_kernels(defs);
     cpu::add_quantised_kernels(defs);
-    cpu::add_row_kernels(defs);
+    cpu::add_norm_and_softmax_kernels(defs);
     cpu::add_attention_kernel(defs);
     cpu::add_sequence_kernels(defs);
     cpu::add_rotary_kernel(defs);
-    cpu::add_general_kernels(defs);
+    cpu::add_reduce_and_index_kernels(defs);
     cpu::add_collective_kernels(defs);
     return defs;
   }
@@ -43,14 +43,14 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_cumsum_kernel(defs);
   cuda::add_sort_kernels(defs);
   cuda::add_selection_kernels(defs);
-  cuda::add_row_copy_kernels(defs);
+  cuda::add_indexed_copy_kernels(defs);
   cuda::add_rope_kernel(defs);
   cuda::add_rotary_kernel(defs);
   cuda::add_mask_lengths_kernel(defs);
   cuda::add_plain_attention_kernel(defs);
   cuda::add_tiled_attention_kernels(defs);
-  cuda::hopper::add_narrow_product_kernel(defs);
-  cuda::hopper::add_wide_product_kernel(defs);
+  cuda::hopper::add_narrow_gemm_kernel(defs);
+  cuda::hopper::add_wide_gemm_kernel(defs);
   cuda::add_cublaslt_kernels(defs);
 #endif
 #if RUNNER_WITH_CUDNN

@@ -16,11 +16,11 @@ void add_convolution_kernels(KernelDefs& defs);
 void add_image_kernels(KernelDefs& defs);
 void add_serving_kernels(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);
-void add_product_kernels(KernelDefs& defs);
-void add_row_kernels(KernelDefs& defs);
+void add_gemm_kernels(KernelDefs& defs);
+void add_norm_and_softmax_kernels(KernelDefs& defs);
 void add_attention_kernel(KernelDefs& defs);
 void add_sequence_kernels(KernelDefs& defs);
-void add_general_kernels(KernelDefs& defs);
+void add_reduce_and_index_kernels(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
 void add_collective_kernels(KernelDefs& defs);
 }  // namespace cpu
@@ -44,7 +44,7 @@ void add_reduction_kernels(KernelDefs& defs);
 void add_cumsum_kernel(KernelDefs& defs);
 void add_sort_kernels(KernelDefs& defs);
 void add_selection_kernels(KernelDefs& defs);
-void add_row_copy_kernels(KernelDefs& defs);
+void add_indexed_copy_kernels(KernelDefs& defs);
 void add_rope_kernel(KernelDefs& defs);
 void add_mask_lengths_kernel(KernelDefs& defs);
 void add_plain_attention_kernel(KernelDefs& defs);
@@ -58,8 +58,8 @@ void add_nccl_kernels(KernelDefs& defs);
 }  // namespace cuda
 
 namespace cuda::hopper {
-void add_narrow_product_kernel(KernelDefs& defs);
-void add_wide_product_kernel(KernelDefs& defs);
+void add_narrow_gemm_kernel(KernelDefs& defs);
+void add_wide_gemm_kernel(KernelDefs& defs);
 }  // namespace cuda::hopper
 
 namespace cudnn {

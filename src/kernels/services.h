@@ -8,10 +8,10 @@
 #include <typeindex>
 #include <unordered_map>
 
-#include "base/fork.h"
-#include "base/thread_pool.h"
-#include "cache/shared_cache.h"
 #include "runner/kernel.h"
+#include "src/base/fork.h"
+#include "src/base/thread_pool.h"
+#include "src/cache/shared_cache.h"
 
 namespace runner {
 class DiskStore;

@@ -4,7 +4,7 @@
 #include <queue>
 #include <set>
 
-#include "mem_solver/greedy.h"
+#include "src/mem_solver/greedy.h"
 
 namespace runner::mem {
 namespace {

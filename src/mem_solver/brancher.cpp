@@ -1,4 +1,4 @@
-#include "mem_solver/brancher.h"
+#include "src/mem_solver/brancher.h"
 
 #include <tuple>
 

@@ -3,9 +3,9 @@
 #include <optional>
 #include <vector>
 
-#include "mem_solver/budget.h"
-#include "mem_solver/preferences.h"
-#include "mem_solver/skyline.h"
+#include "src/mem_solver/budget.h"
+#include "src/mem_solver/preferences.h"
+#include "src/mem_solver/skyline.h"
 
 namespace runner::mem {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <limits>
 
-#include "mem_solver/problem.h"
+#include "src/mem_solver/problem.h"
 
 namespace runner::mem {
 

@@ -1,4 +1,4 @@
-#include "mem_solver/greedy.h"
+#include "src/mem_solver/greedy.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <optional>
 #include <unordered_set>
 
-#include "mem_solver/chance.h"
-#include "mem_solver/occupancy.h"
+#include "src/mem_solver/chance.h"
+#include "src/mem_solver/occupancy.h"
 
 namespace runner::mem {
 namespace {

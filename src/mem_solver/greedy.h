@@ -1,7 +1,7 @@
 #pragma once
 
-#include "mem_solver/budget.h"
-#include "mem_solver/problem.h"
+#include "src/mem_solver/budget.h"
+#include "src/mem_solver/problem.h"
 
 namespace runner::mem {
 

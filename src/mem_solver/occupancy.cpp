@@ -1,4 +1,4 @@
-#include "mem_solver/occupancy.h"
+#include "src/mem_solver/occupancy.h"
 
 #include <algorithm>
 

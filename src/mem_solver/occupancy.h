@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "mem_solver/problem.h"
+#include "src/mem_solver/problem.h"
 
 namespace runner::mem {
 

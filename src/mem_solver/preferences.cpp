@@ -1,11 +1,11 @@
-#include "mem_solver/preferences.h"
+#include "src/mem_solver/preferences.h"
 
 #include <array>
 #include <cmath>
 #include <numeric>
 #include <tuple>
 
-#include "mem_solver/chance.h"
+#include "src/mem_solver/chance.h"
 
 namespace runner::mem {
 namespace {

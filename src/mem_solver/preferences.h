@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "mem_solver/problem.h"
-#include "mem_solver/skyline.h"
+#include "src/mem_solver/problem.h"
+#include "src/mem_solver/skyline.h"
 
 namespace runner::mem {
 

@@ -1,10 +1,10 @@
-#include "mem_solver/problem.h"
+#include "src/mem_solver/problem.h"
 
 #include <algorithm>
 #include <limits>
 #include <numeric>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner::mem {
 namespace {

@@ -1,8 +1,8 @@
-#include "mem_solver/search.h"
+#include "src/mem_solver/search.h"
 
 #include <utility>
 
-#include "mem_solver/brancher.h"
+#include "src/mem_solver/brancher.h"
 
 namespace runner::mem {
 namespace {

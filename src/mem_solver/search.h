@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "mem_solver/budget.h"
-#include "mem_solver/problem.h"
+#include "src/mem_solver/budget.h"
+#include "src/mem_solver/problem.h"
 
 namespace runner::mem {
 

@@ -1,4 +1,4 @@
-#include "mem_solver/skyline.h"
+#include "src/mem_solver/skyline.h"
 
 #include <numeric>
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "mem_solver/problem.h"
+#include "src/mem_solver/problem.h"
 
 namespace runner::mem {
 

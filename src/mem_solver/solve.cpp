@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "base/format.h"
-#include "mem_solver/greedy.h"
-#include "mem_solver/problem.h"
-#include "mem_solver/search.h"
 #include "runner/mem_solver.h"
+#include "src/base/format.h"
+#include "src/mem_solver/greedy.h"
+#include "src/mem_solver/problem.h"
+#include "src/mem_solver/search.h"
 
 namespace runner::mem {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 #include <memory_resource>
 
-#include "base/format.h"
 #include "runner/mem_solver.h"
+#include "src/base/format.h"
 
 namespace runner::mem {
 namespace {

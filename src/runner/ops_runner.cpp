@@ -3,19 +3,20 @@
 #include <algorithm>
 #include <exception>
 
-#include "base/fork.h"
-#include "base/out_of_memory.h"
-#include "cache/key.h"
-#include "runner/flatten.h"
-#include "runner/index_uses.h"
-#include "runner/inference.h"
-#include "runner/passes/passes.h"
-#include "runner/pattern.h"
-#include "runner/plan/planner.h"
-#include "runner/plan/ranges.h"
-#include "runner/plan/signature.h"
-#include "runner/plan/synthetic.h"
-#include "runner/plan_state.h"
+#include "src/base/fork.h"
+#include "src/base/out_of_memory.h"
+#include "src/cache/key.h"
+#include "src/graph/flatten.h"
+#include "src/graph/index_uses.h"
+#include "src/graph/node_glob.h"
+#include "src/ops/inference.h"
+#include "src/passes/passes.h"
+#include "src/runner/evaluate.h"
+#include "src/runner/plan/planner.h"
+#include "src/runner/plan/ranges.h"
+#include "src/runner/plan/signature.h"
+#include "src/runner/plan/synthetic.h"
+#include "src/runner/plan_state.h"
 
 namespace runner {
 namespace {
@@ -25,7 +26,8 @@ using detail::PlanState;
 
 std::shared_ptr<const Program> compile(const Context& context, const Graph& source) {
   ContextState& state = ContextState::of(context);
-  FlatGraph graph = run_passes(Flattener(state.registry()).finish(*snapshot(source)), context);
+  FlatGraph graph =
+      run_passes(Flattener(state.registry()).finish(*snapshot(source)), context, evaluate);
   const auto warn_unless_matched = [&](std::string_view setting, const std::string& pattern) {
     if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
                      [&](const FlatNode& node) { return matches(pattern, node); })) {

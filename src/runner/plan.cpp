@@ -1,8 +1,8 @@
 #include "runner/plan.h"
 
-#include "base/out_of_memory.h"
-#include "runner/plan/describe.h"
-#include "runner/plan_state.h"
+#include "src/base/out_of_memory.h"
+#include "src/runner/plan/describe.h"
+#include "src/runner/plan_state.h"
 
 namespace runner {
 

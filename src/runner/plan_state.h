@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "runner/execute/execution_cache.h"
-#include "runner/plan/plan_data.h"
+#include "src/runner/execute/execution_cache.h"
+#include "src/runner/plan/plan_data.h"
 
 namespace runner::detail {
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <map>
 
-#include "runner/context_state.h"
-#include "runner/flatten.h"
-#include "runner/inference.h"
 #include "runner/ops/nn.h"
 #include "runner/ops/quantized.h"
 #include "runner/ops_runner.h"
+#include "src/context/context_state.h"
+#include "src/graph/flatten.h"
+#include "src/ops/inference.h"
 
 namespace runner {
 namespace {

@@ -6,12 +6,12 @@
 #include <cstdlib>
 #include <map>
 
-#include "base/fnv.h"
-#include "base/format.h"
-#include "cache/disk_store.h"
 #include "runner/mem_csv.h"
 #include "runner/runner.h"
-#include "runner/settings.h"
+#include "src/base/fnv.h"
+#include "src/base/format.h"
+#include "src/cache/disk_store.h"
+#include "src/context/settings.h"
 
 namespace runner::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/escape.h"
+#include "src/base/escape.h"
 
 #include <gtest/gtest.h>
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/format.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
 #include "support/support.h"
 
 namespace runner {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "base/format.h"
 #include "runner/io.h"
+#include "src/base/format.h"
 #include "support/support.h"
 
 namespace runner {

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "generators.h"
+#include "measure/memory_problems.h"
 #include "runner/mem_solver.h"
 
 namespace runner::mem {

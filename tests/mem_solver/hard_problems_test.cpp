@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "generators.h"
+#include "measure/memory_problems.h"
 #include "runner/mem_csv.h"
 
 namespace runner::mem {

@@ -3,7 +3,7 @@
 #include <limits>
 #include <map>
 
-#include "generators.h"
+#include "measure/memory_problems.h"
 #include "runner/mem_solver.h"
 #include "support/errors.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "runner/io.h"
+#include "src/base/json.h"
 #include "support/support.h"
 
 // Tiny models with weights that follow from their names, and what transformers made of them.

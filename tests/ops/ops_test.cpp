@@ -7,12 +7,12 @@
 #include <set>
 #include <string>
 
-#include "base/format.h"
 #include "ops/cases/tables.h"
 #include "ops/harness/guarded.h"
 #include "ops/harness/harness.h"
 #include "runner/kernel.h"
 #include "runner/op_def.h"
+#include "src/base/format.h"
 #include "support/devices.h"
 
 namespace runner::test {

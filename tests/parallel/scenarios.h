@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "base/format.h"
 #include "runner/models/decoder.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
 
 // What each rank of a communicator checks, be it alone or one of several. Each gives "ok", or what
 // is wrong.

@@ -1,6 +1,6 @@
-#include "kernels/chain.h"
 #include "passes/flat.h"
 #include "runner/fixtures.h"
+#include "src/ops/fused/chain.h"
 
 // Which ops become chains. It needs no GPU.
 namespace runner::test {

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <set>
 
-#include "base/json.h"
-#include "kernels/chain.h"
-#include "kernels/jit/compiler.h"
-#include "kernels/jit/source.h"
 #include "passes/flat.h"
 #include "runner/fixtures.h"
+#include "src/base/json.h"
+#include "src/kernels/cuda/jit/compiler.h"
+#include "src/kernels/cuda/jit/source.h"
+#include "src/ops/fused/chain.h"
 
 // The generated kernels. The op harness has their layouts.
 namespace runner::test {

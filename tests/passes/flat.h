@@ -1,9 +1,11 @@
 #pragma once
 
-#include "runner/context_state.h"
-#include "runner/flatten.h"
-#include "runner/inference.h"
-#include "runner/passes/passes.h"
+#include "src/context/context_state.h"
+#include "src/graph/flatten.h"
+#include "src/graph/verifier.h"
+#include "src/ops/inference.h"
+#include "src/passes/passes.h"
+#include "src/runner/evaluate.h"
 
 namespace runner::test {
 
@@ -14,7 +16,7 @@ inline FlatGraph after_passes(const Context& context, const Graph& graph) {
   const auto verify = [](std::string_view pass, const FlatGraph& result) {
     at_place([&] { return text("after the pass '{}'", pass); }, [&] { verify_graph(result); });
   };
-  return run_passes(std::move(flattener).finish(*snapshot(graph)), context, verify);
+  return run_passes(std::move(flattener).finish(*snapshot(graph)), context, evaluate, verify);
 }
 
 }  // namespace runner::test

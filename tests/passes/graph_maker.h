@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/format.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 

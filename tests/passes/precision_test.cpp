@@ -1,5 +1,5 @@
 #include "runner/fixtures.h"
-#include "runner/precision/op_traits.h"
+#include "src/passes/precision/op_traits.h"
 
 // Graph files that are loaded in another type. tests/python/test_precision.py has the numerics of
 // exported modules.

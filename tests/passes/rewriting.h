@@ -53,7 +53,7 @@ class Rewriting : public OnEachDevice {
         Flattener(detail::ContextState::of(context).registry()).finish(*snapshot(graph));
     flat = apply_rewrites(remove_dead_nodes(std::move(flat)), context);
     verify_graph(flat);
-    rewritten = remove_dead_nodes(fold_constants(std::move(flat), context));
+    rewritten = remove_dead_nodes(fold_constants(std::move(flat), context, evaluate));
     std::vector<std::string> names;
     for (const FlatNode& node : rewritten.nodes) {
       if (node.entry != nullptr && !node.entry->def.view) names.push_back(node.op.name);

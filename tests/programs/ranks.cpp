@@ -5,8 +5,8 @@
 #include <csignal>
 #include <iostream>
 
-#include "base/format.h"
 #include "parallel/scenarios.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

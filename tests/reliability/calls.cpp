@@ -14,7 +14,7 @@
 #include <tuple>
 #include <utility>
 
-#include "device/cuda/stubs.h"
+#include "src/device/cuda/stubs.h"
 
 #if RUNNER_WITH_CUDNN
 #include <cudnn.h>

@@ -1,9 +1,9 @@
 #include "reliability/model.h"
 
 #if RUNNER_WITH_CUDA
-#include "device/cuda/check.h"
-#include "device/cuda/stubs.h"
-#include "kernels/jit/module.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/stubs.h"
+#include "src/kernels/cuda/jit/module.h"
 #endif
 
 // Fails each of the device's allocations in turn, and plants sticky errors.

@@ -4,8 +4,8 @@
 #include <csignal>
 #include <thread>
 
-#include "cache/disk_store.h"
 #include "runner/fixtures.h"
+#include "src/cache/disk_store.h"
 
 // Kills a process while it writes, and looks at what is left.
 namespace runner::test {

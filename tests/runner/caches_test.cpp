@@ -3,10 +3,10 @@
 #include <fstream>
 #include <thread>
 
-#include "cache/disk_store.h"
-#include "cache/shared_cache.h"
+#include "measure/gpu_memory.h"
 #include "runner/fixtures.h"
-#include "tools/gpu_memory.h"
+#include "src/cache/disk_store.h"
+#include "src/cache/shared_cache.h"
 
 // The caches, tuning and forced choices.
 namespace runner::test {

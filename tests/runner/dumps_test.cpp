@@ -5,8 +5,8 @@
 #include <csignal>
 #include <set>
 
-#include "base/json.h"
 #include "runner/fixtures.h"
+#include "src/base/json.h"
 
 namespace runner::test {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "base/format.h"
-#include "device/gpu.h"
 #include "runner/runner.h"
+#include "src/base/format.h"
+#include "src/device/gpu.h"
 #include "support/support.h"
 
 namespace runner::test {

@@ -1,14 +1,14 @@
 #include <thread>
 
-#include "device/shared_library.h"
 #include "runner/fixtures.h"
+#include "src/device/shared_library.h"
 
 #if RUNNER_WITH_CUDA
 #include <cuda_runtime_api.h>
 #endif
 #if RUNNER_WITH_CUDNN
-#include "device/cuda/stubs.h"
-#include "kernels/cudnn/handle.h"
+#include "src/device/cuda/stubs.h"
+#include "src/kernels/cuda/primitives/cudnn_handle.h"
 RUNNER_STUB(cudnn, cudnnGetStream)
 #endif
 

@@ -2,8 +2,8 @@
 #include <barrier>
 #include <thread>
 
-#include "kernels/cuda/launch.cuh"
 #include "runner/fixtures.h"
+#include "src/kernels/cuda/primitives/launch.cuh"
 
 namespace runner::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <random>
 #include <set>
 
-#include "runner/execute/overlap.h"
 #include "runner/fixtures.h"
+#include "src/runner/execute/overlap.h"
 
 namespace runner::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "base/json.h"
-#include "kernels/inspect.h"
 #include "runner/fixtures.h"
+#include "src/base/json.h"
+#include "src/kernels/common/inspect.h"
 
 #if RUNNER_WITH_CUDA
 #include <cuda_runtime_api.h>

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "base/buckets.h"
-#include "kernels/hopper/costs.h"
+#include "src/base/buckets.h"
+#include "src/kernels/cuda/gemm/sm90/selection.h"
 
 #if RUNNER_WITH_CUDA
 namespace runner::cuda::hopper {

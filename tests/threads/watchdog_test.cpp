@@ -1,4 +1,4 @@
-#include "device/watchdog.h"
+#include "src/device/watchdog.h"
 
 #include <gtest/gtest.h>
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "base/json.h"
+#include "src/base/json.h"
 #include "support/support.h"
 
 namespace runner::test {

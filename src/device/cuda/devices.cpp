@@ -5,12 +5,12 @@
 #include <array>
 #include <atomic>
 
-#include "base/fork.h"
-#include "base/format.h"
-#include "device/cuda/check.h"
-#include "device/cuda/inherited.h"
-#include "device/cuda/stubs.h"
-#include "device/gpu.h"
+#include "src/base/fork.h"
+#include "src/base/format.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/inherited.h"
+#include "src/device/cuda/stubs.h"
+#include "src/device/gpu.h"
 
 RUNNER_STUB(driver, cuCtxGetCurrent)
 RUNNER_STUB(driver, cuCtxGetDevice)

@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <vector>
 
-#include "base/fork.h"
-#include "base/format.h"
-#include "device/cuda/stubs.h"
+#include "src/base/fork.h"
+#include "src/base/format.h"
+#include "src/device/cuda/stubs.h"
 
 namespace runner {
 namespace {

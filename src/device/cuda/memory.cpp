@@ -1,7 +1,7 @@
-#include "base/format.h"
-#include "device/cuda/check.h"
-#include "device/cuda/inherited.h"
-#include "device/gpu.h"
+#include "src/base/format.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/inherited.h"
+#include "src/device/gpu.h"
 
 // Deleters ignore failures: at exit the runtime may already be gone, and has freed everything.
 namespace runner::gpu {

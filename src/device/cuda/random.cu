@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
-#include "device/cuda/check.h"
-#include "device/cuda/stubs.h"
-#include "device/gpu.h"
+#include "src/base/arithmetic.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/stubs.h"
+#include "src/device/gpu.h"
 
 RUNNER_STUB(curand, curandCreateGenerator)
 RUNNER_STUB(curand, curandDestroyGenerator)

@@ -1,6 +1,6 @@
 #include <nvtx3/nvToolsExt.h>
 
-#include "device/gpu.h"
+#include "src/device/gpu.h"
 
 namespace runner::gpu {
 

@@ -1,8 +1,8 @@
 #include <exception>
 
-#include "device/cuda/check.h"
-#include "device/cuda/inherited.h"
-#include "device/gpu.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/inherited.h"
+#include "src/device/gpu.h"
 
 namespace runner::gpu {
 

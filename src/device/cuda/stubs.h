@@ -3,8 +3,8 @@
 #include <atomic>
 #include <type_traits>
 
-#include "device/shared_library.h"
 #include "runner/device.h"
+#include "src/device/shared_library.h"
 
 namespace runner {
 

@@ -1,12 +1,12 @@
-#include "device/nccl/ranks.h"
+#include "src/device/nccl/ranks.h"
 
 #include <bit>
 #include <exception>
 
-#include "base/format.h"
-#include "device/cuda/check.h"
-#include "device/cuda/stubs.h"
-#include "device/gpu.h"
+#include "src/base/format.h"
+#include "src/device/cuda/check.h"
+#include "src/device/cuda/stubs.h"
+#include "src/device/gpu.h"
 
 RUNNER_STUB(nccl, ncclCommAbort)
 RUNNER_STUB(nccl, ncclCommCount)

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "device/ranks.h"
+#include "src/device/ranks.h"
 
 namespace runner::detail {
 

@@ -1,4 +1,4 @@
-#include "device/gpu.h"
+#include "src/device/gpu.h"
 
 #include <array>
 

@@ -1,4 +1,4 @@
-#include "device/ranks.h"
+#include "src/device/ranks.h"
 
 #include "runner/error.h"
 

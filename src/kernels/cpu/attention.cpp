@@ -2,9 +2,9 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/attention_shape.h"
-#include "kernels/cpu/cpu.h"
-#include "kernels/serving.h"
+#include "src/kernels/common/attention_shape.h"
+#include "src/kernels/common/serving.h"
+#include "src/kernels/cpu/cpu.h"
 
 namespace runner::cpu {
 namespace {

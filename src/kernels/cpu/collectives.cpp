@@ -1,11 +1,11 @@
-#include "kernels/collectives.h"
+#include "src/kernels/common/collectives.h"
 
 #include <cmath>
 
-#include "device/mpi_ranks.h"
-#include "kernels/builtin.h"
-#include "kernels/cpu/cpu.h"
 #include "runner/error.h"
+#include "src/device/mpi_ranks.h"
+#include "src/kernels/builtin.h"
+#include "src/kernels/cpu/cpu.h"
 
 // Every rank gathers all inputs, and then computes its own result from them.
 namespace runner::cpu {

@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "base/arithmetic.h"
-#include "kernels/builtin.h"
-#include "kernels/conv_shape.h"
-#include "kernels/cpu/cpu.h"
+#include "src/base/arithmetic.h"
+#include "src/kernels/builtin.h"
+#include "src/kernels/common/conv_shape.h"
+#include "src/kernels/cpu/cpu.h"
 
 // Each result is the dot product of a filter and a patch, both laid out as [row, column, channel].
 namespace runner::cpu {

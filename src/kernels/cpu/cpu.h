@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include "base/elements.h"
-#include "base/loop.h"
-#include "kernels/common.h"
-#include "kernels/services.h"
+#include "src/base/elements.h"
+#include "src/base/loop.h"
+#include "src/kernels/common/parameters.h"
+#include "src/kernels/services.h"
 
 // The CPU kernels take any strides, read rows into floats, and write rows back.
 namespace runner::cpu {

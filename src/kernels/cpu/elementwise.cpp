@@ -2,11 +2,11 @@
 #include <atomic>
 #include <functional>
 
-#include "base/elements.h"
-#include "base/loop.h"
-#include "kernels/common.h"
-#include "kernels/services.h"
-#include "kernels/standalone_math.h"
+#include "src/base/elements.h"
+#include "src/base/loop.h"
+#include "src/kernels/common/parameters.h"
+#include "src/kernels/common/standalone_math.h"
+#include "src/kernels/services.h"
 
 namespace runner::cpu {
 namespace {

@@ -1,7 +1,7 @@
-#include "kernels/builtin.h"
-#include "kernels/cpu/cpu.h"
-#include "kernels/image_math.h"
-#include "kernels/vision_ops.h"
+#include "src/kernels/builtin.h"
+#include "src/kernels/common/image_math.h"
+#include "src/kernels/cpu/cpu.h"
+#include "src/ops/fused/convolution.h"
 
 // Pooling, interpolation, padding, and the norms over channels.
 namespace runner::cpu {

@@ -1,8 +1,8 @@
 #include "runner/ops/quantized.h"
 
-#include "kernels/builtin.h"
-#include "kernels/cpu/cpu.h"
-#include "kernels/quantization.h"
+#include "src/kernels/builtin.h"
+#include "src/kernels/common/quantization.h"
+#include "src/kernels/cpu/cpu.h"
 
 namespace runner::cpu {
 namespace {

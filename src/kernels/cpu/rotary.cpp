@@ -1,6 +1,6 @@
-#include "kernels/rotary.h"
+#include "src/kernels/common/rotary.h"
 
-#include "kernels/cpu/cpu.h"
+#include "src/kernels/cpu/cpu.h"
 
 namespace runner::cpu {
 namespace {

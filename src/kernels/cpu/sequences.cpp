@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "kernels/cpu/cpu.h"
+#include "src/kernels/cpu/cpu.h"
 
 // The ops that read ids, positions and masks.
 namespace runner::cpu {

@@ -1,4 +1,4 @@
-#include "kernels/serving.h"
+#include "src/kernels/common/serving.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <mutex>
 #include <span>
 
-#include "kernels/cpu/cpu.h"
-#include "kernels/sampling.h"
+#include "src/kernels/common/sampling.h"
+#include "src/kernels/cpu/cpu.h"
 
 namespace runner::cpu {
 namespace {

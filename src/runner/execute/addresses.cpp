@@ -1,12 +1,12 @@
-#include "runner/execute/addresses.h"
+#include "src/runner/execute/addresses.h"
 
 #include <algorithm>
 
-#include "base/format.h"
-#include "runner/execute/overlap.h"
-#include "runner/plan/signature.h"
-#include "runner/values/layout.h"
-#include "runner/values/read_only.h"
+#include "src/base/format.h"
+#include "src/core/layout.h"
+#include "src/device/read_only.h"
+#include "src/runner/execute/overlap.h"
+#include "src/runner/plan/signature.h"
 
 namespace runner {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 // From a caller's bindings to addresses: one for each port, and then the workspace's.
 namespace runner {

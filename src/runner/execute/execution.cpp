@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/out_of_memory.h"
-#include "device/ranks.h"
-#include "kernels/collectives.h"
-#include "runner/execute/execution_state.h"
-#include "runner/inference.h"
-#include "runner/plan/describe.h"
-#include "runner/probes/kernel_timer.h"
+#include "src/base/out_of_memory.h"
+#include "src/device/ranks.h"
+#include "src/kernels/common/collectives.h"
+#include "src/ops/inference.h"
+#include "src/runner/execute/execution_state.h"
+#include "src/runner/plan/describe.h"
+#include "src/runner/probes/kernel_timer.h"
 
 namespace runner {
 namespace {

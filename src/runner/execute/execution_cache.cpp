@@ -1,4 +1,4 @@
-#include "runner/execute/execution_cache.h"
+#include "src/runner/execute/execution_cache.h"
 
 #include <algorithm>
 #include <utility>

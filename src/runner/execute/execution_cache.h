@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "base/fork.h"
-#include "runner/execute/execution_state.h"
+#include "src/base/fork.h"
+#include "src/runner/execute/execution_state.h"
 
 namespace runner {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "device/gpu.h"
-#include "runner/execute/addresses.h"
-#include "runner/probes/probes.h"
+#include "src/device/gpu.h"
+#include "src/runner/execute/addresses.h"
+#include "src/runner/probes/probes.h"
 
 namespace runner {
 

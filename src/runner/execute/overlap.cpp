@@ -1,4 +1,4 @@
-#include "runner/execute/overlap.h"
+#include "src/runner/execute/overlap.h"
 
 #include <algorithm>
 #include <array>

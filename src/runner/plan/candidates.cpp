@@ -1,10 +1,10 @@
-#include "runner/plan/candidates.h"
+#include "src/runner/plan/candidates.h"
 
 #include <algorithm>
 
-#include "base/format.h"
-#include "base/loop.h"
-#include "runner/values/layout.h"
+#include "src/base/format.h"
+#include "src/base/loop.h"
+#include "src/core/layout.h"
 
 namespace runner {
 namespace {

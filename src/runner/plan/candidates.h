@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runner/context_state.h"
+#include "src/context/context_state.h"
 
 namespace runner {
 

@@ -1,4 +1,4 @@
-#include "runner/plan/describe.h"
+#include "src/runner/plan/describe.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 // A plan's parts as users see them.
 namespace runner {

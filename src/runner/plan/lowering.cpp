@@ -1,15 +1,15 @@
-#include "runner/plan/lowering.h"
+#include "src/runner/plan/lowering.h"
 
 #include <algorithm>
 
-#include "kernels/private_ops.h"
-#include "runner/constants.h"
-#include "runner/inference.h"
 #include "runner/ops/views.h"
-#include "runner/pattern.h"
-#include "runner/plan/selection.h"
-#include "runner/probes/phase_timer.h"
-#include "runner/values/layout.h"
+#include "src/context/constants.h"
+#include "src/core/layout.h"
+#include "src/graph/node_glob.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/inference.h"
+#include "src/runner/plan/selection.h"
+#include "src/runner/probes/phase_timer.h"
 
 namespace runner {
 namespace {

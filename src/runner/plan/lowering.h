@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runner/plan/plan_data.h"
-#include "runner/plan/shapes.h"
+#include "src/runner/plan/plan_data.h"
+#include "src/runner/plan/shapes.h"
 
 namespace runner {
 

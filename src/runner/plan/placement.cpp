@@ -1,10 +1,10 @@
-#include "runner/plan/placement.h"
+#include "src/runner/plan/placement.h"
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
-#include "runner/probes/phase_timer.h"
-#include "runner/values/layout.h"
+#include "src/base/arithmetic.h"
+#include "src/core/layout.h"
+#include "src/runner/probes/phase_timer.h"
 
 namespace runner {
 namespace {

@@ -1,6 +1,6 @@
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
-#include "cache/lru.h"
+#include "src/cache/lru.h"
 
 namespace runner {
 

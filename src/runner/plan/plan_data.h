@@ -8,12 +8,12 @@
 #include <utility>
 #include <vector>
 
-#include "base/fork.h"
-#include "base/json.h"
 #include "runner/context.h"
-#include "runner/flat_graph.h"
 #include "runner/plan.h"
-#include "runner/plan/candidates.h"
+#include "src/base/fork.h"
+#include "src/base/json.h"
+#include "src/graph/flat_graph.h"
+#include "src/runner/plan/candidates.h"
 
 namespace runner {
 

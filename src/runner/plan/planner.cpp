@@ -1,13 +1,13 @@
-#include "runner/plan/planner.h"
+#include "src/runner/plan/planner.h"
 
 #include <algorithm>
 #include <bit>
 
-#include "device/gpu.h"
-#include "runner/plan/lowering.h"
-#include "runner/plan/placement.h"
-#include "runner/plan/ranges.h"
-#include "runner/probes/phase_timer.h"
+#include "src/device/gpu.h"
+#include "src/runner/plan/lowering.h"
+#include "src/runner/plan/placement.h"
+#include "src/runner/plan/ranges.h"
+#include "src/runner/probes/phase_timer.h"
 
 namespace runner {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 namespace runner {
 

@@ -1,14 +1,14 @@
-#include "runner/plan/ranges.h"
+#include "src/runner/plan/ranges.h"
 
 #include <algorithm>
 #include <functional>
 #include <set>
 
-#include "base/arithmetic.h"
-#include "base/buckets.h"
 #include "runner/ops.h"
-#include "runner/plan/placement.h"
-#include "runner/values/dim_bounds.h"
+#include "src/base/arithmetic.h"
+#include "src/base/buckets.h"
+#include "src/runner/plan/dim_bounds.h"
+#include "src/runner/plan/placement.h"
 
 namespace runner {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "runner/flat_graph.h"
 #include "runner/ops_runner.h"
+#include "src/graph/flat_graph.h"
 
 namespace runner {
 

@@ -1,9 +1,9 @@
-#include "runner/plan/selection.h"
+#include "src/runner/plan/selection.h"
 
-#include "base/format.h"
-#include "cache/key.h"
-#include "runner/plan/case_key.h"
-#include "runner/plan/tuner.h"
+#include "src/base/format.h"
+#include "src/cache/key.h"
+#include "src/context/case_key.h"
+#include "src/runner/plan/tuner.h"
 
 namespace runner {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "runner/plan/candidates.h"
+#include "src/runner/plan/candidates.h"
 
 namespace runner {
 

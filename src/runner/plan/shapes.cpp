@@ -1,8 +1,8 @@
-#include "runner/plan/shapes.h"
+#include "src/runner/plan/shapes.h"
 
-#include "runner/inference.h"
-#include "runner/op_params.h"
-#include "runner/plan/ranges.h"
+#include "src/ops/inference.h"
+#include "src/ops/op_params.h"
+#include "src/runner/plan/ranges.h"
 
 namespace runner {
 namespace {

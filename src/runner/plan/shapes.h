@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 namespace runner {
 

@@ -1,12 +1,12 @@
-#include "runner/plan/signature.h"
+#include "src/runner/plan/signature.h"
 
 #include <algorithm>
 
-#include "base/loop.h"
-#include "base/suggest.h"
-#include "runner/inference.h"
-#include "runner/plan/case_key.h"
-#include "runner/values/layout.h"
+#include "src/base/loop.h"
+#include "src/base/suggest.h"
+#include "src/context/case_key.h"
+#include "src/core/layout.h"
+#include "src/ops/inference.h"
 
 namespace runner {
 namespace {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 namespace runner {
 

@@ -1,9 +1,9 @@
-#include "runner/plan/synthetic.h"
+#include "src/runner/plan/synthetic.h"
 
 #include <algorithm>
 
-#include "base/elements.h"
-#include "base/loop.h"
+#include "src/base/elements.h"
+#include "src/base/loop.h"
 
 namespace runner {
 namespace {

@@ -1,18 +1,18 @@
-#include "runner/plan/tuner.h"
+#include "src/runner/plan/tuner.h"
 
 #include <algorithm>
 #include <chrono>
 #include <limits>
 
-#include "base/arithmetic.h"
-#include "base/loop.h"
-#include "device/gpu.h"
 #include "runner/choices.h"
-#include "runner/plan/synthetic.h"
-#include "runner/plan_state.h"
-#include "runner/probes/phase_timer.h"
-#include "runner/values/comparison.h"
-#include "runner/values/layout.h"
+#include "src/base/arithmetic.h"
+#include "src/base/loop.h"
+#include "src/core/layout.h"
+#include "src/device/comparison.h"
+#include "src/device/gpu.h"
+#include "src/runner/plan/synthetic.h"
+#include "src/runner/plan_state.h"
+#include "src/runner/probes/phase_timer.h"
 
 namespace runner {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runner/plan/candidates.h"
+#include "src/runner/plan/candidates.h"
 
 namespace runner {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "runner/observer.h"
-#include "runner/plan/plan_data.h"
+#include "src/runner/plan/plan_data.h"
 
 // The built-in probes. Each is an observer of one execution.
 namespace runner {

@@ -5,12 +5,12 @@
 #include <cmath>
 #include <filesystem>
 
-#include "base/json.h"
-#include "io/graph_fields.h"
-#include "io/output_file.h"
 #include "runner/io.h"
-#include "runner/pattern.h"
-#include "runner/probes/builtin.h"
+#include "src/base/json.h"
+#include "src/base/output_file.h"
+#include "src/formats/graph_fields.h"
+#include "src/graph/node_glob.h"
+#include "src/runner/probes/builtin.h"
 
 // docs/debugging.md describes the folders and the files.
 namespace runner {

@@ -1,10 +1,10 @@
 #include <cstring>
 
-#include "device/gpu.h"
-#include "kernels/inspect.h"
-#include "runner/plan/describe.h"
-#include "runner/plan/placement.h"
-#include "runner/probes/builtin.h"
+#include "src/device/gpu.h"
+#include "src/kernels/common/inspect.h"
+#include "src/runner/plan/describe.h"
+#include "src/runner/plan/placement.h"
+#include "src/runner/probes/builtin.h"
 
 // Hashes everything that a kernel must not change, before it and after it.
 namespace runner {

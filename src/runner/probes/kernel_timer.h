@@ -3,8 +3,8 @@
 #include <chrono>
 #include <vector>
 
-#include "device/gpu.h"
-#include "runner/probes/probe.h"
+#include "src/device/gpu.h"
+#include "src/runner/probes/probe.h"
 
 namespace runner {
 

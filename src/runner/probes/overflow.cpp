@@ -1,12 +1,12 @@
 #include <cstring>
 
-#include "device/gpu.h"
-#include "kernels/inspect.h"
-#include "kernels/linear_ops.h"
 #include "runner/ops.h"
-#include "runner/plan/describe.h"
-#include "runner/probes/builtin.h"
-#include "runner/values/layout.h"
+#include "src/core/layout.h"
+#include "src/device/gpu.h"
+#include "src/kernels/common/inspect.h"
+#include "src/ops/fused/linear.h"
+#include "src/runner/plan/describe.h"
+#include "src/runner/probes/builtin.h"
 
 namespace runner {
 namespace {

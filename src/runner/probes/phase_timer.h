@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "runner/context_state.h"
-#include "runner/probes/trace.h"
+#include "src/context/context_state.h"
+#include "src/context/trace.h"
 
 namespace runner {
 

@@ -1,10 +1,10 @@
-#include "runner/probes/probes.h"
+#include "src/runner/probes/probes.h"
 
 #include <algorithm>
 
-#include "device/gpu.h"
-#include "runner/inference.h"
-#include "runner/plan/describe.h"
+#include "src/device/gpu.h"
+#include "src/ops/inference.h"
+#include "src/runner/plan/describe.h"
 
 namespace runner {
 namespace {

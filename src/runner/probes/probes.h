@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "runner/probes/builtin.h"
-#include "runner/probes/probe.h"
+#include "src/runner/probes/builtin.h"
+#include "src/runner/probes/probe.h"
 
 namespace runner {
 

@@ -1,7 +1,7 @@
-#include "runner/plan/ranges.h"
-#include "runner/probes/builtin.h"
-#include "runner/probes/kernel_timer.h"
-#include "runner/probes/trace.h"
+#include "src/context/trace.h"
+#include "src/runner/plan/ranges.h"
+#include "src/runner/probes/builtin.h"
+#include "src/runner/probes/kernel_timer.h"
 
 // The probes that show where the time goes.
 namespace runner {

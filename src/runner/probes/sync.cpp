@@ -1,6 +1,6 @@
-#include "device/gpu.h"
-#include "runner/inference.h"
-#include "runner/probes/builtin.h"
+#include "src/device/gpu.h"
+#include "src/ops/inference.h"
+#include "src/runner/probes/builtin.h"
 
 namespace runner {
 namespace {

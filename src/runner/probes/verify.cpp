@@ -1,13 +1,13 @@
 #include <cmath>
 #include <map>
 
-#include "base/loop.h"
-#include "base/masks.h"
-#include "kernels/chain.h"
-#include "runner/op_params.h"
 #include "runner/ops_runner.h"
-#include "runner/probes/builtin.h"
-#include "runner/values/comparison.h"
+#include "src/base/loop.h"
+#include "src/base/masks.h"
+#include "src/device/comparison.h"
+#include "src/ops/fused/chain.h"
+#include "src/ops/op_params.h"
+#include "src/runner/probes/builtin.h"
 
 namespace runner {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/format.h"
 #include "ops/cases/tables.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <utility>
 
-#include "base/arithmetic.h"
-#include "base/format.h"
 #include "ops/cases/tables.h"
+#include "src/base/arithmetic.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

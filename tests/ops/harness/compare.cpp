@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

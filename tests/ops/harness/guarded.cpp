@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 #if RUNNER_WITH_CUDA
 #include <cuda_runtime_api.h>

@@ -6,9 +6,9 @@
 #include <exception>
 #include <utility>
 
-#include "base/format.h"
 #include "ops/harness/trial.h"
 #include "runner/kernel.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/format.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 

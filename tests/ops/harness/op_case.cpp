@@ -3,8 +3,8 @@
 #include <numeric>
 #include <utility>
 
-#include "base/format.h"
 #include "runner/ops/elementwise.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

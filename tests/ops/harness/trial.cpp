@@ -4,10 +4,10 @@
 #include <regex>
 #include <utility>
 
-#include "base/fnv.h"
-#include "base/format.h"
 #include "ops/harness/compare.h"
 #include "ops/reference/reference.h"
+#include "src/base/fnv.h"
+#include "src/base/format.h"
 
 namespace runner::test {
 namespace {

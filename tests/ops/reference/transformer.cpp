@@ -1,5 +1,5 @@
-#include "runner/ops/rotary.h"
 #include "runner/ops/transformer.h"
+#include "runner/ops/rotary.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <fstream>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "src/base/fork.h"
+#include "src/base/json.h"
+
+namespace runner {
+
+/// A timeline in the JSON form that Perfetto opens. The file is whole after every `flush`.
+class Trace {
+ public:
+  using Clock = std::chrono::steady_clock;
+  using Duration = std::chrono::duration<double, std::micro>;
+
+  /// All contexts of the process that name one file share it. Throws if it cannot be written.
+  static std::shared_ptr<Trace> open(const std::string& path);
+  explicit Trace(const std::string& path);
+
+  /// On the named track, or on the calling thread's if `track` is empty.
+  void add(const std::string& track, std::string_view name, Clock::time_point start,
+           Duration duration, Json::Object details = {});
+  void flush();
+
+ private:
+  void append(const Json& event);
+
+  Mutex mutex_;
+  std::ofstream file_;
+  std::string pending_;
+  std::set<std::string> tracks_;
+  bool first_ = true;
+};
+
+}  // namespace runner

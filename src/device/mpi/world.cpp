@@ -1,0 +1,136 @@
+#include "src/device/mpi/world.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <sstream>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+namespace runner {
+namespace {
+
+/// MPI counts in int.
+constexpr std::size_t most_bytes = 1 << 30;
+
+std::atomic<bool> any_failed = false;
+
+[[noreturn]] void refuse(const std::string& why) {
+  any_failed = true;
+  throw std::runtime_error(why);
+}
+
+void check(int status) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> words{};
+  int length = 0;
+  MPI_Error_string(status, words.data(), &length);
+  refuse("MPI failed: " + std::string(words.data(), length));
+}
+
+bool is_finalized() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  return finalized != 0;
+}
+
+/// Finalising waits for all ranks, so a process that is failing leaves without. mpirun then ends
+/// the others.
+void finalize(int status, void* /*argument*/) {
+  if (status == 0 && !any_failed && !is_finalized()) MPI_Finalize();
+}
+
+void initialize() {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (is_finalized()) throw std::runtime_error("MPI has been finalised");
+  int initialized = 0;
+  MPI_Initialized(&initialized);
+  if (initialized != 0) return;
+  int level = 0;
+  check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
+  on_exit(finalize, nullptr);
+}
+
+class World : public MpiWorld {
+ public:
+  explicit World(double seconds) : timeout_(seconds) {
+    initialize();
+    check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
+    check(MPI_Comm_size(MPI_COMM_WORLD, &size_));
+    // MPI fills it in later, perhaps after a failure, so it is not freed then.
+    world_ = new MPI_Comm;
+    check(MPI_Comm_idup(MPI_COMM_WORLD, world_, expect(-1)));
+    wait();
+    check(MPI_Comm_set_errhandler(*world_, MPI_ERRORS_RETURN));
+  }
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World() override {
+    if (requests_.empty() && !is_finalized()) MPI_Comm_free(world_);
+    delete world_;
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+
+  // From each to each, since a collective could not tell who is missing.
+  void exchange(std::byte* all, std::size_t bytes) override {
+    if (is_finalized()) refuse("MPI has been finalised");
+    for (std::size_t done = 0; done < bytes; done += most_bytes) {
+      const auto count = static_cast<int>(std::min(bytes - done, most_bytes));
+      const auto part = [&](int owner) { return all + owner * bytes + done; };
+      for (int other = 0; other < size_; ++other) {
+        if (other == rank_) continue;
+        check(MPI_Irecv(part(other), count, MPI_BYTE, other, 0, *world_, expect(other)));
+        check(MPI_Isend(part(rank_), count, MPI_BYTE, other, 0, *world_, expect(other)));
+      }
+    }
+    wait();
+  }
+
+ private:
+  struct Request {
+    MPI_Request handle = MPI_REQUEST_NULL;
+    int other = -1;  ///< -1 for all of them.
+  };
+
+  MPI_Request* expect(int other) { return &requests_.emplace_back(Request{.other = other}).handle; }
+
+  void wait() {
+    using namespace std::chrono_literals;
+    const auto start = std::chrono::steady_clock::now();
+    for (Request& request : requests_) {
+      for (int done = 0; check(MPI_Test(&request.handle, &done, MPI_STATUS_IGNORE)), done == 0;) {
+        const auto waited = std::chrono::steady_clock::now() - start;
+        if (waited > timeout_) {
+          std::ostringstream why;
+          why << (request.other < 0 ? "a rank" : "rank " + std::to_string(request.other))
+              << " has not answered within " << timeout_.count() << " s";
+          refuse(why.str());
+        }
+        // Ranks may outnumber the cores.
+        if (waited > 200us) std::this_thread::sleep_for(50us);
+      }
+    }
+    requests_.clear();
+  }
+
+  std::chrono::duration<double> timeout_;
+  int rank_ = 0;
+  int size_ = 0;
+  MPI_Comm* world_ = nullptr;
+  std::vector<Request> requests_;
+};
+
+}  // namespace
+
+MpiWorld* opsrunner_mpi_world(double seconds) { return new World(seconds); }
+
+}  // namespace runner

@@ -1,0 +1,276 @@
+#include "runner/graph.h"
+
+#include <algorithm>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "src/base/fork.h"
+#include "src/base/format.h"
+#include "src/context/context_state.h"
+#include "src/graph/flatten.h"
+#include "src/graph/graph_data.h"
+
+namespace runner {
+namespace {
+
+/// Hands out names that are unique within one graph.
+class Names {
+ public:
+  [[nodiscard]] bool taken(const std::string& name) const { return names_.contains(name); }
+
+  void require_free(const std::string& name, std::string_view what, const GraphData& graph) const {
+    if (name.empty()) fail(Code::graph, "{}: {} needs a name", graph.name, what);
+    if (taken(name)) fail(Code::graph, "{}: the name '{}' is used twice", graph.name, name);
+  }
+
+  /// `stem`, or `stem_1`, `stem_2`, ... if that is taken.
+  std::string take(const std::string& stem) {
+    std::string name = stem;
+    while (!names_.insert(name).second) name = text("{}_{}", stem, ++suffixes_[stem]);
+    return name;
+  }
+
+ private:
+  std::unordered_set<std::string> names_;
+  std::unordered_map<std::string, std::size_t> suffixes_;
+};
+
+}  // namespace
+
+struct detail::GraphState {
+  static GraphState& of(const Graph& graph) { return *graph.state_; }
+  static GraphState& of(const Value& value) {
+    if (!value) fail(Code::graph, "this Value is in no graph");
+    return *value.graph_;
+  }
+
+  static Value value(const Graph& graph, ValueId id) {
+    Value result;
+    result.graph_ = graph.state_;
+    result.id_ = id;
+    return result;
+  }
+
+  /// Copies the data first if a snapshot shares it.
+  GraphData& edit() {
+    if (data.use_count() > 1) data = std::make_shared<GraphData>(*data);
+    return *data;
+  }
+
+  [[nodiscard]] ValueId id_of(const Value& value, std::string_view user) const {
+    if (!value) return no_value;
+    if (value.graph_.get() != this) {
+      fail(Code::graph, "{}: '{}' uses '{}', which belongs to the graph '{}'", data->name, user,
+           value.name(), value.graph_->data->name);
+    }
+    return value.id_;
+  }
+
+  ValueId declare(GraphData::ValueData value, std::vector<ValueId> GraphData::* list) {
+    value_names.require_free(value.name, "an input, state or constant", *data);
+    if (value.type.shape.size() > max_rank) {
+      fail(Code::limit, "'{}' is {}, above the limit of rank {}", value.name, value.type, max_rank);
+    }
+    for (const Dim& size : value.type.shape) {
+      if (size.is_static() && size.value() < 0) {
+        fail(Code::shape, "'{}' is {}: a size is negative; a dynamic one takes a name", value.name,
+             value.type);
+      }
+    }
+    value_names.take(value.name);
+    GraphData& graph = edit();
+    (graph.*list).push_back(static_cast<ValueId>(graph.values.size()));
+    graph.values.push_back(std::move(value));
+    return (graph.*list).back();
+  }
+
+  /// Everything is checked before anything changes.
+  static std::vector<Value> add(const Graph& graph, GraphData::Node node,
+                                const std::vector<Operand>& inputs,
+                                const std::vector<std::string>& outputs) {
+    GraphState& self = of(graph);
+    const std::string stem = !node.name.empty() ? node.name
+                             : node.callee      ? node.callee->name
+                                                : node.op.name;
+    if (!node.name.empty() || stem.empty())
+      self.node_names.require_free(stem, "a node", *self.data);
+    for (const Operand& operand : inputs) {
+      std::visit(
+          [&]<class T>(const T& held) {
+            if constexpr (std::is_same_v<T, Value>) {
+              node.inputs.emplace_back(self.id_of(held, stem));
+            } else {
+              node.inputs.emplace_back(held);
+            }
+          },
+          operand.held);
+    }
+    const GraphData::Input left_out = no_value;
+    if (node.callee && std::count(node.inputs.begin(), node.inputs.end(), left_out) > 0) {
+      fail(Code::graph, "{}: a call cannot leave an operand out", stem);
+    }
+    while (!node.inputs.empty() && node.inputs.back() == left_out) node.inputs.pop_back();
+    Names fresh;
+    for (const std::string& name : outputs) {
+      if (name.empty()) continue;
+      self.value_names.require_free(name, "", *self.data);
+      fresh.require_free(name, "", *self.data);
+      fresh.take(name);
+    }
+    const auto nodes = self.data->flat_nodes + 1 + (node.callee ? node.callee->flat_nodes : 0);
+    if (nodes > max_nodes) {
+      fail(Code::limit, "{}: the graph is above the limit of {} nodes", stem, max_nodes);
+    }
+
+    GraphData& data = self.edit();
+    data.flat_nodes = nodes;
+    if (node.callee) data.call_depth = std::max(data.call_depth, node.callee->call_depth + 1);
+    node.name = self.node_names.take(stem);
+    for (const std::string& name : outputs) {
+      if (!name.empty()) self.value_names.take(name);
+    }
+    std::vector<Value> results;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      node.outputs.push_back(static_cast<ValueId>(data.values.size()));
+      results.push_back(value(graph, node.outputs.back()));
+      data.values.push_back(
+          {!outputs[i].empty()
+               ? outputs[i]
+               : self.value_names.take(outputs.size() == 1 ? node.name
+                                                           : text("{}.{}", node.name, i))});
+    }
+    data.nodes.push_back(std::move(node));
+    return results;
+  }
+
+  ValueType type_of(ValueId id) {
+    if (data->values[id].kind != GraphData::Kind::result) return data->values[id].type;
+    const std::scoped_lock lock(mutex);
+    if (!flattener) {
+      flattener.emplace(context ? ContextState::of(*context).registry()
+                                : std::make_shared<const Registry>());
+    }
+    try {
+      flattener->advance(*data);
+    } catch (...) {
+      flattener.reset();
+      throw;
+    }
+    return flattener->type_of(id);
+  }
+
+  [[nodiscard]] std::vector<Port> ports(const std::vector<ValueId>& ids) const {
+    std::vector<Port> result;
+    result.reserve(ids.size());
+    for (const ValueId id : ids) result.push_back({data->values[id].name, data->values[id].type});
+    return result;
+  }
+
+  std::shared_ptr<GraphData> data = std::make_shared<GraphData>();
+  Names node_names;
+  Names value_names;
+  Names output_names;
+  std::optional<Context> context;
+  Mutex mutex;  ///< Guards the flattener, which const methods advance.
+  std::optional<Flattener> flattener;
+};
+
+using detail::GraphState;
+
+std::string Value::name() const { return GraphState::of(*this).data->values[id_].name; }
+
+DType Value::dtype() const { return GraphState::of(*this).type_of(id_).dtype; }
+
+Dims Value::shape() const { return GraphState::of(*this).type_of(id_).shape; }
+
+Dim Value::dim(std::int64_t axis) const {
+  const Dims dims = shape();
+  const auto rank = static_cast<std::int64_t>(dims.size());
+  if (axis < -rank || axis >= rank) fail(Code::shape, "'{}' {} has no axis {}", name(), dims, axis);
+  return dims[axis < 0 ? axis + rank : axis];
+}
+
+Graph::Graph(std::string name) : state_(std::make_shared<GraphState>()) {
+  state_->data->name = std::move(name);
+}
+
+Graph::Graph(std::string name, const Context& context) : Graph(std::move(name)) {
+  state_->context = context;
+}
+
+Value Graph::input(std::string name, DType dtype, Dims shape) {
+  return GraphState::value(
+      *this, state_->declare({std::move(name), GraphData::Kind::input, {dtype, std::move(shape)}},
+                             &GraphData::inputs));
+}
+
+Value Graph::state(std::string name, DType dtype, Dims shape) {
+  return GraphState::value(
+      *this, state_->declare({std::move(name), GraphData::Kind::state, {dtype, std::move(shape)}},
+                             &GraphData::states));
+}
+
+Value Graph::constant(std::string name, Tensor tensor) {
+  if (tensor.data() == nullptr && tensor.numel() != 0) {
+    fail(Code::argument, "the constant '{}' is only a descriptor", name);
+  }
+  const ValueType type{tensor.dtype(), to_dims(tensor.shape())};
+  return GraphState::value(
+      *this, state_->declare({std::move(name), GraphData::Kind::constant, type, std::move(tensor)},
+                             &GraphData::constants));
+}
+
+Value Graph::add(Op op, const std::vector<Operand>& inputs, std::string name) {
+  return add(std::move(op), inputs, std::move(name), {""})[0];
+}
+
+std::vector<Value> Graph::add(Op op, const std::vector<Operand>& inputs, std::string name,
+                              const std::vector<std::string>& outputs) {
+  if (outputs.empty()) fail(Code::graph, "the node '{}' ({}) needs an output", name, op.name);
+  return GraphState::add(*this, {std::move(name), std::move(op), nullptr, {}, {}}, inputs, outputs);
+}
+
+std::vector<Value> Graph::call(const Graph& callee, const std::vector<Operand>& inputs,
+                               std::string name, const std::vector<std::string>& outputs) {
+  const auto data = snapshot(callee);
+  if (data->call_depth >= max_call_depth) {
+    fail(Code::limit, "calling '{}' nests deeper than the limit of {}", data->name, max_call_depth);
+  }
+  if (inputs.size() != data->inputs.size() + data->states.size()) {
+    fail(Code::graph, "'{}' takes {} inputs and {} states, but the call '{}' gives {} operands",
+         data->name, data->inputs.size(), data->states.size(), name, inputs.size());
+  }
+  if (!outputs.empty() && outputs.size() != data->outputs.size()) {
+    fail(Code::graph, "'{}' has {} outputs, but the call '{}' names {}", data->name,
+         data->outputs.size(), name, outputs.size());
+  }
+  return GraphState::add(
+      *this, {std::move(name), Op("call"), data, {}, {}}, inputs,
+      outputs.empty() ? std::vector<std::string>(data->outputs.size()) : outputs);
+}
+
+void Graph::output(std::string name, const Value& value) {
+  const ValueId id = state_->id_of(value, name);
+  if (id == no_value) fail(Code::graph, "the output '{}' has no value", name);
+  state_->output_names.require_free(name, "an output", *state_->data);
+  state_->output_names.take(name);
+  state_->edit().outputs.push_back({std::move(name), id});
+}
+
+std::string Graph::name() const { return state_->data->name; }
+
+std::vector<Port> Graph::inputs() const { return state_->ports(state_->data->inputs); }
+
+std::vector<Port> Graph::states() const { return state_->ports(state_->data->states); }
+
+std::vector<Port> Graph::outputs() const {
+  std::vector<Port> ports;
+  for (const auto& [name, id] : state_->data->outputs) ports.push_back({name, state_->type_of(id)});
+  return ports;
+}
+
+std::shared_ptr<const GraphData> snapshot(const Graph& graph) { return GraphState::of(graph).data; }
+
+}  // namespace runner

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <numeric>
+
+#include "src/kernels/common/addressing.h"
+#include "src/ops/fused/private_ops.h"
+
+// concat and scatter, for either backend, out of its copy kernel.
+namespace runner {
+namespace {
+
+/// The copy kernel, prepared as one step of another.
+class CopyStep {
+ public:
+  CopyStep(std::shared_ptr<const KernelDef> copy, Case outer, const TensorDesc& from,
+           const TensorDesc& to)
+      : copy_(std::move(copy)), problem_(std::move(outer)) {
+    problem_.op = ops::Relayout{};
+    problem_.inputs = {{from, true, false}};
+    problem_.outputs = {to};
+    if (from.numel() > 0) prepared_ = copy_->prepare(problem_, {});
+  }
+
+  void launch(const Arguments& outer, const void* from, void* to, Stream stream) const {
+    if (prepared_.data == nullptr) return;
+    copy_->launch({problem_,
+                   outer.choice,
+                   {&from, 1},
+                   {&to, 1},
+                   nullptr,
+                   prepared_.data.get(),
+                   outer.fault,
+                   outer.dependent},
+                  stream);
+  }
+
+ private:
+  std::shared_ptr<const KernelDef> copy_;
+  Case problem_;
+  Prepared prepared_;
+};
+
+struct Part {
+  CopyStep step;
+  std::size_t offset;
+};
+
+Prepared prepare_concat(const std::shared_ptr<const KernelDef>& copy, const Case& problem) {
+  const std::size_t axis = reduced_axis(problem).value_or(0);
+  const TensorDesc& output = problem.outputs[0];
+  Case outer = problem;
+  outer.inputs.clear();
+  std::vector<Part> parts;
+  std::size_t offset = 0;
+  for (const Case::Input& input : problem.inputs) {
+    TensorDesc to(output.dtype, input.shape, output.strides);
+    to.alignment = std::gcd(offset, output.alignment);
+    parts.push_back({{copy, outer, input, to}, offset});
+    offset += input.shape[axis] * output.strides[axis] * size_of(output.dtype);
+  }
+  return Prepared::of(std::move(parts));
+}
+
+void launch_concat(const Arguments& arguments, Stream stream) {
+  const auto& parts = arguments.data<std::vector<Part>>();
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i].step.launch(arguments, arguments.inputs[i],
+                         arguments.output<char>(0) + parts[i].offset, stream);
+  }
+}
+
+/// The input is copied to the output, a number is cast into scratch, and then the rest is written.
+struct Scattering {
+  CopyStep input;
+  std::optional<CopyStep> number;
+  Prepared indexed;
+};
+
+KernelDef scatter_kernel(const std::shared_ptr<const KernelDef>& copy, const KernelDef& indexed) {
+  KernelDef def = indexed;
+  def.op = ops::Scatter::name;
+  def.prepare = [copy, prepare = indexed.prepare](const Case& problem, const Choice& choice) {
+    const TensorDesc& output = problem.outputs[0];
+    Scattering steps{
+        {copy, problem, problem.inputs[0], output}, std::nullopt, prepare(problem, choice)};
+    if (problem.inputs[2].dtype == output.dtype) return Prepared::of(std::move(steps));
+    steps.number.emplace(copy, problem, problem.inputs[2], TensorDesc(output.dtype, {}));
+    return Prepared::of(std::move(steps), size_of(output.dtype));
+  };
+  def.launch = [launch = indexed.launch](const Arguments& arguments, Stream stream) {
+    const auto& steps = arguments.data<Scattering>();
+    steps.input.launch(arguments, arguments.inputs[0], arguments.outputs[0], stream);
+    if (steps.number)
+      steps.number->launch(arguments, arguments.inputs[2], arguments.scratch, stream);
+    const std::array<const void*, 3> inputs{arguments.inputs[0], arguments.inputs[1],
+                                            steps.number ? arguments.scratch : arguments.inputs[2]};
+    launch({arguments.problem, arguments.choice, inputs, arguments.outputs, nullptr,
+            steps.indexed.data.get(), arguments.fault, arguments.dependent},
+           stream);
+  };
+  return def;
+}
+
+}  // namespace
+
+void add_copying_kernels(KernelDefs& defs, const KernelDef& indexed) {
+  const auto copy = std::make_shared<const KernelDef>(
+      *std::find_if(defs.begin(), defs.end(),
+                    [](const KernelDef& def) { return def.op == ops::Relayout::name; }));
+  defs.push_back({.name = copy->backend == Backend::cpu ? "cpu.concat" : "cuda.concat",
+                  .op = std::string(ops::Concat::name),
+                  .backend = copy->backend,
+                  .priority = 0,
+                  .supports = any_strides,
+                  .prepare = [copy](const Case& problem,
+                                    const Choice&) { return prepare_concat(copy, problem); },
+                  .launch = launch_concat,
+                  .dependent_launch = copy->dependent_launch});
+  defs.push_back(scatter_kernel(copy, indexed));
+}
+
+}  // namespace runner

@@ -1,0 +1,282 @@
+#pragma once
+
+#include <bit>
+
+#include "src/kernels/common/attention_shape.h"
+#include "src/kernels/cuda/primitives/divisor.cuh"
+#include "src/kernels/cuda/primitives/launch.cuh"
+
+// What the attention kernels share: their operands, and which keys a query sees.
+//
+// A kernel's rows are the (token, head) pairs of one sequence and one KV head, so that a group of
+// query heads reads its keys once.
+namespace runner::cuda {
+
+struct AttentionOperand : AttentionShape::Steps {
+  const void* data = nullptr;
+
+  [[nodiscard]] __host__ __device__ int64_t offset(int64_t own_item, int64_t own_head,
+                                                   int64_t own_token) const {
+    return own_item * item + own_head * head + own_token * token;
+  }
+  template <class T>
+  [[nodiscard]] __device__ T* row(int64_t own_item, int64_t own_head, int64_t own_token) const {
+    return static_cast<T*>(const_cast<void*>(data)) + offset(own_item, own_head, own_token);
+  }
+};
+
+/// Lengths, offsets or a block table. `fetch` only loads, without a branch, so that a warp can go
+/// on to other loads and stalls no sooner than it needs the value.
+struct IndexList {
+  const int* words = nullptr;
+  int wide = 0;  ///< 1 for i64.
+  int64_t strides[2]{};
+
+  void describe(const Case& problem, std::size_t input) {
+    if (!problem.has(input)) return;
+    const TensorDesc& desc = problem.inputs[input];
+    wide = desc.dtype == DType::i64 ? 1 : 0;
+    for (std::size_t axis = 0; axis < desc.rank(); ++axis)
+      strides[axis] = desc.strides[axis] << wide;
+  }
+
+  [[nodiscard]] __device__ const int* address(int row, int column = 0) const {
+    return words + row * strides[0] + column * strides[1];
+  }
+  /// The low and the high word, which is 0 for i32.
+  [[nodiscard]] __device__ int2 fetch(const int* first, bool wanted, int otherwise) const {
+    int2 fetched{otherwise, 0};
+    asm volatile(
+        "{.reg .pred p, q; setp.ne.b32 p, %3, 0; setp.ne.and.b32 q, %4, 0, p;"
+        "@p ld.global.b32 %0, [%2]; @q ld.global.b32 %1, [%2+4];}"
+        : "+r"(fetched.x), "+r"(fetched.y)
+        : "l"(first), "r"(wanted ? 1 : 0), "r"(wide)
+        : "memory");
+    return fetched;
+  }
+  [[nodiscard]] __device__ int2 fetch(int row, int otherwise) const {
+    return fetch(address(row), words != nullptr, otherwise);
+  }
+  [[nodiscard]] __device__ int64_t at(int row, int column = 0) const {
+    const int* first = address(row, column);
+    return wide != 0 ? *reinterpret_cast<const int64_t*>(first) : *first;
+  }
+};
+
+/// Where one sequence lies, within its bounds.
+struct alignas(vector_bytes) Sequence {
+  int first_query = 0;
+  int queries = 0;
+  int first_key = 0;
+  int keys = 0;
+};
+
+struct KeyRange {
+  int begin = 0;
+  int end = 0;
+};
+
+/// A run of one sequence's rows.
+struct alignas(8) RowTile {
+  int item = 0;
+  int index = 0;  ///< Negative if there is no such tile.
+};
+
+struct AttentionParams {
+  static constexpr int no_window = INT32_MAX;
+
+  AttentionParams() = default;
+  explicit AttentionParams(const Case& problem) {
+    const AttentionShape shape(problem);
+    batch = static_cast<int>(shape.batch);
+    kv_heads = static_cast<int>(shape.kv_heads);
+    group = static_cast<int>(shape.group());
+    tokens = static_cast<int>(shape.tokens);
+    slots = static_cast<int>(shape.slots);
+    size = static_cast<int>(shape.size);
+    value_size = static_cast<int>(shape.value_size);
+    window = shape.window > 0 ? static_cast<int>(shape.window) : no_window;
+    page_size = static_cast<int>(shape.page_size);
+    pages = shape.paged() ? static_cast<int>(shape.pages) : 1;
+    scale = shape.scale;
+    causal = shape.causal;
+    packed = shape.packed();
+    paged = shape.paged();
+    by_group = Divisor(group);
+    if (page_size > 0) by_page = Divisor(page_size);
+    query = {shape.query};
+    key = {shape.key};
+    value = {shape.value};
+    output = {shape.output};
+    mask = {shape.mask};
+    inputs = shape.inputs;
+    if (shape.masked()) mask_dtype = problem.inputs[inputs.mask].dtype;
+    kv_lengths.describe(problem, inputs.kv_lengths);
+    query_lengths.describe(problem, inputs.query_lengths);
+    block_table.describe(problem, inputs.block_table);
+  }
+
+  void bind(const Arguments& arguments) {
+    query.data = arguments.inputs[0];
+    key.data = arguments.inputs[1];
+    value.data = arguments.inputs[2];
+    output.data = arguments.outputs[0];
+    mask.data = arguments.input<void>(inputs.mask);
+    kv_lengths.words = arguments.input<int>(inputs.kv_lengths);
+    query_lengths.words = arguments.input<int>(inputs.query_lengths);
+    block_table.words = arguments.input<int>(inputs.block_table);
+    sequences = static_cast<Sequence*>(arguments.scratch);
+    fault = arguments.fault;
+  }
+
+  /// Within its bounds. Sets `bad` if it was not.
+  [[nodiscard]] static __device__ int length(const IndexList& list, int2 fetched, int most,
+                                             bool& bad) {
+    const bool good = (fetched.y == 0) & (static_cast<unsigned>(fetched.x) <= most + 0U);
+    const int sign = list.wide != 0 ? fetched.y : fetched.x;
+    bad |= !good;
+    return good ? fetched.x : sign < 0 ? 0 : most;
+  }
+
+  /// From the lengths as they were fetched, for tokens that are not packed.
+  [[nodiscard]] __device__ Sequence sequence_of(int2 keys, int2 queries, bool& bad) const {
+    return {0, length(query_lengths, queries, tokens, bad), 0,
+            length(kv_lengths, keys, slots, bad)};
+  }
+
+  /// For a sequence with a bad length. Kernels leave this to their end, out of the way.
+  __device__ void report_length(int item) const {
+    const int64_t keys = kv_lengths.words != nullptr ? kv_lengths.at(item) : 0;
+    const bool of_keys = keys < 0 || keys > slots;
+    fault.report(of_keys ? keys : query_lengths.at(item),
+                 of_keys ? bad_kv_length : bad_query_length);
+  }
+
+  /// For tokens that are not packed. Only a thread that `reports` records a bad length.
+  [[nodiscard]] __device__ Sequence sequence(int item, bool reports) const {
+    bool bad = false;
+    const Sequence own =
+        sequence_of(kv_lengths.fetch(item, slots), query_lengths.fetch(item, tokens), bad);
+    if (bad && reports) report_length(item);
+    return own;
+  }
+
+  /// What any of the tokens from `first` to `last` sees.
+  [[nodiscard]] __device__ KeyRange visible(const Sequence& own, int first, int last) const {
+    const auto end_of = [&](int token) {
+      return max(own.keys + (causal ? min(token + 1 - own.queries, 0) : 0), 0);
+    };
+    const int end = first < own.queries ? end_of(last) : 0;
+    return {min(max(end_of(first) - window, 0), end), end};
+  }
+
+  [[nodiscard]] __device__ KeyRange visible(const Sequence& own, int token) const {
+    return visible(own, token, token);
+  }
+
+  /// Those that get a result. Padding does too, unless tokens are packed.
+  [[nodiscard]] __device__ int rows(const Sequence& own) const {
+    return (packed ? own.queries : tokens) * group;
+  }
+
+  /// In the query, the output or the mask.
+  [[nodiscard]] __device__ int64_t row_offset(const AttentionOperand& operand, int item,
+                                              int kv_head, const Sequence& own, int row) const {
+    const int token = by_group.divide(row);
+    return operand.offset(item, kv_head * group + row - token * group, own.first_query + token);
+  }
+
+  [[nodiscard]] __host__ __device__ int heads() const { return kv_heads * group; }
+  /// The schedule's, which follow its sequences.
+  [[nodiscard]] __device__ RowTile* tiles() const {
+    return reinterpret_cast<RowTile*>(sequences + batch);
+  }
+
+  int batch = 0;
+  int kv_heads = 0;
+  int group = 0;
+  int tokens = 0;
+  int slots = 0;
+  int size = 0;
+  int value_size = 0;
+  int window = 0;
+  int page_size = 0;
+  float scale = 0;
+  int pages = 0;  ///< A cache without pages is one long one.
+  bool causal = false;
+  bool packed = false;
+  bool paged = false;
+  DType mask_dtype{};
+  Divisor by_group;
+  Divisor by_page;
+  AttentionOperand query;
+  AttentionOperand key;
+  AttentionOperand value;
+  AttentionOperand output;
+  IndexList kv_lengths;
+  IndexList query_lengths;
+  IndexList block_table;
+  Sequence* sequences = nullptr;  ///< Of packed tokens, as the schedule leaves them in the scratch.
+  FaultSink fault;
+  AttentionOperand mask;
+  AttentionShape::Inputs inputs;
+};
+
+/// A small kernel that precedes any attention over packed tokens. It checks the offsets, zeroes the
+/// padding's results, and lists at the start of the scratch each sequence and each tile of rows.
+class Schedule {
+ public:
+  struct Params : AttentionParams {
+    IndexList query_offsets{};
+    IndexList kv_offsets{};
+    int tile_rows = 1;
+    int least_rows = 1;
+    int tile_count = 0;
+    int64_t token_bytes = 0;
+  };
+
+  /// Launches nothing, and needs no scratch.
+  Schedule() = default;
+  /// Sequences of fewer than `least_rows` rows get no tile.
+  Schedule(const Case& problem, int tile_rows, int least_rows);
+
+  /// Enough for any offsets.
+  [[nodiscard]] int tile_count() const { return launcher_.params.tile_count; }
+  [[nodiscard]] std::size_t scratch_bytes() const;
+  void launch(const Arguments& arguments, Stream stream) const;
+
+ private:
+  Launcher<Params> launcher_;
+};
+
+/// The checks that every attention kernel starts with. Offsets are 64-bit, but counts are not.
+inline Support supports_attention_sizes(const AttentionShape& shape, int64_t most_size) {
+  constexpr int64_t most_count = 1 << 30;
+  if (std::max(shape.size, shape.value_size) > most_size) {
+    return Support::no(text("it takes head sizes up to {}", most_size));
+  }
+  const int64_t tokens = shape.packed() ? shape.tokens + shape.batch : shape.tokens * shape.batch;
+  if (shape.heads * tokens > most_count ||
+      std::max({shape.slots, shape.page_size, shape.pages}) > most_count) {
+    return Support::no(text("it takes up to {} queries, slots and pages", most_count));
+  }
+  return Support::yes();
+}
+
+/// What the tensor-core kernels need: 16-bit elements, in rows of whole vectors.
+inline Support supports_tensor_core_attention(const Case& problem) {
+  const AttentionShape shape(problem);
+  if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
+  if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
+  if (shape.size % 8 != 0 || shape.value_size % 8 != 0 || shape.size == 0 || shape.slots == 0 ||
+      shape.batch == 0) {
+    return Support::no("it takes head sizes that are multiples of 8, and at least one slot");
+  }
+  if (Support sizes = supports_attention_sizes(shape, 256); !sizes.supported) return sizes;
+  for (std::size_t i = 0; i < 3; ++i) {
+    if (!has_vector_rows(problem.inputs[i])) return Support::after_copy_of(i);
+  }
+  return Support::yes();
+}
+
+}  // namespace runner::cuda

@@ -1,0 +1,182 @@
+#include <cfloat>
+
+#include "src/kernels/common/serving.h"
+#include "src/kernels/cuda/attention/attention.cuh"
+#include "src/kernels/cuda/primitives/any_dtype.cuh"
+
+// Attention without tensor cores, for f32 and for odd head sizes. A block takes one query; teams
+// of 16 lanes each take every eighth key, and are merged at the end.
+namespace runner::cuda {
+namespace {
+
+constexpr int team_lanes = 16;
+constexpr int teams = 8;
+constexpr int width = 4;
+constexpr int pass = team_lanes * width;
+constexpr int most_passes = 8;
+
+struct Params : AttentionParams {
+  DType dtype{};
+  bool in_vectors = false;  ///< Only for f32.
+  int places = 0;           ///< Blocks for each head: a sequence's tokens, or the schedule's tiles.
+};
+
+struct Launches {
+  Schedule schedule;
+  Launcher<Params> attention;
+};
+
+/// Four elements of a row from `first` on, with zeros beyond its end.
+__device__ Pack<float, width> load(const Params& p, const AttentionOperand& operand, int64_t row,
+                                   int first, int size) {
+  Pack<float, width> pack{};
+  if (first >= size) return pack;
+  if (p.in_vectors) return load_pack<width>(static_cast<const float*>(operand.data) + row + first);
+#pragma unroll
+  for (int e = 0; e < width; ++e) {
+    if (first + e < size) pack.set(e, load_any<float>(operand.data, p.dtype, row + first + e));
+  }
+  return pack;
+}
+
+__device__ float bias_at(const Params& p, int64_t offset) {
+  if (p.mask.data == nullptr) return 0;
+  const auto given = load_any<float>(p.mask.data, p.mask_dtype, offset);
+  return p.mask_dtype != DType::boolean ? given : given != 0 ? 0 : -INFINITY;
+}
+
+template <int passes>
+__global__ void __launch_bounds__(teams* team_lanes) attention(const __grid_constant__ Params p) {
+  __shared__ float sums[teams][passes * pass];
+  __shared__ float greatests[teams];
+  __shared__ float totals[teams];
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int team = thread / team_lanes;
+  const int first = thread % team_lanes * width;
+  const auto place = static_cast<int>(blockIdx.x % p.places);
+  const auto head = static_cast<int>(blockIdx.x / p.places % p.heads());
+  const int kv_head = head / p.group;
+  begin_kernel();
+  const auto [item, token] =
+      p.packed ? p.tiles()[place]
+               : RowTile{static_cast<int>(blockIdx.x / p.places / p.heads()), place};
+  if (token < 0) return;
+  const Sequence own = p.packed ? p.sequences[item] : p.sequence(item, thread + token + head == 0);
+  const KeyRange seen = p.visible(own, token);
+  const auto own_row = [&, item = item, token = token](const AttentionOperand& operand) {
+    return operand.offset(item, head, own.first_query + token);
+  };
+
+  Pack<float, width> query[passes];
+  Pack<float, width> sum[passes]{};
+#pragma unroll
+  for (int i = 0; i < passes; ++i) {
+    query[i] = load(p, p.query, own_row(p.query), first + i * pass, p.size);
+  }
+  float greatest = -FLT_MAX;
+  float total = 0;
+  for (int start = seen.begin; start < seen.end; start += teams) {
+    // Both teams of a warp take part in its shuffles, even if one has run out of keys.
+    const int slot = min(start + team, seen.end - 1);
+    const int64_t page = p.paged ? p.block_table.at(item, slot / p.page_size) : item;
+    const bool exists = !p.paged || (page >= 0 && page < p.pages);
+    if (!exists && first == 0) p.fault.report(page, bad_page);
+    const int in_page = p.paged ? slot % p.page_size : own.first_key + slot;
+    Pack<float, width> value[passes];
+    float score = 0;
+#pragma unroll
+    for (int i = 0; i < passes; ++i) {
+      const int at = exists ? first + i * pass : INT32_MAX;
+      const auto key = load(p, p.key, p.key.offset(page, kv_head, in_page), at, p.size);
+      value[i] = load(p, p.value, p.value.offset(page, kv_head, in_page), at, p.value_size);
+#pragma unroll
+      for (int e = 0; e < width; ++e) score += query[i][e] * key[e];
+    }
+    const float bias = bias_at(p, own_row(p.mask) + slot * p.mask.element);
+    score = reduce_lanes<team_lanes>(score, Sum{}) * p.scale + bias;
+    if (start + team >= seen.end || bias == -INFINITY) continue;
+    const float next = fmaxf(greatest, score);
+    const float shrink = expf(greatest - next);
+    const float weight = expf(score - next);
+    greatest = next;
+    total = total * shrink + weight;
+#pragma unroll
+    for (int i = 0; i < passes; ++i) {
+#pragma unroll
+      for (int e = 0; e < width; ++e) sum[i].set(e, sum[i][e] * shrink + weight * value[i][e]);
+    }
+  }
+
+#pragma unroll
+  for (int i = 0; i < passes * width; ++i) {
+    sums[team][first + i / width * pass + i % width] = sum[i / width][i % width];
+  }
+  if (first == 0) {
+    greatests[team] = greatest;
+    totals[team] = total;
+  }
+  __syncthreads();
+  for (const float other : greatests) greatest = fmaxf(greatest, other);
+  for (int e = thread; e < p.value_size; e += teams * team_lanes) {
+    float all_sums = 0;
+    float all_totals = 0;
+    for (int from = 0; from < teams; ++from) {
+      const float weight = expf(greatests[from] - greatest);
+      all_sums += weight * sums[from][e];
+      all_totals += weight * totals[from];
+    }
+    store_any(const_cast<void*>(p.output.data), p.dtype, own_row(p.output) + e,
+              all_totals == 0 ? 0 : all_sums / all_totals);
+  }
+}
+
+Support supports(const Case& problem) {
+  Support sizes = supports_attention_sizes(AttentionShape(problem), most_passes * pass);
+  if (!sizes.supported) return sizes;
+  for (std::size_t i = 0; i < 3; ++i) {
+    if (problem.inputs[i].strides.back() != 1) return Support::after_copy_of(i);
+  }
+  return Support::reluctantly();
+}
+
+Prepared prepare(const Case& problem, const Choice& /*choice*/) {
+  const auto& inputs = problem.inputs;
+  Params params{AttentionParams(problem), inputs[0].dtype,
+                inputs[0].dtype == DType::f32 &&
+                    std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
+  const Schedule schedule = params.packed ? Schedule(problem, params.group, 1) : Schedule();
+  params.places = std::max(params.packed ? schedule.tile_count() : params.tokens, 1);
+  const bool small = std::max(params.size, params.value_size) <= 2 * pass;
+  const int items = params.packed ? std::min(params.batch, 1) : params.batch;
+  const Launches launches{schedule,
+                          {small ? attention<2> : attention<most_passes>,
+                           static_cast<unsigned>(items * params.heads() * params.places),
+                           teams * team_lanes, 0, params}};
+  launches.attention.load();
+  return Prepared::of(launches, schedule.scratch_bytes());
+}
+
+void launch(const Arguments& arguments, Stream stream) {
+  const auto& [schedule, attention] = arguments.data<Launches>();
+  schedule.launch(arguments, stream);
+  Params params = attention.params;
+  params.bind(arguments);
+  if (attention.blocks > 0) attention.launch(params, arguments.dependent, stream);
+}
+
+}  // namespace
+
+void add_plain_attention_kernel(KernelDefs& defs) {
+  for (const auto op : attention_ops) {
+    defs.push_back({.name = "cuda.attention_plain",
+                    .op = std::string(op),
+                    .priority = 0,
+                    .supports = supports,
+                    .prepare = prepare,
+                    .launch = launch,
+                    .describe_fault = describe_attention_fault,
+                    .dependent_launch = true});
+  }
+}
+
+}  // namespace runner::cuda

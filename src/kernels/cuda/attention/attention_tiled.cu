@@ -1,0 +1,67 @@
+#include "src/kernels/cuda/attention/attention_tiled.cuh"
+
+namespace runner::cuda::tiles {
+namespace {
+
+/// Never launched. Its bound tells the host how the code for this GPU was compiled.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__global__ void __launch_bounds__(4 * warp_size) marker() {}
+#else
+__global__ void __launch_bounds__(warp_size) marker() {}
+#endif
+
+template <class T, int D, int warps, Masking masking>
+Launcher<Wide::Params> launcher_of() {
+  return {wide<T, D, warps, masking>, 1, warps * warp_size, WideLayout<D, warps>::shared_bytes};
+}
+
+}  // namespace
+
+bool Wide::has_warpgroups() {
+  cudaFuncAttributes attributes{};
+  gpu::check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(marker)),
+             "loading a kernel");
+  return attributes.maxThreadsPerBlock > warp_size;
+}
+
+/// Larger blocks read each key half as often, which pays if they are long and fill the GPU.
+std::vector<int> Wide::warp_counts(const Case& problem) {
+  const AttentionShape shape(problem);
+  const int64_t rows = shape.tokens * shape.group();
+  if (shape.masked() || std::max(shape.size, shape.value_size) > 128 || rows <= 4 * warp_rows) {
+    return {4};
+  }
+  const int64_t blocks =
+      (shape.packed() ? 1 : shape.batch) * shape.kv_heads * divide_up<int64_t>(rows, 8 * warp_rows);
+  const bool large =
+      2 * blocks >= 3 * int64_t{problem.gpu->multiprocessors} && shape.slots > 4 * tile_keys;
+  return large ? std::vector{8, 4} : std::vector{4, 8};
+}
+
+Wide::Wide(const Case& problem, int warps, const Schedule& schedule) {
+  Params params{AttentionParams(problem)};
+  attention_ = with_head_type(problem, [&]<class T, class Size>(T, Size) {
+    if constexpr (Size::value <= 128) {
+      if (warps == 8) return launcher_of<T, Size::value, 8, Masking::none>();
+      if (!problem.has(params.inputs.mask)) return launcher_of<T, Size::value, 4, Masking::none>();
+      if (KeyMask::serves(params)) return launcher_of<T, Size::value, 4, Masking::keys>();
+    }
+    return launcher_of<T, Size::value, 4, Masking::any>();
+  });
+  params.row_tiles = params.packed ? schedule.tile_count()
+                                   : divide_up(params.tokens * params.group, warps * warp_rows);
+  params.by_row_tiles = Divisor(params.row_tiles);
+  params.by_kv_heads = Divisor(params.kv_heads);
+  attention_.params = params;
+  attention_.blocks =
+      blocks_for(int64_t{params.packed ? 1 : params.batch} * params.kv_heads * params.row_tiles, 1);
+  attention_.load();
+}
+
+void Wide::launch(const Arguments& arguments, Stream stream) const {
+  Params params = attention_.params;
+  params.bind(arguments);
+  attention_.launch(params, arguments.dependent, stream);
+}
+
+}  // namespace runner::cuda::tiles

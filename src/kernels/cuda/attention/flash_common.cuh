@@ -1,0 +1,231 @@
+#pragma once
+
+#include <cfloat>
+
+#include "src/kernels/common/power_of_two.h"
+#include "src/kernels/cuda/attention/attention.cuh"
+#include "src/kernels/cuda/primitives/mma.cuh"
+
+// What the two tensor-core kernels share: finding keys, and a running softmax over tiles of them.
+//
+//   narrow  8 or 16 rows to a block. Warps, and blocks too, share out the keys.
+//   wide    16 rows to a warp. A block's warps all take the same keys.
+namespace runner::cuda::tiles {
+
+inline constexpr float log2_e = 1.44269504F;
+inline constexpr int vector_elements = 8;
+
+/// Stands in for a key or a value that must not be read, which spares the loads a condition.
+static __device__ uint4 zero_row[256 / vector_elements];
+
+/// Where a key and its value lie. One lane works this out for each key, and the lanes that load it
+/// get it by shuffle, so that pages of any size cost the same.
+struct KeyPlace {
+  const uint4* key;
+  const uint4* value;
+};
+
+template <class T>
+__device__ T* from_lane(T* own, int lane) {
+  return reinterpret_cast<T*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(own), lane));
+}
+
+/// This may precede the wait for the previous kernel, since the L2 cache is never stale.
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// For one sequence and KV head. It has no branches, since a lone warp pays dearly for each.
+class KeyFinder {
+ public:
+  __device__ KeyFinder(const AttentionParams& p, int item, int kv_head, int first_key)
+      : p_(p),
+        keys_(p.key.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
+        values_(p.value.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
+        table_(p.block_table.address(item)) {}
+
+  [[nodiscard]] __device__ int2 fetch_page(int slot, int end) const {
+    return p_.block_table.fetch(table_ + p_.by_page.divide(slot) * p_.block_table.strides[1],
+                                p_.paged & (slot < end), 0);
+  }
+
+  /// Zeros from `end` on, and in a page that does not exist.
+  __device__ KeyPlace place(int2 page, int slot, int end) {
+    const bool exists = (page.y == 0) & (static_cast<unsigned>(page.x) < p_.pages + 0U);
+    if ((slot < end) & !exists) bad_slot_ = slot;
+    const unsigned in_page = slot - p_.by_page.divide(slot) * p_.page_size;
+    const uint4* key = after(after(keys_, page.x, p_.key.item), in_page, p_.key.token);
+    const uint4* value = after(after(values_, page.x, p_.value.item), in_page, p_.value.token);
+    const bool real = (slot < end) & exists;
+    return {real ? key : zero_row, real ? value : zero_row};
+  }
+
+  /// In a cache without pages, where it is cheap enough for every lane to work out.
+  [[nodiscard]] __device__ KeyPlace plain_place(int slot) const {
+    return {after(keys_, slot, p_.key.token), after(values_, slot, p_.value.token)};
+  }
+
+  /// Of a page that `place` found missing, or of a bad length.
+  __device__ void report(int item, bool bad_length) const {
+    if (bad_slot_ < 0 && !bad_length) return;
+    if (bad_length) return p_.report_length(item);
+    p_.fault.report(p_.block_table.at(item, p_.by_page.divide(bad_slot_)), bad_page);
+  }
+
+ private:
+  /// One instruction, since a stride is below 2^32 bytes.
+  static __device__ const uint4* after(const void* first, unsigned count, int64_t stride) {
+    return reinterpret_cast<const uint4*>(static_cast<const char*>(first) +
+                                          std::uint64_t{count} *
+                                              (static_cast<unsigned>(stride) * 2U));
+  }
+
+  const AttentionParams& p_;
+  const __half* keys_;
+  const __half* values_;
+  const int* table_;
+  int bad_slot_ = -1;
+};
+
+// A thread holds scores as a tensor core gives them: `scores[n][2 * half + i]` is for key
+// 8 * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
+
+/// Scales one row's scores to powers of two, and applies the mask from `offset` on.
+template <class T, int groups>
+__device__ void apply_mask(const AttentionParams& p, float (&scores)[groups][4], int half,
+                           int64_t offset, int first_key) {
+  const auto apply = [&]<class Element>(Element) {
+    const Element* row = static_cast<const Element*>(p.mask.data) + offset;
+#pragma unroll
+    for (int i = 0; i < 2 * groups; ++i) {
+      const int key = first_key + i / 2 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
+      const auto given = static_cast<float>(row[min(key, p.slots - 1) * p.mask.element]);
+      const float bias = sizeof(Element) > 1 ? given : given != 0 ? 0 : -INFINITY;
+      // A type's lowest value, which Hugging Face masks with, must stay finite.
+      const float scaled = bias * log2_e < -FLT_MAX ? -FLT_MAX : bias * log2_e;
+      float& score = scores[i / 2][2 * half + i % 2];
+      score = bias == -INFINITY ? bias : score * (p.scale * log2_e) + scaled;
+    }
+  };
+  if (p.mask_dtype == DType::boolean) return apply(std::uint8_t{});
+  p.mask_dtype == DType::f32 ? apply(float{}) : apply(T{});
+}
+
+/// One row's running softmax.
+struct Softmax {
+  /// A weight may be this many powers of two above 1. So `greatest`, and the sums with it, seldom
+  /// have to move after the first keys.
+  static constexpr float slack = 4;
+
+  float greatest = -FLT_MAX;  ///< In powers of two.
+  float total = 0;            ///< This thread's share.
+
+  /// Turns the scores into weights, and returns the factor by which earlier sums shrink.
+  /// `scale` is positive.
+  template <int groups>
+  __device__ float weigh(float (&scores)[groups][4], int half, KeyRange seen, int first_key,
+                         float scale) {
+    const auto score = [&](int i) -> float& { return scores[i / 2][2 * half + i % 2]; };
+    if (seen.begin > first_key || seen.end < first_key + 8 * groups) {
+      const int own = first_key + static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
+#pragma unroll
+      for (int i = 0; i < 2 * groups; ++i) {
+        const unsigned place = own + i / 2 * 8 + i % 2;
+        if (place >= static_cast<unsigned>(seen.end - seen.begin)) score(i) = -INFINITY;
+      }
+    }
+    float most[2] = {score(0), score(1)};
+#pragma unroll
+    for (int i = 2; i < 2 * groups; ++i) most[i % 2] = fmaxf(most[i % 2], score(i));
+    const float found = reduce_lanes<4>(fmaxf(most[0], most[1]), Greatest{}) * scale;
+    const float next = found > greatest + slack ? found : greatest;
+    const float shrink = power_of_two(greatest - next);
+    greatest = next;
+    total *= shrink;
+#pragma unroll
+    for (int i = 0; i < 2 * groups; ++i) {
+      score(i) = power_of_two(score(i) * scale - next);
+      total += score(i);
+    }
+    return shrink;
+  }
+};
+
+/// Calls `visit` with a value of the element type, and the least of 64, 128 and 256 that holds
+/// both head sizes.
+template <class Visitor>
+auto with_head_type(const Case& problem, const Visitor& visit) {
+  const int64_t size = std::max(problem.inputs[0].shape.back(), problem.inputs[2].shape.back());
+  const auto by_size = [&](auto element) {
+    return size <= 64    ? visit(element, std::integral_constant<int, 64>{})
+           : size <= 128 ? visit(element, std::integral_constant<int, 128>{})
+                         : visit(element, std::integral_constant<int, 256>{});
+  };
+  return problem.inputs[0].dtype == DType::f16 ? by_size(__half{}) : by_size(__nv_bfloat16{});
+}
+
+class Narrow {
+ public:
+  static constexpr int most_warps = 8;
+  static constexpr int most_splits = 64;
+
+  struct Params : AttentionParams {
+    int most_rows = 0;  ///< Of a sequence. A packed one with more is left to the wide kernel.
+    int block_rows = 0;
+    int row_tiles = 1;
+    int splits = 1;
+    int spare_shares = 0;  ///< Unless 0, splits go by length; see attention_shares.cuh.
+    int cluster_bits = 0;  ///< Unless 0, the splits are a cluster, which needs no `combine`.
+    int team_bits = 0;     ///< A team of lanes merges each four columns.
+    float* partials = nullptr;
+    int2* shares = nullptr;  ///< For `combine`: each sequence's first share, and how many it has.
+  };
+  struct Tiling {
+    int splits = 1;
+    int warps = 1;
+    int spare_shares = 0;
+
+    friend bool operator==(const Tiling&, const Tiling&) = default;
+  };
+
+  /// The likeliest to be fastest first.
+  static std::vector<Tiling> tilings(const Case& problem, int most_rows);
+
+  /// Its scratch follows `scratch_offset` bytes that are the schedule's.
+  Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t scratch_offset);
+
+  [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
+  void launch(const Arguments& arguments, Stream stream) const;
+
+ private:
+  Launcher<Params> attention_;
+  Launcher<Params> combine_;
+  std::size_t partials_offset_;
+  std::size_t shares_offset_;
+  std::size_t scratch_bytes_;
+};
+
+class Wide {
+ public:
+  static constexpr int warp_rows = 16;
+
+  struct Params : AttentionParams {
+    int row_tiles = 1;  ///< Of each sequence, or of all if they are packed.
+    Divisor by_row_tiles{};
+    Divisor by_kv_heads{};
+  };
+
+  /// How many warps a block may have, the likeliest to be fastest first.
+  static std::vector<int> warp_counts(const Case& problem);
+  /// Whether this build has the kernel with warpgroup products for the current GPU.
+  static bool has_warpgroups();
+
+  Wide(const Case& problem, int warps, const Schedule& schedule);
+
+  void launch(const Arguments& arguments, Stream stream) const;
+
+ private:
+  Launcher<Params> attention_;
+};
+
+}  // namespace runner::cuda::tiles

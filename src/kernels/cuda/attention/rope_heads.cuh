@@ -1,0 +1,196 @@
+#pragma once
+
+#include "src/kernels/common/parameters.h"
+#include "src/kernels/common/serving.h"
+#include "src/kernels/cuda/primitives/divisor.cuh"
+#include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/cuda/primitives/raw_vector.cuh"
+#include "src/ops/fused/linear.h"
+
+// The end of rope_cache_write and of fused_qkv: turning pairs, and writing them out and into the
+// caches.
+namespace runner::cuda {
+
+struct Heads {
+  enum Part : std::uint8_t { key, query, value };
+  static constexpr int most_pairs = 128;
+
+  struct Cache {
+    int64_t item_stride = 0;
+    int64_t page_stride = 0;
+    int64_t slot_stride = 0;
+    int64_t head_stride = 0;
+    void* data = nullptr;
+  };
+  /// An i32 or i64, which is not looked at until it is used.
+  struct Integer {
+    std::int32_t low;
+    std::int32_t high;
+  };
+  /// An input that has an integer for each token. Strides count words.
+  struct PerToken {
+    int64_t item_stride = 0;
+    int64_t token_stride = 0;
+    bool wide = false;
+    const std::int32_t* words = nullptr;
+
+    PerToken() = default;
+    explicit PerToken(const TensorDesc& desc) : wide(desc.dtype == DType::i64) {
+      const auto [items, own] = position_strides(desc);
+      item_stride = wide ? 2 * items : items;
+      token_stride = wide ? 2 * own : own;
+    }
+    [[nodiscard]] __device__ Integer load(int item, int token) const {
+      if (words == nullptr) return {token, 0};
+      const std::int32_t* own = words + item * item_stride + token * token_stride;
+      return {own[0], own[wide ? 1 : 0]};
+    }
+    [[nodiscard]] __device__ int64_t value(const Integer& own) const {
+      return wide ? int64_t{own.high} << 32U | static_cast<unsigned>(own.low) : own.low;
+    }
+  };
+  struct Token {
+    Integer position;
+    Integer slot;
+  };
+  /// Where one token's values go.
+  struct Place {
+    int row;
+    int64_t position;
+    int64_t in_caches[2];  ///< Negative if it is not written.
+  };
+
+  Divisor size{};
+  Divisor tokens{};
+  int widths[3]{};  ///< By Part.
+  bool interleaved = false;
+  Divisor page_size{};  ///< A dense cache is one page.
+  int slot_count = 0;
+  Cache caches[2]{};
+  PerToken slots{};
+  PerToken positions{};
+  void* outputs[3]{};  ///< By Part; each is [rows, width], or null.
+  FaultSink fault{};
+  std::uint64_t turns[most_pairs]{};
+
+  Heads() = default;
+  explicit Heads(const Case& problem) {
+    const Shape& keys = problem.outputs[2].shape;
+    size = Divisor(keys[3]);
+    tokens = Divisor(keys[2]);
+    widths[key] = widths[value] = static_cast<int>(keys[1] * size);
+    if (problem.outputs.size() > 3) widths[query] = size * problem.outputs[3].shape[1];
+    const bool paged = problem.op.as<ops::RopeCacheWrite>().paged;
+    const Shape& cache = problem.outputs[0].shape;
+    page_size = Divisor(cache[paged ? 1 : 2]);
+    slot_count = static_cast<int>(paged ? cache[0] * cache[1] : cache[2]);
+    for (int i = 0; i < 2; ++i) {
+      const Strides& s = problem.outputs[i].strides;
+      caches[i] = paged ? Cache{0, s[0], s[1], s[2]} : Cache{s[0], 0, s[2], s[1]};
+    }
+    slots = PerToken(problem.inputs[ops::At::slots]);
+    if (problem.has(ops::At::positions)) positions = PerToken(problem.inputs[ops::At::positions]);
+    const auto rope = problem.op.as<ops::Rope>();
+    interleaved = rope.interleaved;
+    const std::vector<std::uint64_t> all = rope_turns(rope, size);
+    std::copy(all.begin(), all.end(), turns);
+  }
+
+  static Support supports(const Case& problem) {
+    const Shape& keys = problem.outputs[2].shape;
+    for (const TensorDesc& output : problem.outputs) {
+      if (output.numel() == 0) return Support::no("a tensor is empty");
+      if (output.shape.back() != keys[3] || output.strides.back() != 1 || keys[3] > 2 * most_pairs)
+        return Support::no(text("it takes whole heads of one size, up to {}", 2 * most_pairs));
+    }
+    const bool fits = problem.outputs[0].numel() / keys[3] < INT32_MAX &&
+                      std::all_of(
+                          problem.outputs.begin() + 2, problem.outputs.end(),
+                          [](const TensorDesc& own) { return own.numel() < INT32_MAX / 4; });
+    return fits ? Support::yes() : Support::no("a size is above 32 bits");
+  }
+
+  /// Whether it can write `width` pairs at a time, in 16-byte vectors.
+  static bool takes_vectors(const Case& problem, int64_t width) {
+    return !problem.op.as<ops::Rope>().interleaved &&
+           problem.outputs[2].shape[3] % (2 * width) == 0 && has_vector_rows(problem.outputs[0]) &&
+           has_vector_rows(problem.outputs[1]);
+  }
+
+  static std::string describe_fault(const Case& problem, int64_t slot, std::uint8_t code) {
+    Case write = problem;
+    write.inputs = {problem.inputs[ops::At::key_cache]};
+    return problem.op.as<ops::RopeCacheWrite>().paged ? describe_slot_fault(write, slot, code)
+                                                      : describe_cache_fault(write, slot, code);
+  }
+
+  void bind(const Arguments& arguments) {
+    for (int i = 0; i < 2; ++i) caches[i].data = arguments.outputs[i];
+    std::copy(arguments.outputs.begin() + 2, arguments.outputs.end(), outputs);
+    slots.words = arguments.input<std::int32_t>(ops::At::slots);
+    positions.words = arguments.input<std::int32_t>(ops::At::positions);
+    fault = arguments.fault;
+  }
+
+  /// From a pair's first element to its second.
+  [[nodiscard]] __host__ __device__ int distance() const { return interleaved ? 1 : size / 2; }
+
+  [[nodiscard]] __device__ Token token(int row) const {
+    const int item = tokens.divide(row);
+    return {positions.load(item, row - item * tokens), slots.load(item, row - item * tokens)};
+  }
+
+  /// One thread for each row `reports` a bad slot.
+  [[nodiscard]] __device__ Place place(int row, const Token& token, bool reports) const {
+    Place own{row, positions.value(token.position), {-1, -1}};
+    const int64_t slot = slots.value(token.slot);
+    if (slot < 0 || slot >= slot_count) {
+      if (slot != -1 && reports) fault.report(slot);
+      return own;
+    }
+    const int page = page_size.divide(static_cast<int>(slot));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      own.in_caches[i] = tokens.divide(row) * caches[i].item_stride + page * caches[i].page_stride +
+                         (static_cast<int>(slot) - page * page_size) * caches[i].slot_stride;
+    }
+    return own;
+  }
+
+  /// Writes N neighbouring pairs, whose first elements lie from `column` of their part on.
+  template <class T, int N>
+  __device__ void write(int part, const Place& at, int column, float (&x)[2][N]) const {
+    const int head = size.divide(column);
+    const int element = column - head * size;
+    if (part != value) {
+      const std::uint64_t* own_turns = &turns[interleaved ? element / 2 : element];
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const auto half_turns = static_cast<std::int32_t>((own_turns[i] * at.position) >> 32U);
+        float sin = 0;
+        float cos = 0;
+        if constexpr (std::is_same_v<T, float>) {
+          sincospif(static_cast<float>(half_turns) * 0x1p-31F, &sin, &cos);
+        } else {
+          // Within half a turn of 0, this errs by under 2^-21.
+          __sincosf(static_cast<float>(half_turns) * (0x1p-31F * 3.14159265F), &sin, &cos);
+        }
+        const float first = x[0][i];
+        x[0][i] = first * cos - x[1][i] * sin;
+        x[1][i] = x[1][i] * cos + first * sin;
+      }
+    }
+    const Words<T, N> y[2]{Words<T, N>::of(x[0]), Words<T, N>::of(x[1])};
+    const auto store = [&](void* data, int64_t offset) {
+      y[0].store(static_cast<T*>(data) + offset);
+      y[1].store(static_cast<T*>(data) + offset + distance());
+    };
+    if (outputs[part] != nullptr) store(outputs[part], at.row * widths[part] + column);
+    const int64_t in_cache = part == key ? at.in_caches[0] : at.in_caches[1];
+    if (part == query || in_cache < 0) return;
+    const Cache& cache = caches[part == key ? 0 : 1];
+    store(cache.data, in_cache + head * cache.head_stride + element);
+  }
+};
+
+}  // namespace runner::cuda

@@ -1,0 +1,205 @@
+#include "src/device/cuda/stubs.h"
+#include "src/kernels/cuda/conv/conv_warpgroup.cuh"
+
+RUNNER_STUB(driver, cuTensorMapEncodeIm2col)
+RUNNER_STUB(driver, cuTensorMapEncodeTiled)
+
+namespace runner::cuda {
+namespace {
+
+using Params = ConvGroupParams;
+
+struct Tile {
+  int pixels, filters;
+  int step_cycles, own_cycles;  ///< For each 64 of the depth and beyond those, fitted on an H200.
+  void (*f16)(Params);
+  void (*bf16)(Params);
+};
+
+template <int pixels, int filters>
+constexpr Tile tile_of(int step_cycles, int own_cycles) {
+  return {pixels,
+          filters,
+          step_cycles,
+          own_cycles,
+          convolve_in_warpgroups<__half, pixels, filters>,
+          convolve_in_warpgroups<__nv_bfloat16, pixels, filters>};
+}
+
+const std::array tiles{tile_of<128, 128>(560, 300), tile_of<192, 128>(900, 3000),
+                       tile_of<64, 128>(350, 250),  tile_of<128, 64>(355, 250),
+                       tile_of<256, 64>(660, 450),  tile_of<64, 64>(260, 400)};
+constexpr int most_shared_bytes = 227 * 1024;
+constexpr int element_bytes = 2;
+/// Some drivers encode the patches of a smaller tensor wrongly.
+constexpr std::size_t least_input_bytes = 128 * 1024;
+
+struct Ready {
+  Launcher<Params> launcher;
+  ConvShape shape;
+  Tile tile;
+};
+
+/// How far the last window's corner lies beyond the last pixel.
+int64_t overhang(const ConvShape::Axis& axis, int64_t taps) {
+  return axis.padding - (taps - 1) * axis.dilation;
+}
+
+Support supports(const Case& problem) {
+  const ConvShape shape(problem);
+  const auto fits_map = [](const ConvShape::Axis& axis, int64_t taps) {
+    return axis.stride <= 8 && axis.padding < 128 && (taps - 1) * axis.dilation < 128;
+  };
+  if (problem.gpu->compute_capability != 90) return Support::no("it needs sm_90");
+  if (shape.input.channels % 8 != 0 ||
+      problem.inputs[0].numel() * size_of(problem.inputs[0].dtype) < least_input_bytes ||
+      !fits_map(shape.y, shape.weight.height) || !fits_map(shape.x, shape.weight.width) ||
+      shape.activation.kind > ConvActivation::Kind::silu) {
+    return Support::no(
+        "it takes large images of a multiple of 8 channels, small windows, and no GELU");
+  }
+  Support support = suits_tensor_cores(problem, shape);
+  if (!support.supported) return support;
+  if (!is_channels_last(problem, 0)) return after_channels_last_copy(problem, 0);
+  // It cannot split the depth, nor start beside the kernel before it.
+  const ConvLoad load(shape, *problem.gpu);
+  return load.tiles < 1. / 3 || load.products < 3e6 ? Support::reluctantly() : support;
+}
+
+int64_t count_tiles(const ConvShape& shape, const Tile& tile) {
+  return divide_up<int64_t>(shape.output.pixels(), tile.pixels) *
+         divide_up<int64_t>(shape.output.channels, tile.filters);
+}
+
+/// In about a multiprocessor's cycles.
+int64_t estimate(const ConvShape& shape, const Tile& tile, const GpuInfo& gpu) {
+  const int64_t steps = shape.taps() * divide_up<int64_t>(shape.input.channels, conv_chunk);
+  const int64_t rounds = divide_up<int64_t>(count_tiles(shape, tile), gpu.multiprocessors);
+  return rounds * (steps * tile.step_cycles + tile.own_cycles) + tile.pixels * tile.filters / 8;
+}
+
+std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
+  const ConvShape shape(problem);
+  auto ranked = tiles;
+  std::ranges::stable_sort(ranked, {},
+                           [&](const Tile& tile) { return estimate(shape, tile, *problem.gpu); });
+  std::vector<Choice> all;
+  all.reserve(ranked.size());
+  for (const Tile& tile : ranked) {
+    all.push_back({text("{}x{}", tile.pixels, tile.filters), {tile.pixels, tile.filters}});
+  }
+  return all;
+}
+
+Prepared prepare(const Case& problem, const Choice& choice) {
+  const auto tile = std::ranges::find_if(tiles, [&](const Tile& own) {
+    return choice.data == std::vector<int64_t>{own.pixels, own.filters};
+  });
+  if (tile == tiles.end())
+    fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
+  const ConvShape shape(problem);
+  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size) {
+    return Params::Axis{narrow(shape.output.*size), narrow(shape.weight.*size), narrow(own.stride),
+                        narrow(own.padding), narrow(own.dilation)};
+  };
+  Params p{};
+  p.y = axis(shape.y, &Image::height);
+  p.x = axis(shape.x, &Image::width);
+  p.chunks = divide_up(narrow(shape.input.channels), conv_chunk);
+  p.filters = narrow(shape.output.channels);
+  p.filter_tiles = divide_up(p.filters, tile->filters);
+  p.tiles = narrow(count_tiles(shape, *tile));
+  p.pointwise = shape.taps() == 1 && p.y.stride * p.x.stride == 1 && p.y.padding + p.x.padding == 0;
+  p.has_residual = problem.has(3);
+  p.activation = shape.activation;
+
+  const int blocks = std::min(p.tiles, problem.gpu->multiprocessors);
+  const int stage_bytes = (tile->pixels + tile->filters) * conv_chunk * element_bytes;
+  const int other_bytes =
+      swizzle_bytes + (p.tiles > blocks ? 2 : 1) * tile->pixels * tile->filters * element_bytes;
+  p.stages = std::min(conv_most_stages, (most_shared_bytes - other_bytes) / stage_bytes);
+  const Launcher<Params> launcher{
+      problem.inputs[0].dtype == DType::f16 ? tile->f16 : tile->bf16, static_cast<unsigned>(blocks),
+      3 * conv_group_threads, static_cast<std::size_t>(other_bytes + p.stages * stage_bytes), p};
+  launcher.load();
+  return Prepared::of(Ready{launcher, shape, *tile});
+}
+
+void check_encoding(CUresult status) {
+  if (status == CUDA_SUCCESS) return;
+  fail(Code::device, "the driver refused a tensor map, with status {}", static_cast<int>(status));
+}
+
+/// Of a dense tensor whose sizes are given innermost first.
+template <std::size_t N>
+CUtensorMap box_map(const void* data, const std::array<int64_t, N>& sizes, int rows) {
+  std::array<cuuint64_t, N> dimensions{}, strides{};
+  std::array<cuuint32_t, N> box{}, steps{};
+  for (std::size_t i = 0; i < N; ++i) {
+    dimensions[i] = sizes[i];
+    strides[i] = (i == 0 ? element_bytes : strides[i - 1]) * sizes[i];
+    box[i] = i == 0 ? conv_chunk : i + 1 == N ? rows : 1;
+    steps[i] = 1;
+  }
+  CUtensorMap map{};
+  check_encoding(stub::cuTensorMapEncodeTiled(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, N, const_cast<void*>(data), dimensions.data(),
+      strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+CUtensorMap patch_map(const void* data, const ConvShape& shape, int pixels) {
+  const Image image = shape.input.packed(true);
+  const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
+  const std::array dimensions{wide(image.channels), wide(image.width), wide(image.height),
+                              wide(image.batch)};
+  const std::array strides{wide(image.x_stride * element_bytes),
+                           wide(image.y_stride * element_bytes),
+                           wide(image.n_stride * element_bytes)};
+  const std::array first{static_cast<int>(-shape.x.padding), static_cast<int>(-shape.y.padding)};
+  const std::array last{static_cast<int>(overhang(shape.x, shape.weight.width)),
+                        static_cast<int>(overhang(shape.y, shape.weight.height))};
+  const std::array steps{1U, static_cast<unsigned>(shape.x.stride),
+                         static_cast<unsigned>(shape.y.stride), 1U};
+  CUtensorMap map{};
+  check_encoding(stub::cuTensorMapEncodeIm2col(
+      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(data), dimensions.data(),
+      strides.data(), first.data(), last.data(), conv_chunk, pixels, steps.data(),
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  return map;
+}
+
+void launch(const Arguments& arguments, Stream stream) {
+  const auto& [launcher, shape, tile] = arguments.data<Ready>();
+  const int64_t channels = shape.input.channels;
+  const std::array results{shape.output.channels, shape.output.pixels()};
+  Params p = launcher.params;
+  p.input = p.pointwise
+                ? box_map<2>(arguments.inputs[0], {channels, shape.input.pixels()}, tile.pixels)
+                : patch_map(arguments.inputs[0], shape, tile.pixels);
+  p.weight = box_map<3>(arguments.inputs[1], {channels, shape.taps(), p.filters}, tile.filters);
+  p.bias = arguments.input<void>(2);
+  if (p.has_residual) p.residual = box_map(arguments.inputs[3], results, 16);
+  p.output = box_map(arguments.outputs[0], results, 16);
+  launcher.launch(p, arguments.dependent, stream);
+}
+
+}  // namespace
+
+void add_warpgroup_conv_kernel(KernelDefs& defs) {
+  add_for_convolutions(defs,
+                       {.name = "cuda.conv_warpgroup",
+                        .priority = 27,
+                        .supports = supports,
+                        .choices = choices,
+                        .prepare = prepare,
+                        .launch = launch,
+                        .dependent_launch = true},
+                       false);
+}
+
+}  // namespace runner::cuda

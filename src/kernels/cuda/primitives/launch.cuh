@@ -1,0 +1,142 @@
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "src/base/arithmetic.h"
+#include "src/device/cuda/check.h"
+#include "src/kernels/common/parameters.h"
+#include "src/kernels/cuda/primitives/device.cuh"
+
+// What the host code of our own kernels shares. Each kernel takes one struct of parameters, which
+// `prepare` fills in but for the addresses.
+namespace runner::cuda {
+
+/// On sm_90, cuda.matvec takes unquantised 16-bit products up to this many rows, and
+/// cuda.gemm_narrow only those with more. Timed alone, the second wins a few of the first's, but a
+/// step that mixes the two kernels is up to a quarter slower.
+inline constexpr int most_matvec_rows = 6;
+
+/// Also raises the kernel's limit on shared memory, which all threads and contexts share.
+inline void load_kernel(const void* kernel, std::size_t shared_bytes) {
+  const auto has_room = [&] {
+    cudaFuncAttributes attributes{};
+    gpu::check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+    return shared_bytes <= static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes);
+  };
+  if (has_room()) return;
+  // So that no thread lowers the limit that another has just raised.
+  static std::mutex raising;
+  const std::scoped_lock lock(raising);
+  if (has_room()) return;
+  const cudaError_t status = cudaFuncSetAttribute(
+      kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
+  if (status != cudaErrorInvalidValue) return gpu::check(status, "reserving shared memory");
+  cudaGetLastError();
+  fail(Code::unsupported, "this GPU has less than {} bytes of shared memory", shared_bytes);
+}
+
+template <class Params>
+struct Launcher {
+  void (*kernel)(Params) = nullptr;
+  unsigned blocks = 1;
+  dim3 threads;
+  std::size_t shared_bytes = 0;
+  Params params{};
+
+  /// Loads the kernel now, so that its first launch does not.
+  void load() const { load_kernel(address(), shared_bytes); }
+
+  void launch(Params bound, bool dependent, Stream stream) const {
+    cudaLaunchAttribute attribute{};
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{blocks, threads,    shared_bytes,
+                                    stream, &attribute, dependent ? 1U : 0U};
+    void* arguments[] = {&bound};
+    gpu::check(cudaLaunchKernelExC(&config, address(), arguments), "launching a kernel");
+  }
+
+  [[nodiscard]] const void* address() const { return reinterpret_cast<const void*>(kernel); }
+};
+
+template <class Params>
+Prepared prepared_launch(const Launcher<Params>& launcher, std::size_t scratch_bytes = 0) {
+  launcher.load();
+  return Prepared::of(launcher, scratch_bytes);
+}
+
+/// Completes `def` for a kernel whose `prepare` gives a Launcher<Params>, and whose Params have
+/// `bind(const Arguments&)` to take the addresses.
+template <class Params>
+KernelDef own_kernel(std::string name, std::string_view op, KernelDef def) {
+  def.name = std::move(name);
+  def.op = op;
+  def.dependent_launch = true;
+  def.launch = [](const Arguments& arguments, Stream stream) {
+    const auto& launcher = arguments.data<Launcher<Params>>();
+    Params params = launcher.params;
+    params.bind(arguments);
+    launcher.launch(params, arguments.dependent, stream);
+  };
+  return def;
+}
+
+/// For a kernel that strides over its items, so that any number of them fits a grid.
+inline unsigned blocks_for(int64_t items, int64_t per_block) {
+  return static_cast<unsigned>(std::clamp<int64_t>(divide_up(items, per_block), 1, INT32_MAX));
+}
+
+/// Calls `visit` with a value of the C++ type for f32, f16 or bf16.
+template <class Visitor>
+auto with_float_type(DType dtype, const Visitor& visit) {
+  if (dtype == DType::f16) return visit(__half{});
+  if (dtype == DType::bf16) return visit(__nv_bfloat16{});
+  return visit(float{});
+}
+
+/// Whether the last axis is made of whole, aligned 16-byte vectors in every row.
+inline bool has_vector_rows(const TensorDesc& desc) {
+  const auto width = static_cast<int64_t>(vector_bytes / size_of(desc.dtype));
+  if (desc.rank() == 0 || desc.alignment < vector_bytes || desc.strides.back() != 1) return false;
+  for (std::size_t axis = 0; axis + 1 < desc.rank(); ++axis) {
+    if (desc.strides[axis] % width != 0) return false;
+  }
+  return desc.shape.back() % width == 0;
+}
+
+inline Indices indices(const Arguments& arguments, std::size_t input) {
+  if (!arguments.problem.has(input)) return {};
+  return {arguments.inputs[input], arguments.problem.inputs[input].dtype == DType::i64};
+}
+
+/// Choices named `word` and a number, with `first` before the `others`.
+inline std::vector<Choice> numbered_choices(std::string_view word, int64_t first,
+                                            const std::vector<int64_t>& others) {
+  std::vector<Choice> choices{{text("{}{}", word, first), {first}}};
+  for (const int64_t number : others) {
+    const Choice choice{text("{}{}", word, number), {number}};
+    if (std::find(choices.begin(), choices.end(), choice) == choices.end())
+      choices.push_back(choice);
+  }
+  return choices;
+}
+
+/// For a choice that may have come from a file.
+inline void require_among(const std::vector<Choice>& known, const Choice& choice) {
+  if (std::find(known.begin(), known.end(), choice) == known.end()) {
+    fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
+  }
+}
+
+/// The number in a numbered choice, which may have come from a file.
+inline int number_in(const Choice& choice, int64_t most) {
+  if (choice.data.size() != 1 || choice.data[0] < 1 || choice.data[0] > most) {
+    fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
+  }
+  return static_cast<int>(choice.data[0]);
+}
+
+}  // namespace runner::cuda

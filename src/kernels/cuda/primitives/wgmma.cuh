@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "src/kernels/cuda/primitives/mbarrier.cuh"
+
+// The copy engine and the warpgroup products of sm_90, for code compiled as sm_90a.
+namespace runner::cuda {
+
+/// Tiles with rows of 128 bytes are swizzled in blocks of this size, and aligned to it.
+inline constexpr int swizzle_bytes = 1024;
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Coordinates are innermost first. What lies outside the tensor arrives as zeros.
+__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y)
+      : "memory");
+}
+
+__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y,
+                                int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+
+/// One tap of successive windows of an image, from the window whose corner is `first`.
+__device__ inline void load_patches(void* to, const CUtensorMap& map, Barrier& barrier, int4 first,
+                                    int across, int down) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(first.x), "r"(first.y), "r"(first.z),
+      "r"(first.w), "h"(static_cast<std::uint16_t>(across)), "h"(static_cast<std::uint16_t>(down))
+      : "memory");
+}
+
+/// What lies outside the tensor is dropped.
+__device__ inline void store_box(const CUtensorMap& map, const void* from, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
+      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(shared_address(from)), "r"(x), "r"(y)
+      : "memory");
+}
+
+/// Until this thread's stores need their shared memory no longer.
+__device__ inline void wait_until_stores_have_read() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/// Orders this thread's writes to shared memory before the copy engine's accesses.
+__device__ inline void publish_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// The reverse of `load_matrices`.
+__device__ inline void store_matrices(void* row, const uint4& m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
+      "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
+      : "memory");
+}
+
+/// Describes a swizzled tile whose rows run along the depth. Adding 1 moves it by 16 bytes.
+__device__ inline std::uint64_t swizzled_operand(unsigned tile) {
+  constexpr std::uint64_t layout =
+      1ULL << 62U | std::uint64_t{swizzle_bytes / 16} << 32U | 1U << 16U;
+  return layout | (tile & 0x3ffffU) / 16;
+}
+
+__device__ inline std::uint64_t swizzled_operand(const void* tile) {
+  return swizzled_operand(shared_address(tile));
+}
+
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int pending>
+__device__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+/// Keeps the compiler from moving reads of the sums above a wait.
+template <int N>
+__device__ void pin(float (&sums)[N]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+// An asm statement takes only literals, so its lists of registers are built up by macros.
+// clang-format off
+#define RUNNER_NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
+#define RUNNER_NAMES_32 RUNNER_NAMES_16 "," \
+  "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define RUNNER_NAMES_64 RUNNER_NAMES_32 "," \
+  "%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
+  "%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define RUNNER_NAMES_96 RUNNER_NAMES_64 "," \
+  "%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88," \
+  "%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define RUNNER_NAMES_128 RUNNER_NAMES_96 "," \
+  "%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115," \
+  "%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define RUNNER_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define RUNNER_FROM(i) RUNNER_FOUR(i), RUNNER_FOUR((i) + 4), RUNNER_FOUR((i) + 8), RUNNER_FOUR((i) + 12)
+#define RUNNER_SUMS_16 RUNNER_FROM(0)
+#define RUNNER_SUMS_32 RUNNER_SUMS_16, RUNNER_FROM(16)
+#define RUNNER_SUMS_64 RUNNER_SUMS_32, RUNNER_FROM(32), RUNNER_FROM(48)
+#define RUNNER_SUMS_96 RUNNER_SUMS_64, RUNNER_FROM(64), RUNNER_FROM(80)
+#define RUNNER_SUMS_128 RUNNER_SUMS_96, RUNNER_FROM(96), RUNNER_FROM(112)
+#define RUNNER_WGMMA_OF(type, columns, sums)                                                      \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"                                             \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type              \
+               " {" RUNNER_NAMES_##sums "}, %0, %1, p, 1, 1, 0, 0;}"                              \
+               : "+l"(a), "+l"(b), "+r"(adds), RUNNER_SUMS_##sums)
+#define RUNNER_WGMMA(columns, sums)                                                               \
+  if constexpr (count == (sums) && std::is_same_v<T, __half>) RUNNER_WGMMA_OF("f16", columns, sums); \
+  else if constexpr (count == (sums)) RUNNER_WGMMA_OF("bf16", columns, sums)
+// clang-format on
+
+/// Starts d[64, 2 * count] = a[64, 16] * b[2 * count, 16]', plus d if it `keeps` that. Each warp
+/// has 16 rows, and holds every 8 columns of them as `mma` does.
+template <class T, int count>
+__device__ void warpgroup_mma(float (&d)[count], std::uint64_t a, std::uint64_t b,
+                              bool keeps = true) {
+  int adds = keeps ? 1 : 0;
+  RUNNER_WGMMA(32, 16);
+  RUNNER_WGMMA(64, 32);
+  RUNNER_WGMMA(128, 64);
+  RUNNER_WGMMA(256, 128);
+}
+
+}  // namespace runner::cuda

@@ -1,0 +1,144 @@
+#include "src/kernels/common/inspect.h"
+
+#include "src/kernels/cuda/primitives/launch.cuh"
+
+namespace runner::inspect {
+namespace {
+
+using namespace cuda;
+
+constexpr int threads = 256;
+constexpr int unroll = 4;
+
+/// Whether any element of a vector is not finite. Adding to each magnitude what it lacks of its
+/// sign bit, were it the greatest finite one, carries into that bit for just those.
+__device__ bool has_non_finite(const uint4& vector, unsigned signs, unsigned lack) {
+  const auto carried = [&](unsigned word) { return (word & ~signs) + lack; };
+  return ((carried(vector.x) | carried(vector.y) | carried(vector.z) | carried(vector.w)) &
+          signs) != 0;
+}
+
+/// Whether an input holds one of these kinds, for the whole block.
+__device__ bool holds(const ScanInput& input, unsigned kinds) {
+  constexpr int64_t stretch = 16 * threads;
+  for (int64_t start = 0; start < input.own.count; start += stretch) {
+    unsigned found = finite;
+    for (int64_t i = start + threadIdx.x; i < min(start + stretch, input.own.count); i += threads) {
+      found |= kind_at(input.data, input.dtype, input.own.offsets(i)[0]);
+    }
+    if (__syncthreads_or(static_cast<int>(found & kinds)) != 0) return true;
+  }
+  return false;
+}
+
+/// The block's vectors again, element by element, once one of them is suspect.
+__device__ __noinline__ void examine(const Scan& scan, int width) {
+  const ScanDetails& details = *scan.details;
+  unsigned long long counts[3]{};  // NaN, plus infinity, and minus infinity that is not passed on.
+  unsigned long long firsts[2]{};  // Complemented: of the first two kinds, and of the last.
+  for (int64_t vector = global_thread(); vector * width < scan.count; vector += grid_threads()) {
+    for (int64_t place = vector * width; place < min((vector + 1) * width, scan.count); ++place) {
+      const Kind kind = kind_at(scan.data, scan.dtype,
+                                scan.in_vectors ? place : details.output.offsets(place)[0]);
+      if (kind == finite || (kind == minus_infinity && scan.passes_on(place))) continue;
+      ++counts[kind / 2];
+      firsts[kind / 4] = max(firsts[kind / 4], ~static_cast<unsigned long long>(place));
+    }
+  }
+  if (__syncthreads_or(counts[2] != 0) != 0) {
+    for (int i = 0; i < details.input_count; ++i) {
+      if (details.inputs[i].moves && holds(details.inputs[i], minus_infinity))
+        counts[2] = firsts[1] = 0;
+    }
+  }
+  const bool found = counts[0] + counts[1] + counts[2] != 0;
+  if (__syncthreads_or(found) == 0) return;
+
+  __shared__ unsigned owner;
+  if (threadIdx.x == 0) owner = atomicCAS(&scan.finding->scan, 0, scan.id);
+  __syncthreads();
+  if (owner != 0 && owner != scan.id) return;
+  if (found) {
+    atomicAdd(&scan.finding->nans, counts[0]);
+    atomicAdd(&scan.finding->infinities, counts[1] + counts[2]);
+    atomicMax(&scan.finding->first_complement, max(firsts[0], firsts[1]));
+  }
+  // The first block to get here looks at the inputs.
+  for (int i = 0; owner == 0 && i < min(details.input_count, 32); ++i) {
+    if (holds(details.inputs[i], ~0U) && threadIdx.x == 0) scan.finding->bad_inputs |= 1U << i;
+  }
+}
+
+__global__ void __launch_bounds__(threads) scan_output(const __grid_constant__ Scan scan) {
+  const auto bytes = static_cast<int>(size_of(scan.dtype));
+  const int width = vector_bytes / bytes;
+  const Format format = format_of(scan.dtype);
+  const unsigned each = bytes == 4 ? 1 : bytes == 2 ? 0x00010001U : 0x01010101U;
+  const int64_t vectors = scan.count * bytes / vector_bytes;
+  begin_kernel();
+
+  const unsigned owner = scan.finding->scan;
+  // A last, partial vector and a tensor with gaps go straight to the slow path.
+  bool suspect = !scan.in_vectors ||
+                 (vectors * width < scan.count && vectors % grid_threads() == global_thread());
+  for (int64_t first = global_thread(); scan.in_vectors && first < vectors;
+       first += unroll * grid_threads()) {
+    uint4 loaded[unroll]{};
+#pragma unroll
+    for (int u = 0; u < unroll; ++u) {
+      const int64_t index = first + u * grid_threads();
+      if (index < vectors) loaded[u] = static_cast<const uint4*>(scan.data)[index];
+    }
+#pragma unroll
+    for (const uint4& vector : loaded) {
+      suspect |=
+          has_non_finite(vector, format.sign * each, (format.sign - 1 - format.greatest) * each);
+    }
+  }
+  if (__syncthreads_or(suspect && (owner == 0 || owner == scan.id)) != 0) examine(scan, width);
+}
+
+struct ChecksumParams {
+  const unsigned char* data;
+  int64_t bytes;
+  unsigned long long* sum;
+};
+
+/// Over aligned 8-byte words, of which the first and the last may lie partly outside.
+__global__ void __launch_bounds__(threads) checksum(const ChecksumParams p) {
+  const auto lead = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(p.data) % 8);
+  unsigned long long sum = 0;
+  for (int64_t at = 8 * global_thread() - lead; at < p.bytes; at += 8 * grid_threads()) {
+    unsigned long long word = 0;
+    if (at >= 0 && at + 8 <= p.bytes) {
+      word = *reinterpret_cast<const unsigned long long*>(p.data + at);
+    } else {
+      for (int64_t i = max(at, int64_t{0}); i < min(at + 8, p.bytes); ++i)
+        word = word << 8U | p.data[i];
+    }
+    word = (word + at * 0x9e3779b97f4a7c15U) * 0xbf58476d1ce4e5b9U;
+    sum += (word ^ word >> 31U) * 0x94d049bb133111ebU;
+  }
+  for (int distance = warp_size / 2; distance > 0; distance /= 2)
+    sum += __shfl_xor_sync(all_lanes, sum, distance);
+  if (threadIdx.x % warp_size == 0) atomicAdd(p.sum, sum);
+}
+
+}  // namespace
+
+void scan_on_gpu(const Scan& scan, const GpuInfo& gpu, bool dependent, Stream stream) {
+  const auto bytes = static_cast<int64_t>(scan.count * size_of(scan.dtype));
+  const unsigned blocks = std::min(blocks_for(bytes, int64_t{threads} * unroll * vector_bytes),
+                                   4U * gpu.multiprocessors);
+  Launcher<Scan>{scan_output, blocks, threads}.launch(scan, dependent, stream);
+}
+
+void checksum_on_gpu(const void* data, std::size_t bytes, std::uint64_t* sum, Stream stream) {
+  const unsigned blocks = std::min(blocks_for(static_cast<int64_t>(bytes), 64 * threads), 1024U);
+  Launcher<ChecksumParams>{checksum, blocks, threads}.launch(
+      {static_cast<const unsigned char*>(data), static_cast<int64_t>(bytes),
+       reinterpret_cast<unsigned long long*>(sum)},
+      false, stream);
+}
+
+}  // namespace runner::inspect

@@ -1,0 +1,22 @@
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/chain.h"
+#include "src/ops/fused/ranks_agree.h"
+#include "src/ops/rules.h"
+#include "src/ops/vision_rules.h"
+
+namespace runner {
+
+// A fused op needs no shape rule: those of its parts run.
+OpDefs private_ops() {
+  OpDefs defs;
+  defs.push_back(define_op<ops::Relayout>({}));
+  defs.push_back(define_op<Chain>({.axis_order = order_of_input}));
+  defs.push_back(fused_conv_op());
+  add_fused_linear_ops(defs);
+  defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
+  defs.push_back(define_op<ops::RanksAgree>(
+      {.infer = [](const Inference&) { return Types{{DType::i64}}; }, .collective = true}));
+  return defs;
+}
+
+}  // namespace runner

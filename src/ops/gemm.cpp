@@ -1,0 +1,62 @@
+#include "src/ops/rules.h"
+
+namespace runner {
+namespace {
+
+Types infer_linear(const Inference& node) {
+  require_floating(node, 0);
+  node.require_same_dtype(1, 0);
+  node.require_same_dtype(2, 0);
+  node.require_min_rank(0, 1);
+  node.require_rank(1, 2);
+  const Dims& weight = node.input(1).shape;
+  node.require_size(0, -1, weight[1], "the weight's number of columns");
+  if (node.has(2)) {
+    node.require_rank(2, 1);
+    node.require_size(2, 0, weight[0], "the weight's number of rows");
+  }
+  ValueType result = node.input(0);
+  result.shape.back() = weight[0];
+  return {std::move(result)};
+}
+
+Types infer_matmul(const Inference& node) {
+  require_floating(node, 0);
+  node.require_same_dtype(1, 0);
+  node.require_min_rank(0, 1);
+  node.require_min_rank(1, 1);
+  const Dims& a = node.input(0).shape;
+  const Dims& b = node.input(1).shape;
+  node.require_size(1, b.size() == 1 ? -1 : -2, a.back(), "like the input's last axis");
+  const auto batch = [](const Dims& shape) {
+    return Dims(shape.begin(), shape.end() - (shape.size() == 1 ? 1 : 2));
+  };
+  Dims shape = broadcast(node, batch(a), 1, batch(b));
+  if (a.size() > 1) shape.push_back(a[a.size() - 2]);
+  if (b.size() > 1) shape.push_back(b.back());
+  return {{node.input(0).dtype, std::move(shape)}};
+}
+
+}  // namespace
+
+Work product_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+                  const TensorDesc& output, Work plain) {
+  return {plain.bytes, 2 * static_cast<std::size_t>(output.numel()) * inputs[0]->shape.back()};
+}
+
+void add_product_ops(OpDefs& defs) {
+  defs.push_back(
+      define_op<ops::Linear>({.inputs = {"input", "weight", "bias?"},
+                              .summary = "Input `[..., in]`, weight `[out, in]` and bias `[out]` "
+                                         "give `[..., out]`. One floating type.",
+                              .infer = infer_linear,
+                              .work = product_work}));
+  defs.push_back(
+      define_op<ops::Matmul>({.inputs = {"input", "other"},
+                              .summary = "The matrix product. Batch axes broadcast; either operand "
+                                         "may be a vector. One floating type.",
+                              .infer = infer_matmul,
+                              .work = product_work}));
+}
+
+}  // namespace runner

@@ -1,0 +1,240 @@
+#include "src/passes/matcher/editor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runner/ops.h"
+#include "src/base/elements.h"
+#include "src/base/finite_range.h"
+#include "src/cache/key.h"
+#include "src/ops/inference.h"
+#include "src/ops/op_params.h"
+#include "src/passes/passes.h"
+
+namespace runner::rewrite {
+
+Editor::Editor(FlatGraph& graph, const Context& context)
+    : graph_(graph), context_(context), old_values_(graph.values.size()), facts_(old_values_) {
+  for (ValueId id = 0; id < std::ssize(facts_); ++id) {
+    facts_[id].equal = id;
+    facts_[id].is_constant = graph.values[id].kind == GraphData::Kind::constant;
+  }
+  for (const FlatNode& node : graph.nodes) {
+    for (const ValueId id : node.inputs) {
+      if (id != no_value) ++facts_[id].uses;
+    }
+  }
+}
+
+bool Editor::is_float(ValueId id) const {
+  return is_floating(dtype(id)) && dtype(id) != DType::f8e4m3;
+}
+
+const FlatNode* Editor::producer(ValueId id) const {
+  return id == no_value ? nullptr : facts_[id].producer;
+}
+
+const FlatNode* Editor::producer(ValueId id, std::string_view op) const {
+  const FlatNode* node = producer(id);
+  return node != nullptr && node->op.name == op ? node : nullptr;
+}
+
+ValueId Editor::unwidened(ValueId id) const {
+  const FlatNode* cast = producer(id, ops::Cast::name);
+  const bool widens = cast != nullptr && dtype(id) == DType::f32 && is_float(cast->inputs[0]) &&
+                      !is_literal(cast->inputs[0]);
+  return widens ? cast->inputs[0] : id;
+}
+
+Tensor Editor::on_host(const Tensor& tensor) const {
+  if (!tensor.device().is_cuda()) return tensor.cpu();
+  // The default stream would be refused while a blocking one is being captured.
+  const TensorDesc bytes(DType::u8, {static_cast<std::int64_t>(tensor.bytes())});
+  const Tensor host = Tensor::host(bytes.dtype, bytes.shape);
+  copy(host, tensor.view(bytes), context_.create_stream().get());
+  return host.view(tensor.desc()).cpu();
+}
+
+std::optional<double> Editor::number(ValueId id) {
+  if (id == no_value || !is_constant(id)) return std::nullopt;
+  const FlatValue& value = graph_.values[id];
+  if (!std::ranges::all_of(value.type.shape, [](const Dim& size) { return size == 1; })) {
+    return std::nullopt;
+  }
+  if (value.kind == GraphData::Kind::constant) {
+    if (!numbers_.contains(id)) {
+      const Tensor host = on_host(value.tensor);
+      numbers_[id] =
+          is_floating(host.dtype())
+              ? load_element<float>(host.data(), host.dtype(), 0)
+              : static_cast<double>(load_element<std::int64_t>(host.data(), host.dtype(), 0));
+    }
+    return numbers_[id];
+  }
+  const FlatNode* node = producer(id);
+  if (node == nullptr) return std::nullopt;
+  if (node->entry->def.view || unwidened(id) != id) return number(node->inputs[0]);
+  if (node->op.name != ops::Full::name || !is_float(id)) return std::nullopt;
+  const float filled = narrow_to_float(node->op.as<ops::Full>().fill_value);
+  return Tensor::from<float>({}, {filled}).cpu(dtype(id)).to_vector<float>()[0];
+}
+
+double Editor::largest(ValueId id) {
+  const double unknown = std::numeric_limits<double>::infinity();
+  if (!is_constant(id)) return unknown;
+  if (graph_.values[id].kind == GraphData::Kind::constant) {
+    const Tensor host = on_host(graph_.values[id].tensor);
+    return finite_range(host.data(), host.dtype(), host.numel()).largest();
+  }
+  const FlatNode* node = producer(id);
+  if (node == nullptr) return unknown;
+  if (node->entry->def.view || unwidened(id) != id) return largest(node->inputs[0]);
+  if (node->op != ops::Add{}) return unknown;
+  for (const std::size_t i : {0, 1}) {
+    if (const auto term = number(node->inputs[i])) {
+      // One step only, so that a long chain of sums costs no recursion.
+      const ValueId other = unwidened(node->inputs[1 - i]);
+      return producer(other) == nullptr ? std::abs(*term) + largest(other) : unknown;
+    }
+  }
+  return unknown;
+}
+
+ValueId Editor::literal(double number) {
+  const float value = narrow_to_float(number);
+  return add_value({text("{}", value),
+                    GraphData::Kind::constant,
+                    {DType::f32},
+                    Tensor::from<float>({}, {value}),
+                    true});
+}
+
+ValueId Editor::add_value(FlatValue value) {
+  const auto id = static_cast<ValueId>(graph_.values.size());
+  value.base = id;
+  facts_.push_back({.equal = id, .is_constant = value.kind == GraphData::Kind::constant});
+  graph_.values.push_back(std::move(value));
+  return id;
+}
+
+ValueId Editor::current(ValueId id) const {
+  while (id != no_value && facts_[id].replacement != no_value) id = facts_[id].replacement;
+  return id;
+}
+
+/// A user's op or kernel may give other values each time.
+bool Editor::is_pure(const FlatNode& node) const {
+  if (node.entry == nullptr || node.entry->user_stamp != 0 || !node.entry->def.writes.empty() ||
+      node.entry->def.collective || node.op.name.find('.') != std::string::npos ||
+      node.op.name == ops::Assert::name) {
+    return false;
+  }
+  const auto is_written = [&](ValueId id) {
+    return id != no_value && graph_.values[graph_.values[id].base].overwritten;
+  };
+  return std::ranges::none_of(node.inputs, is_written) &&
+         std::ranges::none_of(node.outputs, is_written);
+}
+
+std::string Editor::key_of(const FlatNode& node) const {
+  std::string bytes;
+  KeyWriter key(bytes);
+  key.word(node.op.name);
+  for (const Param& param : node.op.params) {
+    key.number(param.value.index()).word(to_string(param.value));
+  }
+  for (const ValueId id : node.inputs) {
+    if (id != no_value && is_literal(id)) {
+      key.number(no_value).word(to_string(dtype(id))).word(graph_.values[id].name);
+    } else {
+      key.number(id == no_value ? no_value : first_equal(id)).word("").word("");
+    }
+  }
+  return bytes;
+}
+
+const FlatNode* Editor::append(FlatNode node) {
+  for (ValueId& id : node.inputs) {
+    id = current(id);
+    // An elementwise step is cheaper to repeat inside each reader's chain than to keep in memory,
+    // so it is shared only where a reader needs it in memory.
+    if (id != no_value && first_equal(id) != id && !is_elementwise(node.op)) {
+      merge_paths(first_equal(id), std::array{producer(id)});
+      id = first_equal(id);
+      ++facts_[id].uses;
+    }
+  }
+  for (const ValueId id : node.outputs) {
+    graph_.values[id].base = node.entry->def.view ? graph_.values[node.inputs[0]].base : id;
+  }
+  FlatNode& own = nodes_.emplace_back(std::move(node));
+  if (!is_pure(own)) return nullptr;
+
+  const bool is_constant_node = !own.dynamic_params && own.op.name != ops::Dequantize::name &&
+                                std::ranges::all_of(own.inputs, [&](ValueId id) {
+                                  return id == no_value || is_constant(id);
+                                });
+  for (const ValueId id : own.outputs) {
+    facts_[id].producer = &own;
+    facts_[id].is_constant = is_constant_node;
+  }
+  // Each linear unpacks its own quantised weight as it reads it.
+  if (own.op.name == ops::Dequantize::name) return &own;
+  FlatNode& first = *known_nodes_.emplace(key_of(own), &own).first->second;
+  if (&first == &own) return &own;
+  if (is_elementwise(own.op) && !is_constant_node) {
+    facts_[own.outputs[0]].equal = first.outputs[0];
+    return &own;
+  }
+  if (!own.entry->def.view && !is_constant_node) first.merged.push_back(own.path);
+  for (std::size_t i = 0; i < own.outputs.size(); ++i) replace(own.outputs[i], first.outputs[i]);
+  return nullptr;
+}
+
+ValueId Editor::add(std::string path, const Op& op, std::vector<ValueId> inputs) {
+  while (!inputs.empty() && inputs.back() == no_value) inputs.pop_back();
+  const OpEntry& entry = graph_.registry->public_op(op.name);
+  FlatNode node{std::move(path), &entry, complete_params(entry.def, op)};
+  node.dynamic_params = has_dynamic_params(node.op);
+  node.inputs = std::move(inputs);
+  ValueType result = infer_types(entry.def, node.op, graph_.operands(node)).at(0);
+  const ValueId id = add_value({.name = node.path, .type = std::move(result)});
+  node.outputs = {id};
+  for (const ValueId input : node.inputs) {
+    if (input != no_value) ++facts_[input].uses;
+  }
+  append(std::move(node));
+  return current(id);
+}
+
+void Editor::replace(ValueId id, ValueId with) {
+  with = current(with);
+  if (with == id) return;
+  facts_[id].replacement = with;
+  facts_[with].uses += facts_[id].uses;
+  if (std::cmp_greater_equal(with, old_values_) && std::cmp_less(id, old_values_)) {
+    graph_.values[with].name = graph_.values[id].name;
+  }
+}
+
+void Editor::merge_paths(ValueId id, std::span<const FlatNode* const> nodes) {
+  FlatNode* own = facts_[id].producer;
+  if (own == nullptr) return;
+  const auto merge = [&](const std::string& path) {
+    if (path != own->path && std::ranges::count(own->merged, path) == 0)
+      own->merged.push_back(path);
+  };
+  for (const FlatNode* node : nodes) {
+    if (node == own || node->entry->def.view) continue;
+    merge(node->path);
+    std::ranges::for_each(node->merged, merge);
+  }
+}
+
+void Editor::finish() {
+  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()),
+                      std::make_move_iterator(nodes_.end()));
+}
+
+}  // namespace runner::rewrite

@@ -1,0 +1,262 @@
+// Recognises attention that is written as a matmul, then scales, biases and masks, a softmax and
+// another matmul. It also takes a query's scale and the repetition of grouped heads into the op.
+#include <cmath>
+
+#include "runner/ops.h"
+#include "src/passes/matcher/rule.h"
+#include "src/passes/simplify/views.h"
+
+namespace runner::rewrite {
+namespace {
+
+constexpr std::size_t most_steps = 8;
+/// A score that is replaced by this or less gets no weight beside any other.
+constexpr double most_hidden_score = -1e4;
+/// Added in f32, it rounds any score away, so a row of such scores gets equal weights.
+constexpr double absorbing_bias = -1e30;
+
+/// What is done to the scores between the matmul and the softmax.
+struct Step {
+  const FlatNode* node = nullptr;
+  std::size_t scores = 0;  ///< Which operand they are.
+};
+
+bool is_step(Match& match, const FlatNode& node, std::size_t scores) {
+  const Dims before = match.graph.shape(node.inputs[scores]);
+  const Dims after = match.graph.shape(node.outputs[0]);
+  const std::string& op = node.op.name;
+  if (op == ops::Reshape::name) {
+    return before.size() >= 2 && after.size() >= 2 &&
+           std::equal(before.end() - 2, before.end(), after.end() - 2);
+  }
+  if (before != after) return false;
+  if (node.op == ops::Add{}) {
+    const ValueId bias = node.inputs[1 - scores];
+    return match.graph.is_float(bias) && !match.graph.is_literal(bias);
+  }
+  if (op == ops::Where::name) {
+    return scores > 0 &&
+           match.graph.number(node.inputs[3 - scores]).value_or(0) <= most_hidden_score;
+  }
+  if (op != ops::Mul::name && (op != ops::Div::name || scores != 0)) return false;
+  const double factor = match.graph.number(node.inputs[1 - scores]).value_or(0);
+  return factor > 0 && std::isnormal(factor);
+}
+
+/// Walks back from `id` to a matmul, which it returns, and lists the steps from there on.
+const FlatNode* find_scores(Match& match, ValueId id, std::vector<Step>& steps, std::size_t depth) {
+  const FlatNode* found = nullptr;
+  match.try_claims([&] {
+    const FlatNode* node = match.graph.producer(match.claim_casts(id));
+    if (node == nullptr || depth > most_steps) return false;
+    match.claim(*node);
+    if (node->op.name == ops::Matmul::name) found = node;
+    for (std::size_t i = 0; found == nullptr && i < node->inputs.size(); ++i) {
+      if (node->inputs[i] == no_value || !is_step(match, *node, i)) continue;
+      found = find_scores(match, node->inputs[i], steps, depth + 1);
+      if (found != nullptr) steps.push_back({node, i});
+    }
+    return found != nullptr;
+  });
+  return found;
+}
+
+/// The steps as one scale and one mask.
+class Scoring {
+ public:
+  Scoring(Match& match, Dims shape) : match_(match), shape_(std::move(shape)) {}
+
+  /// False if attention cannot express the step.
+  bool take(const Step& step) {
+    const FlatNode& node = *step.node;
+    if (node.op.name == ops::Reshape::name) return true;
+    if (node.op.name == ops::Where::name) {
+      hide(node, step.scores == 1);
+      return true;
+    }
+    // It would tell the hidden scores of a row apart.
+    if (absorbs_) return false;
+    const ValueId other = node.inputs[1 - step.scores];
+    if (node.op.name == ops::Add::name) {
+      const ValueId term = unreshaped(match_.graph.unwidened(other), node);
+      const DType dtype = match_.graph.dtype(node.outputs[0]);
+      bias_ = bias_ == no_value
+                  ? term
+                  : match_.add(ops::Add{}, {match_.cast(bias_, dtype), match_.cast(term, dtype)});
+      return true;
+    }
+    const double factor = match_.graph.number(other).value_or(1);
+    scale = node.op.name == ops::Mul::name ? scale * factor : scale / factor;
+    if (bias_ != no_value) {
+      bias_ = match_.add(node.op, {match_.cast(bias_, DType::f32), match_.graph.literal(factor)});
+    }
+    return true;
+  }
+
+  /// In a type that attention on queries of `dtype` takes.
+  ValueId mask(DType dtype) {
+    if (bias_ == no_value || match_.graph.dtype(bias_) == dtype) return bias_;
+    return match_.cast(bias_, DType::f32);
+  }
+
+  double scale = 1;
+
+ private:
+  void hide(const FlatNode& where, bool keeps_true) {
+    const ValueId condition = unreshaped(where.inputs[0], where);
+    const double fill = match_.graph.number(where.inputs[keeps_true ? 2 : 1]).value_or(0);
+    absorbs_ = absorbs_ || std::isfinite(fill);
+    const ValueId hidden = match_.graph.literal(std::isfinite(fill) ? absorbing_bias : fill);
+    ValueId kept = bias_ == no_value ? match_.graph.literal(0) : bias_;
+    if (bias_ != no_value && std::isfinite(fill)) kept = match_.cast(kept, DType::f32);
+    bias_ = match_.add(ops::Where{},
+                       {condition, keeps_true ? kept : hidden, keeps_true ? hidden : kept});
+  }
+
+  /// An operand of `node`, for scores in the matmul's own shape.
+  ValueId unreshaped(ValueId id, const FlatNode& node) {
+    Dims current = match_.graph.shape(node.outputs[0]);
+    if (current == shape_ || match_.graph.rank(id) <= 2) return id;
+    const Dims own = match_.graph.shape(id);
+    Dims wanted = shape_;
+    std::copy(own.end() - 2, own.end(), current.end() - 2);
+    std::copy(own.end() - 2, own.end(), wanted.end() - 2);
+    return match_.reshape(match_.add(ops::Expand{current}, {id}), wanted);
+  }
+
+  Match& match_;
+  Dims shape_;
+  ValueId bias_ = no_value;
+  bool absorbs_ = false;
+};
+
+/// Where a GPU has only its fallback kernel for attention, the matmuls are quicker.
+bool has_quick_kernel(Backend backend, DType dtype, const Dims& head_sizes) {
+  return backend == Backend::cpu ||
+         (dtype != DType::f32 && std::ranges::all_of(head_sizes, [](const Dim& size) {
+            return size.is_static() && size.value() % 8 == 0 && size.value() <= 256;
+          }));
+}
+
+ValueId with_four_axes(Match& match, ValueId id, std::int64_t rank) {
+  if (id == no_value || rank == 4) return id;
+  Dims shape = match.graph.shape(id);
+  shape.insert(shape.begin(), 4 - shape.size(), 1);
+  return match.reshape(id, shape);
+}
+
+ValueId attention(Match& match) {
+  Editor& graph = match.graph;
+  std::vector<Step> steps;
+  const FlatNode* product = find_scores(match, match["scores"], steps, 0);
+  if (product == nullptr || !match.is_exclusive()) return no_value;
+  const ValueId query = graph.unwidened(product->inputs[0]);
+  const ValueId turned_key = graph.unwidened(product->inputs[1]);
+  const ValueId value = match["value"];
+  const Dims scores = graph.shape(product->outputs[0]);
+  const std::int64_t rank = std::ssize(scores);
+  const DType dtype = graph.dtype(query);
+  const auto fits = [&](ValueId id) { return graph.rank(id) == rank && graph.dtype(id) == dtype; };
+  if (rank < 2 || rank > 4 || !fits(query) || !fits(turned_key) || !fits(value) ||
+      graph.shape(match.root.inputs[0]) != scores) {
+    return no_value;
+  }
+  const Dims q = graph.shape(query);
+  Dims k = graph.shape(turned_key);
+  const Dims v = graph.shape(value);
+  std::swap(k[rank - 1], k[rank - 2]);
+  const bool heads_fit = rank < 3 || k[rank - 3] == q[rank - 3] || k[rank - 3] == 1;
+  if (k.back() != q.back() || q.back() == 0 || !std::equal(k.begin(), k.end() - 1, v.begin()) ||
+      !heads_fit || (rank == 4 && k[0] != q[0]) ||
+      !has_quick_kernel(graph.backend(), dtype, {q.back(), v.back()})) {
+    return no_value;
+  }
+
+  Scoring scoring(match, scores);
+  if (!std::ranges::all_of(steps, [&](const Step& step) { return scoring.take(step); }) ||
+      !std::isnormal(static_cast<float>(scoring.scale))) {
+    return no_value;
+  }
+  const ValueId key = match.add(ops::Transpose{}, {turned_key});
+  const ValueId result =
+      match.add_main(ops::Attention{.scale = scoring.scale},
+                     {with_four_axes(match, query, rank), with_four_axes(match, key, rank),
+                      with_four_axes(match, value, rank), no_value, no_value, scoring.mask(dtype)});
+  const ValueType wanted = graph.type(match.result());
+  return match.cast(rank == 4 ? result : match.reshape(result, wanted.shape), wanted.dtype);
+}
+
+ValueId with_scale_of_query(Match& match) {
+  auto op = match.root.op.as<ops::Attention>();
+  std::vector<ValueId> inputs = match.root.inputs;
+  const double factor = match.number("factor").value_or(1);
+  const Dim size = match.graph.shape(inputs[0]).back();
+  if (factor == 1 || !(factor > 0) || !size.is_static() ||
+      match.graph.type(match["query"]) != match.graph.type(inputs[0])) {
+    return no_value;
+  }
+  op.scale = factor * op.scale.value_or(1 / std::sqrt(size.value()));
+  if (!std::isnormal(static_cast<float>(*op.scale))) return no_value;
+  inputs[0] = match["query"];
+  return match.add_main(op, inputs);
+}
+
+/// Keys or values before each head was repeated for its group of queries.
+ValueId unrepeated(Match& match, ValueId id) {
+  const Dims whole = match.graph.shape(id);
+  const FlatNode* reshape = match.graph.producer(id, ops::Reshape::name);
+  const FlatNode* expand =
+      match.graph.producer(reshape != nullptr ? reshape->inputs[0] : id, ops::Expand::name);
+  if (expand == nullptr) return no_value;
+  const Dims once = match.graph.shape(expand->inputs[0]);
+  const Dims many = match.graph.shape(expand->outputs[0]);
+  if (reshape == nullptr) {
+    return once == Dims{whole[0], 1, whole[2], whole[3]} ? expand->inputs[0] : no_value;
+  }
+  if (many.size() != 5 || once != Dims{whole[0], many[1], 1, whole[2], whole[3]} ||
+      many != Dims{whole[0], many[1], many[2], whole[2], whole[3]} ||
+      many[1] * many[2] != whole[1]) {
+    return no_value;
+  }
+  return match.reshape(expand->inputs[0], {whole[0], many[1], whole[2], whole[3]});
+}
+
+ValueId with_grouped_heads(Match& match) {
+  std::vector<ValueId> inputs = match.root.inputs;
+  const Dim heads = match.graph.shape(inputs[1])[1];
+  for (const std::size_t i : {1, 2}) {
+    inputs[i] = unrepeated(match, inputs[i]);
+    if (inputs[i] == no_value) return no_value;
+  }
+  const Dim fewer = match.graph.shape(inputs[1])[1];
+  if (fewer == heads || fewer != match.graph.shape(inputs[2])[1]) return no_value;
+  return match.add_main(match.root.op, inputs);
+}
+
+const RuleSet rules([] {
+  const Pattern weights = op(ops::Softmax::name, {any("scores")}, is_over_last_axis);
+  const auto keeps_rows = [](Match& match, const FlatNode& node) {
+    return is_step(match, node, 0);
+  };
+  const auto of_query = [](const Pattern& query) {
+    return exactly(ops::Attention::name, {query, any("key"), any("value"), any("kv_lengths"),
+                                          any("query_lengths"), any("mask")});
+  };
+  return Rules{
+      {.roots = {ops::Matmul::name},
+       .needs = ops::Softmax::name,
+       .pattern = exactly(
+           ops::Matmul::name,
+           {either({weights, op(ops::Reshape::name, {weights}, keeps_rows)}), value("value")}),
+       .replace = attention},
+      {.roots = {ops::Attention::name},
+       .pattern = of_query(product({value("query")}, "factor")),
+       .replace = with_scale_of_query},
+      {.roots = {ops::Attention::name},
+       .pattern = of_query(any("query")),
+       .replace = with_grouped_heads},
+  };
+});
+
+}  // namespace
+}  // namespace runner::rewrite
