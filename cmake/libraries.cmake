@@ -6,11 +6,13 @@ find_package(Threads REQUIRED)
 find_path(OPSRUNNER_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
 find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
 find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+find_path(OPSRUNNER_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
 target_include_directories(opsrunner_base PUBLIC include .)
-target_include_directories(opsrunner_base SYSTEM PRIVATE "${OPSRUNNER_JSON_INCLUDE_DIR}")
+target_include_directories(opsrunner_base SYSTEM PRIVATE "${OPSRUNNER_JSON_INCLUDE_DIR}"
+                           "${OPSRUNNER_UTFCPP_INCLUDE_DIR}")
 target_include_directories(opsrunner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}")
 # fmt 9 drops constexpr under nvcc, and then does not compile as C++20.
 target_compile_definitions(opsrunner_base PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>")

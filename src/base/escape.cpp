@@ -1,8 +1,9 @@
 #include "src/base/escape.h"
 
+#include <utf8.h>
+
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdint>
 #include <utility>
 
@@ -19,17 +20,11 @@ struct Character {
 Character first_of(std::string_view words) {
   const auto lead = static_cast<unsigned char>(words[0]);
   if (lead < 0x80) return {lead, 1};
-  const auto bytes = static_cast<std::size_t>(std::countl_one(lead));
-  if (bytes < 2 || bytes > std::min<std::size_t>(4, words.size())) return {lead};
-  std::uint32_t code = lead & (0x7FU >> bytes);
-  for (const unsigned char next : words.substr(1, bytes - 1)) {
-    if ((next & 0xC0U) != 0x80) return {lead};
-    code = code << 6U | (next & 0x3FU);
-  }
-  constexpr std::array<std::uint32_t, 3> least{0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  if (code < least.at(bytes - 2) || code > 0x10FFFF || surrogate) return {lead};
-  return {code, bytes};
+  const std::string_view longest = words.substr(0, 4);
+  const auto* next = longest.begin();
+  if (utf8::find_invalid(next, longest.end()) == next) return {lead};
+  const std::uint32_t code = utf8::unchecked::next(next);
+  return {code, static_cast<std::size_t>(next - longest.begin())};
 }
 
 bool is_control(std::uint32_t code) {

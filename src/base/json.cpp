@@ -5,10 +5,11 @@
 #include <iterator>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "src/base/escape.h"
 #include "src/base/json_limits.h"
-#include "src/base/utf16.h"
+#include "src/base/utf8.h"
 
 namespace runner {
 namespace {
@@ -50,8 +51,6 @@ class JsonBuilder {
     nlohmann::json::sax_parse(
         Cursor{counted_, &last_read_}, Cursor{counted_ + source.size(), &last_read_}, this,
         nlohmann::json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
-    // nlohmann takes a zero byte for the end.
-    if (*last_read_ == '\0') fail(Code::format, "line {}: there is a zero byte", line());
     return std::move(root_);
   }
 
@@ -157,8 +156,7 @@ class JsonBuilder {
 };
 
 Json parse_json(std::string_view source) {
-  const std::optional<std::string> converted = utf16_to_utf8(source);
-  if (converted) source = *converted;
+  source = utf8_text(source);
   if (source.empty()) fail(Code::format, "it is empty");
   refuse_long_lists(source);
   return JsonBuilder().parse(source);

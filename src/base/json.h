@@ -106,7 +106,7 @@ inline Json::Json(const char* value) : held_(std::string(value)) {}
 inline Json::Json(Array value) : held_(std::move(value)) {}
 inline Json::Json(Object value) : held_(std::move(value)) {}
 
-/// Takes UTF-8 or UTF-16, a byte-order mark and comments. Refuses a repeated key.
+/// Takes UTF-8, a byte-order mark and comments. Refuses a repeated key.
 Json parse_json(std::string_view source);
 
 /// A list or object that holds no list of objects goes on one line, unless it is the outermost.

@@ -6,8 +6,7 @@
 
 namespace runner::csv {
 
-/// A file's bytes as UTF-8, with no byte-order mark and with '\n' at the ends of lines. Text that
-/// is neither UTF-8 nor UTF-16 is taken as Windows-1252.
+/// A file's UTF-8 text, with no byte-order mark and with '\n' at the ends of lines.
 std::string decode(std::string_view bytes, std::string_view name);
 
 /// Without the spaces at its ends, unbreakable ones included.

@@ -92,21 +92,26 @@ class GraphFile : public testing::Test {
 TEST_F(GraphFile, RunsAsWritten) { EXPECT_THAT(run(parse(sample)), ElementsAre(3, -5)); }
 
 TEST_F(GraphFile, TakesWhatEditorsAndPeopleWrite) {
-  std::string little = "\xFF\xFE";
-  std::string big = "\xFE\xFF";
-  for (const char letter : sample) {
-    little += {letter, '\0'};
-    big += {'\0', letter};
-  }
   for (const std::string& json :
-       {"\xEF\xBB\xBF" + sample, little, big, little.substr(2), replaced(sample, "\n", "\r\n"),
+       {"\xEF\xBB\xBF" + sample, replaced(sample, "\n", "\r\n"),
         replaced(sample, "\n", " // note\n /* and\n more */"), replaced(sample, "f32", "Float32"),
         replaced(sample, R"("n", 2)", R"("n", 2.0)")}) {
     EXPECT_TRUE(parse(json) == parse(sample)) << json;
   }
-  const std::string name("s\0a\0m\0p\0l\0e\0", 12);
-  const std::string wide("\xE9\0\x3D\xD8\0\xDE", 6);
-  EXPECT_EQ(parse(replaced(little, name, wide)).name(), "\u00e9\U0001F600");
+  EXPECT_EQ(edited("sample", "\u00e9\U0001F600").name(), "\u00e9\U0001F600");
+}
+
+TEST_F(GraphFile, AsksForUtf8) {
+  std::string little;
+  std::string big;
+  for (const char letter : sample) {
+    little += {letter, '\0'};
+    big += {'\0', letter};
+  }
+  for (const std::string& json : {"\xFF\xFE" + little, "\xFE\xFF" + big, little, big}) {
+    EXPECT_ERROR(parse(json), Code::format, "UTF-16", "save it as UTF-8");
+  }
+  EXPECT_ERROR(edited("sample", "caf\xE9"), Code::format, "line 3", "0xe9", "save it as UTF-8");
 }
 
 TEST_F(GraphFile, TakesNodesInAnyOrderAndInShort) {

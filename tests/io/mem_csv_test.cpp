@@ -20,18 +20,10 @@ std::string rows_of(std::string_view bytes) {
   return all.substr(all.find('\n') + 1);
 }
 
-std::string utf16(std::string_view ascii, bool big_endian) {
-  std::string bytes = big_endian ? "\xfe\xff" : "\xff\xfe";
-  for (const char c : ascii) bytes += big_endian ? std::string{'\0', c} : std::string{c, '\0'};
-  return bytes;
-}
-
 TEST(MemCsv, ReadsWhatSpreadsheetsSave) {
   for (const std::string& form : {
            plain_file,
            "\ufeff" + plain_file,
-           utf16(plain_file, false),
-           utf16(plain_file, true),
            plain_file + "\x1a",
            plain_file + "Total,2,12,1049600\n",
            plain_file + "Sum,,,1049600\n",
@@ -53,7 +45,7 @@ TEST(MemCsv, ReadsWhatSpreadsheetsSave) {
 }
 
 TEST(MemCsv, KeepsIdsAndTheWholeRangeOfNumbers) {
-  EXPECT_EQ(rows_of(header_row + "caf\xe9 \x80,-5,0,0\n"), "café €,-5,0,0,0\n");
+  EXPECT_EQ(rows_of(header_row + "café €,-5,0,0\n"), "café €,-5,0,0,0\n");
   EXPECT_EQ(rows_of(header_row + "007,0,9223372036854775807,1\n"),
             "007,0,9223372036854775807,1,0\n");
   EXPECT_EQ(parse_csv(header_row + "\"a \"\"b\"\",\nc\",0,1,1\n").ids.at(0), "a \"b\",\nc");
@@ -99,7 +91,14 @@ TEST(MemCsv, RefusesWhatIsNoProblemFile) {
   EXPECT_ERROR(parse_csv("title\nid;lower;end;size\n"), Code::format, ":2:", "lacks: upper");
   EXPECT_ERROR(parse_csv("id,lower,upper,size,Size\n"), Code::format, "two columns", "'size'");
   EXPECT_ERROR(parse_csv("PK\3\4"), Code::format, "save the sheet as CSV");
-  EXPECT_ERROR(parse_csv("abc\0def"s), Code::format, "not a text file");
+  EXPECT_ERROR(parse_csv("abc\0def"s), Code::format, "zero byte");
+}
+
+TEST(MemCsv, AsksForUtf8) {
+  EXPECT_ERROR(parse_csv("\xff\xfei\0d\0"s, "in.csv"), Code::format, "in.csv: ", "is UTF-16",
+               "save it as UTF-8");
+  EXPECT_ERROR(parse_csv(plain_file + "caf\xe9,0,1,1\n", "in.csv"), Code::format, "in.csv: line 4",
+               "0xe9", "save it as UTF-8");
 }
 
 TEST(MemCsv, WritesAndReadsBack) {
