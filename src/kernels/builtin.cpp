@@ -24,16 +24,16 @@ KernelDefs builtin_kernels(Backend backend) {
 #if RUNNER_WITH_CUDA
   cuda::add_image_kernels(defs);
   cuda::add_channel_norm_kernels(defs);
-  cuda::add_plain_conv_kernel(defs);
-  cuda::add_narrow_conv_kernel(defs);
-  cuda::add_tiled_conv_kernel(defs);
+  cuda::add_fallback_conv_kernel(defs);
+  cuda::add_few_channel_conv_kernel(defs);
+  cuda::add_implicit_gemm_conv_kernel(defs);
   cuda::add_warpgroup_conv_kernel(defs);
   cuda::add_cache_write_kernels(defs);
   cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);
   cuda::add_jit_kernel(defs);
   cuda::add_matvec_kernels(defs);
-  cuda::add_empty_product_kernels(defs);
+  cuda::add_empty_gemm_kernels(defs);
   cuda::add_quantised_kernels(defs);
   cuda::add_rope_cache_kernel(defs);
   cuda::add_norm_kernels(defs);
@@ -47,10 +47,10 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_rope_kernel(defs);
   cuda::add_rotary_kernel(defs);
   cuda::add_mask_lengths_kernel(defs);
-  cuda::add_plain_attention_kernel(defs);
-  cuda::add_tiled_attention_kernels(defs);
-  cuda::hopper::add_narrow_gemm_kernel(defs);
-  cuda::hopper::add_wide_gemm_kernel(defs);
+  cuda::add_fallback_attention_kernel(defs);
+  cuda::add_flash_attention_kernels(defs);
+  cuda::sm90::add_split_k_gemm_kernel(defs);
+  cuda::sm90::add_persistent_gemm_kernel(defs);
   cuda::add_cublaslt_kernels(defs);
 #endif
 #if RUNNER_WITH_CUDNN

@@ -28,15 +28,15 @@ void add_collective_kernels(KernelDefs& defs);
 namespace cuda {
 void add_image_kernels(KernelDefs& defs);
 void add_channel_norm_kernels(KernelDefs& defs);
-void add_plain_conv_kernel(KernelDefs& defs);
-void add_narrow_conv_kernel(KernelDefs& defs);
-void add_tiled_conv_kernel(KernelDefs& defs);
+void add_fallback_conv_kernel(KernelDefs& defs);
+void add_few_channel_conv_kernel(KernelDefs& defs);
+void add_implicit_gemm_conv_kernel(KernelDefs& defs);
 void add_warpgroup_conv_kernel(KernelDefs& defs);
 void add_cache_write_kernels(KernelDefs& defs);
 void add_sample_kernel(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);
 void add_matvec_kernels(KernelDefs& defs);
-void add_empty_product_kernels(KernelDefs& defs);
+void add_empty_gemm_kernels(KernelDefs& defs);
 void add_norm_kernels(KernelDefs& defs);
 void add_softmax_kernel(KernelDefs& defs);
 void add_argmax_kernel(KernelDefs& defs);
@@ -47,8 +47,8 @@ void add_selection_kernels(KernelDefs& defs);
 void add_indexed_copy_kernels(KernelDefs& defs);
 void add_rope_kernel(KernelDefs& defs);
 void add_mask_lengths_kernel(KernelDefs& defs);
-void add_plain_attention_kernel(KernelDefs& defs);
-void add_tiled_attention_kernels(KernelDefs& defs);
+void add_fallback_attention_kernel(KernelDefs& defs);
+void add_flash_attention_kernels(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
 void add_rope_cache_kernel(KernelDefs& defs);
 void add_jit_kernel(KernelDefs& defs);
@@ -57,10 +57,10 @@ void add_cudnn_attention_kernel(KernelDefs& defs);
 void add_nccl_kernels(KernelDefs& defs);
 }  // namespace cuda
 
-namespace cuda::hopper {
-void add_narrow_gemm_kernel(KernelDefs& defs);
-void add_wide_gemm_kernel(KernelDefs& defs);
-}  // namespace cuda::hopper
+namespace cuda::sm90 {
+void add_split_k_gemm_kernel(KernelDefs& defs);
+void add_persistent_gemm_kernel(KernelDefs& defs);
+}  // namespace cuda::sm90
 
 namespace cudnn {
 void add_engine_conv_kernel(KernelDefs& defs);

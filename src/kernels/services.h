@@ -21,9 +21,9 @@ namespace runner::detail {
 
 class Ranks;
 
-/// What a context lends to the built-in kernels. Nothing in here may hold the context.
+/// The services that a context offers to the built-in kernels. Nothing here may own the context.
 struct KernelServices {
-  /// The context's one T, such as a library's handle, made on first use.
+  /// The context's single instance of T, such as a library's handle. It is created on first use.
   template <class T>
   std::shared_ptr<T> resource() {
     const std::scoped_lock lock(mutex);
@@ -32,7 +32,8 @@ struct KernelServices {
     return std::static_pointer_cast<T>(slot);
   }
 
-  /// A library's plan, which is slow to build and serves many cases. `build` may return null.
+  /// Caches a library's plan, which is slow to build and serves many cases. `build` may return
+  /// null.
   template <class T, class Build>
   std::shared_ptr<const T> library_plan(const std::string& key, const Build& build) {
     constexpr std::size_t capacity = 512;

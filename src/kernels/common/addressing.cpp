@@ -9,7 +9,7 @@
 namespace runner {
 namespace {
 
-/// The ops here all call it `dim`.
+/// The axis that the op's parameter `dim` names.
 std::size_t axis_of(const Case& problem) { return reduced_axis(problem).value_or(0); }
 
 }  // namespace
@@ -55,19 +55,19 @@ Lines::Lines(const Case& problem) {
 
 IndexedCopy::IndexedCopy(const Case& problem) : scatters(problem.op.name == ops::Scatter::name) {
   const TensorDesc& index = problem.inputs[1];
-  const TensorDesc& plain = scatters ? problem.inputs[2] : problem.outputs[0];
-  const TensorDesc& moved = scatters ? problem.outputs[0] : problem.inputs[0];
+  const TensorDesc& direct = scatters ? problem.inputs[2] : problem.outputs[0];
+  const TensorDesc& indexed = scatters ? problem.outputs[0] : problem.inputs[0];
   const bool selects = problem.op.name == ops::IndexSelect::name;
   const std::size_t along = axis_of(problem);
-  limit = moved.shape[along];
-  moved_stride = moved.strides[along];
-  for (std::size_t axis = 0; axis < moved.rank(); ++axis) {
+  limit = indexed.shape[along];
+  indexed_stride = indexed.strides[along];
+  for (std::size_t axis = 0; axis < indexed.rank(); ++axis) {
     const std::int64_t index_stride = !selects        ? index.strides[axis]
                                       : axis == along ? index.strides[0]
                                                       : 0;
-    loop.push((selects ? plain : index).shape[axis],
-              {plain.rank() == 0 ? 0 : plain.strides[axis], index_stride,
-               axis == along ? 0 : moved.strides[axis]});
+    loop.push((selects ? direct : index).shape[axis],
+              {direct.rank() == 0 ? 0 : direct.strides[axis], index_stride,
+               axis == along ? 0 : indexed.strides[axis]});
   }
 }
 

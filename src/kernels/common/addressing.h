@@ -10,7 +10,7 @@
 #include "src/base/loop.h"
 #include "src/kernels/common/parameters.h"
 
-// What the general ops' kernels share across the backends: where their elements lie.
+// How reductions, scans, sorts, indexing and selection address their elements, for both backends.
 namespace runner {
 
 RUNNER_HOST_DEVICE inline bool is_nan(float value) { return std::isnan(value); }
@@ -23,7 +23,7 @@ struct Reduction {
   Reduction() = default;
   explicit Reduction(const Case& problem);
 
-  /// Whether `value` takes the place of `best`, which comes before it. NaN wins, and stays.
+  /// Whether `value` replaces `best`, which comes before it. The first NaN wins.
   template <class Number>
   [[nodiscard]] RUNNER_HOST_DEVICE bool beats(Number value, Number best) const {
     if (is_nan(best) || is_nan(value)) return !is_nan(best);
@@ -34,7 +34,7 @@ struct Reduction {
     return kind == Kind::variance || kind == Kind::deviation;
   }
 
-  /// var or std, from the sums of the differences from any one of the values, and of their squares.
+  /// Computes var or std from the sums of the differences from any one value, and of their squares.
   [[nodiscard]] RUNNER_HOST_DEVICE double spread(double sum, double squares) const {
     const double centred = squares - sum * sum / static_cast<double>(reduced.count);
     const double variance = (centred < 0 ? 0 : centred) / degrees_of_freedom;
@@ -43,7 +43,7 @@ struct Reduction {
 
   Kind kind = Kind::sum;
   double degrees_of_freedom = 0;
-  Loop<1> kept;  ///< In the order of the output, which is contiguous.
+  Loop<1> kept;  ///< The axes that are not reduced, in the order of the contiguous output.
   Loop<1> reduced;
 };
 
@@ -52,7 +52,7 @@ struct Lines {
   Lines() = default;
   explicit Lines(const Case& problem);
 
-  Loop<2> starts;  ///< In the input and in the outputs.
+  Loop<2> starts;  ///< Each line's offset in the input and in the outputs.
   std::int64_t length = 0;
   std::int64_t output_length = 0;
   std::int64_t input_stride = 0;
@@ -60,7 +60,7 @@ struct Lines {
   bool descending = false;
 };
 
-/// An unsigned number that orders as the value does, with NaN above all and the two zeros equal.
+/// An unsigned key with the same order as the value, where NaN is the greatest and -0 equals +0.
 RUNNER_HOST_DEVICE inline std::uint64_t sort_key(std::int64_t value) {
   return static_cast<std::uint64_t>(value) ^ (std::uint64_t{1} << 63U);
 }
@@ -71,14 +71,15 @@ RUNNER_HOST_DEVICE inline std::uint64_t sort_key(float value) {
   return sort_key(std::int64_t{std::isnan(value) ? INT32_MAX : value < 0 ? -magnitude : magnitude});
 }
 
-/// gather, index_select or scatter: copies between a plain side and a side that an index moves.
+/// gather, index_select or scatter: a copy between a tensor that is addressed directly and one that
+/// is addressed through the index.
 struct IndexedCopy {
   IndexedCopy() = default;
   explicit IndexedCopy(const Case& problem);
 
-  Loop<3> loop;  ///< Over the plain side, the index, and the moved side at index 0.
+  Loop<3> loop;  ///< Over the direct tensor, the index, and the indexed tensor at index 0.
   std::int64_t limit = 0;
-  std::int64_t moved_stride = 0;
+  std::int64_t indexed_stride = 0;
   bool scatters = false;
 };
 
@@ -100,7 +101,7 @@ struct Progression {
   bool is_real = false;
 };
 
-/// where or clamp, on three operands. One that is left out stands in as the first.
+/// where or clamp, on three operands. The first operand stands in for any that is left out.
 struct Ternary {
   Ternary() = default;
   explicit Ternary(const Case& problem);
@@ -117,8 +118,8 @@ struct Ternary {
   bool clamps = false;
 };
 
-/// Adds concat, and scatter around `indexed`, which writes the indexed elements alone. Both are
-/// made of the backend's copy kernel, which `defs` must already hold.
+/// Adds concat and scatter, which are built on the backend's copy kernel; `defs` must already hold
+/// that. `indexed` is the kernel that writes only the indexed elements of a scatter.
 void add_copying_kernels(KernelDefs& defs, const KernelDef& indexed);
 
 }  // namespace runner

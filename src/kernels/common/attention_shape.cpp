@@ -12,26 +12,27 @@
 namespace runner {
 namespace {
 
-using Steps = AttentionShape::Steps;
+using OperandStrides = AttentionShape::OperandStrides;
 
-/// Of a tensor that broadcasts to [batch, heads, tokens, elements].
-Steps dense_steps(const TensorDesc& desc) {
+/// The strides of a tensor that broadcasts to [batch, heads, tokens, elements].
+OperandStrides mask_strides(const TensorDesc& desc) {
   return {broadcast_stride(desc, 0, 4), broadcast_stride(desc, 1, 4), broadcast_stride(desc, 2, 4),
           broadcast_stride(desc, 3, 4)};
 }
 
-/// Of one that broadcasts to [tokens, heads, elements]. Unless `packed`, a token is a sequence.
-Steps token_steps(const TensorDesc& desc, bool packed) {
+/// The strides of a tensor that broadcasts to [tokens, heads, elements]. Unless `packed`, each
+/// token is a sequence of its own.
+OperandStrides token_strides(const TensorDesc& desc, bool packed) {
   const std::int64_t token = broadcast_stride(desc, 0, 3);
   return {packed ? 0 : token, broadcast_stride(desc, 1, 3), packed ? token : 0,
           broadcast_stride(desc, 2, 3)};
 }
 
-Steps page_steps(const TensorDesc& desc) {
+OperandStrides page_strides(const TensorDesc& desc) {
   return {desc.strides[0], desc.strides[2], desc.strides[1], desc.strides[3]};
 }
 
-Steps plain_steps(const TensorDesc& desc) {
+OperandStrides dense_strides(const TensorDesc& desc) {
   return {desc.strides[0], desc.strides[1], desc.strides[2], desc.strides[3]};
 }
 
@@ -49,11 +50,11 @@ AttentionShape::AttentionShape(const Case& problem)
     tokens = given[0].shape[2];
     kv_heads = given[1].shape[1];
     slots = given[1].shape[2];
-    query = plain_steps(given[0]);
-    key = plain_steps(given[1]);
-    value = plain_steps(given[2]);
-    output = plain_steps(problem.outputs[0]);
-    if (masked()) mask = dense_steps(given[inputs.mask]);
+    query = dense_strides(given[0]);
+    key = dense_strides(given[1]);
+    value = dense_strides(given[2]);
+    output = dense_strides(problem.outputs[0]);
+    if (masked()) mask = mask_strides(given[inputs.mask]);
   } else {
     if (problem.op.name == ops::PagedAttention::name) {
       inputs = {
@@ -63,20 +64,20 @@ AttentionShape::AttentionShape(const Case& problem)
       page_size = given[1].shape[1];
       kv_heads = given[1].shape[2];
       slots = checked_multiply(given[3].shape[1], page_size);
-      key = page_steps(given[1]);
-      value = page_steps(given[2]);
+      key = page_strides(given[1]);
+      value = page_strides(given[2]);
     } else {
       inputs = {.query_offsets = 3, .kv_offsets = problem.has(4) ? 4U : 3U};
       batch = given[3].shape[0] - 1;
       kv_heads = given[1].shape[1];
       slots = given[1].shape[0];
-      key = token_steps(given[1], true);
-      value = token_steps(given[2], true);
+      key = token_strides(given[1], true);
+      value = token_strides(given[2], true);
     }
     tokens = packed() ? given[0].shape[0] : 1;
-    query = token_steps(given[0], packed());
-    output = token_steps(problem.outputs[0], packed());
-    if (masked()) mask = token_steps(given[inputs.mask], packed());
+    query = token_strides(given[0], packed());
+    output = token_strides(problem.outputs[0], packed());
+    if (masked()) mask = token_strides(given[inputs.mask], packed());
   }
   // The three ops' parameters have the same names.
   const auto params = problem.op.as<ops::Attention>();

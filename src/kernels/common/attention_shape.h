@@ -11,13 +11,13 @@ namespace runner {
 /// A case of `attention`, `paged_attention` or `ragged_attention`, in terms that suit all three.
 struct AttentionShape {
   /// An item is a sequence, or a page. Packed tokens have an item stride of 0.
-  struct Steps {
+  struct OperandStrides {
     std::int64_t item = 0;
     std::int64_t head = 0;
     std::int64_t token = 0;
     std::int64_t element = 0;
   };
-  /// Which input each list is, or `absent`.
+  /// The index of each optional input, or `absent`.
   struct Inputs {
     static constexpr std::size_t absent = SIZE_MAX;
     std::size_t kv_lengths = absent;
@@ -38,8 +38,9 @@ struct AttentionShape {
   std::int64_t batch = 0;
   std::int64_t heads = 0;
   std::int64_t kv_heads = 0;
-  std::int64_t tokens = 0;  ///< Of each sequence, or of all together if they are packed.
+  std::int64_t tokens = 0;  ///< Per sequence, or in all if they are packed.
   std::int64_t slots = 0;   ///< The most keys that a sequence can have.
+  /// The head sizes of the queries and keys, and of the values.
   std::int64_t size = 0;
   std::int64_t value_size = 0;
   std::int64_t pages = 0;
@@ -47,7 +48,7 @@ struct AttentionShape {
   std::int64_t window = 0;  ///< 0 if there is none, or none that could hide a key.
   float scale = 0;
   bool causal = false;
-  Steps query, key, value, output, mask;
+  OperandStrides query, key, value, output, mask;
   Inputs inputs;
 };
 

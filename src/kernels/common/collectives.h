@@ -10,7 +10,7 @@
 // What the collectives' kernels share.
 namespace runner {
 
-/// A KernelDef::supports that wants a communicator which fits the op, and a contiguous input.
+/// A KernelDef::supports that requires a communicator which fits the op, and a contiguous input.
 Support supports_collective(const Case& problem);
 
 /// A KernelDef::prepare for RanksAgree. Its data is the std::int64_t that the ranks compare.

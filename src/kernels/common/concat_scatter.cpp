@@ -4,11 +4,11 @@
 #include "src/kernels/common/addressing.h"
 #include "src/ops/fused/private_ops.h"
 
-// concat and scatter, for either backend, out of its copy kernel.
+// concat and scatter for either backend, built on that backend's copy kernel.
 namespace runner {
 namespace {
 
-/// The copy kernel, prepared as one step of another.
+/// The copy kernel, prepared as one step of another kernel.
 class CopyStep {
  public:
   CopyStep(std::shared_ptr<const KernelDef> copy, Case outer, const TensorDesc& from,
@@ -68,7 +68,8 @@ void launch_concat(const Arguments& arguments, Stream stream) {
   }
 }
 
-/// The input is copied to the output, a number is cast into scratch, and then the rest is written.
+/// A scatter copies its input to the output, casts a scalar `src` into scratch if the types differ,
+/// and then writes the indexed elements.
 struct Scattering {
   CopyStep input;
   std::optional<CopyStep> number;

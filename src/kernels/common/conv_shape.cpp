@@ -12,11 +12,21 @@ std::size_t spatial_axes(const Case& problem) { return problem.inputs[1].rank() 
 
 ConvActivation activation_of(const ops::FusedConv& conv) {
   using Kind = ConvActivation::Kind;
-  const std::string& name = conv.activation;
-  if (name == "none") return {};
-  if (name == "silu") return {Kind::silu};
-  if (name.starts_with("gelu")) return {name == "gelu" ? Kind::gelu : Kind::gelu_tanh};
-  return {Kind::clamp, name == "relu" ? 0 : narrow_to_float(conv.low), narrow_to_float(conv.high)};
+  switch (conv.activation) {
+    case Activation::none:
+      return {};
+    case Activation::relu:
+      return {Kind::clamp, 0};
+    case Activation::silu:
+      return {Kind::silu};
+    case Activation::gelu:
+      return {Kind::gelu};
+    case Activation::gelu_tanh:
+      return {Kind::gelu_tanh};
+    case Activation::clamp:
+      break;
+  }
+  return {Kind::clamp, narrow_to_float(conv.low), narrow_to_float(conv.high)};
 }
 
 Shape channels_last_order(const Case& problem, std::size_t input) {
@@ -72,18 +82,18 @@ Support with_packed_operands(const Case& problem) {
     if (problem.has(i) && !is_channels_last(problem, i))
       return after_channels_last_copy(problem, i);
   }
-  const bool plain_bias = !problem.has(2) || is_plain(problem.inputs[2]);
-  return plain_bias ? Support::yes() : Support::after_copy_of(2);
+  const bool dense_bias = !problem.has(2) || is_plain(problem.inputs[2]);
+  return dense_bias ? Support::yes() : Support::after_copy_of(2);
 }
 
 bool fits_32_bits(const Case& problem) {
-  constexpr std::int64_t most_side = std::int64_t{1} << 28;
+  constexpr std::int64_t max_side = std::int64_t{1} << 28;
   const auto fits = [](const TensorDesc& desc) {
     return desc.bytes() / size_of(desc.dtype) < INT32_MAX && desc.numel() < INT32_MAX;
   };
   const ConvShape shape(problem);
   const auto is_small = [&](const ConvShape::Axis& axis, std::int64_t size) {
-    return std::max({size, axis.padding, axis.stride, axis.dilation}) < most_side;
+    return std::max({size, axis.padding, axis.stride, axis.dilation}) < max_side;
   };
   return fits(problem.inputs[0]) && fits(problem.inputs[1]) && fits(problem.outputs[0]) &&
          is_small(shape.y, shape.input.height) && is_small(shape.x, shape.input.width);

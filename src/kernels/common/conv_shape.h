@@ -9,7 +9,7 @@
 
 namespace runner {
 
-/// What follows a convolution's sum with its bias and residual.
+/// The activation that follows a convolution's bias and residual.
 struct ConvActivation {
   /// A ReLU is a clamp.
   enum class Kind : std::uint8_t { none, clamp, silu, gelu, gelu_tanh };
@@ -32,7 +32,7 @@ struct ConvShape {
   Image input, weight, residual, output;
   Axis y, x;
   std::int64_t groups = 1;
-  std::int64_t group_inputs = 0;  ///< A group's channels.
+  std::int64_t group_inputs = 0;  ///< Input channels per group.
   std::int64_t group_outputs = 0;
   std::int64_t bias_stride = 0;
   bool transposed = false;
@@ -41,10 +41,10 @@ struct ConvShape {
   [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t taps() const {
     return weight.height * weight.width;
   }
-  /// How many products one result sums.
-  [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t depth() const { return taps() * group_inputs; }
+  /// K of the implicit GEMM: the number of multiply-adds for one result.
+  [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t gemm_k() const { return taps() * group_inputs; }
 
-  /// The input row or column that a tap brings to an output one, or -1 if there is none.
+  /// The input row or column that a tap reads for an output row or column, or -1 if there is none.
   [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t source(const Axis& axis, std::int64_t size,
                                                        std::int64_t out, std::int64_t tap) const {
     std::int64_t in = out * axis.stride - axis.padding + tap * axis.dilation;
@@ -68,11 +68,11 @@ struct ConvShape {
 
 /// Whether an operand of a convolution is dense and aligned, with its channels innermost.
 bool is_channels_last(const Case& problem, std::size_t input);
-/// Asks for a copy that is.
+/// Asks for a channels-last copy of an operand.
 Support after_channels_last_copy(const Case& problem, std::size_t input);
-/// Asks for such copies of the weight and the residual, and for a plain bias.
+/// Asks for channels-last copies of the weight and the residual, and a dense bias, where needed.
 Support with_packed_operands(const Case& problem);
-/// Whether 32 bits index every tensor of the case, with room for its padding.
+/// Whether 32-bit indices reach every tensor of the case, with room for its padding.
 bool fits_32_bits(const Case& problem);
 
 /// Adds `def` for each convolution op, and for the fused one.

@@ -13,25 +13,25 @@
 #include "src/kernels/common/math_functions.h"
 #include "src/ops/fused/private_ops.h"
 
-// Which of math_functions.h computes each elementwise op.
+// Maps each elementwise op to its function in math_functions.h.
 namespace runner::math {
 
 template <class Function>
 concept TakesIntegers = std::is_same_v<std::invoke_result_t<Function, Int, Int>, Int>;
 
-/// Calls `visit` with the function that a fused op's `activation` names.
+/// Calls `visit` with the function of a gate's activation.
 template <class Visitor>
-auto with_activation(std::string_view name, const Visitor& visit) {
-  if (name == "relu") return visit(Relu{});
-  if (name == "silu") return visit(Silu{});
-  return name == "gelu" ? visit(Gelu{}) : visit(GeluTanh{});
+auto with_activation(Activation activation, const Visitor& visit) {
+  if (activation == Activation::relu) return visit(Relu{});
+  if (activation == Activation::silu) return visit(Silu{});
+  return activation == Activation::gelu ? visit(Gelu{}) : visit(GeluTanh{});
 }
 
 /// Calls `use` with the function of a `gated` case.
 template <class Use>
 auto with_gate(const Case& problem, const Use& use) {
   return with_activation(problem.op.as<ops::Gated>().activation,
-                         [&]<class Activation>(Activation) { return use(Gate<Activation>{}); });
+                         [&]<class Function>(Function) { return use(Gate<Function>{}); });
 }
 
 /// The promoted type of a comparison's operands, where that is floating.
@@ -122,7 +122,7 @@ inline std::array<std::size_t, 2> operands_of(const Case& problem) {
   return {ignores_first ? last : 0, last};
 }
 
-/// Integers are computed as such only if no float takes part.
+/// Whether the op computes in integers, which it does only if no operand or result is floating.
 inline bool is_all_integers(const Case& problem) {
   const auto [a, b] = operands_of(problem);
   return !is_floating(problem.outputs[0].dtype) && !is_floating(problem.inputs[a].dtype) &&

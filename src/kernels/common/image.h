@@ -37,7 +37,7 @@ struct Image {
     return at.n * n_stride + at.c * c_stride + at.y * y_stride + at.x * x_stride;
   }
 
-  /// Where element `index` is, counted in the order of a dense image's memory.
+  /// The coordinates of element `index`, counted in the memory order of a dense image.
   [[nodiscard]] RUNNER_HOST_DEVICE Place place(std::int64_t index) const {
     // 32-bit division is several times cheaper on a GPU.
     return count() <= INT32_MAX ? split(static_cast<std::uint32_t>(index)) : split(index);
@@ -49,7 +49,7 @@ struct Image {
            y_stride % elements == 0 && x_stride % elements == 0;
   }
 
-  /// The same sizes without gaps.
+  /// The same sizes with dense strides.
   [[nodiscard]] Image packed(bool channels_last) const {
     Image result = *this;
     result.x_stride = channels_last ? channels : 1;

@@ -9,7 +9,7 @@
 #include "src/base/loop.h"
 #include "src/kernels/common/image.h"
 
-// Which elements each result of an op on images comes from, for both backends.
+// The index arithmetic of pooling, interpolation, padding and channel norms, for both backends.
 namespace runner {
 
 /// Any of the pooling ops.
@@ -17,7 +17,7 @@ struct Pooling {
   /// The input rows or columns under a window.
   struct Span {
     std::int64_t first, count;
-    std::int64_t padded;  ///< The count with the padding.
+    std::int64_t padded;  ///< The count, including the padding.
   };
 
   struct Axis {
@@ -138,10 +138,10 @@ struct Padding {
   Mode mode = Mode::constant;
   std::int64_t count = 0;
   std::size_t element_bytes = 0;
-  /// The constant, over and over.
+  /// The constant's bytes, repeated to fill a vector.
   alignas(max_alignment) std::array<std::uint8_t, max_alignment> filling{};
 
-  /// The input's offset for the output's, or -1 for the constant.
+  /// The input offset for an output index, or -1 where the output holds the constant.
   template <class Index>
   [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t source(Index index) const {
     std::int64_t offset = 0;
@@ -167,7 +167,7 @@ struct ChannelNorm {
   ChannelNorm() = default;
   explicit ChannelNorm(const Case& problem);
 
-  /// Both give the output's offset, the input's, and the channel. batch_norm has one group.
+  /// Both loops give the output's offset, the input's, and the channel. batch_norm has one group.
   Loop<3> groups;
   Loop<3> within;  ///< A group's elements, in the order of the output's memory.
   float eps = 0;

@@ -7,11 +7,11 @@
 #include "runner/export.h"
 #include "src/base/loop.h"
 
-// What the probes run on a device: the scan for values that are not finite, and checksums.
-// Every address is on that device.
+// The device side of the probes: a scan for values that are not finite, and checksums. Every
+// address is on the device that runs them.
 namespace runner::inspect {
 
-/// As bits, so that a set of kinds is a number.
+/// Each kind is a bit, so that a set of kinds is a mask.
 enum Kind : unsigned { finite = 0, not_a_number = 1, plus_infinity = 2, minus_infinity = 4 };
 
 /// The sign bit, and the greatest magnitude that is finite, of a floating type.
@@ -43,12 +43,12 @@ struct ScanInput {
   const void* data = nullptr;
   DType dtype{};
   Loop<1> own;
-  bool broadcasts = false;  ///< To the output's shape.
-  Loop<2> beside;           ///< If so: over the output and this.
+  bool broadcasts = false;  ///< Whether it broadcasts to the output's shape.
+  Loop<2> beside;           ///< If it does, a loop over the output and this input.
   bool moves = false;       ///< The node may take its elements to other places.
 };
 
-/// What a scan needs only for an output with gaps, or once it has found something.
+/// What a scan needs only for an output that is not dense, or once it has found something.
 struct ScanDetails {
   Loop<1> output;
   const ScanInput* inputs = nullptr;
@@ -58,11 +58,11 @@ struct ScanDetails {
 
 /// All zeros until a scan finds something; after that, later scans leave it alone.
 struct Finding {
-  unsigned scan;        ///< Its `Scan::id`.
-  unsigned bad_inputs;  ///< A bit for each of the first 32 that is not finite.
+  unsigned scan;        ///< The `Scan::id` of the scan that made the finding.
+  unsigned bad_inputs;  ///< A bit for each of the first 32 inputs that is not all finite.
   unsigned long long nans;
   unsigned long long infinities;
-  unsigned long long first_complement;  ///< ~ of the first place, in the order of memory.
+  unsigned long long first_complement;  ///< The complement of the first bad index, in memory order.
 };
 
 struct Scan {
@@ -70,12 +70,12 @@ struct Scan {
   const void* data = nullptr;
   DType dtype{};
   std::int64_t count = 0;
-  bool in_vectors = false;  ///< Without gaps, and aligned.
+  bool in_vectors = false;  ///< The output is dense and aligned.
   const ScanDetails* details = nullptr;
   Finding* finding = nullptr;
 
-  /// Whether an input holds minus infinity at the very place of this element of the output, or the
-  /// node may write it anywhere.
+  /// Whether minus infinity is expected at this element of the output: an input holds it at the
+  /// same place, or the node may write it anywhere.
   [[nodiscard]] RUNNER_HOST_DEVICE bool passes_on(std::int64_t place) const {
     for (int i = 0; i < details->input_count; ++i) {
       const ScanInput& input = details->inputs[i];
@@ -88,8 +88,8 @@ struct Scan {
   }
 };
 
-/// Records NaN and infinities. Minus infinity is exempt if the node passes it on from an input:
-/// that one is then explicit, since any other would have been recorded where it arose.
+/// Records NaN and infinities. Minus infinity is exempt if the node passes it on from an input. It
+/// is then deliberate, since any other would have been recorded where it arose.
 void scan_on_cpu(const Scan& scan);
 void scan_on_gpu(const Scan& scan, const GpuInfo& gpu, bool dependent, Stream stream);
 

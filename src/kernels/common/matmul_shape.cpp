@@ -9,14 +9,14 @@ MatmulShape::MatmulShape(const Case& problem) {
   const TensorDesc& b = problem.inputs[1];
   const TensorDesc& out = problem.outputs[0];
   const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
-  depth = a.shape.back();
-  a_depth = a.strides.back();
-  b_depth = b.strides.back();
+  k = a.shape.back();
+  a_k = a.strides.back();
+  b_k = b.strides.back();
   if (b.rank() > 1) {
     const std::size_t column_axis = b.rank() - (is_linear ? 2 : 1);
     columns = b.shape[column_axis];
     b_column = b.strides[column_axis];
-    b_depth = b.strides[b.rank() - (is_linear ? 1 : 2)];
+    b_k = b.strides[b.rank() - (is_linear ? 1 : 2)];
   }
 
   const std::size_t batch_rank = out.rank() - (a.rank() > 1 ? 1 : 0) - (b.rank() > 1 ? 1 : 0);

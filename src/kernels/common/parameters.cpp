@@ -31,24 +31,24 @@ std::optional<std::size_t> reduced_axis(const Case& problem) {
   return *dim < 0 ? rank + *dim : static_cast<std::size_t>(*dim);
 }
 
-std::vector<std::uint64_t> rope_turns(const ops::Rope& rope, std::int64_t size) {
-  std::vector<std::uint64_t> turns;
+std::vector<std::uint64_t> rope_frequencies(const ops::Rope& rope, std::int64_t size) {
+  std::vector<std::uint64_t> frequencies;
   for (std::int64_t pair = 0; pair < size / 2; ++pair) {
     const double exponent = -2 * static_cast<double>(pair) / static_cast<double>(size);
-    const double plain = std::pow(rope.theta, exponent) / (2 * std::numbers::pi);
-    // The share of the frequency that escapes the scaling.
+    const double unscaled = std::pow(rope.theta, exponent) / (2 * std::numbers::pi);
+    // The fraction of the frequency that is not scaled.
     double kept = 0;
     if (rope.rope_type == "llama3") {
-      const double periods = static_cast<double>(rope.original_max_position_embeddings) * plain;
+      const double periods = static_cast<double>(rope.original_max_position_embeddings) * unscaled;
       kept = std::clamp(
           (periods - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0.,
           1.);
     }
-    const double scaled = plain * (kept + (1 - kept) / rope.factor);
+    const double scaled = unscaled * (kept + (1 - kept) / rope.factor);
     const double fraction = std::isfinite(scaled) ? scaled - std::floor(scaled) : 0;
-    turns.push_back(static_cast<std::uint64_t>(std::ldexp(fraction, 64)));
+    frequencies.push_back(static_cast<std::uint64_t>(std::ldexp(fraction, 64)));
   }
-  return turns;
+  return frequencies;
 }
 
 std::pair<std::int64_t, std::int64_t> position_strides(const TensorDesc& positions) {

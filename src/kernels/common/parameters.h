@@ -10,7 +10,7 @@
 #include "runner/ops/transformer.h"
 #include "src/kernels/builtin.h"
 
-// What an op's kernels share across the backends: reading parameters, and the words for faults.
+// What the kernels of both backends share to read an op's parameters and to describe its faults.
 namespace runner {
 
 inline Support any_strides(const Case& /*problem*/) { return Support::yes(); }
@@ -24,12 +24,12 @@ struct NormShape {
   bool centred = false;  ///< layer_norm rather than rms_norm.
 };
 
-/// The axis that an op's parameter `dim` names, or nothing where it is all of them.
+/// The axis that an op's parameter `dim` names, or nothing if the op works on all axes.
 std::optional<std::size_t> reduced_axis(const Case& problem);
 
-/// Each pair's frequency in 2^-64 turns for one position, so that the product with a position
-/// wraps to the exact angle.
-std::vector<std::uint64_t> rope_turns(const ops::Rope& rope, std::int64_t size);
+/// Each pair's rope frequency, in units of 2^-64 revolutions per position. Multiplying it by a
+/// position in 64-bit integers wraps around to the exactly reduced angle.
+std::vector<std::uint64_t> rope_frequencies(const ops::Rope& rope, std::int64_t size);
 
 /// The strides along batch and tokens of positions that are [batch, tokens] or [tokens].
 std::pair<std::int64_t, std::int64_t> position_strides(const TensorDesc& positions);

@@ -11,22 +11,22 @@ namespace runner::quant {
 
 /// The sizes in a case of quantize or dequantize.
 struct Groups {
-  /// `plain` is the tensor that is not quantised.
-  Groups(const TensorDesc& plain, const TensorDesc& scales)
-      : count(scales.numel()), size(count == 0 ? 0 : plain.numel() / count) {}
+  /// `unquantised` is the input of quantize, or the output of dequantize.
+  Groups(const TensorDesc& unquantised, const TensorDesc& scales)
+      : count(scales.numel()), size(count == 0 ? 0 : unquantised.numel() / count) {}
   std::int64_t count;
   std::int64_t size;
 };
 
-/// NaN wins, and so reaches the scale.
+/// A maximum that propagates NaN, so that a NaN reaches the scale.
 struct Larger {
   RUNNER_HOST_DEVICE float operator()(float a, float b) const {
     return std::isnan(a) || a > b ? a : b;
   }
 };
 
-/// Before it is rounded to the scales' type. `above` and `below` are how far a group reaches on
-/// either side of 0.
+/// A group's scale, before it is rounded to the scales' type. `above` and `below` are how far the
+/// group reaches on either side of 0.
 RUNNER_HOST_DEVICE inline float scale_for(DType values, float above, float below) {
   if (values == DType::u8) return (above + below) / 15;
   return Larger{}(above, below) / (values == DType::i8 ? 127.F : 448.F);

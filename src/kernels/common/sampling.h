@@ -14,7 +14,7 @@ namespace runner::sampling {
 enum Input : std::uint8_t { logits, seed, position, temperature, top_k, top_p };
 enum Fault : std::uint8_t { bad_logits, bad_setting };
 
-/// Tokens that share one block of random bits.
+/// How many tokens share one block of random bits.
 inline constexpr int quad = 4;
 using Bits = std::array<std::uint32_t, quad>;
 
@@ -33,7 +33,8 @@ RUNNER_HOST_DEVICE inline Bits random_bits(std::uint64_t key, std::uint64_t step
   return x;
 }
 
-/// Small `bits` give the large values, which decide a draw, so floats lose none of those.
+/// Gumbel noise. Small `bits` give the large values that decide a draw, so that converting to float
+/// loses no precision there.
 RUNNER_HOST_DEVICE inline float gumbel(std::uint32_t bits) {
   const float uniform = fminf((static_cast<float>(bits) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
   return -logf(-log1pf(-uniform));

@@ -7,7 +7,7 @@
 #include "runner/ops/transformer.h"
 #include "src/kernels/builtin.h"
 
-// What the kernels of a server's step share across the backends.
+// What the serving ops' kernels share across the backends.
 namespace runner {
 
 /// The ops that AttentionShape describes.

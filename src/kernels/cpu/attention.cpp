@@ -23,9 +23,9 @@ std::int64_t entry(const Arguments& arguments, std::size_t input, std::int64_t i
   return integer(arguments, input, index * arguments.problem.inputs[input].strides[0]);
 }
 
-std::int64_t offset_of(const AttentionShape::Steps& steps, std::int64_t item, std::int64_t head,
-                       std::int64_t token) {
-  return item * steps.item + head * steps.head + token * steps.token;
+std::int64_t offset_of(const AttentionShape::OperandStrides& strides, std::int64_t item,
+                       std::int64_t head, std::int64_t token) {
+  return item * strides.item + head * strides.head + token * strides.token;
 }
 
 bool check_offsets(const Arguments& arguments, std::size_t input, std::int64_t most,
@@ -43,7 +43,7 @@ bool check_offsets(const Arguments& arguments, std::size_t input, std::int64_t m
   return true;
 }
 
-/// A run of queries or keys.
+/// A range of queries or keys.
 struct Extent {
   std::int64_t first = 0;
   std::int64_t count = 0;
@@ -69,7 +69,7 @@ struct Sequence {
   Extent queries;
   Extent keys;
 
-  /// The keys that a query sees, but for the mask.
+  /// The keys that a query sees, before the mask is applied.
   [[nodiscard]] Extent visible(std::int64_t token) const {
     const std::int64_t end = shape.causal
                                  ? std::max<std::int64_t>(token + 1 + keys.count - queries.count, 0)
@@ -86,27 +86,27 @@ struct Sequence {
 
   [[nodiscard]] bool is_page(std::int64_t page) const { return page >= 0 && page < shape.pages; }
 
-  /// Before the workers start, since they must not report at once.
+  /// Runs before the workers start, since they must not report faults concurrently.
   void check_pages() const {
     for (std::int64_t slot = visible(0).first; queries.count > 0 && slot < keys.count; ++slot) {
       if (!is_page(page_of(slot))) arguments.fault.report(page_of(slot), bad_page);
     }
   }
 
-  /// A key (input 1) or a value (input 2).
+  /// Reads a key (input 1) or a value (input 2).
   const float* row(std::size_t input, std::int64_t head, std::int64_t slot, float* buffer) const {
-    const AttentionShape::Steps& steps = input == 1 ? shape.key : shape.value;
+    const AttentionShape::OperandStrides& strides = input == 1 ? shape.key : shape.value;
     const std::int64_t size = input == 1 ? shape.size : shape.value_size;
     std::int64_t offset = 0;
     if (!shape.paged()) {
-      offset = offset_of(steps, item, head, keys.first + slot);
+      offset = offset_of(strides, item, head, keys.first + slot);
     } else if (const std::int64_t page = page_of(slot); is_page(page)) {
-      offset = offset_of(steps, page, head, slot % shape.page_size);
+      offset = offset_of(strides, page, head, slot % shape.page_size);
     } else {
       std::fill_n(buffer, size, 0.F);
       return buffer;
     }
-    return floats(arguments, input, offset, steps.element, size, buffer);
+    return floats(arguments, input, offset, strides.element, size, buffer);
   }
 
   [[nodiscard]] float bias(std::int64_t head, std::int64_t token, std::int64_t slot) const {
@@ -119,7 +119,7 @@ struct Sequence {
     return value != 0 ? 0 : -INFINITY;
   }
 
-  /// One query, with a running maximum.
+  /// Computes one query's result, with an online softmax.
   void attend(std::int64_t head, std::int64_t token, float* scratch) const {
     const float* query =
         floats(arguments, 0, offset_of(shape.query, item, head, queries.first + token),
@@ -127,23 +127,23 @@ struct Sequence {
     float* sum = scratch + shape.size;
     float* buffer = sum + shape.value_size;
     std::fill_n(sum, shape.value_size, 0.F);
-    float greatest = std::numeric_limits<float>::lowest();
-    float total = 0;
+    float row_max = std::numeric_limits<float>::lowest();
+    float row_sum = 0;
     const Extent seen = visible(token);
     for (std::int64_t slot = seen.first; slot < seen.first + seen.count; ++slot) {
       const float added = bias(head, token, slot);
       if (added == -INFINITY) continue;
       const float score =
           shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size) + added;
-      const float shrink = score > greatest ? std::exp(greatest - score) : 1;
-      greatest = std::max(greatest, score);
-      const float weight = std::exp(score - greatest);
+      const float rescale = score > row_max ? std::exp(row_max - score) : 1;
+      row_max = std::max(row_max, score);
+      const float weight = std::exp(score - row_max);
       const float* value = row(2, head / shape.group(), slot, buffer);
       for (std::int64_t i = 0; i < shape.value_size; ++i)
-        sum[i] = sum[i] * shrink + weight * value[i];
-      total = total * shrink + weight;
+        sum[i] = sum[i] * rescale + weight * value[i];
+      row_sum = row_sum * rescale + weight;
     }
-    for (std::int64_t i = 0; total != 0 && i < shape.value_size; ++i) sum[i] /= total;
+    for (std::int64_t i = 0; row_sum != 0 && i < shape.value_size; ++i) sum[i] /= row_sum;
     store_elements(arguments.outputs[0], arguments.problem.outputs[0].dtype,
                    offset_of(shape.output, item, head, queries.first + token), shape.output.element,
                    shape.value_size, sum);

@@ -30,7 +30,7 @@ Number combine(std::string_view op, Number a, Number b) {
   }
 }
 
-/// In rank order, so that every rank gets the same bits.
+/// Reduces in rank order, so that every rank gets the same bits.
 template <class Number>
 void reduce_as(const Arguments& arguments, const std::byte* all) {
   const TensorDesc& input = arguments.problem.inputs[0];
@@ -55,7 +55,7 @@ void reduce(const Arguments& arguments, Stream /*stream*/) {
   });
 }
 
-/// For all_gather, which has no `src`, and broadcast.
+/// Serves broadcast, and all_gather, whose `src` reads as 0.
 void take(const Arguments& arguments, Stream /*stream*/) {
   const std::size_t bytes = arguments.problem.outputs[0].bytes();
   const std::int64_t source = arguments.problem.op.as<ops::Broadcast>().src;

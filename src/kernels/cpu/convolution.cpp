@@ -9,14 +9,14 @@
 namespace runner::cpu {
 namespace {
 
-/// The patches of this many pixels stay in the cache while all filters pass.
+/// The patches of this many pixels stay in the cache while all filters are applied to them.
 constexpr std::int64_t block_pixels = 16;
 
 /// The scratch holds the filters, and then a block of patches for each worker.
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const ConvShape shape(problem);
-  const std::size_t filters = shape.output.channels * shape.depth() * sizeof(float);
-  return Prepared::of(shape, filters + worker_scratch(block_pixels * shape.depth()));
+  const std::size_t filters = shape.output.channels * shape.gemm_k() * sizeof(float);
+  return Prepared::of(shape, filters + worker_scratch(block_pixels * shape.gemm_k()));
 }
 
 void load_filter(const Arguments& arguments, const ConvShape& shape, std::int64_t channel,
@@ -30,7 +30,7 @@ void load_filter(const Arguments& arguments, const ConvShape& shape, std::int64_
   }
 }
 
-/// `at` is an output pixel, with the first of the input channels.
+/// `at` holds an output pixel, and the first input channel of its group.
 void load_patch(const Arguments& arguments, const ConvShape& shape, const Image::Place& at,
                 float* patch) {
   const Image& input = shape.input;
@@ -48,8 +48,9 @@ void load_patch(const Arguments& arguments, const ConvShape& shape, const Image:
   }
 }
 
-/// The zeros in a transposed convolution's patch are no operands, so they must not meet a weight
-/// that is infinite or NaN. `pixel` counts the output's.
+/// A dot product that skips the gaps in a transposed convolution's patch. Their zeros are not real
+/// operands, so they must not be multiplied by an infinite or NaN weight. `pixel` is an output
+/// pixel.
 float dot_without_gaps(const ConvShape& shape, std::int64_t pixel, const float* patch,
                        const float* filter) {
   const Image& output = shape.output;
@@ -70,23 +71,23 @@ void convolve(const Arguments& arguments, Stream /*stream*/) {
   const auto& shape = arguments.data<ConvShape>();
   const Image& output = shape.output;
   const DType dtype = arguments.problem.outputs[0].dtype;
-  const std::int64_t depth = shape.depth();
+  const std::int64_t gemm_k = shape.gemm_k();
   auto* filters = static_cast<float*>(arguments.scratch);
-  for_each(arguments, depth == 0 ? 0 : output.channels, depth, [&](std::int64_t channel, int) {
-    load_filter(arguments, shape, channel, filters + channel * depth);
+  for_each(arguments, gemm_k == 0 ? 0 : output.channels, gemm_k, [&](std::int64_t channel, int) {
+    load_filter(arguments, shape, channel, filters + channel * gemm_k);
   });
 
   const auto run_block = [&](std::int64_t block, int worker) {
     const std::int64_t group = block % shape.groups;
     const std::int64_t first = block / shape.groups * block_pixels;
     const std::int64_t pixels = std::min(block_pixels, output.pixels() - first);
-    float* patches = worker_part(filters + output.channels * depth, block_pixels * depth, worker);
-    for (std::int64_t i = 0; i < pixels && depth > 0; ++i) {
+    float* patches = worker_part(filters + output.channels * gemm_k, block_pixels * gemm_k, worker);
+    for (std::int64_t i = 0; i < pixels && gemm_k > 0; ++i) {
       const std::int64_t row = (first + i) / output.width;
       load_patch(arguments, shape,
                  {row / output.height, group * shape.group_inputs, row % output.height,
                   (first + i) % output.width},
-                 patches + i * depth);
+                 patches + i * gemm_k);
     }
     for (std::int64_t own = 0; own < shape.group_outputs; ++own) {
       const std::int64_t channel = group * shape.group_outputs + own;
@@ -95,9 +96,9 @@ void convolve(const Arguments& arguments, Stream /*stream*/) {
                                                   : 0;
       std::array<float, block_pixels> sums{};
       for (std::int64_t i = 0; i < pixels; ++i) {
-        const float* patch = patches + i * depth;
-        const float* filter = filters + channel * depth;
-        sums[i] = dot(patch, filter, depth) + bias;
+        const float* patch = patches + i * gemm_k;
+        const float* filter = filters + channel * gemm_k;
+        sums[i] = dot(patch, filter, gemm_k) + bias;
         if (shape.transposed && std::isnan(sums[i]))
           sums[i] = dot_without_gaps(shape, first + i, patch, filter) + bias;
       }
@@ -107,7 +108,7 @@ void convolve(const Arguments& arguments, Stream /*stream*/) {
     }
   };
   for_each(arguments, divide_up(output.pixels(), block_pixels) * shape.groups,
-           block_pixels * shape.group_outputs * (depth + 1), run_block);
+           block_pixels * shape.group_outputs * (gemm_k + 1), run_block);
 }
 
 }  // namespace

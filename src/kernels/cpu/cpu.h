@@ -24,7 +24,7 @@ inline KernelDef reference(std::string_view op, KernelDef def) {
   return def;
 }
 
-/// Scratch for `floats` values on each worker, and that worker's part of it.
+/// The scratch size for `floats` values per worker, and one worker's part of that scratch.
 inline std::size_t worker_scratch(std::int64_t floats) {
   return ThreadPool::workers() * floats * sizeof(float);
 }
@@ -41,7 +41,7 @@ void for_each(const Arguments& arguments, std::int64_t count, std::int64_t cost,
       });
 }
 
-/// Many partial sums: the compiler can then use vectors, and rounding errors stay small.
+/// Keeps many partial sums, so that the compiler can vectorise and rounding errors stay small.
 inline float dot(const float* a, const float* b, std::int64_t count) {
   constexpr std::int64_t lanes = 32;
   std::array<float, lanes> sums{};
@@ -56,7 +56,7 @@ inline float dot(const float* a, const float* b, std::int64_t count) {
   return sums[0];
 }
 
-/// `count` values of an input as floats: where they are if they already lie so, else in `buffer`.
+/// `count` values of an input as floats: in place if they are contiguous f32, and else in `buffer`.
 inline const float* floats(const Arguments& arguments, std::size_t input, std::int64_t offset,
                            std::int64_t stride, std::int64_t count, float* buffer) {
   const DType dtype = arguments.problem.inputs[input].dtype;

@@ -20,7 +20,8 @@ void apply(const Arguments& arguments, const Function& function) {
   const TensorDesc& output = problem.outputs[0];
   const Loop<3> loop =
       broadcast_loop<3>({&output, &problem.inputs[operands[0]], &problem.inputs[operands[1]]});
-  [[maybe_unused]] std::atomic_flag has_faulted;  // The workers must not report at once.
+  // The workers must not report faults concurrently.
+  [[maybe_unused]] std::atomic_flag has_faulted;
 
   problem.services->pool.for_ranges(loop.count, 4, [&](std::int64_t at, std::int64_t end, int) {
     constexpr std::int64_t chunk = 256;

@@ -7,7 +7,7 @@
 namespace runner::cpu {
 namespace {
 
-/// Roughly, in multiply-adds.
+/// The rough cost of one output element, in multiply-adds.
 constexpr std::int64_t element_cost = 64;
 
 template <class T>
@@ -29,7 +29,7 @@ void pool(const Arguments& arguments, Stream /*stream*/) {
     const Image::Place at = op.output.place(index);
     const Pooling::Span rows = op.y.span(at.y);
     const Pooling::Span columns = op.x.span(at.x);
-    // Row by row, which keeps the rounding errors of a large window small.
+    // Reducing row by row keeps the rounding errors of a large window small.
     float result = op.identity();
     for (std::int64_t r = 0; r < rows.count; ++r) {
       float row = op.identity();

@@ -62,7 +62,7 @@ Prepared prepare_along(const Case& problem, const Choice& /*choice*/) {
   const auto axis = reduced_axis(problem);
   const Along along =
       axis ? Along{*axis, *axis + 1, input.shape[*axis]} : Along{0, input.rank(), input.numel()};
-  // Integers take twice a float's room.
+  // Integers are loaded as i64, which takes twice the room of a float.
   return Prepared::of(along, worker_scratch(along.width * (is_floating(input.dtype) ? 1 : 2)));
 }
 

@@ -7,8 +7,8 @@
 namespace runner::cpu {
 namespace {
 
-/// Without `supports`, so that its tensors are contiguous.
-KernelDef on_plain_tensors(std::string_view op, KernelDef def) {
+/// A reference kernel without `supports`, which therefore gets contiguous tensors.
+KernelDef on_contiguous_tensors(std::string_view op, KernelDef def) {
   def = reference(op, std::move(def));
   def.supports = nullptr;
   return def;
@@ -84,7 +84,7 @@ void dequantize(const Arguments& arguments, Stream /*stream*/) {
 }
 
 /// The scratch holds the input as floats, and then one row of the weight for each worker.
-Prepared prepare_product(const Case& problem, const Choice& /*choice*/) {
+Prepared prepare_gemm(const Case& problem, const Choice& /*choice*/) {
   return {problem.inputs[0].numel() * sizeof(float) + worker_scratch(problem.inputs[1].shape[1])};
 }
 
@@ -93,17 +93,17 @@ void scaled_linear(const Arguments& arguments, Stream /*stream*/) {
   const DType dtype = problem.outputs[0].dtype;
   const std::int64_t rows = problem.inputs[2].numel();
   const std::int64_t columns = problem.inputs[1].shape[0];
-  const std::int64_t depth = problem.inputs[1].shape[1];
+  const std::int64_t k = problem.inputs[1].shape[1];
   auto* input = static_cast<float*>(arguments.scratch);
-  load_elements(arguments.inputs[0], DType::f8e4m3, 0, 1, rows * depth, input);
-  for_each(arguments, columns, rows * depth, [&](std::int64_t column, int worker) {
-    const float* weight = floats(arguments, 1, column * depth, 1, depth,
-                                 worker_part(input + rows * depth, depth, worker));
+  load_elements(arguments.inputs[0], DType::f8e4m3, 0, 1, rows * k, input);
+  for_each(arguments, columns, rows * k, [&](std::int64_t column, int worker) {
+    const float* weight =
+        floats(arguments, 1, column * k, 1, k, worker_part(input + rows * k, k, worker));
     const float bias = problem.has(4) ? load_element<float>(arguments.inputs[4], dtype, column) : 0;
     for (std::int64_t row = 0; row < rows; ++row) {
       const float scale = arguments.input<float>(2)[row] * arguments.input<float>(3)[column];
       store_element(arguments.outputs[0], dtype, row * columns + column,
-                    dot(input + row * depth, weight, depth) * scale + bias);
+                    dot(input + row * k, weight, k) * scale + bias);
     }
   });
 }
@@ -112,11 +112,11 @@ void scaled_linear(const Arguments& arguments, Stream /*stream*/) {
 
 void add_quantised_kernels(KernelDefs& defs) {
   defs.push_back(
-      on_plain_tensors(ops::Quantize::name, {.prepare = prepare_groups, .launch = quantize}));
-  defs.push_back(
-      on_plain_tensors(ops::Dequantize::name, {.prepare = prepare_groups, .launch = dequantize}));
-  defs.push_back(on_plain_tensors(ops::ScaledLinear::name,
-                                  {.prepare = prepare_product, .launch = scaled_linear}));
+      on_contiguous_tensors(ops::Quantize::name, {.prepare = prepare_groups, .launch = quantize}));
+  defs.push_back(on_contiguous_tensors(ops::Dequantize::name,
+                                       {.prepare = prepare_groups, .launch = dequantize}));
+  defs.push_back(on_contiguous_tensors(ops::ScaledLinear::name,
+                                       {.prepare = prepare_gemm, .launch = scaled_linear}));
 }
 
 }  // namespace runner::cpu

@@ -23,7 +23,7 @@ void put(const Arguments& arguments, std::size_t output, int64_t offset, Number 
   store_element(arguments.outputs[output], arguments.problem.outputs[output].dtype, offset, value);
 }
 
-/// In double precision for floats, and wrapping for integers.
+/// An accumulator that uses double precision for floats, and wraps for integers.
 struct Total {
   double real = 0;
   int64_t whole = 0;
@@ -137,16 +137,16 @@ void indexed_copy(const Arguments& arguments, Stream /*stream*/) {
   const auto& shape = arguments.data<IndexedCopy>();
   const std::size_t bytes = size_of(arguments.problem.outputs[0].dtype);
   for (int64_t i = 0; i < shape.loop.count; ++i) {
-    const auto [plain, place, start] = shape.loop.offsets(i);
+    const auto [direct, place, start] = shape.loop.offsets(i);
     const int64_t index = integer(arguments, 1, place);
     if (index < 0 || index >= shape.limit) {
       arguments.fault.report(index);
-      if (!shape.scatters) put(arguments, 0, plain, int64_t{0});
+      if (!shape.scatters) put(arguments, 0, direct, int64_t{0});
       continue;
     }
-    const int64_t moved = start + index * shape.moved_stride;
-    copy_elements(arguments.outputs[0], shape.scatters ? moved : plain, 1,
-                  arguments.inputs[shape.scatters ? 2 : 0], shape.scatters ? plain : moved, 1, 1,
+    const int64_t indexed = start + index * shape.indexed_stride;
+    copy_elements(arguments.outputs[0], shape.scatters ? indexed : direct, 1,
+                  arguments.inputs[shape.scatters ? 2 : 0], shape.scatters ? direct : indexed, 1, 1,
                   bytes);
   }
 }

@@ -28,9 +28,9 @@ void launch(const Arguments& arguments, Stream /*stream*/) {
       const std::int64_t b = a + (shape.interleaved ? 1 : shape.pairs);
       const std::int64_t of_a = shape.shares_entries ? pair : a;
       const std::int64_t of_b = shape.shares_entries ? pair : b;
-      const float turned = x[a] * cos[of_a] - x[b] * sin[of_a];
+      const float rotated = x[a] * cos[of_a] - x[b] * sin[of_a];
       x[b] = x[b] * cos[of_b] + x[a] * sin[of_b];
-      x[a] = turned;
+      x[a] = rotated;
     }
     store_elements(arguments.outputs[0], output.dtype, at[3], output.strides.back(), shape.size, x);
   });

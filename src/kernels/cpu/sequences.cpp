@@ -58,14 +58,14 @@ void kv_cache_write(const Arguments& arguments, Stream /*stream*/) {
 }
 
 struct Rotation {
-  std::vector<std::uint64_t> turns;
+  std::vector<std::uint64_t> frequencies;
   bool interleaved = false;
 };
 
 Prepared prepare_rope(const Case& problem, const Choice& /*choice*/) {
   const auto params = problem.op.as<ops::Rope>();
   const std::int64_t size = problem.inputs[0].shape[3];
-  return Prepared::of(Rotation{rope_turns(params, size), params.interleaved},
+  return Prepared::of(Rotation{rope_frequencies(params, size), params.interleaved},
                       worker_scratch(2 * size));
 }
 
@@ -86,8 +86,9 @@ void rope(const Arguments& arguments, Stream /*stream*/) {
              float* cos = x + size;
              float* sin = cos + pairs;
              for (std::int64_t i = 0; i < pairs; ++i) {
-               const std::uint64_t turn = rotation.turns[i] * static_cast<std::uint64_t>(position);
-               const double angle = std::ldexp(static_cast<double>(turn), -63) * std::numbers::pi;
+               const std::uint64_t phase =
+                   rotation.frequencies[i] * static_cast<std::uint64_t>(position);
+               const double angle = std::ldexp(static_cast<double>(phase), -63) * std::numbers::pi;
                cos[i] = static_cast<float>(std::cos(angle));
                sin[i] = static_cast<float>(std::sin(angle));
              }
@@ -97,9 +98,9 @@ void rope(const Arguments& arguments, Stream /*stream*/) {
                for (std::int64_t i = 0; i < pairs; ++i) {
                  float& a = x[rotation.interleaved ? 2 * i : i];
                  float& b = x[rotation.interleaved ? 2 * i + 1 : i + pairs];
-                 const float turned = a * cos[i] - b * sin[i];
+                 const float rotated = a * cos[i] - b * sin[i];
                  b = b * cos[i] + a * sin[i];
-                 a = turned;
+                 a = rotated;
                }
                store_elements(arguments.outputs[0], output.dtype,
                               row_offset(output, item, head, token), output.strides[3], size, x);

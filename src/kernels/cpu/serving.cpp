@@ -43,8 +43,8 @@ Number setting(const Arguments& arguments, sampling::Input input, std::int64_t r
                               row * broadcast_stride(desc, 0, 1));
 }
 
-/// The least logit that top-k and then top-p keep. `sorted` is scratch that holds the logits.
-float least_kept(std::span<float> sorted, float temperature, std::int64_t top_k, float top_p) {
+/// The smallest logit that top-k and then top-p keep. `sorted` is a scratch copy of the logits.
+float min_kept(std::span<float> sorted, float temperature, std::int64_t top_k, float top_p) {
   const bool cuts = top_k > 0 && top_k < std::ssize(sorted);
   if (!cuts && top_p >= 1) return -INFINITY;
   std::ranges::sort(sorted, std::greater{});
@@ -89,7 +89,7 @@ std::int64_t sample_row(const Arguments& arguments, std::int64_t row, float* scr
   const auto whole = [&](sampling::Input input) {
     return setting<std::int64_t>(arguments, input, row, 0);
   };
-  const float least = least_kept(sorted, temperature, whole(sampling::top_k), top_p);
+  const float least = min_kept(sorted, temperature, whole(sampling::top_k), top_p);
   const std::uint64_t seed = whole(sampling::seed);
   const std::uint64_t position = whole(sampling::position);
   float best_score = -INFINITY;

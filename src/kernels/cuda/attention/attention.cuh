@@ -8,11 +8,11 @@
 
 // What the attention kernels share: their operands, and which keys a query sees.
 //
-// A kernel's rows are the (token, head) pairs of one sequence and one KV head, so that a group of
-// query heads reads its keys once.
+// Grouped query heads are packed into rows. A kernel's rows are the (token, query head) pairs of
+// one sequence and one KV head, so that a group of query heads reads its keys once.
 namespace runner::cuda {
 
-struct AttentionOperand : AttentionShape::Steps {
+struct AttentionOperand : AttentionShape::OperandStrides {
   const void* data = nullptr;
 
   [[nodiscard]] __host__ __device__ int64_t offset(int64_t own_item, int64_t own_head,
@@ -25,32 +25,32 @@ struct AttentionOperand : AttentionShape::Steps {
   }
 };
 
-/// Lengths, offsets or a block table. `fetch` only loads, without a branch, so that a warp can go
-/// on to other loads and stalls no sooner than it needs the value.
+/// An i32 or i64 tensor of lengths, offsets or pages. `fetch` is a predicated load without a
+/// branch, so a warp can issue further loads and stalls only when it uses the value.
 struct IndexList {
   const int* words = nullptr;
-  int wide = 0;  ///< 1 for i64.
+  int is_i64 = 0;  ///< 1 for i64.
   int64_t strides[2]{};
 
   void describe(const Case& problem, std::size_t input) {
     if (!problem.has(input)) return;
     const TensorDesc& desc = problem.inputs[input];
-    wide = desc.dtype == DType::i64 ? 1 : 0;
+    is_i64 = desc.dtype == DType::i64 ? 1 : 0;
     for (std::size_t axis = 0; axis < desc.rank(); ++axis)
-      strides[axis] = desc.strides[axis] << wide;
+      strides[axis] = desc.strides[axis] << is_i64;
   }
 
   [[nodiscard]] __device__ const int* address(int row, int column = 0) const {
     return words + row * strides[0] + column * strides[1];
   }
-  /// The low and the high word, which is 0 for i32.
+  /// Loads the low and the high word of an entry. The high word is 0 for i32.
   [[nodiscard]] __device__ int2 fetch(const int* first, bool wanted, int otherwise) const {
     int2 fetched{otherwise, 0};
     asm volatile(
         "{.reg .pred p, q; setp.ne.b32 p, %3, 0; setp.ne.and.b32 q, %4, 0, p;"
         "@p ld.global.b32 %0, [%2]; @q ld.global.b32 %1, [%2+4];}"
         : "+r"(fetched.x), "+r"(fetched.y)
-        : "l"(first), "r"(wanted ? 1 : 0), "r"(wide)
+        : "l"(first), "r"(wanted ? 1 : 0), "r"(is_i64)
         : "memory");
     return fetched;
   }
@@ -59,11 +59,11 @@ struct IndexList {
   }
   [[nodiscard]] __device__ int64_t at(int row, int column = 0) const {
     const int* first = address(row, column);
-    return wide != 0 ? *reinterpret_cast<const int64_t*>(first) : *first;
+    return is_i64 != 0 ? *reinterpret_cast<const int64_t*>(first) : *first;
   }
 };
 
-/// Where one sequence lies, within its bounds.
+/// A sequence's queries and keys, with the lengths clamped to their bounds.
 struct alignas(vector_bytes) Sequence {
   int first_query = 0;
   int queries = 0;
@@ -76,7 +76,7 @@ struct KeyRange {
   int end = 0;
 };
 
-/// A run of one sequence's rows.
+/// A tile of one sequence's rows.
 struct alignas(8) RowTile {
   int item = 0;
   int index = 0;  ///< Negative if there is no such tile.
@@ -129,22 +129,22 @@ struct AttentionParams {
     fault = arguments.fault;
   }
 
-  /// Within its bounds. Sets `bad` if it was not.
+  /// Clamps a fetched length to [0, most], and sets `bad` if it was outside.
   [[nodiscard]] static __device__ int length(const IndexList& list, int2 fetched, int most,
                                              bool& bad) {
     const bool good = (fetched.y == 0) & (static_cast<unsigned>(fetched.x) <= most + 0U);
-    const int sign = list.wide != 0 ? fetched.y : fetched.x;
+    const int sign = list.is_i64 != 0 ? fetched.y : fetched.x;
     bad |= !good;
     return good ? fetched.x : sign < 0 ? 0 : most;
   }
 
-  /// From the lengths as they were fetched, for tokens that are not packed.
+  /// Builds a sequence from its fetched lengths. Only for tokens that are not packed.
   [[nodiscard]] __device__ Sequence sequence_of(int2 keys, int2 queries, bool& bad) const {
     return {0, length(query_lengths, queries, tokens, bad), 0,
             length(kv_lengths, keys, slots, bad)};
   }
 
-  /// For a sequence with a bad length. Kernels leave this to their end, out of the way.
+  /// Reports a sequence's bad length. Kernels call this last, off their critical path.
   __device__ void report_length(int item) const {
     const int64_t keys = kv_lengths.words != nullptr ? kv_lengths.at(item) : 0;
     const bool of_keys = keys < 0 || keys > slots;
@@ -152,42 +152,43 @@ struct AttentionParams {
                  of_keys ? bad_kv_length : bad_query_length);
   }
 
-  /// For tokens that are not packed. Only a thread that `reports` records a bad length.
+  /// Loads a sequence whose tokens are not packed. Only a thread that `reports` records a bad
+  /// length.
   [[nodiscard]] __device__ Sequence sequence(int item, bool reports) const {
     bool bad = false;
-    const Sequence own =
+    const Sequence seq =
         sequence_of(kv_lengths.fetch(item, slots), query_lengths.fetch(item, tokens), bad);
     if (bad && reports) report_length(item);
-    return own;
+    return seq;
   }
 
-  /// What any of the tokens from `first` to `last` sees.
-  [[nodiscard]] __device__ KeyRange visible(const Sequence& own, int first, int last) const {
+  /// The range of keys that at least one of the tokens from `first` to `last` sees.
+  [[nodiscard]] __device__ KeyRange visible(const Sequence& seq, int first, int last) const {
     const auto end_of = [&](int token) {
-      return max(own.keys + (causal ? min(token + 1 - own.queries, 0) : 0), 0);
+      return max(seq.keys + (causal ? min(token + 1 - seq.queries, 0) : 0), 0);
     };
-    const int end = first < own.queries ? end_of(last) : 0;
+    const int end = first < seq.queries ? end_of(last) : 0;
     return {min(max(end_of(first) - window, 0), end), end};
   }
 
-  [[nodiscard]] __device__ KeyRange visible(const Sequence& own, int token) const {
-    return visible(own, token, token);
+  [[nodiscard]] __device__ KeyRange visible(const Sequence& seq, int token) const {
+    return visible(seq, token, token);
   }
 
-  /// Those that get a result. Padding does too, unless tokens are packed.
-  [[nodiscard]] __device__ int rows(const Sequence& own) const {
-    return (packed ? own.queries : tokens) * group;
+  /// The number of rows that get a result. That includes padding, unless tokens are packed.
+  [[nodiscard]] __device__ int rows(const Sequence& seq) const {
+    return (packed ? seq.queries : tokens) * group;
   }
 
-  /// In the query, the output or the mask.
+  /// The offset of a row in the query, the output or the mask.
   [[nodiscard]] __device__ int64_t row_offset(const AttentionOperand& operand, int item,
-                                              int kv_head, const Sequence& own, int row) const {
+                                              int kv_head, const Sequence& seq, int row) const {
     const int token = by_group.divide(row);
-    return operand.offset(item, kv_head * group + row - token * group, own.first_query + token);
+    return operand.offset(item, kv_head * group + row - token * group, seq.first_query + token);
   }
 
   [[nodiscard]] __host__ __device__ int heads() const { return kv_heads * group; }
-  /// The schedule's, which follow its sequences.
+  /// The tiles that RaggedSchedule lists. They follow its sequences in the scratch.
   [[nodiscard]] __device__ RowTile* tiles() const {
     return reinterpret_cast<RowTile*>(sequences + batch);
   }
@@ -202,7 +203,7 @@ struct AttentionParams {
   int window = 0;
   int page_size = 0;
   float scale = 0;
-  int pages = 0;  ///< A cache without pages is one long one.
+  int pages = 0;  ///< An unpaged cache counts as one page.
   bool causal = false;
   bool packed = false;
   bool paged = false;
@@ -216,31 +217,31 @@ struct AttentionParams {
   IndexList kv_lengths;
   IndexList query_lengths;
   IndexList block_table;
-  Sequence* sequences = nullptr;  ///< Of packed tokens, as the schedule leaves them in the scratch.
+  /// For packed tokens, as RaggedSchedule writes them to the scratch.
+  Sequence* sequences = nullptr;
   FaultSink fault;
   AttentionOperand mask;
   AttentionShape::Inputs inputs;
 };
 
-/// A small kernel that precedes any attention over packed tokens. It checks the offsets, zeroes the
-/// padding's results, and lists at the start of the scratch each sequence and each tile of rows.
-class Schedule {
+/// A small kernel that runs before any attention over packed tokens; see ragged_schedule.cu.
+class RaggedSchedule {
  public:
   struct Params : AttentionParams {
     IndexList query_offsets{};
     IndexList kv_offsets{};
     int tile_rows = 1;
-    int least_rows = 1;
+    int min_rows = 1;
     int tile_count = 0;
     int64_t token_bytes = 0;
   };
 
-  /// Launches nothing, and needs no scratch.
-  Schedule() = default;
-  /// Sequences of fewer than `least_rows` rows get no tile.
-  Schedule(const Case& problem, int tile_rows, int least_rows);
+  /// An empty schedule launches nothing, and needs no scratch.
+  RaggedSchedule() = default;
+  /// Sequences of fewer than `min_rows` rows get no tile.
+  RaggedSchedule(const Case& problem, int tile_rows, int min_rows);
 
-  /// Enough for any offsets.
+  /// An upper bound that holds for any offsets.
   [[nodiscard]] int tile_count() const { return launcher_.params.tile_count; }
   [[nodiscard]] std::size_t scratch_bytes() const;
   void launch(const Arguments& arguments, Stream stream) const;
@@ -250,15 +251,15 @@ class Schedule {
 };
 
 /// The checks that every attention kernel starts with. Offsets are 64-bit, but counts are not.
-inline Support supports_attention_sizes(const AttentionShape& shape, int64_t most_size) {
-  constexpr int64_t most_count = 1 << 30;
-  if (std::max(shape.size, shape.value_size) > most_size) {
-    return Support::no(text("it takes head sizes up to {}", most_size));
+inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max_size) {
+  constexpr int64_t max_count = 1 << 30;
+  if (std::max(shape.size, shape.value_size) > max_size) {
+    return Support::no(text("it takes head sizes up to {}", max_size));
   }
   const int64_t tokens = shape.packed() ? shape.tokens + shape.batch : shape.tokens * shape.batch;
-  if (shape.heads * tokens > most_count ||
-      std::max({shape.slots, shape.page_size, shape.pages}) > most_count) {
-    return Support::no(text("it takes up to {} queries, slots and pages", most_count));
+  if (shape.heads * tokens > max_count ||
+      std::max({shape.slots, shape.page_size, shape.pages}) > max_count) {
+    return Support::no(text("it takes up to {} queries, slots and pages", max_count));
   }
   return Support::yes();
 }

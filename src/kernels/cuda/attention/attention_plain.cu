@@ -4,29 +4,32 @@
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 
-// Attention without tensor cores, for f32 and for odd head sizes. A block takes one query; teams
-// of 16 lanes each take every eighth key, and are merged at the end.
+// cuda.attention_plain: the fallback without tensor cores, for f32 and for odd head sizes.
+//
+// A block of 128 threads takes one query of one head. Each of its 8 teams of 16 lanes takes every
+// eighth key, loads it straight from global memory, and keeps an online softmax. The teams' results
+// are merged through shared memory at the end.
 namespace runner::cuda {
 namespace {
 
 constexpr int team_lanes = 16;
 constexpr int teams = 8;
 constexpr int width = 4;
-constexpr int pass = team_lanes * width;
-constexpr int most_passes = 8;
+constexpr int pass_elements = team_lanes * width;
+constexpr int max_passes = 8;
 
 struct Params : AttentionParams {
   DType dtype{};
   bool in_vectors = false;  ///< Only for f32.
-  int places = 0;           ///< Blocks for each head: a sequence's tokens, or the schedule's tiles.
+  int places = 0;           ///< Blocks per head: a sequence's tokens, or the schedule's tiles.
 };
 
 struct Launches {
-  Schedule schedule;
+  RaggedSchedule schedule;
   Launcher<Params> attention;
 };
 
-/// Four elements of a row from `first` on, with zeros beyond its end.
+/// Loads four elements of a row from `first` on, with zeros beyond the row's end.
 __device__ Pack<float, width> load(const Params& p, const AttentionOperand& operand, int64_t row,
                                    int first, int size) {
   Pack<float, width> pack{};
@@ -46,10 +49,11 @@ __device__ float bias_at(const Params& p, int64_t offset) {
 }
 
 template <int passes>
-__global__ void __launch_bounds__(teams* team_lanes) attention(const __grid_constant__ Params p) {
-  __shared__ float sums[teams][passes * pass];
-  __shared__ float greatests[teams];
-  __shared__ float totals[teams];
+__global__ void __launch_bounds__(teams* team_lanes)
+    fallback_attention(const __grid_constant__ Params p) {
+  __shared__ float acc[teams][passes * pass_elements];
+  __shared__ float maxima[teams];
+  __shared__ float row_sums[teams];
   const auto thread = static_cast<int>(threadIdx.x);
   const int team = thread / team_lanes;
   const int first = thread % team_lanes * width;
@@ -61,77 +65,78 @@ __global__ void __launch_bounds__(teams* team_lanes) attention(const __grid_cons
       p.packed ? p.tiles()[place]
                : RowTile{static_cast<int>(blockIdx.x / p.places / p.heads()), place};
   if (token < 0) return;
-  const Sequence own = p.packed ? p.sequences[item] : p.sequence(item, thread + token + head == 0);
-  const KeyRange seen = p.visible(own, token);
+  const Sequence seq = p.packed ? p.sequences[item] : p.sequence(item, thread + token + head == 0);
+  const KeyRange seen = p.visible(seq, token);
   const auto own_row = [&, item = item, token = token](const AttentionOperand& operand) {
-    return operand.offset(item, head, own.first_query + token);
+    return operand.offset(item, head, seq.first_query + token);
   };
 
   Pack<float, width> query[passes];
-  Pack<float, width> sum[passes]{};
+  Pack<float, width> output_acc[passes]{};
 #pragma unroll
   for (int i = 0; i < passes; ++i) {
-    query[i] = load(p, p.query, own_row(p.query), first + i * pass, p.size);
+    query[i] = load(p, p.query, own_row(p.query), first + i * pass_elements, p.size);
   }
-  float greatest = -FLT_MAX;
-  float total = 0;
+  float row_max = -FLT_MAX;
+  float row_sum = 0;
   for (int start = seen.begin; start < seen.end; start += teams) {
     // Both teams of a warp take part in its shuffles, even if one has run out of keys.
     const int slot = min(start + team, seen.end - 1);
     const int64_t page = p.paged ? p.block_table.at(item, slot / p.page_size) : item;
     const bool exists = !p.paged || (page >= 0 && page < p.pages);
     if (!exists && first == 0) p.fault.report(page, bad_page);
-    const int in_page = p.paged ? slot % p.page_size : own.first_key + slot;
+    const int in_page = p.paged ? slot % p.page_size : seq.first_key + slot;
     Pack<float, width> value[passes];
     float score = 0;
 #pragma unroll
     for (int i = 0; i < passes; ++i) {
-      const int at = exists ? first + i * pass : INT32_MAX;
+      const int at = exists ? first + i * pass_elements : INT32_MAX;
       const auto key = load(p, p.key, p.key.offset(page, kv_head, in_page), at, p.size);
       value[i] = load(p, p.value, p.value.offset(page, kv_head, in_page), at, p.value_size);
 #pragma unroll
       for (int e = 0; e < width; ++e) score += query[i][e] * key[e];
     }
     const float bias = bias_at(p, own_row(p.mask) + slot * p.mask.element);
-    score = reduce_lanes<team_lanes>(score, Sum{}) * p.scale + bias;
+    score = warp_reduce<team_lanes>(score, Sum{}) * p.scale + bias;
     if (start + team >= seen.end || bias == -INFINITY) continue;
-    const float next = fmaxf(greatest, score);
-    const float shrink = expf(greatest - next);
+    const float next = fmaxf(row_max, score);
+    const float rescale = expf(row_max - next);
     const float weight = expf(score - next);
-    greatest = next;
-    total = total * shrink + weight;
+    row_max = next;
+    row_sum = row_sum * rescale + weight;
 #pragma unroll
     for (int i = 0; i < passes; ++i) {
 #pragma unroll
-      for (int e = 0; e < width; ++e) sum[i].set(e, sum[i][e] * shrink + weight * value[i][e]);
+      for (int e = 0; e < width; ++e)
+        output_acc[i].set(e, output_acc[i][e] * rescale + weight * value[i][e]);
     }
   }
 
 #pragma unroll
   for (int i = 0; i < passes * width; ++i) {
-    sums[team][first + i / width * pass + i % width] = sum[i / width][i % width];
+    acc[team][first + i / width * pass_elements + i % width] = output_acc[i / width][i % width];
   }
   if (first == 0) {
-    greatests[team] = greatest;
-    totals[team] = total;
+    maxima[team] = row_max;
+    row_sums[team] = row_sum;
   }
   __syncthreads();
-  for (const float other : greatests) greatest = fmaxf(greatest, other);
+  for (const float other : maxima) row_max = fmaxf(row_max, other);
   for (int e = thread; e < p.value_size; e += teams * team_lanes) {
-    float all_sums = 0;
-    float all_totals = 0;
+    float merged_acc = 0;
+    float merged_sum = 0;
     for (int from = 0; from < teams; ++from) {
-      const float weight = expf(greatests[from] - greatest);
-      all_sums += weight * sums[from][e];
-      all_totals += weight * totals[from];
+      const float weight = expf(maxima[from] - row_max);
+      merged_acc += weight * acc[from][e];
+      merged_sum += weight * row_sums[from];
     }
     store_any(const_cast<void*>(p.output.data), p.dtype, own_row(p.output) + e,
-              all_totals == 0 ? 0 : all_sums / all_totals);
+              merged_sum == 0 ? 0 : merged_acc / merged_sum);
   }
 }
 
 Support supports(const Case& problem) {
-  Support sizes = supports_attention_sizes(AttentionShape(problem), most_passes * pass);
+  Support sizes = supports_attention_sizes(AttentionShape(problem), max_passes * pass_elements);
   if (!sizes.supported) return sizes;
   for (std::size_t i = 0; i < 3; ++i) {
     if (problem.inputs[i].strides.back() != 1) return Support::after_copy_of(i);
@@ -144,12 +149,13 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   Params params{AttentionParams(problem), inputs[0].dtype,
                 inputs[0].dtype == DType::f32 &&
                     std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
-  const Schedule schedule = params.packed ? Schedule(problem, params.group, 1) : Schedule();
+  const RaggedSchedule schedule =
+      params.packed ? RaggedSchedule(problem, params.group, 1) : RaggedSchedule();
   params.places = std::max(params.packed ? schedule.tile_count() : params.tokens, 1);
-  const bool small = std::max(params.size, params.value_size) <= 2 * pass;
+  const bool small = std::max(params.size, params.value_size) <= 2 * pass_elements;
   const int items = params.packed ? std::min(params.batch, 1) : params.batch;
   const Launches launches{schedule,
-                          {small ? attention<2> : attention<most_passes>,
+                          {small ? fallback_attention<2> : fallback_attention<max_passes>,
                            static_cast<unsigned>(items * params.heads() * params.places),
                            teams * team_lanes, 0, params}};
   launches.attention.load();
@@ -166,7 +172,7 @@ void launch(const Arguments& arguments, Stream stream) {
 
 }  // namespace
 
-void add_plain_attention_kernel(KernelDefs& defs) {
+void add_fallback_attention_kernel(KernelDefs& defs) {
   for (const auto op : attention_ops) {
     defs.push_back({.name = "cuda.attention_plain",
                     .op = std::string(op),

@@ -1,37 +1,38 @@
 #include "src/kernels/cuda/attention/attention_split.cuh"
 
-namespace runner::cuda::tiles {
+// The host side of split-KV decode: its tilings, scratch and launches.
+namespace runner::cuda::flash {
 namespace {
 
-using Kernel = void (*)(Narrow::Params);
+using Kernel = void (*)(SplitKvDecode::Params);
 
-/// What a block takes of a case.
+/// The kernel instance for a case, and the rows and columns that one block takes.
 struct Blocking {
-  Blocking(const Case& problem, int most_rows) {
+  Blocking(const Case& problem, int max_rows) {
     with_head_type(problem, [&]<class T, class Size>(T, Size) {
       columns = Size::value;
       combining = combine<T>;
       if constexpr (Size::value > 128) {
-        kernel = narrow<T, Size::value, 1, true>;
+        kernel = split_kv_decode<T, Size::value, 1, true>;
       } else {
-        kernel = AttentionShape(problem).masked() ? narrow<T, Size::value, 2, true>
-                 : most_rows > 8                  ? narrow<T, Size::value, 2, false>
-                                                  : narrow<T, Size::value, 1, false>;
+        kernel = AttentionShape(problem).masked() ? split_kv_decode<T, Size::value, 2, true>
+                 : max_rows > 8                   ? split_kv_decode<T, Size::value, 2, false>
+                                                  : split_kv_decode<T, Size::value, 1, false>;
       }
-      rows = std::min(most_rows, Size::value > 128 ? 8 : 16);
+      rows = std::min(max_rows, Size::value > 128 ? 8 : 16);
       return 0;
     });
-    row_tiles = divide_up(most_rows, rows);
+    row_tiles = divide_up(max_rows, rows);
   }
 
   [[nodiscard]] const void* address() const { return reinterpret_cast<const void*>(kernel); }
 
-  /// How many of its warps a multiprocessor holds.
+  /// How many warps of the kernel fit in the registers of an SM, which has four partitions.
   [[nodiscard]] int resident_warps() const {
-    constexpr int registers_of_a_quarter = 512;
+    constexpr int lane_registers_per_partition = 512;
     cudaFuncAttributes attributes{};
     gpu::check(cudaFuncGetAttributes(&attributes, address()), "loading a kernel");
-    return 4 * (registers_of_a_quarter / round_up(attributes.numRegs, 8));
+    return 4 * (lane_registers_per_partition / round_up(attributes.numRegs, 8));
   }
 
   Kernel kernel = nullptr;
@@ -43,31 +44,31 @@ struct Blocking {
 
 }  // namespace
 
-std::vector<Narrow::Tiling> Narrow::tilings(const Case& problem, int most_rows) {
+std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, int max_rows) {
   const AttentionShape shape(problem);
-  const Blocking blocking(problem, most_rows);
-  const int64_t processors = problem.gpu->multiprocessors;
+  const Blocking blocking(problem, max_rows);
+  const int64_t sms = problem.gpu->multiprocessors;
   const int64_t resident = blocking.resident_warps();
   const int64_t unsplit = shape.batch * shape.kv_heads * blocking.row_tiles;
   const int64_t keys = shape.window > 0
-                           ? std::min(shape.window + most_rows / shape.group() - 1, shape.slots)
+                           ? std::min(shape.window + max_rows / shape.group() - 1, shape.slots)
                            : shape.slots;
   const auto steps = divide_up<int64_t>(keys, step_keys);
 
-  // As many warps as the GPU holds at once, but none without a step.
+  // Take as many warps as the GPU holds at once, but no warp without a step of keys.
   const auto filled = [&](int64_t splits) {
-    splits = std::clamp<int64_t>(splits, 1, std::min<int64_t>(steps, most_splits));
-    if (splits < most_cluster_blocks) splits = std::bit_floor(static_cast<unsigned>(splits));
-    const int64_t room = resident / divide_up(unsplit * splits, processors);
+    splits = std::clamp<int64_t>(splits, 1, std::min<int64_t>(steps, max_splits));
+    if (splits < max_cluster_blocks) splits = std::bit_floor(static_cast<unsigned>(splits));
+    const int64_t room = resident / divide_up(unsplit * splits, sms);
     const int64_t warps =
-        std::min(std::clamp<int64_t>(room, 2, most_warps), divide_up(steps, splits));
+        std::min(std::clamp<int64_t>(room, 2, max_warps), divide_up(steps, splits));
     return Tiling{static_cast<int>(splits), static_cast<int>(warps)};
   };
-  // Splits beyond a cluster cost a second kernel, which only many steps repay.
-  const int64_t cluster = has_clusters(blocking.address()) ? most_cluster_blocks : 1;
-  int64_t splits = std::min(2 * processors / unsplit, divide_up<int64_t>(steps, 4));
+  // More splits than fit in a cluster need the `combine` kernel, which pays only for many steps.
+  const int64_t cluster = has_clusters(blocking.address()) ? max_cluster_blocks : 1;
+  int64_t splits = std::min(2 * sms / unsplit, divide_up<int64_t>(steps, 4));
   if (splits > cluster) {
-    splits = steps <= 6 * most_warps * cluster ? cluster : std::min(splits, processors / unsplit);
+    splits = steps <= 6 * max_warps * cluster ? cluster : std::min(splits, sms / unsplit);
   }
   Tiling even = filled(splits);
   // Merging more warps takes longer than a few more steps.
@@ -77,13 +78,13 @@ std::vector<Narrow::Tiling> Narrow::tilings(const Case& problem, int most_rows) 
   const auto offer = [&](Tiling tiling) {
     if (std::find(all.begin(), all.end(), tiling) == all.end()) all.push_back(tiling);
   };
-  // Splits by length cost a second kernel too, and pay once one sequence could take long.
-  constexpr int64_t most_balanced = 1024;
-  const bool may_differ = shape.batch > 1 && shape.batch <= most_balanced &&
+  // Splitting by length needs `combine` too, and pays once a single sequence could take long.
+  constexpr int64_t max_balanced = 1024;
+  const bool may_differ = shape.batch > 1 && shape.batch <= max_balanced &&
                           (shape.packed() || problem.has(shape.inputs.kv_lengths));
   const auto balanced = [&](int64_t waves) {
     constexpr int warps = 4;
-    const int64_t blocks = waves * processors * (resident / warps);
+    const int64_t blocks = waves * sms * (resident / warps);
     return Tiling{1, warps, static_cast<int>(divide_up(blocks * shape.batch, unsplit))};
   };
   const bool balances = may_differ && steps > 16 * even.splits * even.warps;
@@ -91,10 +92,11 @@ std::vector<Narrow::Tiling> Narrow::tilings(const Case& problem, int most_rows) 
   for (const int waves : {1, 2, 4}) {
     if (may_differ && steps > 8) offer(balanced(waves));
   }
-  // Tuning sees equal lengths, and would pick a tiling that is several times slower on others.
+  // Tuning sees equal lengths, and would pick a tiling that is several times slower on unequal
+  // ones.
   if (balances && problem.scratch_limit == SIZE_MAX) return all;
   for (const int64_t other : {1, 2, 4, 8, 16, 32, 64}) {
-    if (other > 1 && unsplit * other > 16 * processors) break;
+    if (other > 1 && unsplit * other > 16 * sms) break;
     const Tiling tiling = filled(other);
     offer(tiling);
     for (const int warps : {4, 8}) {
@@ -104,14 +106,15 @@ std::vector<Narrow::Tiling> Narrow::tilings(const Case& problem, int most_rows) 
   return all;
 }
 
-Narrow::Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t scratch_offset)
+SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
+                             std::size_t scratch_offset)
     : partials_offset_(scratch_offset),
-      shares_offset_(scratch_offset),
+      ranges_offset_(scratch_offset),
       scratch_bytes_(scratch_offset) {
-  const Blocking blocking(problem, most_rows);
-  Params params{AttentionParams(problem), most_rows,     blocking.rows,
-                blocking.row_tiles,       tiling.splits, tiling.spare_shares};
-  const bool clustered = tiling.splits <= most_cluster_blocks && has_clusters(blocking.address());
+  const Blocking blocking(problem, max_rows);
+  Params params{AttentionParams(problem), max_rows,      blocking.rows,
+                blocking.row_tiles,       tiling.splits, tiling.extra_splits};
+  const bool clustered = tiling.splits <= max_cluster_blocks && has_clusters(blocking.address());
   const int cluster = clustered ? tiling.splits : 1;
   const int columns = blocking.columns / cluster;
   const int sources = cluster * tiling.warps;
@@ -121,30 +124,30 @@ Narrow::Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t sc
       std::bit_width(std::clamp<unsigned>(std::min(spare_lanes, sources / 2), 1, warp_size)) - 1;
 
   const int64_t heads = int64_t{params.batch} * params.kv_heads;
-  const int64_t shares = int64_t{params.batch} * params.splits + params.spare_shares;
-  const int floats = inbox_floats + sources * blocking.rows * partial_floats(columns);
-  attention_ = {blocking.kernel, blocks_for(shares * params.kv_heads * params.row_tiles, 1),
+  const int64_t work_items = int64_t{params.batch} * params.splits + params.extra_splits;
+  const int floats = barrier_floats + sources * blocking.rows * partial_floats(columns);
+  attention_ = {blocking.kernel, blocks_for(work_items * params.kv_heads * params.row_tiles, 1),
                 static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
   attention_.load();
-  if (params.splits == cluster && params.spare_shares == 0) return;
+  if (params.splits == cluster && params.extra_splits == 0) return;
   combine_ = {
       blocking.combining,
-      blocks_for(heads * most_rows * params.value_size / 4, combine_threads >> combine_team_bits),
+      blocks_for(heads * max_rows * params.value_size / 4, combine_threads >> combine_team_bits),
       combine_threads, 0, params};
   combine_.load();
-  shares_offset_ +=
-      sizeof(float) * shares * params.kv_heads * most_rows * partial_floats(params.value_size);
-  scratch_bytes_ = shares_offset_ + sizeof(int2) * params.batch;
+  ranges_offset_ +=
+      sizeof(float) * work_items * params.kv_heads * max_rows * partial_floats(params.value_size);
+  scratch_bytes_ = ranges_offset_ + sizeof(int2) * params.batch;
 }
 
-void Narrow::launch(const Arguments& arguments, Stream stream) const {
+void SplitKvDecode::launch(const Arguments& arguments, Stream stream) const {
   Params params = attention_.params;
   params.bind(arguments);
   auto* scratch = static_cast<char*>(arguments.scratch);
   params.partials = reinterpret_cast<float*>(scratch + partials_offset_);
-  params.shares = reinterpret_cast<int2*>(scratch + shares_offset_);
+  params.split_ranges = reinterpret_cast<int2*>(scratch + ranges_offset_);
   launch_clusters(attention_, 1 << params.cluster_bits, params, arguments.dependent, stream);
   if (combine_.kernel != nullptr) combine_.launch(params, arguments.dependent, stream);
 }
 
-}  // namespace runner::cuda::tiles
+}  // namespace runner::cuda::flash

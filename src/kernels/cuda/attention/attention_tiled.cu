@@ -1,9 +1,10 @@
 #include "src/kernels/cuda/attention/attention_tiled.cuh"
 
-namespace runner::cuda::tiles {
+// The host side of FlashAttention prefill: its tile sizes and launch.
+namespace runner::cuda::flash {
 namespace {
 
-/// Never launched. Its bound tells the host how the code for this GPU was compiled.
+/// Never launched. Its launch bound tells the host whether this GPU's code was compiled as sm_90a.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 __global__ void __launch_bounds__(4 * warp_size) marker() {}
 #else
@@ -11,21 +12,22 @@ __global__ void __launch_bounds__(warp_size) marker() {}
 #endif
 
 template <class T, int D, int warps, Masking masking>
-Launcher<Wide::Params> launcher_of() {
-  return {wide<T, D, warps, masking>, 1, warps * warp_size, WideLayout<D, warps>::shared_bytes};
+Launcher<FlashPrefill::Params> launcher_of() {
+  return {flash_prefill<T, D, warps, masking>, 1, warps * warp_size,
+          PrefillLayout<D, warps>::shared_bytes};
 }
 
 }  // namespace
 
-bool Wide::has_warpgroups() {
+bool FlashPrefill::has_warpgroups() {
   cudaFuncAttributes attributes{};
   gpu::check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(marker)),
              "loading a kernel");
   return attributes.maxThreadsPerBlock > warp_size;
 }
 
-/// Larger blocks read each key half as often, which pays if they are long and fill the GPU.
-std::vector<int> Wide::warp_counts(const Case& problem) {
+/// Blocks of 8 warps read each key half as often, which pays if they run long and fill the GPU.
+std::vector<int> FlashPrefill::warp_counts(const Case& problem) {
   const AttentionShape shape(problem);
   const int64_t rows = shape.tokens * shape.group();
   if (shape.masked() || std::max(shape.size, shape.value_size) > 128 || rows <= 4 * warp_rows) {
@@ -38,7 +40,7 @@ std::vector<int> Wide::warp_counts(const Case& problem) {
   return large ? std::vector{8, 4} : std::vector{4, 8};
 }
 
-Wide::Wide(const Case& problem, int warps, const Schedule& schedule) {
+FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule& schedule) {
   Params params{AttentionParams(problem)};
   attention_ = with_head_type(problem, [&]<class T, class Size>(T, Size) {
     if constexpr (Size::value <= 128) {
@@ -58,10 +60,10 @@ Wide::Wide(const Case& problem, int warps, const Schedule& schedule) {
   attention_.load();
 }
 
-void Wide::launch(const Arguments& arguments, Stream stream) const {
+void FlashPrefill::launch(const Arguments& arguments, Stream stream) const {
   Params params = attention_.params;
   params.bind(arguments);
   attention_.launch(params, arguments.dependent, stream);
 }
 
-}  // namespace runner::cuda::tiles
+}  // namespace runner::cuda::flash

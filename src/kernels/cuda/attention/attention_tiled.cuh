@@ -3,32 +3,37 @@
 #include "src/kernels/cuda/attention/flash_common.cuh"
 #include "src/kernels/cuda/attention/tiled_mma.cuh"
 
-// Attention for many rows, over tiles of 64 keys in shared memory.
-namespace runner::cuda::tiles {
+// cuda.attention_tiled: FlashAttention prefill, for many query rows.
+//
+// - Tiles: a block takes 64 or 128 rows of one KV head, and loops over tiles of 64 keys.
+// - Pipeline: the queries stay in shared memory. Keys and values arrive by cp.async in 2 stages, or
+//   in 3 for head sizes up to 64.
+// - Warps: each of the 4 or 8 warps owns 16 rows with their online softmax, and copies a part of
+//   each tile. The MMAs are wgmma on sm_90a and mma.sync elsewhere; see tiled_mma.cuh.
+namespace runner::cuda::flash {
 
 template <int D, int warps>
-struct WideLayout {
-  static constexpr int rows = warps * Wide::warp_rows;
+struct PrefillLayout {
+  static constexpr int rows = warps * FlashPrefill::warp_rows;
   static constexpr int stages = D == 64 ? 3 : 2;
   static constexpr int tile_vectors = tile_keys * D / 8;
   static constexpr std::size_t shared_bytes = (rows * D / 8 + 2 * stages * tile_vectors) * 16;
-  static constexpr int least_blocks = D == 64 ? 16 / warps : D == 128 ? 2 : 1;
+  static constexpr int min_blocks = D == 64 ? 16 / warps : D == 128 ? 2 : 1;
 };
 
-/// Starts copying a row. Eight lanes take it, a vector of each panel each. Those from column
-/// `size` on get zeros.
+/// Starts copying a row with eight lanes, each of which takes one vector of every panel. Columns
+/// from `size` on get zeros.
 template <int D, int rows>
 __device__ void copy_row(Panels<rows> to, int row, const uint4* from, int size) {
   const auto first = static_cast<int>(threadIdx.x % 8);
 #pragma unroll
   for (int v = 0; v < D / 8; v += 8) {
-    copy_async(to.at(row, first) + v * rows, from + first + v,
-               (first + v) * vector_elements < size);
+    cp_async(to.at(row, first) + v * rows, from + first + v, (first + v) * vector_elements < size);
   }
 }
 
-/// A bool mask that is the same for all of a sequence's rows, as one for padding is. Each lane
-/// loads two of a tile's entries, ahead of the scores, and the warp shares them as bits.
+/// A bool mask that is the same for all rows of a sequence, such as a padding mask. Each lane loads
+/// two of a tile's entries ahead of the scores, and the warp shares them with a ballot.
 class KeyMask {
  public:
   static bool serves(const AttentionParams& p) {
@@ -44,7 +49,7 @@ class KeyMask {
     }
   }
 
-  __device__ void apply(Sums& scores) const {
+  __device__ void apply(Accumulators& scores) const {
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
       const unsigned shown = __ballot_sync(all_lanes, entries_[part] != 0 ? 1 : 0);
@@ -61,47 +66,49 @@ class KeyMask {
   std::uint8_t entries_[2]{};
 };
 
-/// Code for any mask, or none, takes so many registers that half as many blocks run at once.
+/// The masks that a kernel instance handles. `any` also runs without a mask, but takes so many
+/// registers that it halves the occupancy.
 enum class Masking : std::uint8_t { none, keys, any };
 
 template <class T, int D, int warps, Masking masking>
 __global__ void __launch_bounds__(warps* warp_size,
-                                  masking == Masking::any ? 1 : WideLayout<D, warps>::least_blocks)
-    wide(const __grid_constant__ Wide::Params p) {
-  using L = WideLayout<D, warps>;
+                                  masking == Masking::any ? 1 : PrefillLayout<D, warps>::min_blocks)
+    flash_prefill(const __grid_constant__ FlashPrefill::Params p) {
+  using L = PrefillLayout<D, warps>;
   constexpr bool masked = masking == Masking::any;
-  extern __shared__ __align__(swizzle_bytes) uint4 wide_memory[];
-  const Panels<L::rows> queries{wide_memory};
+  extern __shared__ __align__(swizzle_bytes) uint4 prefill_memory[];
+  const Panels<L::rows> queries{prefill_memory};
   const auto stage = [&](int index) { return queries.panel(D / 64) + index * 2 * L::tile_vectors; };
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
-  // By shuffle, so that the compiler knows it to be the same throughout the warp.
+  // The shuffle tells the compiler that the value is warp-uniform.
   const int warp = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / warp_size), 0);
 
-  // The last rows go first: under a causal mask they have the most keys.
+  // The last row tiles go first, since under a causal mask they have the most keys.
   const int place = p.by_kv_heads.divide(static_cast<int>(blockIdx.x));
   const int kv_head = static_cast<int>(blockIdx.x) - place * p.kv_heads;
   RowTile tile{p.by_row_tiles.divide(place)};
   tile.index = (tile.item + 1) * p.row_tiles - 1 - place;
-  Sequence own;
+  Sequence seq;
   if (p.packed) {
     begin_kernel();
     tile = p.tiles()[place];
     if (tile.index < 0) return;
-    own = p.sequences[tile.item];
+    seq = p.sequences[tile.item];
   }
 
-  // Half of the lanes find the warp's rows in the query, and half in the output.
+  // Lanes 0 to 15 compute the addresses of the warp's query rows, and the others of its output
+  // rows.
   const int first_row = tile.index * L::rows;
-  const int warp_row = warp * Wide::warp_rows;
-  const int last_row = p.rows(own) - 1;
-  const AttentionOperand& operand = lane < Wide::warp_rows ? p.query : p.output;
+  const int warp_row = warp * FlashPrefill::warp_rows;
+  const int last_row = p.rows(seq) - 1;
+  const AttentionOperand& operand = lane < FlashPrefill::warp_rows ? p.query : p.output;
   auto* const found =
       reinterpret_cast<uint4*>(static_cast<T*>(const_cast<void*>(operand.data)) +
-                               p.row_offset(operand, tile.item, kv_head, own,
+                               p.row_offset(operand, tile.item, kv_head, seq,
                                             min(first_row + warp_row + lane % 16, last_row)));
-  KeyFinder finder(p, tile.item, kv_head, own.first_key);
+  KvLocator locator(p, tile.item, kv_head, seq.first_key);
   if (!p.packed) {
-    // It also keeps the compiler from putting the work so far after the wait.
+    // The prefetch also keeps the compiler from sinking the work so far below the PDL wait.
     prefetch_to_l2(found);
     begin_kernel();
   }
@@ -110,28 +117,28 @@ __global__ void __launch_bounds__(warps* warp_size,
       p.kv_lengths.fetch(p.kv_lengths.address(tile.item), !p.packed && p.kv_lengths.words, p.slots);
   const int2 given_queries = p.query_lengths.fetch(tile.item, p.tokens);
 #pragma unroll
-  for (int i = 0; i < Wide::warp_rows; i += 4) {
+  for (int i = 0; i < FlashPrefill::warp_rows; i += 4) {
     copy_row<D>(queries, warp_row + i + lane / 8, from_lane(found, i + lane / 8), p.size);
   }
   bool bad_length = false;
-  if (!p.packed) own = p.sequence_of(given_keys, given_queries, bad_length);
+  if (!p.packed) seq = p.sequence_of(given_keys, given_queries, bad_length);
   const KeyRange range =
-      p.visible(own, p.by_group.divide(first_row), p.by_group.divide(first_row + L::rows - 1));
+      p.visible(seq, p.by_group.divide(first_row), p.by_group.divide(first_row + L::rows - 1));
 
-  // Each warp copies its share of the next tile.
+  // Each warp copies its part of the next tile of keys and values.
   constexpr int warp_keys = tile_keys / warps;
   int slot = range.begin + warp * warp_keys;
   int2 page{};
-  if (p.paged) page = finder.fetch_page(slot + lane % warp_keys, range.end);
+  if (p.paged) page = locator.fetch_page(slot + lane % warp_keys, range.end);
   const auto copy_tile = [&](uint4* to) {
-    const auto copy_rows = [&](int key, KeyPlace from, bool real) {
+    const auto copy_rows = [&](int key, KvPointers from, bool real) {
       const int row = warp * warp_keys + key;
       copy_row<D, tile_keys>({to}, row, from.key, real ? p.size : 0);
       copy_row<D, tile_keys>({to + L::tile_vectors}, row, from.value, real ? p.value_size : 0);
     };
     if (p.paged) {
-      const KeyPlace from = finder.place(page, slot + lane % warp_keys, range.end);
-      page = finder.fetch_page(slot + tile_keys + lane % warp_keys, range.end);
+      const KvPointers from = locator.place(page, slot + lane % warp_keys, range.end);
+      page = locator.fetch_page(slot + tile_keys + lane % warp_keys, range.end);
 #pragma unroll
       for (int i = 0; i < warp_keys; i += 4) {
         const int key = i + lane / 8;
@@ -141,7 +148,7 @@ __global__ void __launch_bounds__(warps* warp_size,
 #pragma unroll
       for (int i = 0; i < warp_keys; i += 4) {
         const int key = i + lane / 8;
-        copy_rows(key, finder.plain_place(slot + key), slot + key < range.end);
+        copy_rows(key, locator.dense_place(slot + key), slot + key < range.end);
       }
     }
     slot += tile_keys;
@@ -149,80 +156,80 @@ __global__ void __launch_bounds__(warps* warp_size,
 #pragma unroll
   for (int ahead = 0; ahead + 1 < L::stages; ++ahead) {
     if (range.begin + ahead * tile_keys < range.end) copy_tile(stage(ahead));
-    commit_copies();
+    cp_async_commit();
   }
 
   const int own_row = first_row + warp_row + lane / 4;
-  const KeyRange seen[2] = {p.visible(own, p.by_group.divide(own_row)),
-                            p.visible(own, p.by_group.divide(own_row + 8))};
-  Sums sums[D / 64]{};
-  Softmax softmax[2];
+  const KeyRange seen[2] = {p.visible(seq, p.by_group.divide(own_row)),
+                            p.visible(seq, p.by_group.divide(own_row + 8))};
+  Accumulators acc[D / 64]{};
+  OnlineSoftmax softmax[2];
   int current = 0;
   for (int start = range.begin; start < range.end; start += tile_keys) {
     [[maybe_unused]] KeyMask key_mask;
     if constexpr (masking == Masking::keys) key_mask.fetch(p, tile.item, start);
-    wait_for_copies<L::stages - 2>();
-    publish_copies();
+    cp_async_wait<L::stages - 2>();
+    fence_cp_async_for_mma();
     __syncthreads();
-    Sums scores;
-    score<T, D>(scores, queries, {stage(current)}, warp, [&] {
+    Accumulators scores;
+    qk_mma<T, D>(scores, queries, {stage(current)}, warp, [&] {
       if (start + (L::stages - 1) * tile_keys < range.end) {
         copy_tile(stage(current == 0 ? L::stages - 1 : current - 1));
       }
-      commit_copies();
+      cp_async_commit();
     });
     if constexpr (masking == Masking::keys) key_mask.apply(scores);
-    float shrink[2];
+    float rescale[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if constexpr (masked) {
         if (p.mask.data != nullptr) {
           const int row = min(own_row + 8 * half, last_row);
-          apply_mask<T>(p, scores, half, p.row_offset(p.mask, tile.item, kv_head, own, row), start);
+          apply_mask<T>(p, scores, half, p.row_offset(p.mask, tile.item, kv_head, seq, row), start);
         }
       }
       const float scale = masked && p.mask.data != nullptr ? 1 : p.scale * log2_e;
-      shrink[half] = softmax[half].weigh(scores, half, seen[half], start, scale);
+      rescale[half] = softmax[half].update(scores, half, seen[half], start, scale);
     }
-    if (__any_sync(all_lanes, shrink[0] * shrink[1] != 1)) {
+    if (__any_sync(all_lanes, rescale[0] * rescale[1] != 1)) {
 #pragma unroll
-      for (int i = 0; i < D / 2; ++i) sums[i / 32][i / 4 % 8][i % 4] *= shrink[i / 2 % 2];
+      for (int i = 0; i < D / 2; ++i) acc[i / 32][i / 4 % 8][i % 4] *= rescale[i / 2 % 2];
     }
-    uint4 weights[4];
+    uint4 probabilities[4];
 #pragma unroll
     for (int n = 0; n < 8; n += 2) {
-      weights[n / 2] = {pair_of<T>(scores[n][0], scores[n][1]),
-                        pair_of<T>(scores[n][2], scores[n][3]),
-                        pair_of<T>(scores[n + 1][0], scores[n + 1][1]),
-                        pair_of<T>(scores[n + 1][2], scores[n + 1][3])};
+      probabilities[n / 2] = {pack_pair<T>(scores[n][0], scores[n][1]),
+                              pack_pair<T>(scores[n][2], scores[n][3]),
+                              pack_pair<T>(scores[n + 1][0], scores[n + 1][1]),
+                              pack_pair<T>(scores[n + 1][2], scores[n + 1][3])};
     }
-    accumulate<T>(sums, weights, {stage(current) + L::tile_vectors});
+    pv_mma<T>(acc, probabilities, {stage(current) + L::tile_vectors});
     current = current + 1 == L::stages ? 0 : current + 1;
   }
 
-  // Each warp's result goes through the memory of its queries, to leave in whole vectors.
-  wait_for_copies<0>();
+  // Each warp stages its output in the shared memory of its queries, to store it in whole vectors.
+  cp_async_wait<0>();
   __syncthreads();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float total = reduce_lanes<4>(softmax[half].total, Sum{});
-    const float scale = __fdividef(1, total);
+    const float row_sum = warp_reduce<4>(softmax[half].row_sum, Sum{});
+    const float scale = __fdividef(1, row_sum);
     const unsigned first =
         shared_address(queries.at(warp_row + lane / 4 + 8 * half, 0)) + lane % 4 * 4;
 #pragma unroll
     for (int v = 0; v < D / 8; ++v) {
-      const float* pair = sums[v / 8][v % 8] + 2 * half;
-      const Word word = pair_of<T>(pair[0] * scale, pair[1] * scale);
-      // What `at` would give, in one instruction.
+      const float* pair = acc[v / 8][v % 8] + 2 * half;
+      const Word word = pack_pair<T>(pair[0] * scale, pair[1] * scale);
+      // The swizzled address that `queries.at` would give, computed in one instruction.
       const unsigned address = (first ^ v % 8 * vector_bytes) + v / 8 * L::rows * 8 * vector_bytes;
-      *static_cast<Word*>(__cvta_shared_to_generic(address)) = total == 0 ? 0 : word;
+      *static_cast<Word*>(__cvta_shared_to_generic(address)) = row_sum == 0 ? 0 : word;
     }
   }
   __syncwarp();
 #pragma unroll
-  for (int i = 0; i < Wide::warp_rows; i += 4) {
+  for (int i = 0; i < FlashPrefill::warp_rows; i += 4) {
     const int row = warp_row + i + lane / 8;
-    uint4* output = from_lane(found, Wide::warp_rows + i + lane / 8);
+    uint4* output = from_lane(found, FlashPrefill::warp_rows + i + lane / 8);
 #pragma unroll
     for (int panel = 0; panel < D / 64; ++panel) {
       const int v = 8 * panel + lane % 8;
@@ -230,7 +237,7 @@ __global__ void __launch_bounds__(warps* warp_size,
       if (first_row + row <= last_row && v * vector_elements < p.value_size) output[v] = result;
     }
   }
-  finder.report(tile.item, bad_length && threadIdx.x == 0);
+  locator.report(tile.item, bad_length && threadIdx.x == 0);
 }
 
-}  // namespace runner::cuda::tiles
+}  // namespace runner::cuda::flash

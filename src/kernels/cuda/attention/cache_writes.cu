@@ -1,18 +1,19 @@
 #include "src/base/loop.h"
 #include "src/kernels/builtin.h"
 #include "src/kernels/common/serving.h"
-#include "src/kernels/cuda/primitives/copy_units.cuh"
+#include "src/kernels/cuda/primitives/vector_copy.cuh"
 
-// kv_cache_write and paged_kv_write. A dense cache has one page for each sequence.
+// kv_cache_write and paged_kv_write. A dense cache is treated as one page per sequence.
 namespace runner::cuda {
 namespace {
 
 constexpr int threads = 256;
 
 struct Params {
-  /// The keys, and the values.
+  /// The keys, or the values.
   struct Side {
-    Loop<3> loop;  ///< For each new unit: where its slot is named, itself, and its place in slot 0.
+    /// For each access: its offsets in the slots, in the new values, and in slot 0 of the cache.
+    Loop<3> loop;
     int64_t page_stride = 0;
     int64_t slot_stride = 0;
     const void* fresh = nullptr;
@@ -34,7 +35,7 @@ struct Params {
   }
 };
 
-template <class Unit>
+template <class Access>
 __global__ void cache_write(const __grid_constant__ Params p) {
   begin_kernel();
   const int64_t keys = p.sides[0].loop.count;
@@ -42,28 +43,29 @@ __global__ void cache_write(const __grid_constant__ Params p) {
     const Params::Side& side = p.sides[i < keys ? 0 : 1];
     const auto at = side.loop.offsets(i < keys ? i : i - keys);
     const int64_t slot = p.slots[at[0]];
-    const Unit unit = static_cast<const Unit*>(side.fresh)[at[1]];
+    const Access bits = static_cast<const Access*>(side.fresh)[at[1]];
     if (slot >= 0 && slot < p.capacity) {
       const int64_t page = slot < p.page_size ? 0 : slot / p.page_size;
-      static_cast<Unit*>(side.cache)[at[2] + page * side.page_stride +
-                                     (slot - page * p.page_size) * side.slot_stride] = unit;
+      static_cast<Access*>(side.cache)[at[2] + page * side.page_stride +
+                                       (slot - page * p.page_size) * side.slot_stride] = bits;
     } else if (slot != -1) {
       report_once(p.fault, slot);
     }
   }
 }
 
-/// `lay_out` fills in a side from its cache and its new values, both in units.
+/// `lay_out` fills in a Side from its cache and its new values, both counted in accesses.
 template <class LayOut>
 Prepared prepare(const Case& problem, Params params, const LayOut& lay_out) {
   const auto& inputs = problem.inputs;
   const bool in_vectors = std::all_of(inputs.begin(), inputs.begin() + 4, has_vector_rows);
   for (int i = 0; i < 2; ++i)
-    lay_out(params.sides[i], in_units(inputs[i], in_vectors), in_units(inputs[2 + i], in_vectors));
-  const auto kernel = with_unit_type(in_vectors ? vector_bytes : size_of(inputs[0].dtype),
-                                     []<class Unit>(Unit) { return &cache_write<Unit>; });
-  const int64_t units = params.sides[0].loop.count + params.sides[1].loop.count;
-  return prepared_launch<Params>({kernel, blocks_for(units, threads), threads, 0, params});
+    lay_out(params.sides[i], vectorized(inputs[i], in_vectors),
+            vectorized(inputs[2 + i], in_vectors));
+  const auto kernel = with_access_type(in_vectors ? vector_bytes : size_of(inputs[0].dtype),
+                                       []<class Access>(Access) { return &cache_write<Access>; });
+  const int64_t accesses = params.sides[0].loop.count + params.sides[1].loop.count;
+  return prepared_launch<Params>({kernel, blocks_for(accesses, threads), threads, 0, params});
 }
 
 Prepared prepare_dense(const Case& problem, const Choice& /*choice*/) {

@@ -8,9 +8,9 @@
 // Attention through cuDNN, whose plans take 50 ms or more to build and are tied to their shapes.
 //
 // The "bucketed" choice rounds the shapes up to powers of two and uses cuDNN's ragged form, in
-// which tensors give each item's offsets and lengths, so that no row beyond a length is touched.
-// A small kernel writes those first, and zeroes the rows that cuDNN then leaves alone. Where a
-// head's stride would depend on the length, heads become items of their own.
+// which tensors give each batch item's offsets and lengths, so no row beyond a length is touched. A
+// small prologue kernel writes those tensors, and zeroes the rows that cuDNN leaves alone. Where a
+// head's stride would depend on the length, heads become separate batch items.
 namespace runner::cuda {
 namespace {
 
@@ -18,11 +18,11 @@ using cudnn::Sdpa;
 using cudnn::SdpaProblem;
 
 constexpr int threads = 256;
-constexpr int64_t least_bucket = 512;
+constexpr int64_t min_bucket = 512;
 
 struct Params : AttentionParams {
-  int item_heads = 0;  ///< Query heads in each of cuDNN's items.
-  int items = 0;       ///< In the plan; those beyond the real ones are empty.
+  int item_heads = 0;  ///< Query heads in each of cuDNN's batch items.
+  int items = 0;       ///< The plan's batch size. Items beyond the real ones are empty.
   void* lists = nullptr;
 
   // Each list starts on a 256-byte boundary.
@@ -38,7 +38,7 @@ struct Params : AttentionParams {
 
 struct Ready {
   std::shared_ptr<const Sdpa> sdpa;
-  Launcher<Params> prologue;  ///< Without a kernel for "exact".
+  Launcher<Params> prologue;  ///< Its kernel is null for the choice "exact".
 };
 
 /// The queries [first, end) see at least one key.
@@ -46,11 +46,11 @@ struct Span {
   int first, end;
 };
 
-__device__ Span seeing(const Params& p, const Sequence& lengths) {
-  const int blind = lengths.keys == 0 ? lengths.queries
-                    : p.causal        ? lengths.queries - lengths.keys
-                                      : 0;
-  return {max(blind, 0), lengths.queries};
+__device__ Span queries_with_keys(const Params& p, const Sequence& lengths) {
+  const int without_keys = lengths.keys == 0 ? lengths.queries
+                           : p.causal        ? lengths.queries - lengths.keys
+                                             : 0;
+  return {max(without_keys, 0), lengths.queries};
 }
 
 __global__ void describe_items(const __grid_constant__ Params p) {
@@ -61,7 +61,7 @@ __global__ void describe_items(const __grid_constant__ Params p) {
     const int64_t item = real ? i / parts : p.batch - 1;
     const int64_t head = (real ? i % parts : parts - 1) * p.item_heads;
     const Sequence lengths = p.sequence(static_cast<int>(item), real && head == 0);
-    const Span span = seeing(p, lengths);
+    const Span span = queries_with_keys(p, lengths);
     const bool empty = !real || span.first == span.end;
     const int first = real ? span.first : p.tokens;
     const int first_key = real ? 0 : p.slots;
@@ -72,12 +72,12 @@ __global__ void describe_items(const __grid_constant__ Params p) {
     p.list<std::int32_t>(4)[i] = empty ? 0 : span.end - span.first;
     p.list<std::int32_t>(5)[i] = empty ? 0 : lengths.keys;
   }
-  // A warp for each token, whose heads lie together in the output.
+  // Zero the tokens that cuDNN skips, a warp for each. A token's heads are adjacent in the output.
   for (int64_t row = global_thread() / warp_size; row < p.batch * p.tokens;
        row += grid_threads() / warp_size) {
     const int64_t item = row / p.tokens;
     const int64_t token = row % p.tokens;
-    const Span span = seeing(p, p.sequence(static_cast<int>(item), false));
+    const Span span = queries_with_keys(p, p.sequence(static_cast<int>(item), false));
     if (token >= span.first && token < span.end) continue;
     auto* output = reinterpret_cast<uint4*>(p.output.row<__half>(item, 0, token));
     for (auto i = static_cast<int>(threadIdx.x % warp_size); i < p.heads() * p.value_size / 8;
@@ -121,7 +121,7 @@ SdpaProblem bucketed_problem(const Case& problem, int item_heads) {
   const AttentionShape given(problem);
   SdpaProblem sdpa = exact_problem(problem);
   sdpa.ragged = true;
-  const int64_t tokens = std::max(bucket(given.tokens), least_bucket);
+  const int64_t tokens = std::max(bucket(given.tokens), min_bucket);
   const int64_t slots = std::max(bucket(given.slots), tokens);
   for (std::size_t i = 0; i < 4; ++i) {
     auto& [shape, strides] = sdpa.operands.at(i);
@@ -147,8 +147,8 @@ Support supports(const Case& problem) {
   return support;
 }
 
-/// "exact" saves the small kernels but takes a plan for each length, so it leads only for a
-/// length that is its own bucket.
+/// "exact" saves the prologue but needs a plan for each length, so it comes first only for sizes
+/// that are powers of two already.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const AttentionShape shape(problem);
   if (problem.has(3) || problem.has(4) || (shape.causal && shape.tokens > shape.slots)) {

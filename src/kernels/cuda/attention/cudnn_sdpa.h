@@ -8,7 +8,7 @@
 #include "runner/device.h"
 #include "runner/dtype.h"
 
-// cuDNN's fused attention. Only sdpa.cpp includes cudnn-frontend, which is slow to compile.
+// cuDNN's fused attention. Only cudnn_sdpa.cpp includes cudnn-frontend, which is slow to compile.
 namespace runner::cudnn {
 
 struct Handles;
@@ -23,7 +23,7 @@ struct SdpaProblem {
   std::array<Operand, 4> operands{};  ///< The query, key, value and output.
   float scale = 1;
   bool causal = false;
-  /// The shapes are only bounds. Tensors give each item's lengths and each operand's offsets.
+  /// If set, the shapes are only upper bounds, and tensors give each item's lengths and offsets.
   bool ragged = false;
 
   [[nodiscard]] std::string key() const;
@@ -39,8 +39,8 @@ struct SdpaAddresses {
 
 class Sdpa {
  public:
-  /// Throws Code::unsupported if cuDNN declines. cudnn-frontend reports a passing failure in the
-  /// same way, so a refusal is not kept for the whole bucket.
+  /// Throws Code::unsupported if cuDNN declines. cudnn-frontend reports a transient failure in the
+  /// same way, so a refusal is not cached for the whole bucket.
   Sdpa(std::shared_ptr<Handles> handles, const SdpaProblem& problem, int compute_capability);
   Sdpa(const Sdpa&) = delete;
   Sdpa& operator=(const Sdpa&) = delete;

@@ -6,21 +6,19 @@
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/mma.cuh"
 
-// What the two tensor-core kernels share: finding keys, and a running softmax over tiles of them.
-//
-//   narrow  8 or 16 rows to a block. Warps, and blocks too, share out the keys.
-//   wide    16 rows to a warp. A block's warps all take the same keys.
-namespace runner::cuda::tiles {
+// What the two tensor-core attention kernels share: addressing the KV cache, the online softmax,
+// and their host interfaces.
+namespace runner::cuda::flash {
 
 inline constexpr float log2_e = 1.44269504F;
 inline constexpr int vector_elements = 8;
 
-/// Stands in for a key or a value that must not be read, which spares the loads a condition.
+/// Stands in for a key or a value that must not be read, so that the loads need no predicate.
 static __device__ uint4 zero_row[256 / vector_elements];
 
-/// Where a key and its value lie. One lane works this out for each key, and the lanes that load it
-/// get it by shuffle, so that pages of any size cost the same.
-struct KeyPlace {
+/// The addresses of a key and its value. One lane computes them for each key, and the lanes that
+/// load it get them by shuffle, so that pages of any size cost the same.
+struct KvPointers {
   const uint4* key;
   const uint4* value;
 };
@@ -30,15 +28,16 @@ __device__ T* from_lane(T* own, int lane) {
   return reinterpret_cast<T*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(own), lane));
 }
 
-/// This may precede the wait for the previous kernel, since the L2 cache is never stale.
+/// This may precede the PDL wait, since the L2 cache is never stale.
 __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-/// For one sequence and KV head. It has no branches, since a lone warp pays dearly for each.
-class KeyFinder {
+/// Locates the keys and values of one sequence and KV head. It has no branches, since with so few
+/// warps nothing hides their latency.
+class KvLocator {
  public:
-  __device__ KeyFinder(const AttentionParams& p, int item, int kv_head, int first_key)
+  __device__ KvLocator(const AttentionParams& p, int item, int kv_head, int first_key)
       : p_(p),
         keys_(p.key.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
         values_(p.value.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
@@ -49,8 +48,8 @@ class KeyFinder {
                                 p_.paged & (slot < end), 0);
   }
 
-  /// Zeros from `end` on, and in a page that does not exist.
-  __device__ KeyPlace place(int2 page, int slot, int end) {
+  /// Points at `zero_row` for slots from `end` on, and for a page that does not exist.
+  __device__ KvPointers place(int2 page, int slot, int end) {
     const bool exists = (page.y == 0) & (static_cast<unsigned>(page.x) < p_.pages + 0U);
     if ((slot < end) & !exists) bad_slot_ = slot;
     const unsigned in_page = slot - p_.by_page.divide(slot) * p_.page_size;
@@ -60,12 +59,12 @@ class KeyFinder {
     return {real ? key : zero_row, real ? value : zero_row};
   }
 
-  /// In a cache without pages, where it is cheap enough for every lane to work out.
-  [[nodiscard]] __device__ KeyPlace plain_place(int slot) const {
+  /// For an unpaged cache, where the address is cheap enough for every lane to compute.
+  [[nodiscard]] __device__ KvPointers dense_place(int slot) const {
     return {after(keys_, slot, p_.key.token), after(values_, slot, p_.value.token)};
   }
 
-  /// Of a page that `place` found missing, or of a bad length.
+  /// Reports a bad length, or a page that `place` found missing.
   __device__ void report(int item, bool bad_length) const {
     if (bad_slot_ < 0 && !bad_length) return;
     if (bad_length) return p_.report_length(item);
@@ -73,7 +72,7 @@ class KeyFinder {
   }
 
  private:
-  /// One instruction, since a stride is below 2^32 bytes.
+  /// Advances by `count` strides. It is one instruction, since a stride is below 2^32 bytes.
   static __device__ const uint4* after(const void* first, unsigned count, int64_t stride) {
     return reinterpret_cast<const uint4*>(static_cast<const char*>(first) +
                                           std::uint64_t{count} *
@@ -87,17 +86,17 @@ class KeyFinder {
   int bad_slot_ = -1;
 };
 
-// A thread holds scores as a tensor core gives them: `scores[n][2 * half + i]` is for key
-// 8 * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
+// A thread holds scores in the accumulator layout of `mma`: `scores[n][2 * half + i]` is for key 8
+// * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
 
-/// Scales one row's scores to powers of two, and applies the mask from `offset` on.
-template <class T, int groups>
-__device__ void apply_mask(const AttentionParams& p, float (&scores)[groups][4], int half,
+/// Scales one row's scores into the log2 domain, and applies the mask's row at `offset`.
+template <class T, int key_groups>
+__device__ void apply_mask(const AttentionParams& p, float (&scores)[key_groups][4], int half,
                            int64_t offset, int first_key) {
   const auto apply = [&]<class Element>(Element) {
     const Element* row = static_cast<const Element*>(p.mask.data) + offset;
 #pragma unroll
-    for (int i = 0; i < 2 * groups; ++i) {
+    for (int i = 0; i < 2 * key_groups; ++i) {
       const int key = first_key + i / 2 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
       const auto given = static_cast<float>(row[min(key, p.slots - 1) * p.mask.element]);
       const float bias = sizeof(Element) > 1 ? given : given != 0 ? 0 : -INFINITY;
@@ -111,48 +110,48 @@ __device__ void apply_mask(const AttentionParams& p, float (&scores)[groups][4],
   p.mask_dtype == DType::f32 ? apply(float{}) : apply(T{});
 }
 
-/// One row's running softmax.
-struct Softmax {
-  /// A weight may be this many powers of two above 1. So `greatest`, and the sums with it, seldom
-  /// have to move after the first keys.
+/// The online softmax of one row.
+struct OnlineSoftmax {
+  /// Lazy rescaling: `row_max` may lag behind the true maximum by this much, so that it and the
+  /// accumulators seldom change after the first keys.
   static constexpr float slack = 4;
 
-  float greatest = -FLT_MAX;  ///< In powers of two.
-  float total = 0;            ///< This thread's share.
+  float row_max = -FLT_MAX;  ///< In the log2 domain.
+  float row_sum = 0;         ///< This thread's part of the denominator.
 
-  /// Turns the scores into weights, and returns the factor by which earlier sums shrink.
-  /// `scale` is positive.
-  template <int groups>
-  __device__ float weigh(float (&scores)[groups][4], int half, KeyRange seen, int first_key,
-                         float scale) {
+  /// Turns the scores into unnormalised probabilities, and returns the factor by which to rescale
+  /// the accumulators. `scale` must be positive.
+  template <int key_groups>
+  __device__ float update(float (&scores)[key_groups][4], int half, KeyRange seen, int first_key,
+                          float scale) {
     const auto score = [&](int i) -> float& { return scores[i / 2][2 * half + i % 2]; };
-    if (seen.begin > first_key || seen.end < first_key + 8 * groups) {
+    if (seen.begin > first_key || seen.end < first_key + 8 * key_groups) {
       const int own = first_key + static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
 #pragma unroll
-      for (int i = 0; i < 2 * groups; ++i) {
+      for (int i = 0; i < 2 * key_groups; ++i) {
         const unsigned place = own + i / 2 * 8 + i % 2;
         if (place >= static_cast<unsigned>(seen.end - seen.begin)) score(i) = -INFINITY;
       }
     }
     float most[2] = {score(0), score(1)};
 #pragma unroll
-    for (int i = 2; i < 2 * groups; ++i) most[i % 2] = fmaxf(most[i % 2], score(i));
-    const float found = reduce_lanes<4>(fmaxf(most[0], most[1]), Greatest{}) * scale;
-    const float next = found > greatest + slack ? found : greatest;
-    const float shrink = power_of_two(greatest - next);
-    greatest = next;
-    total *= shrink;
+    for (int i = 2; i < 2 * key_groups; ++i) most[i % 2] = fmaxf(most[i % 2], score(i));
+    const float found = warp_reduce<4>(fmaxf(most[0], most[1]), Max{}) * scale;
+    const float next = found > row_max + slack ? found : row_max;
+    const float rescale = power_of_two(row_max - next);
+    row_max = next;
+    row_sum *= rescale;
 #pragma unroll
-    for (int i = 0; i < 2 * groups; ++i) {
+    for (int i = 0; i < 2 * key_groups; ++i) {
       score(i) = power_of_two(score(i) * scale - next);
-      total += score(i);
+      row_sum += score(i);
     }
-    return shrink;
+    return rescale;
   }
 };
 
-/// Calls `visit` with a value of the element type, and the least of 64, 128 and 256 that holds
-/// both head sizes.
+/// Calls `visit` with a value of the element type, and with the smallest of 64, 128 and 256 that
+/// holds both head sizes.
 template <class Visitor>
 auto with_head_type(const Case& problem, const Visitor& visit) {
   const int64_t size = std::max(problem.inputs[0].shape.back(), problem.inputs[2].shape.back());
@@ -164,35 +163,37 @@ auto with_head_type(const Case& problem, const Visitor& visit) {
   return problem.inputs[0].dtype == DType::f16 ? by_size(__half{}) : by_size(__nv_bfloat16{});
 }
 
-class Narrow {
+/// Launches the kernel of attention_split.cuh, and `combine` if the splits need it.
+class SplitKvDecode {
  public:
-  static constexpr int most_warps = 8;
-  static constexpr int most_splits = 64;
+  static constexpr int max_warps = 8;
+  static constexpr int max_splits = 64;
 
   struct Params : AttentionParams {
-    int most_rows = 0;  ///< Of a sequence. A packed one with more is left to the wide kernel.
+    int max_rows = 0;  ///< Per sequence. A packed sequence with more rows is left to FlashPrefill.
     int block_rows = 0;
     int row_tiles = 1;
     int splits = 1;
-    int spare_shares = 0;  ///< Unless 0, splits go by length; see attention_shares.cuh.
-    int cluster_bits = 0;  ///< Unless 0, the splits are a cluster, which needs no `combine`.
-    int team_bits = 0;     ///< A team of lanes merges each four columns.
+    int extra_splits = 0;  ///< If not 0, sequences are split by length; see split_schedule.cuh.
+    int cluster_bits = 0;  ///< If not 0, the splits form a cluster, and need no `combine`.
+    int team_bits = 0;     ///< log2 of the lanes that cooperate to merge four columns.
     float* partials = nullptr;
-    int2* shares = nullptr;  ///< For `combine`: each sequence's first share, and how many it has.
+    /// For `combine`: each sequence's first work item, and its number of splits.
+    int2* split_ranges = nullptr;
   };
   struct Tiling {
     int splits = 1;
     int warps = 1;
-    int spare_shares = 0;
+    int extra_splits = 0;
 
     friend bool operator==(const Tiling&, const Tiling&) = default;
   };
 
-  /// The likeliest to be fastest first.
-  static std::vector<Tiling> tilings(const Case& problem, int most_rows);
+  /// The candidate tilings, with the one that is likely to be fastest first.
+  static std::vector<Tiling> tilings(const Case& problem, int max_rows);
 
-  /// Its scratch follows `scratch_offset` bytes that are the schedule's.
-  Narrow(const Case& problem, int most_rows, Tiling tiling, std::size_t scratch_offset);
+  /// The first `scratch_offset` bytes of the scratch belong to the schedule.
+  SplitKvDecode(const Case& problem, int max_rows, Tiling tiling, std::size_t scratch_offset);
 
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
   void launch(const Arguments& arguments, Stream stream) const;
@@ -201,26 +202,27 @@ class Narrow {
   Launcher<Params> attention_;
   Launcher<Params> combine_;
   std::size_t partials_offset_;
-  std::size_t shares_offset_;
+  std::size_t ranges_offset_;
   std::size_t scratch_bytes_;
 };
 
-class Wide {
+/// Launches the kernel of attention_tiled.cuh.
+class FlashPrefill {
  public:
   static constexpr int warp_rows = 16;
 
   struct Params : AttentionParams {
-    int row_tiles = 1;  ///< Of each sequence, or of all if they are packed.
+    int row_tiles = 1;  ///< Per sequence, or in all if tokens are packed.
     Divisor by_row_tiles{};
     Divisor by_kv_heads{};
   };
 
-  /// How many warps a block may have, the likeliest to be fastest first.
+  /// The candidate warps per block, with the count that is likely to be fastest first.
   static std::vector<int> warp_counts(const Case& problem);
-  /// Whether this build has the kernel with warpgroup products for the current GPU.
+  /// Whether this build has the wgmma version of the kernel for the current GPU.
   static bool has_warpgroups();
 
-  Wide(const Case& problem, int warps, const Schedule& schedule);
+  FlashPrefill(const Case& problem, int warps, const RaggedSchedule& schedule);
 
   void launch(const Arguments& arguments, Stream stream) const;
 
@@ -228,4 +230,4 @@ class Wide {
   Launcher<Params> attention_;
 };
 
-}  // namespace runner::cuda::tiles
+}  // namespace runner::cuda::flash

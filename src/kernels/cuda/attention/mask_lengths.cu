@@ -21,7 +21,8 @@ struct Params {
   }
 };
 
-/// A warp for each row, which is sound if its last non-zero ends where its count says.
+/// One warp per row. A row is valid if all its non-zeros come first, so the last one ends at their
+/// count.
 __global__ void mask_lengths(const __grid_constant__ Params p) {
   begin_kernel();
   for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {

@@ -1,13 +1,20 @@
 #include "src/kernels/cuda/attention/attention.cuh"
 
+// The schedule for packed (ragged) tokens, whose offsets only the GPU knows. It runs before
+// cuda.attention_mixed and the fallback, as up to one block of 256 threads per SM.
+//
+// Every block validates the offsets. Grid-stride loops then write each sequence's extent and the
+// list of row tiles to the scratch, and zero the padding's results. In a mixed batch, only
+// sequences that are too long for split-KV decode get tiles, which FlashAttention prefill then
+// takes.
 namespace runner::cuda {
 namespace {
 
-using Params = Schedule::Params;
+using Params = RaggedSchedule::Params;
 
 constexpr int threads = 256;
 
-/// Every block looks at all of them, which spares a barrier across the grid.
+/// Every block checks all the offsets, which avoids a grid-wide barrier.
 __device__ bool any_bad(const Params& p, const IndexList& offsets, int most, AttentionFault code) {
   bool bad = false;
   for (auto i = static_cast<int>(threadIdx.x); offsets.words != nullptr && i <= p.batch;
@@ -16,7 +23,8 @@ __device__ bool any_bad(const Params& p, const IndexList& offsets, int most, Att
     const int64_t before = offsets.at(max(i - 1, 0));
     if (offset >= max(before, int64_t{0}) && offset <= (i == 0 ? 0 : most)) continue;
     bad = true;
-    // An offset that is too large makes the next one fall, through no fault of its own.
+    // An offset that is too large makes the next one seem to fall. Report only the first of the
+    // two.
     if (blockIdx.x == 0 && (i == 0 || before <= most)) p.fault.report(offset, code);
   }
   return bad;
@@ -24,19 +32,19 @@ __device__ bool any_bad(const Params& p, const IndexList& offsets, int most, Att
 
 __device__ Sequence sequence_of(const Params& p, int item) {
   const auto first = static_cast<int>(p.query_offsets.at(item));
-  Sequence own{first, static_cast<int>(p.query_offsets.at(item + 1)) - first};
+  Sequence seq{first, static_cast<int>(p.query_offsets.at(item + 1)) - first};
   if (p.paged) {
-    own.keys = p.sequence(item, true).keys;
+    seq.keys = p.sequence(item, true).keys;
   } else {
-    own.first_key = static_cast<int>(p.kv_offsets.at(item));
-    own.keys = static_cast<int>(p.kv_offsets.at(item + 1)) - own.first_key;
+    seq.first_key = static_cast<int>(p.kv_offsets.at(item));
+    seq.keys = static_cast<int>(p.kv_offsets.at(item + 1)) - seq.first_key;
   }
-  return own;
+  return seq;
 }
 
-/// A sequence's tiles start where its rows would, plus one for each sequence before it, which
-/// leaves room for every partial tile without a prefix sum. The last rows go first: under a causal
-/// mask they have the most keys.
+/// Finds the tile at a place in the list. A sequence's tiles start at its first row / tile_rows,
+/// plus one for each earlier sequence, which leaves room for every partial tile without a prefix
+/// sum. The last rows go first, since under a causal mask they have the most keys.
 __device__ RowTile tile_at(const Params& p, int place) {
   const auto first_row = [&](int item) {
     return static_cast<int>(p.query_offsets.at(item)) * p.group;
@@ -48,14 +56,15 @@ __device__ RowTile tile_at(const Params& p, int place) {
     (start(middle) <= place ? item : end) = middle;
   }
   const int rows = first_row(item + 1) - first_row(item);
-  return {item, rows < p.least_rows ? -1 : (rows - 1) / p.tile_rows - (place - start(item))};
+  return {item, rows < p.min_rows ? -1 : (rows - 1) / p.tile_rows - (place - start(item))};
 }
 
-template <class Unit>
+template <class Access>
 __device__ void zero_from(const Params& p, int64_t token) {
-  auto* output = static_cast<Unit*>(const_cast<void*>(p.output.data));
-  const int64_t units = p.token_bytes / static_cast<int64_t>(sizeof(Unit));
-  for (int64_t i = token * units + global_thread(); i < p.tokens * units; i += grid_threads()) {
+  auto* output = static_cast<Access*>(const_cast<void*>(p.output.data));
+  const int64_t accesses = p.token_bytes / static_cast<int64_t>(sizeof(Access));
+  for (int64_t i = token * accesses + global_thread(); i < p.tokens * accesses;
+       i += grid_threads()) {
     output[i] = {};
   }
 }
@@ -76,12 +85,12 @@ __global__ void __launch_bounds__(threads) schedule(const __grid_constant__ Para
 
 }  // namespace
 
-Schedule::Schedule(const Case& problem, int tile_rows, int least_rows) {
+RaggedSchedule::RaggedSchedule(const Case& problem, int tile_rows, int min_rows) {
   Params params{AttentionParams(problem)};
   params.query_offsets.describe(problem, params.inputs.query_offsets);
   params.kv_offsets.describe(problem, params.inputs.kv_offsets);
   params.tile_rows = tile_rows;
-  params.least_rows = least_rows;
+  params.min_rows = min_rows;
   params.tile_count = params.tokens * params.group / tile_rows + params.batch;
   params.token_bytes = static_cast<int64_t>(problem.outputs[0].bytes()) / params.tokens;
   const unsigned blocks =
@@ -91,12 +100,12 @@ Schedule::Schedule(const Case& problem, int tile_rows, int least_rows) {
   launcher_.load();
 }
 
-std::size_t Schedule::scratch_bytes() const {
+std::size_t RaggedSchedule::scratch_bytes() const {
   return round_up(launcher_.params.batch * sizeof(Sequence) + tile_count() * sizeof(RowTile),
                   std::size_t{vector_bytes});
 }
 
-void Schedule::launch(const Arguments& arguments, Stream stream) const {
+void RaggedSchedule::launch(const Arguments& arguments, Stream stream) const {
   if (launcher_.kernel == nullptr) return;
   Params params = launcher_.params;
   params.bind(arguments);

@@ -5,11 +5,12 @@ namespace runner::cuda {
 namespace {
 
 constexpr int threads = 128;
-constexpr int most_pairs = 256;
+constexpr int max_pairs = 256;
 
-/// A thread turns N neighbouring pairs of one token in several heads, which share the angles.
+/// A thread rotates N adjacent pairs of one token in several heads, which share the angles.
 struct Params {
-  /// For each thread: the input, the output, the position, and then its first pair and first head.
+  /// For each thread: offsets in the input, output and positions, then its first pair and first
+  /// head.
   Loop<5> loop{};
   int64_t heads = 0;
   int heads_each = 1;
@@ -17,7 +18,7 @@ struct Params {
   int64_t output_head_stride = 0;
   int64_t second_pack = 0;  ///< How far a thread's second pack lies from its first.
   bool interleaved = false;
-  std::uint64_t turns[most_pairs]{};
+  std::uint64_t frequencies[max_pairs]{};
   const void* input = nullptr;
   void* output = nullptr;
   Indices positions{};
@@ -33,9 +34,9 @@ template <class T, int N>
 __global__ void __launch_bounds__(threads) rope(const __grid_constant__ Params p) {
   const int64_t index = min(global_thread(), p.loop.count - 1);
   const auto at = p.loop.offsets(index);
-  std::uint64_t turns[N];
+  std::uint64_t frequencies[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) turns[i] = p.turns[at[3] + i];
+  for (int i = 0; i < N; ++i) frequencies[i] = p.frequencies[at[3] + i];
   begin_kernel();
   if (global_thread() != index) return;
 
@@ -47,21 +48,21 @@ __global__ void __launch_bounds__(threads) rope(const __grid_constant__ Params p
   float sin[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    const auto half_turns = static_cast<std::int32_t>((turns[i] * position) >> 32U);
-    sincospif(static_cast<float>(half_turns) * 0x1p-31F, &sin[i], &cos[i]);
+    const auto angle = static_cast<std::int32_t>((frequencies[i] * position) >> 32U);
+    sincospif(static_cast<float>(angle) * 0x1p-31F, &sin[i], &cos[i]);
   }
   for (int64_t left = min(static_cast<int64_t>(p.heads_each), p.heads - at[4]); left > 0; --left) {
     Pack<T, N> y[2];
-    const auto turn = [&](int i, int a, int b) {
+    const auto rotate = [&](int i, int a, int b) {
       y[a / N].set(a % N, x[a / N][a % N] * cos[i] - x[b / N][b % N] * sin[i]);
       y[b / N].set(b % N, x[b / N][b % N] * cos[i] + x[a / N][a % N] * sin[i]);
     };
     if (p.interleaved) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) turn(i, 2 * i, 2 * i + 1);
+      for (int i = 0; i < N; ++i) rotate(i, 2 * i, 2 * i + 1);
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) turn(i, i, i + N);
+      for (int i = 0; i < N; ++i) rotate(i, i, i + N);
     }
     input += p.input_head_stride;
     if (left > 1) {
@@ -76,8 +77,8 @@ __global__ void __launch_bounds__(threads) rope(const __grid_constant__ Params p
 
 Support supports(const Case& problem) {
   const TensorDesc& input = problem.inputs[0];
-  if (input.shape[3] > 2 * most_pairs) {
-    return Support::no(text("it takes head sizes up to {}", 2 * most_pairs));
+  if (input.shape[3] > 2 * max_pairs) {
+    return Support::no(text("it takes head sizes up to {}", 2 * max_pairs));
   }
   return input.strides[3] == 1 ? Support::yes() : Support::after_copy_of(0);
 }
@@ -102,10 +103,10 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                                        .output_head_stride = out.strides[1],
                                        .second_pack = op.interleaved ? width : pairs,
                                        .interleaved = op.interleaved}};
-  const std::vector<std::uint64_t> turns = rope_turns(op, in.shape[3]);
-  std::copy(turns.begin(), turns.end(), launcher.params.turns);
+  const std::vector<std::uint64_t> frequencies = rope_frequencies(op, in.shape[3]);
+  std::copy(frequencies.begin(), frequencies.end(), launcher.params.frequencies);
 
-  // Without positions, the offset into them is the token's number, and serves as its position.
+  // Without a positions input, the offset into it is the token's index, and serves as the position.
   const auto [item_stride, token_stride] =
       problem.has(1) ? position_strides(problem.inputs[1]) : std::pair<int64_t, int64_t>(0, 1);
   const int64_t step = op.interleaved ? 2 * width : width;

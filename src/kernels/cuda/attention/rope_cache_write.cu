@@ -7,7 +7,7 @@ namespace {
 using ops::At;
 
 constexpr int threads = 256;
-constexpr std::size_t operands[3]{At::key, At::query, At::value};  ///< By Heads::Part.
+constexpr std::size_t operands[3]{At::key, At::query, At::value};  ///< Indexed by QkvWriter::Part.
 
 struct Params {
   struct Source {
@@ -17,42 +17,41 @@ struct Params {
     const void* data = nullptr;
   };
 
-  int count = 0;  ///< Of threads, each of which takes N pairs.
+  int count = 0;  ///< The number of threads. Each takes N pairs.
   Divisor in_row{};
   Source sources[3]{};
-  Heads heads;
+  QkvWriter qkv;
 
   void bind(const Arguments& arguments) {
     for (int part = 0; part < 3; ++part) sources[part].data = arguments.inputs[operands[part]];
-    heads.bind(arguments);
+    qkv.bind(arguments);
   }
 };
 
 template <class T, int N>
 __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constant__ Params p) {
-  const Heads& heads = p.heads;
+  const QkvWriter& qkv = p.qkv;
   const int index = min(static_cast<int>(global_thread()), p.count - 1);
   const int row = p.in_row.divide(index);
   int pair = (index - row * p.in_row) * N;
   int part = 0;
-  for (; 2 * pair >= heads.widths[part]; ++part) pair -= heads.widths[part] / 2;
-  const int head = heads.size.divide(2 * pair);
-  const int element = (pair - head * heads.size / 2) * (heads.interleaved ? 2 : 1);
+  for (; 2 * pair >= qkv.widths[part]; ++part) pair -= qkv.widths[part] / 2;
+  const int head = qkv.size.divide(2 * pair);
+  const int element = (pair - head * qkv.size / 2) * (qkv.interleaved ? 2 : 1);
   const Params::Source& source = p.sources[part];
   const T* input =
-      static_cast<const T*>(source.data) + heads.tokens.divide(row) * source.item_stride +
-      heads.tokens.remainder(row) * source.token_stride + head * source.head_stride + element;
+      static_cast<const T*>(source.data) + qkv.tokens.divide(row) * source.item_stride +
+      qkv.tokens.remainder(row) * source.token_stride + head * source.head_stride + element;
   begin_kernel();
   if (global_thread() != index) return;
 
-  const Heads::Token token = heads.token(row);
-  const Words<T, N> halves[2]{Words<T, N>::load(input),
-                              Words<T, N>::load(input + heads.distance())};
+  const QkvWriter::Token token = qkv.token(row);
+  const RawVector<T, N> halves[2]{RawVector<T, N>::load(input),
+                                  RawVector<T, N>::load(input + qkv.distance())};
   float x[2][N];
 #pragma unroll
   for (int i = 0; i < 2 * N; ++i) x[i / N][i % N] = halves[i / N][i % N];
-  heads.write<T>(part, heads.place(row, token, index == row * p.in_row),
-                 head * heads.size + element, x);
+  qkv.write<T>(part, qkv.place(row, token, index == row * p.in_row), head * qkv.size + element, x);
 }
 
 Support supports(const Case& problem) {
@@ -60,14 +59,14 @@ Support supports(const Case& problem) {
     if (problem.has(operand) && problem.inputs[operand].strides.back() != 1)
       return Support::after_copy_of(operand);
   }
-  return Heads::supports(problem);
+  return QkvWriter::supports(problem);
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const DType dtype = problem.outputs[0].dtype;
-  Params params{.heads = Heads(problem)};
+  Params params{.qkv = QkvWriter(problem)};
   auto width = static_cast<int64_t>(vector_bytes / size_of(dtype));
-  if (!Heads::takes_vectors(problem, width)) width = 1;
+  if (!QkvWriter::takes_vectors(problem, width)) width = 1;
   int64_t elements = 0;
   for (int part = 0; part < 3; ++part) {
     if (!problem.has(operands[part])) continue;
@@ -94,7 +93,7 @@ void add_rope_cache_kernel(KernelDefs& defs) {
                                     {.priority = 0,
                                      .supports = supports,
                                      .prepare = prepare,
-                                     .describe_fault = Heads::describe_fault}));
+                                     .describe_fault = QkvWriter::describe_fault}));
 }
 
 }  // namespace runner::cuda

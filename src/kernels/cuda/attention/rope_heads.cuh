@@ -7,13 +7,13 @@
 #include "src/kernels/cuda/primitives/raw_vector.cuh"
 #include "src/ops/fused/linear.h"
 
-// The end of rope_cache_write and of fused_qkv: turning pairs, and writing them out and into the
-// caches.
+// The last step of rope_cache_write and of fused_qkv: applies rope to queries and keys, and writes
+// the heads to the outputs and the KV caches.
 namespace runner::cuda {
 
-struct Heads {
+struct QkvWriter {
   enum Part : std::uint8_t { key, query, value };
-  static constexpr int most_pairs = 128;
+  static constexpr int max_pairs = 128;
 
   struct Cache {
     int64_t item_stride = 0;
@@ -22,31 +22,32 @@ struct Heads {
     int64_t head_stride = 0;
     void* data = nullptr;
   };
-  /// An i32 or i64, which is not looked at until it is used.
+  /// The raw words of an i32 or i64. They are combined only on use, so that the load does not
+  /// stall.
   struct Integer {
     std::int32_t low;
     std::int32_t high;
   };
-  /// An input that has an integer for each token. Strides count words.
+  /// An input with an integer for each token. Its strides count 32-bit words.
   struct PerToken {
     int64_t item_stride = 0;
     int64_t token_stride = 0;
-    bool wide = false;
+    bool is_i64 = false;
     const std::int32_t* words = nullptr;
 
     PerToken() = default;
-    explicit PerToken(const TensorDesc& desc) : wide(desc.dtype == DType::i64) {
+    explicit PerToken(const TensorDesc& desc) : is_i64(desc.dtype == DType::i64) {
       const auto [items, own] = position_strides(desc);
-      item_stride = wide ? 2 * items : items;
-      token_stride = wide ? 2 * own : own;
+      item_stride = is_i64 ? 2 * items : items;
+      token_stride = is_i64 ? 2 * own : own;
     }
     [[nodiscard]] __device__ Integer load(int item, int token) const {
       if (words == nullptr) return {token, 0};
       const std::int32_t* own = words + item * item_stride + token * token_stride;
-      return {own[0], own[wide ? 1 : 0]};
+      return {own[0], own[is_i64 ? 1 : 0]};
     }
     [[nodiscard]] __device__ int64_t value(const Integer& own) const {
-      return wide ? int64_t{own.high} << 32U | static_cast<unsigned>(own.low) : own.low;
+      return is_i64 ? int64_t{own.high} << 32U | static_cast<unsigned>(own.low) : own.low;
     }
   };
   struct Token {
@@ -57,24 +58,24 @@ struct Heads {
   struct Place {
     int row;
     int64_t position;
-    int64_t in_caches[2];  ///< Negative if it is not written.
+    int64_t in_caches[2];  ///< Offsets in the key and value caches, or negative to skip the write.
   };
 
   Divisor size{};
   Divisor tokens{};
-  int widths[3]{};  ///< By Part.
+  int widths[3]{};  ///< Indexed by Part.
   bool interleaved = false;
   Divisor page_size{};  ///< A dense cache is one page.
   int slot_count = 0;
   Cache caches[2]{};
   PerToken slots{};
   PerToken positions{};
-  void* outputs[3]{};  ///< By Part; each is [rows, width], or null.
+  void* outputs[3]{};  ///< Indexed by Part. Each is [rows, width], or null.
   FaultSink fault{};
-  std::uint64_t turns[most_pairs]{};
+  std::uint64_t frequencies[max_pairs]{};
 
-  Heads() = default;
-  explicit Heads(const Case& problem) {
+  QkvWriter() = default;
+  explicit QkvWriter(const Case& problem) {
     const Shape& keys = problem.outputs[2].shape;
     size = Divisor(keys[3]);
     tokens = Divisor(keys[2]);
@@ -92,16 +93,16 @@ struct Heads {
     if (problem.has(ops::At::positions)) positions = PerToken(problem.inputs[ops::At::positions]);
     const auto rope = problem.op.as<ops::Rope>();
     interleaved = rope.interleaved;
-    const std::vector<std::uint64_t> all = rope_turns(rope, size);
-    std::copy(all.begin(), all.end(), turns);
+    const std::vector<std::uint64_t> all = rope_frequencies(rope, size);
+    std::copy(all.begin(), all.end(), frequencies);
   }
 
   static Support supports(const Case& problem) {
     const Shape& keys = problem.outputs[2].shape;
     for (const TensorDesc& output : problem.outputs) {
       if (output.numel() == 0) return Support::no("a tensor is empty");
-      if (output.shape.back() != keys[3] || output.strides.back() != 1 || keys[3] > 2 * most_pairs)
-        return Support::no(text("it takes whole heads of one size, up to {}", 2 * most_pairs));
+      if (output.shape.back() != keys[3] || output.strides.back() != 1 || keys[3] > 2 * max_pairs)
+        return Support::no(text("it takes whole heads of one size, up to {}", 2 * max_pairs));
     }
     const bool fits = problem.outputs[0].numel() / keys[3] < INT32_MAX &&
                       std::all_of(
@@ -110,7 +111,7 @@ struct Heads {
     return fits ? Support::yes() : Support::no("a size is above 32 bits");
   }
 
-  /// Whether it can write `width` pairs at a time, in 16-byte vectors.
+  /// Whether `write` can take `width` pairs at a time, in 16-byte vectors.
   static bool takes_vectors(const Case& problem, int64_t width) {
     return !problem.op.as<ops::Rope>().interleaved &&
            problem.outputs[2].shape[3] % (2 * width) == 0 && has_vector_rows(problem.outputs[0]) &&
@@ -132,7 +133,7 @@ struct Heads {
     fault = arguments.fault;
   }
 
-  /// From a pair's first element to its second.
+  /// The distance from a pair's first element to its second.
   [[nodiscard]] __host__ __device__ int distance() const { return interleaved ? 1 : size / 2; }
 
   [[nodiscard]] __device__ Token token(int row) const {
@@ -140,7 +141,8 @@ struct Heads {
     return {positions.load(item, row - item * tokens), slots.load(item, row - item * tokens)};
   }
 
-  /// One thread for each row `reports` a bad slot.
+  /// Resolves a row's position and cache offsets. Set `reports` in one thread per row, to report a
+  /// bad slot.
   [[nodiscard]] __device__ Place place(int row, const Token& token, bool reports) const {
     Place own{row, positions.value(token.position), {-1, -1}};
     const int64_t slot = slots.value(token.slot);
@@ -157,30 +159,31 @@ struct Heads {
     return own;
   }
 
-  /// Writes N neighbouring pairs, whose first elements lie from `column` of their part on.
+  /// Rotates (except for values) and writes N adjacent pairs. `column` is the first pair's first
+  /// element, counted within its part.
   template <class T, int N>
   __device__ void write(int part, const Place& at, int column, float (&x)[2][N]) const {
     const int head = size.divide(column);
     const int element = column - head * size;
     if (part != value) {
-      const std::uint64_t* own_turns = &turns[interleaved ? element / 2 : element];
+      const std::uint64_t* own_frequencies = &frequencies[interleaved ? element / 2 : element];
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        const auto half_turns = static_cast<std::int32_t>((own_turns[i] * at.position) >> 32U);
+        const auto angle = static_cast<std::int32_t>((own_frequencies[i] * at.position) >> 32U);
         float sin = 0;
         float cos = 0;
         if constexpr (std::is_same_v<T, float>) {
-          sincospif(static_cast<float>(half_turns) * 0x1p-31F, &sin, &cos);
+          sincospif(static_cast<float>(angle) * 0x1p-31F, &sin, &cos);
         } else {
-          // Within half a turn of 0, this errs by under 2^-21.
-          __sincosf(static_cast<float>(half_turns) * (0x1p-31F * 3.14159265F), &sin, &cos);
+          // For an angle within ±π, the error of __sincosf is under 2^-21.
+          __sincosf(static_cast<float>(angle) * (0x1p-31F * 3.14159265F), &sin, &cos);
         }
         const float first = x[0][i];
         x[0][i] = first * cos - x[1][i] * sin;
         x[1][i] = x[1][i] * cos + first * sin;
       }
     }
-    const Words<T, N> y[2]{Words<T, N>::of(x[0]), Words<T, N>::of(x[1])};
+    const RawVector<T, N> y[2]{RawVector<T, N>::of(x[0]), RawVector<T, N>::of(x[1])};
     const auto store = [&](void* data, int64_t offset) {
       y[0].store(static_cast<T*>(data) + offset);
       y[1].store(static_cast<T*>(data) + offset + distance());

@@ -1,5 +1,5 @@
-// Rotary embedding from tables. A thread turns N pairs of one row, which it reads and writes as two
-// vectors, or it copies one vector of the elements that are not turned.
+// Rotary embedding from cosine and sine tables. A thread rotates N pairs of one row, which it reads
+// and writes as two vectors, or else copies one vector of the elements that are not rotated.
 #include "src/kernels/common/rotary.h"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
@@ -9,8 +9,7 @@ namespace {
 constexpr int threads = 128;
 
 struct Params {
-  /// For each thread: its row of the input, the cosines, the sines and the output, and its place in
-  /// the row.
+  /// For each thread: its row in the input, cosines, sines and output, and its offset in that row.
   Loop<5> loop{};
   int64_t pairs = 0;
   bool interleaved = false;
@@ -54,8 +53,8 @@ __global__ void __launch_bounds__(threads) rotary(const __grid_constant__ Params
     load_table(p.sin, at[2], sin);
 
     Pack<T, N> y[2];
-    // Elements a and b of the two vectors, with the entries i and j of the tables'.
-    const auto turn = [&](int a, int b, int i, int j) {
+    // Rotates elements a and b of the two vectors, with the table entries i and j.
+    const auto rotate = [&](int a, int b, int i, int j) {
       const float u = x[a / N][a % N];
       const float v = x[b / N][b % N];
       y[a / N].set(a % N, u * cos[i / N][i % N] - v * sin[i / N][i % N]);
@@ -63,13 +62,13 @@ __global__ void __launch_bounds__(threads) rotary(const __grid_constant__ Params
     };
     if (!p.interleaved) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) turn(i, i + N, i, i + N);
+      for (int i = 0; i < N; ++i) rotate(i, i + N, i, i + N);
     } else if (p.shares_entries) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) turn(2 * i, 2 * i + 1, i, i);
+      for (int i = 0; i < N; ++i) rotate(2 * i, 2 * i + 1, i, i);
     } else {
 #pragma unroll
-      for (int i = 0; i < N; ++i) turn(2 * i, 2 * i + 1, 2 * i, 2 * i + 1);
+      for (int i = 0; i < N; ++i) rotate(2 * i, 2 * i + 1, 2 * i, 2 * i + 1);
     }
     store_pack(output + first, y[0]);
     store_pack(output + second, y[1]);

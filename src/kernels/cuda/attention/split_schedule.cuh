@@ -2,30 +2,31 @@
 
 #include "src/kernels/cuda/attention/flash_common.cuh"
 
-// How the narrow kernel's blocks share out the sequences. Either each has the same number of
-// splits, or, so that a long one does not hold up a batch, each has splits by its length.
-namespace runner::cuda::tiles {
+// Assigns the blocks of split-KV decode to sequences. Either all sequences have the same number of
+// splits, or each is split in proportion to its length, so that a long one does not hold up a
+// batch.
+namespace runner::cuda::flash {
 
-/// One of a sequence's splits. Its partial result is number `first + split`.
-struct Share {
+/// One split of one sequence. Its partial result has the index `first + split`.
+struct WorkItem {
   int item = 0;
   int split = 0;
-  int splits = 1;  ///< 0 if there is no such share.
+  int splits = 1;  ///< 0 if there is no such work item.
   int first = 0;
 };
 
-/// How many keys the narrow kernel reads of a sequence, nearly enough.
-__device__ inline int keys_to_read(const Narrow::Params& p, int item) {
+/// About how many keys the decode kernel reads of a sequence.
+__device__ inline int keys_to_read(const SplitKvDecode::Params& p, int item) {
   if (item >= p.batch) return 0;
   if (!p.packed) return min(p.sequence(item, false).keys, p.window);
-  const Sequence own = p.sequences[item];
-  return own.queries == 0 || p.rows(own) > p.most_rows ? 0 : min(own.keys, p.window);
+  const Sequence seq = p.sequences[item];
+  return seq.queries == 0 || p.rows(seq) > p.max_rows ? 0 : min(seq.keys, p.window);
 }
 
-/// Share number `index`, of at most `batch + spare_shares`. Each warp works it out from all the
-/// lengths, which is quicker than a kernel that lists the shares.
-__device__ inline Share balanced_share(const Narrow::Params& p, int index) {
-  constexpr float least_keys = 256;
+/// Finds work item `index`, of at most `batch + extra_splits`. Each warp computes it from all the
+/// lengths, which is faster than a separate kernel that lists the items.
+__device__ inline WorkItem balanced_work_item(const SplitKvDecode::Params& p, int index) {
+  constexpr float min_keys = 256;
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
   const int first_keys = keys_to_read(p, lane);
   auto total = static_cast<float>(first_keys);
@@ -34,14 +35,14 @@ __device__ inline Share balanced_share(const Narrow::Params& p, int index) {
     total += static_cast<float>(keys_to_read(p, first + lane));
   }
   const float per_key = fminf(
-      __fdividef(static_cast<float>(p.spare_shares), reduce_lanes(total, Sum{})), 1 / least_keys);
+      __fdividef(static_cast<float>(p.extra_splits), warp_reduce(total, Sum{})), 1 / min_keys);
 
   int before = 0;
 #pragma unroll 1
   for (int first = 0; first < p.batch; first += warp_size) {
     const int keys = first == 0 ? first_keys : keys_to_read(p, first + lane);
     const int wanted = __float2int_rn(static_cast<float>(keys) * per_key);
-    const int splits = first + lane < p.batch ? min(max(wanted, 1), Narrow::most_splits) : 0;
+    const int splits = first + lane < p.batch ? min(max(wanted, 1), SplitKvDecode::max_splits) : 0;
     int end = splits;
 #pragma unroll
     for (int distance = 1; distance < warp_size; distance *= 2) {
@@ -58,4 +59,4 @@ __device__ inline Share balanced_share(const Narrow::Params& p, int index) {
   return {.splits = 0};
 }
 
-}  // namespace runner::cuda::tiles
+}  // namespace runner::cuda::flash

@@ -68,14 +68,16 @@ __global__ void compare_digests(const std::int64_t* all, int size, std::int64_t 
   }
 }
 
-/// Loading a kernel may wait for the GPU, where a collective may be waiting for a lost rank.
+/// Loads the kernels at setup. Loading may wait for the GPU, where a collective may by then be
+/// waiting for a lost rank.
 Prepared load_and_prepare_agreement(const Case& problem, const Choice& choice) {
   load_kernel(reinterpret_cast<const void*>(set_digest), 0);
   load_kernel(reinterpret_cast<const void*>(compare_digests), 0);
   return prepare_agreement(problem, choice);
 }
 
-/// On the stream, since ranks do not set up or capture at the same launches: only these they share.
+/// Checks on the stream that all ranks run the same collectives. Launches are the only events that
+/// ranks share, since they may set up or capture at different times.
 void agree(const Arguments& arguments, Stream stream) {
   if (stream == cudaStreamPerThread) {
     fail(Code::argument,

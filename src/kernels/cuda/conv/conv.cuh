@@ -25,12 +25,12 @@ struct ConvAddresses {
   }
 };
 
-/// Whether the weight and the bias may be read before the kernel before has ended.
+/// Whether the weight and the bias may be read before the previous kernel has ended.
 inline bool has_constant_filters(const Case& problem) {
   return problem.inputs[1].constant && (!problem.has(2) || problem.inputs[2].constant);
 }
 
-/// What the kernels on tensor cores all ask of a case.
+/// The checks that all tensor-core convolution kernels share.
 inline Support suits_tensor_cores(const Case& problem, const ConvShape& shape) {
   if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
   if (shape.transposed || shape.groups != 1) {
@@ -42,14 +42,14 @@ inline Support suits_tensor_cores(const Case& problem, const ConvShape& shape) {
   return with_packed_operands(problem);
 }
 
-/// What one multiprocessor has to do.
-struct ConvLoad {
-  ConvLoad(const ConvShape& shape, const GpuInfo& gpu)
+/// The work per SM, by which kernels judge whether a case suits them.
+struct ConvWork {
+  ConvWork(const ConvShape& shape, const GpuInfo& gpu)
       : tiles(static_cast<double>(shape.output.count()) / (64 * 64) / gpu.multiprocessors),
-        products(tiles * (64 * 64) * static_cast<double>(shape.depth() + 128)) {}
+        multiply_adds(tiles * (64 * 64) * static_cast<double>(shape.gemm_k() + 128)) {}
 
-  double tiles;     ///< Of 64 x 64 results.
-  double products;  ///< Storing a result counts for 128.
+  double tiles;          ///< Tiles of 64 x 64 results.
+  double multiply_adds;  ///< Storing a result counts as 128 multiply-adds.
 };
 
 /// Calls `visit` with a value of the C++ type for f16 or bf16.
@@ -64,13 +64,13 @@ __device__ __noinline__ inline float smooth_activation(ConvActivation::Kind kind
   return kind == ConvActivation::Kind::gelu ? math::Gelu{}(x, x) : math::GeluTanh{}(x, x);
 }
 
-/// NaN stays NaN.
+/// Applies the activation. NaN stays NaN.
 __device__ inline float activated(const ConvActivation& activation, float x) {
   if (activation.kind > ConvActivation::Kind::clamp) return smooth_activation(activation.kind, x);
   return x < activation.low ? activation.low : x > activation.high ? activation.high : x;
 }
 
-/// Rounds two values and clamps them, which gives the same as the other way round.
+/// Rounds two values to T and then clamps them as a pair, which gives the same as clamping first.
 template <class T>
 class PairClamp {
  public:
@@ -87,14 +87,14 @@ class PairClamp {
   using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
 
   static __device__ Pair rounded(float first, float second) {
-    const Word word = pair_of<T>(first, second);
+    const Word word = pack_pair<T>(first, second);
     return *reinterpret_cast<const Pair*>(&word);
   }
 
   Pair low_, high_;
 };
 
-/// Activates eight neighbouring channels and stores them.
+/// Applies the activation to eight adjacent channels, and stores them.
 template <class T>
 __device__ void finish_channels(const ConvActivation& activation, const PairClamp<T>& clamp,
                                 float (&values)[8], T* output) {
@@ -106,7 +106,7 @@ __device__ void finish_channels(const ConvActivation& activation, const PairClam
                                        clamp(values[4], values[5]), clamp(values[6], values[7])};
 }
 
-/// Zeros unless `valid`.
+/// Loads eight adjacent channels, or zeros unless `valid`.
 template <class T>
 __device__ Pack<T, 8> load_channels(const void* data, int offset, bool valid) {
   uint4 bits{};

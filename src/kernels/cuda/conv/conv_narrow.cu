@@ -1,22 +1,28 @@
 #include "src/kernels/cuda/conv/conv.cuh"
 
-// A convolution of up to four channels, such as a network's first, on tensor cores. A block keeps
-// 64 filters in shared memory and walks over tiles of the output. It widens each tile's patch of
-// the input to four channels, so that one step of the tensor core takes four taps.
+// cuda.conv_narrow: a tensor-core convolution of up to four input channels, such as a network's
+// first layer.
+//
+// - Tiles: a persistent block keeps 64 filters in shared memory, and loops over output tiles of 8 x
+//   16 pixels.
+// - Pipeline: a single stage. The block loads a tile's input patch into shared memory, padded to
+//   four channels so that one K step of mma.sync covers four taps. Up to four blocks per SM overlap
+//   each other's loads.
+// - Warps: all 4 warps load, and each computes two rows of the tile for all 64 filters.
 namespace runner::cuda {
 namespace {
 
-constexpr int most_channels = 4;
+constexpr int max_channels = 4;
 constexpr int warps = 4;
 constexpr int threads = warps * warp_size;
-constexpr int blocks_per_multiprocessor = 4;
+constexpr int blocks_per_sm = 4;
 constexpr int warp_rows = 2;
 constexpr int tile_height = warps * warp_rows;
 constexpr int tile_width = 16;
 constexpr int block_filters = 64;
-/// Pixels or steps that a thread has in flight.
+/// How many pixels, or K steps of filters, a thread has in flight.
 constexpr int unroll = 7;
-constexpr int64_t most_shared_bytes = 96 * 1024;
+constexpr int64_t max_shared_bytes = 96 * 1024;
 
 struct Geometry {
   explicit Geometry(const ConvShape& shape)
@@ -25,10 +31,10 @@ struct Geometry {
         patch_width(reach(shape.x, tile_width, shape.weight.width)) {}
 
   static int64_t reach(const ConvShape::Axis& axis, int64_t pixels, int64_t taps) {
-    return std::min((pixels - 1) * axis.stride + (taps - 1) * axis.dilation + 1, most_shared_bytes);
+    return std::min((pixels - 1) * axis.stride + (taps - 1) * axis.dilation + 1, max_shared_bytes);
   }
 
-  /// The filters, each tap's place in the patch, the patch, and as many zeros.
+  /// Room for the filters, each tap's offset in the patch, the patch, and a patch of zeros.
   [[nodiscard]] int64_t shared_bytes() const {
     return steps * 4 * (block_filters * sizeof(uint2) + sizeof(int)) +
            2 * patch_height * patch_width * sizeof(uint2);
@@ -48,7 +54,7 @@ struct Params : ConvAddresses {
   bool constant_filters = false;
 };
 
-/// Reads four channels, with zeros for those that are not there. It has no branch, so that the
+/// Reads the four channels of a pixel, with zeros for absent ones. It has no branch, so that the
 /// loads of many calls overlap.
 class PixelReader {
  public:
@@ -58,12 +64,12 @@ class PixelReader {
               : channels > 2 ? 0xffffU
                              : 0) {
 #pragma unroll
-    for (int c = 0; c < most_channels; ++c) {
+    for (int c = 0; c < max_channels; ++c) {
       planes_[c] = static_cast<const std::uint16_t*>(data) + min(c, channels - 1) * stride;
     }
   }
 
-  /// All zeros unless `valid`.
+  /// Gives all zeros unless `valid`.
   __device__ uint2 operator()(unsigned offset, bool valid) const {
     const unsigned at = valid ? offset : 0;
     return {__byte_perm(planes_[0][at], planes_[1][at], 0x5410) & (valid ? low_ : 0),
@@ -71,17 +77,17 @@ class PixelReader {
   }
 
  private:
-  const std::uint16_t* planes_[most_channels];
+  const std::uint16_t* planes_[max_channels];
   Word low_, high_;
 };
 
-__device__ int narrow(int64_t value) { return static_cast<int>(value); }
+__device__ int to_int(int64_t value) { return static_cast<int>(value); }
 
-/// The filters are the tensor core's A operand, and lie as [step][tile of 16][lane]. Their order
-/// gives each thread eight neighbouring channels of the result.
+/// The filters are the MMA's A operand, and are stored as [K step][tile of 16][lane]. Their order
+/// gives each thread eight adjacent output channels.
 __device__ void load_filters(const Params& p, int first_filter, uint4* filters) {
-  const int taps = narrow(p.shape.taps());
-  const int channels = narrow(p.shape.input.channels);
+  const int taps = to_int(p.shape.taps());
+  const int channels = to_int(p.shape.input.channels);
   const int filter = first_filter + threadIdx.x % warp_size / 4 * 8 + threadIdx.x / warp_size * 2;
   const PixelReader read(p.weight, channels, 1);
   for (int first = 0; first < p.steps; first += unroll) {
@@ -89,7 +95,7 @@ __device__ void load_filters(const Params& p, int first_filter, uint4* filters) 
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
       const int tap = (first + u) * 4 + threadIdx.x % 4;
-      const bool real = tap < taps && filter < narrow(p.shape.output.channels);
+      const bool real = tap < taps && filter < to_int(p.shape.output.channels);
       const uint2 even = read((filter * taps + tap) * channels, real);
       const uint2 odd = read(((filter + 1) * taps + tap) * channels, real);
       values[u] = {even.x, odd.x, even.y, odd.y};
@@ -101,22 +107,23 @@ __device__ void load_filters(const Params& p, int first_filter, uint4* filters) 
   }
 }
 
-/// For the tile whose first result is at (n, top, left). A thread keeps to one column.
+/// Loads the patch of the tile whose first result is at (n, top, left). A thread keeps to one
+/// column.
 __device__ void load_patch(const Params& p, int n, int top, int left, int own_row, uint2* patch) {
   const Image& input = p.shape.input;
-  const PixelReader read(p.input, narrow(input.channels), narrow(input.c_stride));
+  const PixelReader read(p.input, to_int(input.channels), to_int(input.c_stride));
   const int rows = threads / p.patch_width;
   const int column = threadIdx.x - own_row * p.patch_width;
-  const unsigned first_y = top * narrow(p.shape.y.stride) - narrow(p.shape.y.padding);
-  const unsigned x = left * narrow(p.shape.x.stride) - narrow(p.shape.x.padding) + column;
-  const unsigned height = x < static_cast<unsigned>(input.width) ? narrow(input.height) : 0;
-  const unsigned start = n * narrow(input.n_stride) + x * narrow(input.x_stride);
+  const unsigned first_y = top * to_int(p.shape.y.stride) - to_int(p.shape.y.padding);
+  const unsigned x = left * to_int(p.shape.x.stride) - to_int(p.shape.x.padding) + column;
+  const unsigned height = x < static_cast<unsigned>(input.width) ? to_int(input.height) : 0;
+  const unsigned start = n * to_int(input.n_stride) + x * to_int(input.x_stride);
   for (int row = own_row; own_row < rows && row < p.patch_height; row += unroll * rows) {
     uint2 values[unroll];
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
       const unsigned y = first_y + row + u * rows;
-      values[u] = read(start + y * narrow(input.y_stride), y < height);
+      values[u] = read(start + y * to_int(input.y_stride), y < height);
     }
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
@@ -127,15 +134,15 @@ __device__ void load_patch(const Params& p, int n, int top, int left, int own_ro
 }
 
 template <class T>
-__global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
-    convolve_narrow(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(threads, blocks_per_sm)
+    few_channel_conv(const __grid_constant__ Params p) {
   extern __shared__ uint4 filters[];
   int* tap_places = reinterpret_cast<int*>(filters + p.steps * threads);
   auto* patch = reinterpret_cast<uint2*>(tap_places + p.steps * 4);
   const ConvShape& shape = p.shape;
-  const int height = narrow(shape.output.height);
-  const int width = narrow(shape.output.width);
-  const int outputs = narrow(shape.output.channels);
+  const int height = to_int(shape.output.height);
+  const int width = to_int(shape.output.width);
+  const int outputs = to_int(shape.output.channels);
   const int patch_pixels = p.patch_height * p.patch_width;
   const int lane = threadIdx.x % warp_size;
   const int first_row = threadIdx.x / warp_size * warp_rows;
@@ -145,21 +152,21 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
   if (!p.constant_filters) wait_for_previous_kernel();
   const Pack<T, 8> bias = load_channels<T>(p.bias, channel, p.bias != nullptr && channel < outputs);
   load_filters(p, first_filter, filters);
-  // The taps that fill up the last step read zeros, since 0 times a pixel may be NaN.
+  // The taps that pad the last K step read zeros, since 0 times a real pixel may be NaN.
   for (int i = threadIdx.x; i < patch_pixels; i += threads) patch[patch_pixels + i] = {};
   for (int tap = threadIdx.x; tap < p.steps * 4; tap += threads) {
-    const int down = tap / narrow(shape.weight.width) * narrow(shape.y.dilation);
-    const int across = tap % narrow(shape.weight.width) * narrow(shape.x.dilation);
+    const int down = tap / to_int(shape.weight.width) * to_int(shape.y.dilation);
+    const int across = tap % to_int(shape.weight.width) * to_int(shape.x.dilation);
     tap_places[tap] = tap < shape.taps() ? down * p.patch_width + across : patch_pixels;
   }
-  const int row_step = narrow(shape.y.stride) * p.patch_width;
-  const int column_step = narrow(shape.x.stride);
+  const int row_step = to_int(shape.y.stride) * p.patch_width;
+  const int column_step = to_int(shape.x.stride);
   const uint2* own = patch + first_row * row_step + lane / 4 * column_step;
   const int loaded_row = threadIdx.x / p.patch_width;
   const PairClamp<T> clamp(shape.activation);
   begin_kernel();
 
-  const int tiles = narrow(shape.output.batch) * p.tiles_y * p.tiles_x;
+  const int tiles = to_int(shape.output.batch) * p.tiles_y * p.tiles_x;
   for (int tile = blockIdx.x / p.filter_tiles; tile < tiles; tile += gridDim.x / p.filter_tiles) {
     const int n = tile / (p.tiles_y * p.tiles_x);
     const int top = tile / p.tiles_x % p.tiles_y * tile_height;
@@ -169,9 +176,9 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
     __syncthreads();
 
     // [8 pixels of a row][tile of filters]
-    float sums[2 * warp_rows][4][4];
+    float acc[2 * warp_rows][4][4];
 #pragma unroll
-    for (int i = 0; i < warp_rows * 32; ++i) sums[i / 16][i / 4 % 4][i % 4] = bias[i / 2 % 8];
+    for (int i = 0; i < warp_rows * 32; ++i) acc[i / 16][i / 4 % 4][i % 4] = bias[i / 2 % 8];
 #pragma unroll 1
     for (int step = 0; step < p.steps; ++step) {
       const uint2* tap = own + tap_places[step * 4 + lane % 4];
@@ -183,7 +190,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
       for (int j = 0; j < 4; ++j) {
         const uint4 a = filters[step * threads + j * warp_size + lane];
 #pragma unroll
-        for (int i = 0; i < 2 * warp_rows; ++i) mma<T>(sums[i][j], a, b[i].x, b[i].y);
+        for (int i = 0; i < 2 * warp_rows; ++i) mma<T>(acc[i][j], a, b[i].x, b[i].y);
       }
     }
 
@@ -195,7 +202,7 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
       const int offset = ((n * height + y) * width + x) * outputs + channel;
       float values[8];
 #pragma unroll
-      for (int e = 0; e < 8; ++e) values[e] = sums[i / 2][e / 2][e % 2 * 2 + i % 2];
+      for (int e = 0; e < 8; ++e) values[e] = acc[i / 2][e / 2][e % 2 * 2 + i % 2];
       if (p.residual != nullptr) {
         const Pack<T, 8> residual = load_channels<T>(p.residual, offset, true);
 #pragma unroll
@@ -209,8 +216,8 @@ __global__ void __launch_bounds__(threads, blocks_per_multiprocessor)
 Support supports(const Case& problem) {
   const ConvShape shape(problem);
   const Geometry geometry(shape);
-  if (shape.input.channels > most_channels || geometry.patch_width > threads ||
-      geometry.shared_bytes() > most_shared_bytes) {
+  if (shape.input.channels > max_channels || geometry.patch_width > threads ||
+      geometry.shared_bytes() > max_shared_bytes) {
     return Support::no("it takes up to 4 channels, and patches that fit in shared memory");
   }
   const Support support = suits_tensor_cores(problem, shape);
@@ -232,13 +239,13 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
                       tiles_of(shape.output.height, tile_height),
                       tiles_of(shape.output.channels, block_filters),
                       has_constant_filters(problem)};
-  const int64_t walkers = std::min<int64_t>(
+  const int64_t blocks_per_filter_tile = std::min<int64_t>(
       shape.output.batch * params.tiles_y * params.tiles_x,
-      divide_up(blocks_per_multiprocessor * problem.gpu->multiprocessors, params.filter_tiles));
+      divide_up(blocks_per_sm * problem.gpu->multiprocessors, params.filter_tiles));
   return prepared_launch<Params>(
       {.kernel =
-           with_half_type(problem.inputs[0].dtype, []<class T>(T) { return &convolve_narrow<T>; }),
-       .blocks = static_cast<unsigned>(walkers * params.filter_tiles),
+           with_half_type(problem.inputs[0].dtype, []<class T>(T) { return &few_channel_conv<T>; }),
+       .blocks = static_cast<unsigned>(blocks_per_filter_tile * params.filter_tiles),
        .threads = threads,
        .shared_bytes = static_cast<std::size_t>(geometry.shared_bytes()),
        .params = params});
@@ -246,7 +253,7 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 
 }  // namespace
 
-void add_narrow_conv_kernel(KernelDefs& defs) {
+void add_few_channel_conv_kernel(KernelDefs& defs) {
   add_for_convolutions(
       defs,
       own_kernel<Params>("cuda.conv_narrow", "",

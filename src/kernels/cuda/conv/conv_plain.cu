@@ -1,7 +1,7 @@
 #include "src/kernels/cuda/conv/conv.cuh"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 
-// Any convolution, with one thread for each result.
+// cuda.conv_plain: the fallback for any convolution, with one thread for each output element.
 namespace runner::cuda {
 namespace {
 
@@ -12,7 +12,7 @@ struct Params : ConvAddresses {
 };
 
 template <class T>
-__global__ void __launch_bounds__(threads) convolve(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(threads) fallback_conv(const __grid_constant__ Params p) {
   begin_kernel();
   const ConvShape& shape = p.shape;
   const auto read = [](const void* data, int64_t offset) {
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(threads) convolve(const __grid_constant__ Para
   }
 }
 
-/// Neighbouring threads take neighbouring filters, so a constant weight is repacked for that.
+/// Adjacent threads take adjacent filters, so a constant weight is repacked with filters innermost.
 Support supports(const Case& problem) {
   const ConvShape shape(problem);
   const Case::Input& weight = problem.inputs[1];
@@ -60,7 +60,8 @@ Support supports(const Case& problem) {
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   return prepared_launch<Params>(
-      {.kernel = with_float_type(problem.inputs[0].dtype, []<class T>(T) { return &convolve<T>; }),
+      {.kernel =
+           with_float_type(problem.inputs[0].dtype, []<class T>(T) { return &fallback_conv<T>; }),
        .blocks = blocks_for(problem.outputs[0].numel(), threads),
        .threads = threads,
        .params = {{}, ConvShape(problem)}});
@@ -68,7 +69,7 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 
 }  // namespace
 
-void add_plain_conv_kernel(KernelDefs& defs) {
+void add_fallback_conv_kernel(KernelDefs& defs) {
   add_for_convolutions(
       defs, own_kernel<Params>("cuda.conv_plain", "",
                                {.priority = 0, .supports = supports, .prepare = prepare}));

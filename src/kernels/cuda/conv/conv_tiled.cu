@@ -5,7 +5,7 @@
 namespace runner::cuda {
 namespace {
 
-using Params = ConvTileParams;
+using Params = ImplicitGemmParams;
 
 struct Tile {
   int pixels, filters, stages;
@@ -15,14 +15,15 @@ struct Tile {
 
 template <int pixels, int filters, int stages>
 constexpr Tile tile_of() {
-  return {pixels, filters, stages, convolve_tiles<__half, pixels, filters, stages>,
-          convolve_tiles<__nv_bfloat16, pixels, filters, stages>};
+  return {pixels, filters, stages, implicit_gemm_conv<__half, pixels, filters, stages>,
+          implicit_gemm_conv<__nv_bfloat16, pixels, filters, stages>};
 }
 
-/// Two blocks of any of them fit on a multiprocessor, so that one kernel can start beside another.
+/// Two blocks of any of these tiles fit on an SM, so that a kernel can start beside the previous
+/// one.
 const std::array tiles{tile_of<32, 64, 7>(), tile_of<64, 32, 7>(), tile_of<64, 64, 5>(),
                        tile_of<128, 64, 3>()};
-constexpr int most_split = 8;
+constexpr int max_split_k = 8;
 
 Support supports(const Case& problem) {
   const ConvShape shape(problem);
@@ -32,34 +33,34 @@ Support supports(const Case& problem) {
   if (!shape.input.has_vectors_of(8) || problem.inputs[0].alignment < vector_bytes) {
     return after_channels_last_copy(problem, 0);
   }
-  const ConvLoad load(shape, *problem.gpu);
-  return load.tiles > 1 && load.products > 4e6 ? Support::reluctantly() : support;
+  const ConvWork load(shape, *problem.gpu);
+  return load.tiles > 1 && load.multiply_adds > 4e6 ? Support::reluctantly() : support;
 }
 
-int most_split_on(const GpuInfo& gpu) { return gpu.compute_capability == 90 ? most_split : 1; }
+int max_split_k_on(const GpuInfo& gpu) { return gpu.compute_capability == 90 ? max_split_k : 1; }
 
-/// In about a multiprocessor's cycles.
-int64_t estimate(const ConvShape& shape, const Tile& tile, int split, const GpuInfo& gpu) {
+/// The estimated run time, in SM cycles.
+int64_t estimate(const ConvShape& shape, const Tile& tile, int split_k, const GpuInfo& gpu) {
   const int64_t blocks = divide_up<int64_t>(shape.output.pixels(), tile.pixels) *
-                         divide_up<int64_t>(shape.output.channels, tile.filters) * split;
-  const int64_t steps = divide_up<int64_t>(shape.depth(), conv_step * split);
-  // A step of a small tile is all latency, so it gains nothing by being smaller still.
+                         divide_up<int64_t>(shape.output.channels, tile.filters) * split_k;
+  const int64_t steps = divide_up<int64_t>(shape.gemm_k(), conv_tile_k * split_k);
+  // A K step of a small tile is bound by latency, so an even smaller tile is no faster.
   const int64_t step = std::max(tile.pixels * tile.filters / 6, 680) + tile.pixels / 32;
-  const int64_t ending = tile.pixels * tile.filters / 8 + (split > 1 ? 1100 + 30 * split : 0);
-  // Blocks that share a multiprocessor hide some of each other's waits.
-  const int64_t rounds = divide_up<int64_t>(blocks, gpu.multiprocessors);
-  return (3 * rounds + 1) * (steps * step + ending) / 4;
+  const int64_t epilogue = tile.pixels * tile.filters / 8 + (split_k > 1 ? 1100 + 30 * split_k : 0);
+  // Blocks that share an SM hide some of each other's stalls.
+  const int64_t waves = divide_up<int64_t>(blocks, gpu.multiprocessors);
+  return (3 * waves + 1) * (steps * step + epilogue) / 4;
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const ConvShape shape(problem);
   std::vector<Choice> all;
   for (std::size_t i = 0; i < tiles.size(); ++i) {
-    for (int split = 1; split <= most_split_on(*problem.gpu); split *= 2) {
-      if (split > 1 && shape.depth() < conv_step * split) break;
+    for (int split_k = 1; split_k <= max_split_k_on(*problem.gpu); split_k *= 2) {
+      if (split_k > 1 && shape.gemm_k() < conv_tile_k * split_k) break;
       all.push_back({text("{}x{}{}", tiles[i].pixels, tiles[i].filters,
-                          split == 1 ? "" : text("_split{}", split)),
-                     {static_cast<int64_t>(i), split}});
+                          split_k == 1 ? "" : text("_split{}", split_k)),
+                     {static_cast<int64_t>(i), split_k}});
     }
   }
   std::ranges::stable_sort(all, {}, [&](const Choice& choice) {
@@ -68,31 +69,31 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   return all;
 }
 
-Params params_of(const Case& problem, const Tile& tile, int split) {
+Params params_of(const Case& problem, const Tile& tile, int split_k) {
   const ConvShape shape(problem);
-  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  const auto to_int = [](int64_t value) { return static_cast<int>(value); };
   const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size, int64_t stride) {
-    return Params::Axis{narrow(shape.input.*size),
-                        narrow(shape.output.*size),
-                        narrow(shape.weight.*size),
-                        narrow(own.stride),
-                        narrow(own.padding),
-                        narrow(own.dilation),
-                        narrow(stride)};
+    return Params::Axis{to_int(shape.input.*size),
+                        to_int(shape.output.*size),
+                        to_int(shape.weight.*size),
+                        to_int(own.stride),
+                        to_int(own.padding),
+                        to_int(own.dilation),
+                        to_int(stride)};
   };
   Params p;
   p.y = axis(shape.y, &Image::height, shape.input.y_stride);
   p.x = axis(shape.x, &Image::width, shape.input.x_stride);
-  p.batch_stride = narrow(shape.input.n_stride);
-  p.channels = narrow(shape.input.channels);
-  p.pixels = narrow(shape.output.pixels());
-  p.filters = narrow(shape.output.channels);
-  p.depth = narrow(shape.depth());
+  p.batch_stride = to_int(shape.input.n_stride);
+  p.channels = to_int(shape.input.channels);
+  p.pixels = to_int(shape.output.pixels());
+  p.filters = to_int(shape.output.channels);
+  p.gemm_k = to_int(shape.gemm_k());
   p.pixel_tiles = divide_up(p.pixels, tile.pixels);
   p.filter_tiles = divide_up(p.filters, tile.filters);
-  p.split = split;
-  p.block_steps = divide_up(p.depth, conv_step * split);
-  p.inbox_offset =
+  p.split_k = split_k;
+  p.block_steps = divide_up(p.gemm_k, conv_tile_k * split_k);
+  p.buffer_offset =
       std::min(p.block_steps, tile.stages) * (tile.pixels + tile.filters) * conv_row_bytes;
   p.activation = shape.activation;
   p.constant_filters = has_constant_filters(problem);
@@ -103,12 +104,12 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, 0), choice);
   const Tile& tile = tiles[choice.data[0]];
   const Params p = params_of(problem, tile, static_cast<int>(choice.data[1]));
-  const std::size_t inbox =
-      p.split > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(Inbox) : 0;
+  const std::size_t buffer =
+      p.split_k > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(DsmemBarrier) : 0;
   const Launcher<Params> launcher{problem.inputs[0].dtype == DType::f16 ? tile.f16 : tile.bf16,
-                                  static_cast<unsigned>(p.pixel_tiles * p.filter_tiles * p.split),
-                                  conv_threads, p.inbox_offset + inbox, p};
-  // Kernels overlap only if they agree on how the multiprocessor's memory is divided.
+                                  static_cast<unsigned>(p.pixel_tiles * p.filter_tiles * p.split_k),
+                                  conv_threads, p.buffer_offset + buffer, p};
+  // Kernels can overlap only if they have the same split between shared memory and L1.
   gpu::check(
       cudaFuncSetAttribute(launcher.address(), cudaFuncAttributePreferredSharedMemoryCarveout,
                            cudaSharedmemCarveoutMaxShared),
@@ -120,12 +121,12 @@ void launch(const Arguments& arguments, Stream stream) {
   const auto& launcher = arguments.data<Launcher<Params>>();
   Params params = launcher.params;
   params.bind(arguments);
-  launch_clusters(launcher, params.split, params, arguments.dependent, stream);
+  launch_clusters(launcher, params.split_k, params, arguments.dependent, stream);
 }
 
 }  // namespace
 
-void add_tiled_conv_kernel(KernelDefs& defs) {
+void add_implicit_gemm_conv_kernel(KernelDefs& defs) {
   add_for_convolutions(defs,
                        {.name = "cuda.conv_tiled",
                         .priority = 25,

@@ -7,32 +7,33 @@ RUNNER_STUB(driver, cuTensorMapEncodeTiled)
 namespace runner::cuda {
 namespace {
 
-using Params = ConvGroupParams;
+using Params = WarpgroupConvParams;
 
 struct Tile {
   int pixels, filters;
-  int step_cycles, own_cycles;  ///< For each 64 of the depth and beyond those, fitted on an H200.
+  /// The cost of each K step of 64, and the fixed cost of a tile. Both are fitted on an H200.
+  int step_cycles, tile_cycles;
   void (*f16)(Params);
   void (*bf16)(Params);
 };
 
 template <int pixels, int filters>
-constexpr Tile tile_of(int step_cycles, int own_cycles) {
+constexpr Tile tile_of(int step_cycles, int tile_cycles) {
   return {pixels,
           filters,
           step_cycles,
-          own_cycles,
-          convolve_in_warpgroups<__half, pixels, filters>,
-          convolve_in_warpgroups<__nv_bfloat16, pixels, filters>};
+          tile_cycles,
+          persistent_conv<__half, pixels, filters>,
+          persistent_conv<__nv_bfloat16, pixels, filters>};
 }
 
 const std::array tiles{tile_of<128, 128>(560, 300), tile_of<192, 128>(900, 3000),
                        tile_of<64, 128>(350, 250),  tile_of<128, 64>(355, 250),
                        tile_of<256, 64>(660, 450),  tile_of<64, 64>(260, 400)};
-constexpr int most_shared_bytes = 227 * 1024;
+constexpr int max_shared_bytes = 227 * 1024;
 constexpr int element_bytes = 2;
-/// Some drivers encode the patches of a smaller tensor wrongly.
-constexpr std::size_t least_input_bytes = 128 * 1024;
+/// Some drivers encode the im2col tensor map of a smaller tensor wrongly.
+constexpr std::size_t min_input_bytes = 128 * 1024;
 
 struct Ready {
   Launcher<Params> launcher;
@@ -52,7 +53,7 @@ Support supports(const Case& problem) {
   };
   if (problem.gpu->compute_capability != 90) return Support::no("it needs sm_90");
   if (shape.input.channels % 8 != 0 ||
-      problem.inputs[0].numel() * size_of(problem.inputs[0].dtype) < least_input_bytes ||
+      problem.inputs[0].numel() * size_of(problem.inputs[0].dtype) < min_input_bytes ||
       !fits_map(shape.y, shape.weight.height) || !fits_map(shape.x, shape.weight.width) ||
       shape.activation.kind > ConvActivation::Kind::silu) {
     return Support::no(
@@ -61,9 +62,10 @@ Support supports(const Case& problem) {
   Support support = suits_tensor_cores(problem, shape);
   if (!support.supported) return support;
   if (!is_channels_last(problem, 0)) return after_channels_last_copy(problem, 0);
-  // It cannot split the depth, nor start beside the kernel before it.
-  const ConvLoad load(shape, *problem.gpu);
-  return load.tiles < 1. / 3 || load.products < 3e6 ? Support::reluctantly() : support;
+  // This kernel has no split-K, and cannot overlap the previous kernel, so small cases suit it
+  // badly.
+  const ConvWork load(shape, *problem.gpu);
+  return load.tiles < 1. / 3 || load.multiply_adds < 3e6 ? Support::reluctantly() : support;
 }
 
 int64_t count_tiles(const ConvShape& shape, const Tile& tile) {
@@ -71,11 +73,11 @@ int64_t count_tiles(const ConvShape& shape, const Tile& tile) {
          divide_up<int64_t>(shape.output.channels, tile.filters);
 }
 
-/// In about a multiprocessor's cycles.
+/// The estimated run time, in SM cycles.
 int64_t estimate(const ConvShape& shape, const Tile& tile, const GpuInfo& gpu) {
   const int64_t steps = shape.taps() * divide_up<int64_t>(shape.input.channels, conv_chunk);
-  const int64_t rounds = divide_up<int64_t>(count_tiles(shape, tile), gpu.multiprocessors);
-  return rounds * (steps * tile.step_cycles + tile.own_cycles) + tile.pixels * tile.filters / 8;
+  const int64_t waves = divide_up<int64_t>(count_tiles(shape, tile), gpu.multiprocessors);
+  return waves * (steps * tile.step_cycles + tile.tile_cycles) + tile.pixels * tile.filters / 8;
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
@@ -98,18 +100,18 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   if (tile == tiles.end())
     fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
   const ConvShape shape(problem);
-  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  const auto to_int = [](int64_t value) { return static_cast<int>(value); };
   const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size) {
-    return Params::Axis{narrow(shape.output.*size), narrow(shape.weight.*size), narrow(own.stride),
-                        narrow(own.padding), narrow(own.dilation)};
+    return Params::Axis{to_int(shape.output.*size), to_int(shape.weight.*size), to_int(own.stride),
+                        to_int(own.padding), to_int(own.dilation)};
   };
   Params p{};
   p.y = axis(shape.y, &Image::height);
   p.x = axis(shape.x, &Image::width);
-  p.chunks = divide_up(narrow(shape.input.channels), conv_chunk);
-  p.filters = narrow(shape.output.channels);
+  p.chunks = divide_up(to_int(shape.input.channels), conv_chunk);
+  p.filters = to_int(shape.output.channels);
   p.filter_tiles = divide_up(p.filters, tile->filters);
-  p.tiles = narrow(count_tiles(shape, *tile));
+  p.tiles = to_int(count_tiles(shape, *tile));
   p.pointwise = shape.taps() == 1 && p.y.stride * p.x.stride == 1 && p.y.padding + p.x.padding == 0;
   p.has_residual = problem.has(3);
   p.activation = shape.activation;
@@ -118,10 +120,10 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const int stage_bytes = (tile->pixels + tile->filters) * conv_chunk * element_bytes;
   const int other_bytes =
       swizzle_bytes + (p.tiles > blocks ? 2 : 1) * tile->pixels * tile->filters * element_bytes;
-  p.stages = std::min(conv_most_stages, (most_shared_bytes - other_bytes) / stage_bytes);
+  p.stages = std::min(conv_most_stages, (max_shared_bytes - other_bytes) / stage_bytes);
   const Launcher<Params> launcher{
       problem.inputs[0].dtype == DType::f16 ? tile->f16 : tile->bf16, static_cast<unsigned>(blocks),
-      3 * conv_group_threads, static_cast<std::size_t>(other_bytes + p.stages * stage_bytes), p};
+      3 * warpgroup_threads, static_cast<std::size_t>(other_bytes + p.stages * stage_bytes), p};
   launcher.load();
   return Prepared::of(Ready{launcher, shape, *tile});
 }

@@ -7,15 +7,15 @@
 #include "src/kernels/cuda/conv/image_copy.h"
 #include "src/kernels/services.h"
 
-// Convolutions through cuDNN's graph engines. A choice's data is whether the engine takes the
-// epilogue too, and then its setting. Otherwise one kernel of ours runs the epilogue after it.
+// Convolutions through cuDNN's graph engines. A choice's data says whether the engine fuses the
+// epilogue, and then holds its EngineSetting. An epilogue that is not fused runs as an ImageCopy.
 namespace runner::cudnn {
 namespace {
 
 struct Ready {
   std::shared_ptr<Handles> handles;
   Descriptor plan;
-  std::optional<cuda::ImageCopy> epilogue;  ///< If it runs apart.
+  std::optional<cuda::ImageCopy> epilogue;  ///< Set if the epilogue runs as a separate kernel.
   std::size_t scratch_bytes = 0;
 };
 
@@ -37,7 +37,7 @@ class Planner {
   explicit Planner(const Case& problem)
       : problem_(problem), handles_(problem.services->resource<Handles>()) {}
 
-  /// None if cuDNN does not take the graph.
+  /// Empty if cuDNN does not accept the graph.
   std::vector<ConvGraph::Suggestion> suggestions(bool fused, cudnnBackendHeurMode_t mode) {
     const Handle::Scope scope(handles_->building, nullptr);
     try {
@@ -48,7 +48,7 @@ class Planner {
     }
   }
 
-  /// Null if the engine declines after all.
+  /// Builds the plan for a choice, or finds it in the cache. Null if the engine declines.
   std::shared_ptr<const Ready> ready(const Choice& choice) {
     if (choice.data.size() < 2) return nullptr;
     std::string key = "convolution";
@@ -90,7 +90,7 @@ class Planner {
   std::array<std::optional<ConvGraph>, 2> graphs_;
 };
 
-/// Such as "engine7_k2.1_k14.0", with "_apart" if the epilogue is not the engine's.
+/// A choice is named like "engine7_k2.1_k14.0", plus "_apart" if the epilogue runs separately.
 Choice choice_of(bool fused, const EngineSetting& setting) {
   Choice choice{text("engine{}", setting[0]), {fused ? 1 : 0}};
   for (std::size_t i = 1; i + 1 < setting.size(); i += 2) {
@@ -101,7 +101,8 @@ Choice choice_of(bool fused, const EngineSetting& setting) {
   return choice;
 }
 
-/// An engine that compiles its kernel makes a new shape slow, so those come last, and few of them.
+/// Engines that compile their kernel at run time make a new shape slow, so at most one is offered,
+/// and last.
 std::vector<Choice> choices(const Case& problem, std::size_t most) {
   Planner planner(problem);
   std::vector<Choice> found;

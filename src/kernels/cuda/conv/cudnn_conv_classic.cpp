@@ -20,9 +20,9 @@ RUNNER_STUB(cudnn, cudnnSetConvolutionMathType)
 RUNNER_STUB(cudnn, cudnnSetFilter4dDescriptor)
 RUNNER_STUB(cudnn, cudnnSetTensor4dDescriptor)
 
-// cuDNN's classic forward algorithms, which all give the same bits on every run. Those that work on
-// a transform want row-major tensors, and lose too much in 16 bits, so for them the operands are
-// copied into scratch as row-major f32.
+// cuDNN's legacy forward algorithms, which are all deterministic. FFT and Winograd need NCHW
+// tensors and lose too much precision in 16 bits, so their operands are staged in scratch as NCHW
+// f32.
 namespace runner::cudnn {
 namespace {
 
@@ -93,14 +93,14 @@ class Classic {
 
  private:
   void describe(const ConvShape& shape, bool tf32) {
-    const auto narrow = [](std::int64_t value) { return static_cast<int>(value); };
+    const auto to_int = [](std::int64_t value) { return static_cast<int>(value); };
     const cudnnTensorFormat_t format = staged_ ? CUDNN_TENSOR_NCHW : CUDNN_TENSOR_NHWC;
     const auto tensor = [&](const Image& image) {
       auto made = make<cudnnTensorStruct>(stub::cudnnCreateTensorDescriptor,
                                           stub::cudnnDestroyTensorDescriptor);
       require(stub::cudnnSetTensor4dDescriptor(made.get(), format, data_type(dtype_),
-                                               narrow(image.batch), narrow(image.channels),
-                                               narrow(image.height), narrow(image.width)),
+                                               to_int(image.batch), to_int(image.channels),
+                                               to_int(image.height), to_int(image.width)),
               "describing a tensor");
       return made;
     };
@@ -110,17 +110,17 @@ class Classic {
     weight_ = make<cudnnFilterStruct>(stub::cudnnCreateFilterDescriptor,
                                       stub::cudnnDestroyFilterDescriptor);
     require(stub::cudnnSetFilter4dDescriptor(weight_.get(), data_type(dtype_), format,
-                                             narrow(weight.batch), narrow(weight.channels),
-                                             narrow(weight.height), narrow(weight.width)),
+                                             to_int(weight.batch), to_int(weight.channels),
+                                             to_int(weight.height), to_int(weight.width)),
             "describing a weight");
     settings_ = make<cudnnConvolutionStruct>(stub::cudnnCreateConvolutionDescriptor,
                                              stub::cudnnDestroyConvolutionDescriptor);
     require(stub::cudnnSetConvolution2dDescriptor(
-                settings_.get(), narrow(shape.y.padding), narrow(shape.x.padding),
-                narrow(shape.y.stride), narrow(shape.x.stride), narrow(shape.y.dilation),
-                narrow(shape.x.dilation), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
+                settings_.get(), to_int(shape.y.padding), to_int(shape.x.padding),
+                to_int(shape.y.stride), to_int(shape.x.stride), to_int(shape.y.dilation),
+                to_int(shape.x.dilation), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
             "describing a convolution");
-    require(stub::cudnnSetConvolutionGroupCount(settings_.get(), narrow(shape.groups)),
+    require(stub::cudnnSetConvolutionGroupCount(settings_.get(), to_int(shape.groups)),
             "setting the groups");
     const cudnnMathType_t math = dtype_ != DType::f32 ? CUDNN_TENSOR_OP_MATH
                                  : tf32 && !staged_   ? CUDNN_DEFAULT_MATH
@@ -136,7 +136,7 @@ class Classic {
   std::shared_ptr<cudnnTensorStruct> input_, output_;
   std::shared_ptr<cudnnFilterStruct> weight_;
   std::shared_ptr<cudnnConvolutionStruct> settings_;
-  std::array<cuda::ImageCopy, 3> copies_;  ///< Of the input, of the weight, and the epilogue.
+  std::array<cuda::ImageCopy, 3> copies_;  ///< For the input, the weight, and the epilogue.
   std::array<std::size_t, 3> offsets_{};
   std::size_t workspace_bytes_ = 0;
   std::size_t scratch_bytes_ = 0;
@@ -158,7 +158,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t most) {
        ++algorithm) {
     try {
       const Classic trial(problem, static_cast<cudnnConvolutionFwdAlgo_t>(algorithm));
-      // Some ask for more than they could ever be given.
+      // Some algorithms ask for more workspace than they could ever be given.
       if (trial.scratch_bytes() > problem.gpu->memory_bytes / 16) continue;
       found.push_back({algorithm_names.at(algorithm), {algorithm}});
     } catch (const Error& error) {

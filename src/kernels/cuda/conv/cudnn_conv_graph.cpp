@@ -13,9 +13,9 @@ namespace {
 
 using Sizes = std::vector<std::int64_t>;
 
-/// The inputs have the ids 1 to 4, and the virtual tensors those after this.
+/// The inputs have the ids 1 to 4. Virtual tensors have the ids after the output's.
 constexpr std::int64_t output_id = 5;
-constexpr std::size_t most_suggestions = 48;
+constexpr std::size_t max_suggestions = 48;
 
 Descriptor tensor(std::int64_t id, const Image& sizes, DType dtype, bool is_virtual = false) {
   const Image image = sizes.packed(true);
@@ -31,7 +31,7 @@ Descriptor tensor(std::int64_t id, const Image& sizes, DType dtype, bool is_virt
       .finalize();
 }
 
-/// A transposed convolution is the gradient of the plain one by its input.
+/// A transposed convolution is cuDNN's backward-data pass (dgrad) of the forward one.
 Descriptor convolution(const ConvShape& shape, DType dtype, const Descriptor& result) {
   const Sizes padding{shape.y.padding, shape.x.padding};
   const Descriptor settings =
@@ -84,7 +84,8 @@ Descriptor activation_of(const ConvActivation& activation) {
   throw Error(Code::unsupported, "cuDNN may clamp a NaN to 0");
 }
 
-/// In the order that the precompiled engines know: the residual, the bias, the activation.
+/// The graph's operations, in the order that the precompiled engines match: the convolution, the
+/// residual, the bias, the activation.
 std::vector<Descriptor> operations(const Case& problem, bool epilogue) {
   const ConvShape shape(problem);
   const DType dtype = problem.outputs[0].dtype;
@@ -121,8 +122,8 @@ std::vector<Descriptor> operations(const Case& problem, bool epilogue) {
   return all;
 }
 
-/// Whether the engine sums as precisely as the case asks, gives the same bits on each launch, and
-/// passes a NaN on to just the results that depend on it.
+/// Whether the engine accumulates as precisely as the case asks, is deterministic, and spreads a
+/// NaN only to the results that depend on it.
 bool keeps_arithmetic(const Descriptor& engine, const Case& problem) {
   const auto notes = engine.get<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
@@ -152,7 +153,7 @@ std::vector<ConvGraph::Suggestion> ConvGraph::suggestions(cudnnBackendHeurMode_t
       .finalize();
   std::vector<Suggestion> found;
   for (const Descriptor& config : heuristic.parts(
-           CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_suggestions)) {
+           CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, max_suggestions)) {
     const Descriptor engine =
         config.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
     if (!keeps_arithmetic(engine, *problem_)) continue;
@@ -167,10 +168,11 @@ std::vector<ConvGraph::Suggestion> ConvGraph::suggestions(cudnnBackendHeurMode_t
       setting.push_back(
           knob.get<std::int64_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64).at(0));
     }
-    const auto habits = engine.get<cudnnBackendBehaviorNote_t>(
+    const auto behavior_notes = engine.get<cudnnBackendBehaviorNote_t>(
         CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
-    found.push_back({std::move(setting),
-                     std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0});
+    found.push_back(
+        {std::move(setting),
+         std::ranges::count(behavior_notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0});
   }
   return found;
 }

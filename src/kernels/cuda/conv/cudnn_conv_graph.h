@@ -9,22 +9,22 @@
 
 namespace runner::cudnn {
 
-/// An engine's number, and then each of its knobs and that knob's value.
+/// An engine's global index, followed by a (type, value) pair for each of its knobs.
 using EngineSetting = std::vector<std::int64_t>;
 
-/// A convolution of dense, channels-last tensors as one of cuDNN's graphs. Every function throws
+/// A convolution of dense, channels-last tensors as a cuDNN operation graph. Every function throws
 /// Code::unsupported where cuDNN declines.
 class ConvGraph {
  public:
   struct Suggestion {
     EngineSetting setting;
-    bool compiles = false;  ///< Its plan takes a run of the compiler.
+    bool compiles = false;  ///< Building its plan compiles a kernel at run time.
   };
 
   /// Without `epilogue`, the graph leaves out the case's bias, residual and activation.
   ConvGraph(const Case& problem, bool epilogue, cudnnHandle_t handle);
 
-  /// The engines that keep to the case's arithmetic, the likeliest to be fastest first.
+  /// The engines that keep to the case's arithmetic, in the order of cuDNN's heuristic.
   [[nodiscard]] std::vector<Suggestion> suggestions(cudnnBackendHeurMode_t mode) const;
   [[nodiscard]] Descriptor plan(const EngineSetting& setting) const;
 

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(threads) copy_image(const __grid_constant__ Co
   }
 }
 
-/// The same in place, a vector at a time, for dense channels-last tensors of one type.
+/// A vectorised, in-place `copy_image`, for dense channels-last tensors of one type.
 template <class T>
 __global__ void __launch_bounds__(threads) finish_image(const __grid_constant__ CopyParams p) {
   constexpr int width = vector_width<T>;

@@ -4,8 +4,9 @@
 
 namespace runner::cuda {
 
-/// A step around a library's convolution: to = activation(from + bias + residual), where the two
-/// may differ in layout and type, or be the same memory. `to` is dense, and has the addends' type.
+/// A step before or after a cuDNN convolution: to = activation(from + bias + residual). `from` and
+/// `to` may differ in layout and type, or be the same memory. `to` is dense, and has the type of
+/// the bias and the residual.
 struct ImageCopy {
   Image from, to;
   DType from_type = DType::f32;
@@ -14,7 +15,7 @@ struct ImageCopy {
   std::int64_t bias_stride = 0;
   ConvActivation activation{};
 
-  /// The epilogue of a case, from sums that lie as `sums` says.
+  /// The epilogue of a case, for a convolution whose raw result has the layout `sums`.
   static ImageCopy epilogue(const Case& problem, const Image& sums, DType type);
   /// Loads the kernel now, so that its first launch does not.
   static void load();

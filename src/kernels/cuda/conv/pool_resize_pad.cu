@@ -12,8 +12,8 @@ constexpr int threads = 256;
 template <class Math>
 struct Params {
   Math op;
-  Image items{};  ///< The output, with a vector for each channel.
-  int lanes = 1;  ///< How many share one of a pooling's windows.
+  Image items{};  ///< The output's sizes, with the channels counted in vectors.
+  int lanes = 1;  ///< How many lanes cooperate on one pooling window.
   const void* input = nullptr;
   void* output = nullptr;
 
@@ -190,7 +190,7 @@ Prepared prepare_interpolate(const Case& problem, const Choice& /*choice*/) {
       []<class T, int N>(T, std::integral_constant<int, N>) { return &interpolate<T, N>; }));
 }
 
-/// Makes the elements whole vectors, if the innermost axis is made of those and is not padded.
+/// Switches to 16-byte elements, if the innermost axis is whole vectors and is not padded.
 void widen(Padding& op) {
   const auto width = static_cast<int64_t>(vector_bytes / op.element_bytes);
   if (op.rank == 0) return;

@@ -3,20 +3,21 @@
 #include "src/base/loop.h"
 #include "src/kernels/common/standalone_math.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
-#include "src/kernels/cuda/primitives/copy_units.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/cuda/primitives/vector_copy.cuh"
 
+// Unary and binary elementwise ops: a vectorised kernel, and a fallback for any strides and dtypes.
 namespace runner::cuda {
 namespace {
 
 constexpr int threads = 256;
-/// Elements for each thread of the fast kernel: one vector of 16-bit ones, or two of f32.
+/// Elements per thread of the vectorised kernel: one vector of 16-bit elements, or two of f32.
 constexpr int width = 8;
 
 struct Params {
-  /// Over the output and the two operands. In the fast kernel, the inner axis counts packs.
+  /// Over the output and the two operands. In the vectorised kernel, the inner axis counts packs.
   Loop<3> loop;
-  /// In the fast kernel, how many elements the very last pack holds.
+  /// In the vectorised kernel, how many elements the very last pack holds.
   int tail = width;
   bool binary = false;
   DType dtypes[3]{};
@@ -39,7 +40,7 @@ struct Params {
 };
 
 template <class Function, class Number>
-__global__ void any_layout(const __grid_constant__ Params p) {
+__global__ void strided_elementwise(const __grid_constant__ Params p) {
   begin_kernel();
   for (int64_t i = global_thread(); i < p.loop.count; i += grid_threads()) {
     const auto at = p.loop.offsets(i);
@@ -52,9 +53,11 @@ __global__ void any_layout(const __grid_constant__ Params p) {
   }
 }
 
-/// Each operand is aligned packs of `In`, or is one value of any dtype along the inner axis.
+/// Each operand is either aligned packs of `In`, or of any dtype and broadcast along the inner
+/// axis.
 template <class Function, class In, class Out>
-__global__ void __launch_bounds__(threads) in_packs(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(threads)
+    vectorized_elementwise(const __grid_constant__ Params p) {
   const int64_t index = global_thread();
   const auto at = p.loop.offsets(index);
   begin_kernel();
@@ -94,9 +97,9 @@ __global__ void __launch_bounds__(threads) in_packs(const __grid_constant__ Para
   store_pack(output, result);
 }
 
-bool is_wide_float(DType dtype) { return is_floating(dtype) && dtype != DType::f8e4m3; }
+bool is_arithmetic_float(DType dtype) { return is_floating(dtype) && dtype != DType::f8e4m3; }
 
-/// The operands' one dtype, if the fast kernel can take this layout.
+/// The operands' common dtype, if the vectorised kernel can take this layout.
 std::optional<DType> packed_dtype(const Params& params,
                                   const std::array<const TensorDesc*, 3>& descs) {
   const Loop<3>& loop = params.loop;
@@ -108,7 +111,7 @@ std::optional<DType> packed_dtype(const Params& params,
   for (std::size_t t = 0; t < 3; ++t) {
     if (loop.inner_strides()[t] == 0) continue;
     const TensorDesc& desc = *descs[t];
-    const bool packs = is_wide_float(desc.dtype) || (t == 0 && desc.dtype == DType::boolean);
+    const bool packs = is_arithmetic_float(desc.dtype) || (t == 0 && desc.dtype == DType::boolean);
     if (loop.inner_strides()[t] != 1 || desc.alignment < vector_bytes || !packs ||
         (t > 0 && dtype.value_or(desc.dtype) != desc.dtype)) {
       return std::nullopt;
@@ -121,18 +124,20 @@ std::optional<DType> packed_dtype(const Params& params,
   return dtype.value_or(descs[0]->dtype);
 }
 
-/// Null if there is no instance: only plain copies and comparisons change the dtype in packs.
+/// The vectorised instance, or null. Only copies, casts and comparisons have one that changes the
+/// dtype.
 template <class Function>
 void (*packed_kernel(DType in, DType out))(Params) {
   constexpr bool compares = std::is_same_v<Function, math::Comparison>;
-  if (!is_wide_float(in) || compares != (out == DType::boolean)) return nullptr;
+  if (!is_arithmetic_float(in) || compares != (out == DType::boolean)) return nullptr;
   return with_float_type(in, [&]<class In>(In) -> void (*)(Params) {
     if constexpr (std::is_same_v<Function, math::Identity>) {
-      return with_float_type(out, []<class Out>(Out) { return &in_packs<Function, In, Out>; });
+      return with_float_type(
+          out, []<class Out>(Out) { return &vectorized_elementwise<Function, In, Out>; });
     } else if constexpr (compares) {
-      return &in_packs<Function, In, bool>;
+      return &vectorized_elementwise<Function, In, bool>;
     } else {
-      return in == out ? &in_packs<Function, In, In> : nullptr;
+      return in == out ? &vectorized_elementwise<Function, In, In> : nullptr;
     }
   });
 }
@@ -159,9 +164,9 @@ Prepared prepare(const Case& problem, const Function& function) {
     params.tail = static_cast<int>((params.loop.inner_size() + width - 1) % width) + 1;
     params.loop.widen_inner(width);
   } else {
-    launcher.kernel = any_layout<Function, float>;
+    launcher.kernel = strided_elementwise<Function, float>;
     if constexpr (math::TakesIntegers<Function>) {
-      if (math::is_all_integers(problem)) launcher.kernel = any_layout<Function, int64_t>;
+      if (math::is_all_integers(problem)) launcher.kernel = strided_elementwise<Function, int64_t>;
     }
   }
   launcher.blocks = blocks_for(params.loop.count, threads);

@@ -2,7 +2,7 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
-// Ops whose every result is one value, picked or made: where, clamp, full and arange.
+// The ops that select or generate each output element: where, clamp, full and arange.
 namespace runner::cuda {
 namespace {
 
@@ -10,9 +10,9 @@ constexpr int threads = 256;
 constexpr int width = 8;
 
 struct TernaryParams {
-  Ternary select;  ///< In packs, the loop's inner axis counts those.
+  Ternary select;  ///< In `select_packs`, the inner axis of its loop counts packs.
   DType dtypes[4]{};
-  bool packed[3]{};  ///< Aligned packs of the output's type.
+  bool packed[3]{};  ///< Whether an operand is aligned packs of the output's type.
   int64_t steps[3]{};
   void* output = nullptr;
   const void* inputs[3]{};
@@ -77,7 +77,7 @@ Prepared prepare_ternary(const Case& problem, const Choice& /*choice*/) {
                        [&](const auto& steps) { return steps[t] % width == 0; });
   };
   params.dtypes[0] = output.dtype;
-  // Each operand must be packs, one value along the inner axis, or bool.
+  // For `select_packs`, each operand must be packs, broadcast along the inner axis, or bool.
   bool fast = is_floating(output.dtype) && loop.inner_size() % width == 0 && in_packs(output, 0);
   for (std::size_t i = 0; i < 3; ++i) {
     const TensorDesc& desc = problem.inputs[params.select.operands.at(i)];

@@ -6,8 +6,8 @@
 #include "src/device/cuda/check.h"
 #include "src/device/cuda/stubs.h"
 
-// The `_internal` names are what the header's inline functions call to fill in descriptors that
-// the caller owns, which is how a launch gets its own without allocating.
+// The header's inline functions call the `_internal` ones to fill in descriptors that the caller
+// owns. That lets a launch have its own descriptor without allocating.
 RUNNER_STUB(cublaslt, cublasLtCreate)
 RUNNER_STUB(cublaslt, cublasLtDestroy)
 RUNNER_STUB(cublaslt, cublasLtGetStatusName)
@@ -31,7 +31,7 @@ inline void check(cublasStatus_t status, const char* doing, Code code = Code::de
        doing, stub::cublasLtGetStatusName(status));
 }
 
-/// One for each context. Threads may share it, and each call names its stream.
+/// A context's cuBLASLt handle. Threads may share it, since each call names its stream.
 class Handle {
  public:
   Handle() {

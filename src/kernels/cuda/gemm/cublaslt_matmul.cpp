@@ -14,18 +14,18 @@
 namespace runner::cuda {
 namespace {
 
+using cublas::Gemm;
 using cublas::Handle;
-using cublas::Product;
 
 struct Ready {
   std::shared_ptr<const Handle> handle;
-  Product product;
+  Gemm gemm;
   cublasLtMatmulAlgo_t algorithm{};
   std::size_t scratch_bytes = 0;
 };
 
 Support supports_fp8(const Case& problem) {
-  // Its sums keep fewer bits than f32 has.
+  // cuBLASLt's fp8 GEMM accumulates with fewer bits than f32 has.
   if (problem.outputs[0].dtype == DType::f32) return Support::no("it is too coarse for f32");
   if (problem.gpu->compute_capability < 89) return Support::no("this GPU has no fp8 arithmetic");
   const Shape& weight = problem.inputs[1].shape;
@@ -39,10 +39,10 @@ Support supports_fp8(const Case& problem) {
 Support supports_epilogue(const Case& problem) {
   const auto [activation, gate, norm_eps] = problem.op.as<ops::FusedLinear>();
   if (gate || norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
-  // Its ReLU may turn a NaN into 0. Its GELU is the tanh form, and too coarse for f32.
-  const bool has_it = activation == "gelu_tanh" && problem.inputs[0].dtype != DType::f32;
-  if (activation != "none" && !has_it) return Support::no("it has no such epilogue");
-  if (activation != "none" && problem.has(3)) {
+  // cuBLASLt's ReLU may turn a NaN into 0. Its GELU is the tanh form, and too coarse for f32.
+  const bool has_it = activation == Activation::gelu_tanh && problem.inputs[0].dtype != DType::f32;
+  if (activation != Activation::none && !has_it) return Support::no("it has no such epilogue");
+  if (activation != Activation::none && problem.has(3)) {
     return Support::no("it adds a residual only before the activation");
   }
   for (const std::size_t i : {2, 3}) {
@@ -53,22 +53,22 @@ Support supports_epilogue(const Case& problem) {
 
 Support supports(const Case& problem) {
   const MatmulShape shape(problem);
-  if (shape.depth == 0) return Support::no("the depth is 0");
-  if (std::max({shape.rows, shape.columns, shape.depth, shape.batch.count}) > INT32_MAX) {
+  if (shape.k == 0) return Support::no("K is 0");
+  if (std::max({shape.rows, shape.columns, shape.k, shape.batch.count}) > INT32_MAX) {
     return Support::no("a size is above 32 bits");
   }
   if (problem.op.name == ops::ScaledLinear::name) return supports_fp8(problem);
   Support epilogue = supports_epilogue(problem);
   if (!epilogue.supported) return epilogue;
   const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
-  if (!cublas::storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row) ||
+  if (!cublas::storage_of(shape.k, shape.rows, shape.a_k, shape.a_row) ||
       (is_linear && shape.batch.count > 1)) {
     return Support::after_copy_of(0);
   }
-  if (!cublas::storage_of(shape.columns, shape.depth, shape.b_column, shape.b_depth)) {
+  if (!cublas::storage_of(shape.columns, shape.k, shape.b_column, shape.b_k)) {
     return Support::after_copy_of(1);
   }
-  // A copy may merge the batch axes, and then costs less than many calls.
+  // A copy may merge the batch axes, and then costs less than many cuBLASLt calls.
   constexpr std::int64_t few_calls = 4;
   for (const std::size_t i : {0, 1}) {
     if (shape.batch.count > few_calls * shape.batch.inner_size() &&
@@ -107,24 +107,25 @@ Choice choice_of(const cublasLtMatmulAlgo_t& algorithm) {
   return {name_of(algorithm), {std::begin(algorithm.data), std::end(algorithm.data)}};
 }
 
-/// The heuristic's first answers, which take 0.2 ms each.
-struct Guesses {
+/// Caches the top answer of cuBLASLt's heuristic, which takes 0.2 ms per query.
+struct HeuristicCache {
   SharedCache<std::vector<cublasLtMatmulHeuristicResult_t>> cache;
   Tally tally;
 };
 
-/// The first answer for the bucket of this many rows, if it suits the product itself.
-std::optional<Choice> guess(const Case& problem, const Handle& handle, const Product& exact) {
+/// The heuristic's top answer for the bucket of this many rows, if it also suits the exact GEMM.
+std::optional<Choice> bucket_heuristic(const Case& problem, const Handle& handle,
+                                       const Gemm& exact) {
   constexpr std::size_t capacity = 8192;
   MatmulShape shape(problem);
-  if (shape.batch.count > 1 || shape.a_depth != 1 || shape.rows == 1) return std::nullopt;
+  if (shape.batch.count > 1 || shape.a_k != 1 || shape.rows == 1) return std::nullopt;
   // At round sizes the heuristic picks tiles that are up to 15% slower than at their neighbours.
   constexpr std::int64_t exact_rows = 32;
   if (shape.rows > exact_rows) shape.rows = fine_bucket(shape.rows) - 1;
-  const Product product(problem, shape);
-  const auto guesses = problem.services->resource<Guesses>();
-  const auto found = guesses->cache.get(product.key(), capacity, guesses->tally,
-                                        [&] { return product.heuristics(handle, 1, SIZE_MAX); });
+  const Gemm gemm(problem, shape);
+  const auto answers = problem.services->resource<HeuristicCache>();
+  const auto found = answers->cache.get(gemm.key(), capacity, answers->tally,
+                                        [&] { return gemm.heuristics(handle, 1, SIZE_MAX); });
   const auto scratch = found.empty() ? std::nullopt : exact.scratch_bytes(handle, found[0].algo);
   if (!scratch || *scratch > problem.scratch_limit) return std::nullopt;
   return choice_of(found[0].algo);
@@ -132,11 +133,11 @@ std::optional<Choice> guess(const Case& problem, const Handle& handle, const Pro
 
 std::vector<Choice> choices(const Case& problem, std::size_t most) {
   const auto handle = problem.services->resource<Handle>();
-  const Product product(problem, MatmulShape(problem));
+  const Gemm gemm(problem, MatmulShape(problem));
   std::vector<Choice> found;
-  if (auto first = guess(problem, *handle, product)) found.push_back(std::move(*first));
+  if (auto first = bucket_heuristic(problem, *handle, gemm)) found.push_back(std::move(*first));
   if (found.size() == most) return found;
-  for (const auto& result : product.heuristics(*handle, most, problem.scratch_limit)) {
+  for (const auto& result : gemm.heuristics(*handle, most, problem.scratch_limit)) {
     Choice choice = choice_of(result.algo);
     const auto same_name = [&](const Choice& other) { return other.name == choice.name; };
     if (std::none_of(found.begin(), found.end(), same_name)) found.push_back(std::move(choice));
@@ -144,35 +145,36 @@ std::vector<Choice> choices(const Case& problem, std::size_t most) {
   return found;
 }
 
-/// The library's kernels that a context has had loaded.
+/// The cuBLASLt kernels that a context has already loaded.
 struct Loaded {
   SharedCache<bool> cache;
   Tally tally;
 };
 
-/// The driver loads a library's kernel at its first launch, which then stalls and allocates. A
-/// launch that is captured and never run does that now, and needs no real memory.
+/// The driver loads a cuBLASLt kernel at its first launch, which then stalls and allocates.
+/// Capturing a launch that never runs loads the kernel now, and needs no real memory.
 void load(const Case& problem, const Choice& choice, const Ready& ready) {
   constexpr std::size_t capacity = 8192;
   // Clearing scratch would need a real address even in a capture.
   if (ready.scratch_bytes > 0 || !problem.services->may_capture) return;
-  std::string key(ready.product.kind());
+  std::string key(ready.gemm.kind());
   KeyWriter(key).word(choice.name).number(problem.has(ops::At::residual) ? 1 : 0);
   const auto loaded = problem.services->resource<Loaded>();
   loaded->cache.get(key, capacity, loaded->tally, [&] {
-    // Apart, since a product into its own residual is another kernel.
-    const auto nowhere = [](std::size_t i) { return reinterpret_cast<void*>((i + 1) << 40U); };
+    // The addresses differ, since a GEMM whose output is its residual uses another kernel.
+    const auto fake_address = [](std::size_t i) { return reinterpret_cast<void*>((i + 1) << 40U); };
     std::vector<const void*> inputs(problem.inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = problem.has(i) ? nowhere(i) : nullptr;
-    void* const output = nowhere(inputs.size());
+      inputs[i] = problem.has(i) ? fake_address(i) : nullptr;
+    void* const output = fake_address(inputs.size());
     const Arguments arguments{problem, choice, inputs, {&output, 1}, nullptr, nullptr, {}, false};
     try {
       gpu::capture([&](Stream stream) {
-        ready.product.first_call().launch(*ready.handle, ready.algorithm, arguments, 0, stream);
+        ready.gemm.first_call().launch(*ready.handle, ready.algorithm, arguments, 0, stream);
       });
     } catch (const Error&) {
-      // As when another thread waits for the whole GPU meanwhile. The first launch will load it.
+      // A capture fails if, say, another thread synchronises the device meanwhile. The first launch
+      // then loads the kernel.
       gpu::raise_if_sticky("loading a kernel");
     }
     return true;
@@ -180,11 +182,11 @@ void load(const Case& problem, const Choice& choice, const Ready& ready) {
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  Ready ready{problem.services->resource<Handle>(), Product(problem, MatmulShape(problem))};
+  Ready ready{problem.services->resource<Handle>(), Gemm(problem, MatmulShape(problem))};
   std::optional<std::size_t> scratch_bytes;
   if (choice.data.size() == std::size(ready.algorithm.data)) {
     std::copy(choice.data.begin(), choice.data.end(), ready.algorithm.data);
-    scratch_bytes = ready.product.scratch_bytes(*ready.handle, ready.algorithm);
+    scratch_bytes = ready.gemm.scratch_bytes(*ready.handle, ready.algorithm);
   }
   if (!scratch_bytes) fail(Code::unsupported, "cuBLASLt declines {}", choice.name);
   ready.scratch_bytes = *scratch_bytes;
@@ -193,8 +195,8 @@ Prepared prepare(const Case& problem, const Choice& choice) {
 }
 
 void launch(const Arguments& arguments, Stream stream) {
-  const auto& [handle, product, algorithm, scratch_bytes] = arguments.data<Ready>();
-  product.launch(*handle, algorithm, arguments, scratch_bytes, stream);
+  const auto& [handle, gemm, algorithm, scratch_bytes] = arguments.data<Ready>();
+  gemm.launch(*handle, algorithm, arguments, scratch_bytes, stream);
 }
 
 }  // namespace

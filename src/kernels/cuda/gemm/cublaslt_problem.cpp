@@ -9,13 +9,13 @@
 namespace runner::cublas {
 namespace {
 
-/// What NVIDIA recommends for Hopper. Only an algorithm's own need enters a plan.
-constexpr std::size_t most_scratch = 32 << 20;
+/// The workspace that NVIDIA recommends for sm_90. A plan reserves only what its algorithm needs.
+constexpr std::size_t max_scratch = 32 << 20;
 
 template <class Setter, class Descriptor, class Attribute, class T>
 void set(const Setter& setter, Descriptor& descriptor, Attribute attribute, const T& value) {
   check(setter(&descriptor, attribute, static_cast<const void*>(&value), sizeof value),
-        "describing a product");
+        "describing a GEMM");
 }
 
 void set_scales(cublasLtMatmulDescOpaque_t& operation, const void* input, const void* weight) {
@@ -24,8 +24,9 @@ void set_scales(cublasLtMatmulDescOpaque_t& operation, const void* input, const 
   set(stub::cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, input);
 }
 
-cublasLtEpilogue_t epilogue_of(const std::string& activation, bool bias) {
-  if (activation == "gelu_tanh") return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+cublasLtEpilogue_t epilogue_of(Activation activation, bool bias) {
+  if (activation == Activation::gelu_tanh)
+    return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
@@ -42,7 +43,7 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
   return std::nullopt;
 }
 
-Product::Product(const Case& problem, const MatmulShape& shape)
+Gemm::Gemm(const Case& problem, const MatmulShape& shape)
     : element_bytes_(size_of(problem.outputs[0].dtype)),
       scaled_(problem.inputs[0].dtype == DType::f8e4m3) {
   const DType dtype = problem.outputs[0].dtype;
@@ -52,7 +53,7 @@ Product::Product(const Case& problem, const MatmulShape& shape)
   const auto compute =
       dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   check(stub::cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, CUDA_R_32F),
-        "describing a product");
+        "describing a GEMM");
   const auto epilogue =
       epilogue_of(problem.op.as<ops::FusedLinear>().activation, problem.has(bias_input()));
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
@@ -66,7 +67,7 @@ Product::Product(const Case& problem, const MatmulShape& shape)
     set_scales(operation_, aligned, aligned);
   }
 
-  // `tensor` is the place in the batch loop: the output, a, b.
+  // `tensor` is the index in the batch loop: 0 for the output, 1 for a, and 2 for b.
   const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, std::size_t tensor,
                             const TensorDesc& desc, std::int64_t rows, std::int64_t columns,
                             const Storage& storage) {
@@ -87,15 +88,14 @@ Product::Product(const Case& problem, const MatmulShape& shape)
     return static_cast<std::uint32_t>(alignment);
   };
   const Storage b =
-      storage_of(shape.columns, shape.depth, shape.b_column, shape.b_depth).value_or(Storage{});
-  const Storage a =
-      storage_of(shape.depth, shape.rows, shape.a_depth, shape.a_row).value_or(Storage{});
+      storage_of(shape.columns, shape.k, shape.b_column, shape.b_k).value_or(Storage{});
+  const Storage a = storage_of(shape.k, shape.rows, shape.a_k, shape.a_row).value_or(Storage{});
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_TRANSA,
       b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(stub::cublasLtMatmulDescSetAttribute, operation_, CUBLASLT_MATMUL_DESC_TRANSB,
       a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  alignments_[0] = describe(left_, 2, problem.inputs[1], shape.columns, shape.depth, b);
-  alignments_[1] = describe(right_, 1, problem.inputs[0], shape.depth, shape.rows, a);
+  alignments_[0] = describe(left_, 2, problem.inputs[1], shape.columns, shape.k, b);
+  alignments_[1] = describe(right_, 1, problem.inputs[0], shape.k, shape.rows, a);
   alignments_[2] = alignments_[3] =
       describe(result_, 0, problem.outputs[0], shape.columns, shape.rows, {false, shape.columns});
 
@@ -110,7 +110,7 @@ Product::Product(const Case& problem, const MatmulShape& shape)
       .number(shape.batch.count > 1 ? 1 : 0);
   kind_bytes_ = key_.size();
   KeyWriter(key_).numbers(std::array<std::int64_t, 8>{
-      shape.rows, shape.columns, shape.depth, shape.batch.inner_size(), a.leading, b.leading,
+      shape.rows, shape.columns, shape.k, shape.batch.inner_size(), a.leading, b.leading,
       shape.batch.count > 1 ? shape.batch.inner_strides()[1] : 0,
       shape.batch.count > 1 ? shape.batch.inner_strides()[2] : 0});
   calls_ = shape.batch;
@@ -118,16 +118,16 @@ Product::Product(const Case& problem, const MatmulShape& shape)
   calls_.sizes[calls_.rank - 1] = 1;
 }
 
-std::vector<cublasLtMatmulHeuristicResult_t> Product::heuristics(const Handle& handle,
-                                                                 std::size_t most,
-                                                                 std::size_t scratch_limit) const {
+std::vector<cublasLtMatmulHeuristicResult_t> Gemm::heuristics(const Handle& handle,
+                                                              std::size_t most,
+                                                              std::size_t scratch_limit) const {
   cublasLtMatmulPreferenceOpaque_t preference{};
   check(stub::cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference), "choosing");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     set(stub::cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::min(scratch_limit, most_scratch));
-  // The other schemes for a split depth round each part to the output's type.
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::min(scratch_limit, max_scratch));
+  // The other split-K reduction schemes round each partial sum to the output's type.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments_[0]);
@@ -145,22 +145,22 @@ std::vector<cublasLtMatmulHeuristicResult_t> Product::heuristics(const Handle& h
   return results;
 }
 
-std::optional<std::size_t> Product::scratch_bytes(const Handle& handle,
-                                                  const cublasLtMatmulAlgo_t& algorithm) const {
+std::optional<std::size_t> Gemm::scratch_bytes(const Handle& handle,
+                                               const cublasLtMatmulAlgo_t& algorithm) const {
   cublasLtMatmulHeuristicResult_t result{};
   const cublasStatus_t status = stub::cublasLtMatmulAlgoCheck(
       handle.get(), &operation_, &left_, &right_, &result_, &result_, &algorithm, &result);
   return status == CUBLAS_STATUS_SUCCESS ? std::optional(result.workspaceSize) : std::nullopt;
 }
 
-Product Product::first_call() const {
-  Product product = *this;
-  product.calls_.count = 1;
-  return product;
+Gemm Gemm::first_call() const {
+  Gemm gemm = *this;
+  gemm.calls_.count = 1;
+  return gemm;
 }
 
-void Product::launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
-                     const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const {
+void Gemm::launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
+                  const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const {
   // The bias pointer lives in the descriptor, so threads cannot share one.
   cublasLtMatmulDescOpaque_t operation = operation_;
   if (const void* bias = arguments.input<void>(bias_input())) {

@@ -17,42 +17,42 @@ struct Storage {
   std::int64_t leading = 1;
 };
 
-/// For a matrix that cuBLASLt should see as [rows, columns]. Nothing if its strides do not allow.
+/// The storage that makes cuBLASLt see a matrix as [rows, columns], if its strides allow one.
 std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::int64_t row_stride,
                                   std::int64_t column_stride);
 
-/// The descriptors for a supported case of a product, fused or not. cuBLASLt computes the
-/// transpose, b' * a', since its own row-major order excludes the bias.
-class Product {
+/// The cuBLASLt descriptors for a supported GEMM, fused or not. cuBLASLt computes the transposed
+/// result, b^T * a^T, since its row-major order does not allow a bias.
+class Gemm {
  public:
-  Product(const Case& problem, const MatmulShape& shape);
+  Gemm(const Case& problem, const MatmulShape& shape);
 
-  /// What, beside the algorithm, picks one of the library's kernels.
+  /// The part of `key` that, with the algorithm, determines which cuBLASLt kernel runs.
   [[nodiscard]] std::string_view kind() const { return {key_.data(), kind_bytes_}; }
   /// Everything that the heuristic sees.
   [[nodiscard]] const std::string& key() const { return key_; }
 
   [[nodiscard]] std::vector<cublasLtMatmulHeuristicResult_t> heuristics(
       const Handle& handle, std::size_t most, std::size_t scratch_limit) const;
-  /// Nothing if the algorithm cannot do this product.
+  /// The algorithm's workspace size, or nothing if it cannot run this GEMM.
   [[nodiscard]] std::optional<std::size_t> scratch_bytes(
       const Handle& handle, const cublasLtMatmulAlgo_t& algorithm) const;
   void launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
               const Arguments& arguments, std::size_t scratch_bytes, Stream stream) const;
-  /// Without the loops over calls.
-  [[nodiscard]] Product first_call() const;
+  /// The same GEMM, cut down to its first cuBLASLt call.
+  [[nodiscard]] Gemm first_call() const;
 
  private:
   [[nodiscard]] std::size_t bias_input() const { return scaled_ ? 4 : 2; }
 
-  /// The inner batch axis is cuBLASLt's, and any others are loops over calls.
+  /// cuBLASLt batches over the innermost batch axis. Any other axes are loops over calls.
   Loop<3> calls_;
   std::size_t element_bytes_;
-  bool scaled_;  ///< scaled_linear, which is always one call.
+  bool scaled_;  ///< Set for scaled_linear, which is always one call.
   std::string key_;
   std::size_t kind_bytes_ = 0;
-  std::array<std::uint32_t, 4> alignments_{};  ///< Of its A, B, C and D.
-  // Only read, but cuBLASLt takes them through pointers that are not const.
+  std::array<std::uint32_t, 4> alignments_{};  ///< The alignments of cuBLASLt's A, B, C and D.
+  // These are only read, but cuBLASLt takes them through pointers that are not const.
   mutable cublasLtMatmulDescOpaque_t operation_{};
   mutable cublasLtMatrixLayoutOpaque_t left_{};
   mutable cublasLtMatrixLayoutOpaque_t right_{};

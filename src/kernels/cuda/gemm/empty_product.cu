@@ -1,7 +1,7 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
-// A product over a depth of 0, which cuBLASLt refuses: the bias, or zeros.
+// A GEMM with K = 0, which cuBLASLt refuses. The result is the bias, or zeros.
 namespace runner::cuda {
 namespace {
 
@@ -31,7 +31,7 @@ __global__ void fill_with_bias(const __grid_constant__ Params p) {
 }
 
 Support supports(const Case& problem) {
-  return problem.inputs[0].shape.back() == 0 ? Support::yes() : Support::no("the depth is not 0");
+  return problem.inputs[0].shape.back() == 0 ? Support::yes() : Support::no("K is not 0");
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
@@ -47,7 +47,7 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 
 }  // namespace
 
-void add_empty_product_kernels(KernelDefs& defs) {
+void add_empty_gemm_kernels(KernelDefs& defs) {
   for (const auto op : {ops::Linear::name, ops::Matmul::name}) {
     defs.push_back(own_kernel<Params>("cuda.empty_product", op,
                                       {.priority = 0, .supports = supports, .prepare = prepare}));

@@ -4,50 +4,48 @@
 #include "src/kernels/common/elementwise_math.h"
 #include "src/kernels/cuda/attention/rope_heads.cuh"
 
-// What our products do with their sums. Gating and rope combine two columns, so columns are always
-// finished in pairs: in each stretch of 2 * distance columns, one with the one `distance` after it.
+// The epilogue of our GEMV and GEMM kernels: bias, activation, residual, gating, or rope with the
+// KV cache write. Gating and rope combine two columns, so every epilogue works on pairs of columns.
+// Within each run of 2 * distance columns, column c is paired with column c + distance.
 namespace runner::cuda {
 
 struct Epilogue {
-  enum class Kind : std::uint8_t { plain, gated, heads };
-  enum class Activation : std::uint8_t { none, relu, silu, gelu, gelu_tanh };
+  enum class Kind : std::uint8_t { elementwise, gated, qkv };
 
-  /// What N neighbouring pairs of one row need from memory, which can be asked for early.
+  /// The epilogue's inputs for N adjacent pairs of one row. A kernel can load them ahead of time.
   template <class T, int N>
   struct Operands {
-    Words<T, N> bias[2];
-    Words<T, N> residual[2];
-    Heads::Token token;
+    RawVector<T, N> bias[2];
+    RawVector<T, N> residual[2];
+    QkvWriter::Token token;
   };
 
-  Kind kind = Kind::plain;
+  Kind kind = Kind::elementwise;
   Activation activation = Activation::none;
   bool second_gates = false;
-  int columns = 0;  ///< Of the product, before any gating.
+  int columns = 0;  ///< The GEMM's N, before any gating.
   Divisor distance{};
-  int starts[3]{};  ///< By Heads::Part.
+  int starts[3]{};  ///< The first column of each QkvWriter::Part.
   const void* bias = nullptr;
   const void* residual = nullptr;
   void* output = nullptr;
-  Heads heads{};
+  QkvWriter qkv{};
 
   Epilogue() = default;
-  /// A plain epilogue pairs columns in whichever way suits its kernel.
-  Epilogue(const Case& problem, int plain_distance)
+  /// An elementwise epilogue can pair any columns, so the kernel passes the distance that suits it.
+  Epilogue(const Case& problem, int elementwise_distance)
       : columns(static_cast<int>(problem.inputs[ops::At::weight].shape[0])),
-        distance(plain_distance) {
-    constexpr std::array names{"none", "relu", "silu", "gelu", "gelu_tanh"};
+        distance(elementwise_distance) {
     const auto fused = problem.op.as<ops::FusedLinear>();
-    activation = static_cast<Activation>(std::find(names.begin(), names.end(), fused.activation) -
-                                         names.begin());
+    activation = fused.activation;
     if (fused.gate) {
       kind = Kind::gated;
       second_gates = *fused.gate == 1;
       distance = Divisor(columns / 2);
     } else if (problem.op.name == ops::FusedQkv::name) {
-      kind = Kind::heads;
-      heads = Heads(problem);
-      distance = Divisor(heads.distance());
+      kind = Kind::qkv;
+      qkv = QkvWriter(problem);
+      distance = Divisor(qkv.distance());
       std::ranges::copy(problem.op.as<ops::FusedQkv>().starts, starts);
     }
   }
@@ -59,32 +57,32 @@ struct Epilogue {
         return Support::after_copy_of(i);
       }
     }
-    return problem.op.name == ops::FusedQkv::name ? Heads::supports(problem) : Support::yes();
+    return problem.op.name == ops::FusedQkv::name ? QkvWriter::supports(problem) : Support::yes();
   }
 
   void bind(const Arguments& arguments) {
     bias = arguments.input<void>(ops::At::bias);
     residual = arguments.input<void>(ops::At::residual);
     output = arguments.outputs[0];
-    if (kind == Kind::heads) heads.bind(arguments);
+    if (kind == Kind::qkv) qkv.bind(arguments);
   }
 
-  /// Counting those that a plain epilogue has beyond its last column.
+  /// The number of pairs, including any that pad an elementwise epilogue beyond its last column.
   [[nodiscard]] int64_t pairs() const { return round_up<int64_t>(columns, 2 * distance) / 2; }
 
   [[nodiscard]] __device__ int first_column(int pair) const {
     return pair + distance.divide(pair) * distance;
   }
 
-  /// Both halves of a row of `data`, or zeros where it lacks them. `column` is the first pair's
-  /// first.
+  /// Loads both halves of N pairs from a row of `data`, with zeros for what is absent. `column` is
+  /// the first column of the first pair.
   template <class T, int N>
-  __device__ void load(Words<T, N> (&halves)[2], const void* data, int row, int column) const {
+  __device__ void load(RawVector<T, N> (&halves)[2], const void* data, int row, int column) const {
     const T* first = static_cast<const T*>(data) + int64_t{row} * columns + column;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const bool has_it = data != nullptr && column + half * distance < columns;
-      halves[half] = has_it ? Words<T, N>::load(first + half * distance) : Words<T, N>{};
+      halves[half] = has_it ? RawVector<T, N>::load(first + half * distance) : RawVector<T, N>{};
     }
   }
 
@@ -93,7 +91,7 @@ struct Epilogue {
     Operands<T, N> operands;
     load(operands.bias, bias, 0, column);
     load(operands.residual, residual, row, column);
-    operands.token = kind == Kind::heads ? heads.token(row) : Heads::Token{};
+    operands.token = kind == Kind::qkv ? qkv.token(row) : QkvWriter::Token{};
     return operands;
   }
 
@@ -107,53 +105,52 @@ struct Epilogue {
   }
 
   template <class T, int N>
-  __device__ void write_heads(const Heads::Place& place, int column, float (&x)[2][N]) const {
+  __device__ void write_qkv(const QkvWriter::Place& place, int column, float (&x)[2][N]) const {
     const auto within = [&](int part) {
-      return static_cast<unsigned>(column - starts[part]) <
-             static_cast<unsigned>(heads.widths[part]);
+      return static_cast<unsigned>(column - starts[part]) < static_cast<unsigned>(qkv.widths[part]);
     };
-    const int part = within(Heads::key)     ? Heads::key
-                     : within(Heads::query) ? Heads::query
-                                            : Heads::value;
-    heads.write<T>(part, place, column - starts[part], x);
+    const int part = within(QkvWriter::key)     ? QkvWriter::key
+                     : within(QkvWriter::query) ? QkvWriter::query
+                                                : QkvWriter::value;
+    qkv.write<T>(part, place, column - starts[part], x);
   }
 
   template <class T, int N>
   __device__ void write_gated(int row, int column, float (&x)[2][N]) const {
 #pragma unroll
     for (int i = 0; i < N; ++i) x[0][i] *= x[1][i];
-    Words<T, N>::of(x[0]).store(static_cast<T*>(output) + int64_t{row} * distance + column);
+    RawVector<T, N>::of(x[0]).store(static_cast<T*>(output) + int64_t{row} * distance + column);
   }
 
   template <class T, int N>
-  __device__ void write_plain(int row, int column, float (&x)[2][N]) const {
+  __device__ void write_elementwise(int row, int column, float (&x)[2][N]) const {
     T* first = static_cast<T*>(output) + int64_t{row} * columns + column;
-    Words<T, N>::of(x[0]).store(first);
-    if (column + distance < columns) Words<T, N>::of(x[1]).store(first + distance);
+    RawVector<T, N>::of(x[0]).store(first);
+    if (column + distance < columns) RawVector<T, N>::of(x[1]).store(first + distance);
   }
 
-  /// All the steps. `column` is below `columns`.
+  /// Applies the whole epilogue to N pairs and stores them. `column` must be below `columns`.
   template <class T, int N>
   __device__ void finish(int row, int column, const Operands<T, N>& operands,
                          float (&x)[2][N]) const {
     add(x, operands.bias);
-    if (kind == Kind::heads) {
-      return write_heads<T>(heads.place(row, operands.token, column == 0), column, x);
+    if (kind == Kind::qkv) {
+      return write_qkv<T>(qkv.place(row, operands.token, column == 0), column, x);
     }
     if (second_gates) swap_halves(x);
     with_activation([&](auto function) {
 #pragma unroll
       for (int i = 0; i < 2 * N; ++i) {
-        if (i < N || kind == Kind::plain) x[i / N][i % N] = function(x[i / N][i % N], 0.F);
+        if (i < N || kind == Kind::elementwise) x[i / N][i % N] = function(x[i / N][i % N], 0.F);
       }
     });
     if (kind == Kind::gated) return write_gated<T>(row, column, x);
     add(x, operands.residual);
-    write_plain<T>(row, column, x);
+    write_elementwise<T>(row, column, x);
   }
 
   template <class T, int N>
-  static __device__ void add(float (&x)[2][N], const Words<T, N> (&addend)[2]) {
+  static __device__ void add(float (&x)[2][N], const RawVector<T, N> (&addend)[2]) {
 #pragma unroll
     for (int i = 0; i < 2 * N; ++i) x[i / N][i % N] += addend[i / N][i % N];
   }

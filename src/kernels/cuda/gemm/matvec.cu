@@ -8,25 +8,26 @@ namespace {
 
 using matvec::block_pairs;
 using matvec::block_rows;
-using matvec::most_warps;
+using matvec::max_warps;
 using matvec::Params;
 using ops::At;
 
-/// Unpacking the weight again for each eight rows beats writing it out up to here.
-constexpr int64_t most_quantised_rows = 48;
-/// More would take the L1 cache that loads in flight need.
-constexpr std::size_t most_shared_bytes = 40 << 10;
+/// Up to this many rows, unpacking the weight once per eight rows beats dequantising it to memory.
+constexpr int64_t max_quantised_rows = 48;
+/// More shared memory would take away the L1 cache that loads in flight need.
+constexpr std::size_t max_shared_bytes = 40 << 10;
 
 WeightFormat format_of(const Case& problem) {
   const TensorDesc& weight = problem.inputs[At::weight];
-  if (!problem.has(At::scales)) return WeightFormat::plain;
+  if (!problem.has(At::scales)) return WeightFormat::dense;
   if (weight.dtype == DType::i8) return WeightFormat::int8;
   const int64_t groups = problem.inputs[At::scales].shape[1];
-  return groups == 1 || weight.shape[1] / groups >= 4 * vector_bytes ? WeightFormat::int4
-                                                                     : WeightFormat::small_int4;
+  return groups == 1 || weight.shape[1] / groups >= 4 * vector_bytes
+             ? WeightFormat::int4
+             : WeightFormat::int4_small_groups;
 }
 
-/// The sizes, for a case with a weight of whole vectors.
+/// Fills in the sizes. The weight's rows must be whole 16-byte vectors.
 Params sizes_of(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
@@ -40,8 +41,8 @@ Params sizes_of(const Case& problem) {
   return p;
 }
 
-/// A thread finishes one pair of one row.
-int least_warps(const Params& p) {
+/// The epilogue needs a thread for each pair of each row.
+int min_warps(const Params& p) {
   return divide_up(std::min(p.rows, block_rows) * block_pairs, warp_size);
 }
 
@@ -68,12 +69,12 @@ Support supports_quantised(const Case& problem) {
 Support supports(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
-  const bool has_rival = problem.gpu->compute_capability == 90 && input.dtype != DType::f32;
-  const int64_t most_rows = problem.has(At::scales) ? most_quantised_rows
-                            : has_rival             ? most_matvec_rows
-                                                    : block_rows;
-  if (input.numel() == 0 || input.numel() > most_rows * input.shape.back()) {
-    return Support::no(text("it takes up to {} rows", most_rows));
+  const bool has_split_k_gemm = problem.gpu->compute_capability == 90 && input.dtype != DType::f32;
+  const int64_t max_rows = problem.has(At::scales) ? max_quantised_rows
+                           : has_split_k_gemm      ? max_matvec_rows
+                                                   : block_rows;
+  if (input.numel() == 0 || input.numel() > max_rows * input.shape.back()) {
+    return Support::no(text("it takes up to {} rows", max_rows));
   }
   if (weight.numel() == 0 || !has_vector_rows(weight) || weight.shape[1] > INT32_MAX / 4 ||
       weight.shape[0] > INT32_MAX / 4) {
@@ -94,20 +95,20 @@ Support supports(const Case& problem) {
   return Epilogue::supports(problem);
 }
 
-/// As many warps as the GPU holds at once, to keep the memory busy, but none without work.
+/// Prefers as many warps as the GPU holds at once, to saturate the memory, but no idle ones.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params p = sizes_of(problem);
   const int64_t blocks =
       divide_up<int64_t>(problem.inputs[At::weight].shape[0], 2 * block_pairs) * p.row_groups;
   std::vector<int64_t> all;
-  int64_t best = least_warps(p);
-  for (int warps = least_warps(p); warps <= most_warps; warps *= 2) {
-    if (!all.empty() && shared_bytes(problem, p, warps) > most_shared_bytes) break;
+  int64_t best = min_warps(p);
+  for (int warps = min_warps(p); warps <= max_warps; warps *= 2) {
+    if (!all.empty() && shared_bytes(problem, p, warps) > max_shared_bytes) break;
     all.push_back(warps);
-    const bool has_room = blocks * warps <= 2 * most_warps * int64_t{problem.gpu->multiprocessors};
-    // A lone warp saves instructions, which only quantised weights are short of.
+    const bool has_room = blocks * warps <= 2 * max_warps * int64_t{problem.gpu->multiprocessors};
+    // A single warp saves instructions, which limit the speed of quantised weights only.
     if ((warps == 2 && !problem.has(At::scales)) ||
-        (has_room && warps / 2 * matvec::span < p.vectors))
+        (has_room && warps / 2 * matvec::warp_k_vectors < p.vectors))
       best = warps;
   }
   return numbered_choices("warps", best, all);
@@ -121,13 +122,13 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   };
   const auto eps = problem.op.as<ops::FusedLinear>().norm_eps;
   Params p = sizes_of(problem);
-  const int warps = std::max(number_in(choice, most_warps), least_warps(p));
+  const int warps = std::max(number_in(choice, max_warps), min_warps(p));
   p.input_stride =
       in_vectors(input, axes_loop<1>({&input}, 0, input.rank() - 1).inner_strides()[0]);
   p.weight_stride = in_vectors(weight, weight.strides[0]);
   p.normed = eps.has_value();
   p.eps = static_cast<float>(eps.value_or(0));
-  p.per_depth = 1 / static_cast<float>(input.shape.back());
+  p.inverse_k = 1 / static_cast<float>(input.shape.back());
   const auto is_constant = [&](std::size_t i) {
     return !problem.has(i) || problem.inputs[i].constant;
   };
@@ -136,12 +137,12 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   p.epilogue = Epilogue(problem, block_pairs);
   const auto kernel = with_float_type(input.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, float>) {
-      if (format_of(problem) == WeightFormat::int8) return &matvec::product<T, WeightFormat::int8>;
-      if (format_of(problem) == WeightFormat::int4) return &matvec::product<T, WeightFormat::int4>;
-      if (format_of(problem) == WeightFormat::small_int4)
-        return &matvec::product<T, WeightFormat::small_int4>;
+      if (format_of(problem) == WeightFormat::int8) return &matvec::gemv<T, WeightFormat::int8>;
+      if (format_of(problem) == WeightFormat::int4) return &matvec::gemv<T, WeightFormat::int4>;
+      if (format_of(problem) == WeightFormat::int4_small_groups)
+        return &matvec::gemv<T, WeightFormat::int4_small_groups>;
     }
-    return &matvec::product<T, WeightFormat::plain>;
+    return &matvec::gemv<T, WeightFormat::dense>;
   });
   return prepared_launch<Params>(
       {kernel, blocks_for(p.epilogue.pairs(), block_pairs) * p.row_groups,
@@ -157,7 +158,7 @@ void add_matvec_kernels(KernelDefs& defs) {
                                        .supports = supports,
                                        .choices = choices,
                                        .prepare = prepare,
-                                       .describe_fault = Heads::describe_fault}));
+                                       .describe_fault = QkvWriter::describe_fault}));
   }
 }
 

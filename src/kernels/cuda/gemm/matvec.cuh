@@ -2,13 +2,21 @@
 
 #include "src/kernels/cuda/gemm/matvec_input.cuh"
 
-// linear for a few rows, where the time is that of reading the weight once. A block takes 16 of the
-// weight's rows and its warps share the depth. The weight is the tensor core's A operand and goes
-// from memory straight to registers: any order of the depth will do if both operands share it.
+// cuda.matvec: a GEMV for a few input rows, which is bound by reading the weight once.
+//
+// - Tiles: a block takes 16 rows of the weight (8 epilogue pairs) and up to 8 rows of the input.
+// - Warps: up to 8 warps split K, and reduce their accumulators through shared memory. The first
+//   threads then run the epilogue.
+// - Pipeline: the weight streams from global memory straight into registers, and a constant one
+//   starts to load while the previous kernel still runs. Each warp stages its part of the input in
+//   shared memory with cp.async.
+//
+// The weight is the A operand of mma.sync (f32 uses FMAs). It needs no ldmatrix, because K may be
+// in any order that both operands share.
 namespace runner::cuda::matvec {
 
-/// Past the L1 cache, which is left to the input.
-__device__ inline uint4 stream_in(const uint4* address) {
+/// Bypasses the L1 cache, which is left to the input.
+__device__ inline uint4 load_streaming(const uint4* address) {
   uint4 v;
   asm volatile("ld.global.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
                : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
@@ -16,13 +24,13 @@ __device__ inline uint4 stream_in(const uint4* address) {
   return v;
 }
 
-/// The scales and zero points of a thread's two int4 rows. Where a group holds all four vectors
-/// that neighbouring lanes multiply together, each lane fetches a quarter of them along with the
-/// weights.
+/// The scales and zero points of a thread's two int4 weight rows. If a group covers all four
+/// vectors that adjacent lanes feed into one MMA, each lane loads a quarter of the groups along
+/// with the weights, and the lanes exchange them by shuffle.
 template <WeightFormat format>
-class Groups {
+class Int4Groups {
  public:
-  __device__ Groups(const Params& p, const int (&columns)[2])
+  __device__ Int4Groups(const Params& p, const int (&columns)[2])
       : p_(p), firsts_{columns[0] * p.groups, columns[1] * p.groups} {}
 
   __device__ void request(int start) {
@@ -60,10 +68,10 @@ class Groups {
   Word words_[4];
 };
 
-/// Adds the products of one vector of each of two weight rows. `x` is this lane's first vector of
-/// the input, and `groups` are the two rows' scales and zero points if the weight is int4.
+/// Accumulates one vector of each of two weight rows. `x` is this lane's first vector of the input,
+/// and `groups` holds the two rows' scales and zero points if the weight is int4.
 template <class T, WeightFormat format>
-__device__ void multiply(float (&sums)[4], const uint4 (&w)[2], const uint4* x,
+__device__ void mma_step(float (&acc)[4], const uint4 (&w)[2], const uint4* x,
                          const Word (&groups)[2]) {
   const Word upper[4]{w[0].x, w[0].y, w[0].z, w[0].w};
   const Word lower[4]{w[1].x, w[1].y, w[1].z, w[1].w};
@@ -74,19 +82,20 @@ __device__ void multiply(float (&sums)[4], const uint4 (&w)[2], const uint4* x,
     if constexpr (format == WeightFormat::int8) {
       a = unpack_int8<T>(upper[2 * j], upper[2 * j + 1]);
       b = unpack_int8<T>(lower[2 * j], lower[2 * j + 1]);
-    } else if constexpr (format == WeightFormat::small_int4) {
+    } else if constexpr (format == WeightFormat::int4_small_groups) {
       a = unpack_int4<T>(upper[j], groups[0]);
       b = unpack_int4<T>(lower[j], groups[1]);
     }
     const uint4 own = x[4 * j];
-    mma<T>(sums, {a.x, b.x, a.y, b.y}, own.x, own.y);
-    mma<T>(sums, {a.z, b.z, a.w, b.w}, own.z, own.w);
+    mma<T>(acc, {a.x, b.x, a.y, b.y}, own.x, own.y);
+    mma<T>(acc, {a.z, b.z, a.w, b.w}, own.z, own.w);
   }
 }
 
-/// The same for all of a thread's vectors of f32, into the places that the tensor core would give.
-__device__ inline void multiply_floats(float (&sums)[4], const uint4 (&w)[unroll][2],
-                                       const uint4* x, int rows) {
+/// The f32 counterpart of `mma_step`, over all of a thread's vectors. It leaves the sums in the
+/// accumulator layout of `mma`.
+__device__ inline void fma_step(float (&acc)[4], const uint4 (&w)[unroll][2], const uint4* x,
+                                int rows) {
   const auto f = [](Word word) { return __uint_as_float(word); };
   const int t = static_cast<int>(threadIdx.x) % 4;
   for (int row = 0; row < rows; ++row) {
@@ -94,28 +103,27 @@ __device__ inline void multiply_floats(float (&sums)[4], const uint4 (&w)[unroll
 #pragma unroll
     for (int i = 0; i < 2 * unroll; ++i) {
       const uint4 a = w[i / 2][i % 2];
-      const uint4 b = x[row * stage_vectors(WeightFormat::plain) + i / 2 * 4];
+      const uint4 b = x[row * stage_vectors(WeightFormat::dense) + i / 2 * 4];
       own[i % 2] += f(a.x) * f(b.x) + f(a.y) * f(b.y) + f(a.z) * f(b.z) + f(a.w) * f(b.w);
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float sum = reduce_lanes<4>(own[half], Sum{});
-      if (row == 2 * t) sums[2 * half] += sum;
-      if (row == 2 * t + 1) sums[2 * half + 1] += sum;
+      const float sum = warp_reduce<4>(own[half], Sum{});
+      if (row == 2 * t) acc[2 * half] += sum;
+      if (row == 2 * t + 1) acc[2 * half + 1] += sum;
     }
   }
 }
 
 template <class T, WeightFormat format>
-__global__ void __launch_bounds__(most_warps* warp_size, 2)
-    product(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_constant__ Params p) {
   constexpr int row_vectors = stage_vectors(format);
-  struct Pending {
+  struct EpilogueInputs {
     Epilogue::Operands<T, 1> operands;
-    Words<T, 1> scales[2];
+    RawVector<T, 1> scales[2];
     int column;
   };
-  __shared__ Pending pending[block_rows * block_pairs];
+  __shared__ EpilogueInputs epilogue_inputs[block_rows * block_pairs];
   extern __shared__ uint4 shared[];
 
   const Epilogue& epilogue = p.epilogue;
@@ -132,43 +140,43 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2)
                        min(upper + epilogue.distance, epilogue.columns - 1)};
   const uint4* const weights[2]{p.weight + columns[0] * p.weight_stride + t,
                                 p.weight + columns[1] * p.weight_stride + t};
-  Groups<format> groups(p, columns);
+  Int4Groups<format> groups(p, columns);
   uint4 w[unroll][2];
   const auto fetch = [&](int start) {
     if constexpr (format == WeightFormat::int4) groups.request(start);
     const uint4* const own[2]{weights[0] + start, weights[1] + start};
-    if (start + span <= p.vectors) {
+    if (start + warp_k_vectors <= p.vectors) {
 #pragma unroll
-      for (int i = 0; i < 2 * unroll; ++i) w[i / 2][i % 2] = stream_in(own[i % 2] + i / 2 * 4);
+      for (int i = 0; i < 2 * unroll; ++i) w[i / 2][i % 2] = load_streaming(own[i % 2] + i / 2 * 4);
       return;
     }
 #pragma unroll
     for (int i = 0; i < 2 * unroll; ++i)
       w[i / 2][i % 2] =
-          start + i / 2 * 4 + t < p.vectors ? stream_in(own[i % 2] + i / 2 * 4) : uint4{};
+          start + i / 2 * 4 + t < p.vectors ? load_streaming(own[i % 2] + i / 2 * 4) : uint4{};
   };
   uint4* const stage = shared + warp * p.stage_rows * row_vectors;
-  Stager<T, format> stager(p, first_row, rows, stage);
+  InputStager<T, format> stager(p, first_row, rows, stage);
 
   if (!p.constant_weight) wait_for_previous_kernel();
-  int start = warp * span;
+  int start = warp * warp_k_vectors;
   fetch(start);
   begin_kernel();
   stager.request(start);
-  // The first threads finish one pair of one row each.
+  // The first threads each run the epilogue for one pair of one row, and load its inputs now.
   const int own_row = thread / block_pairs;
   if (own_row < rows) {
     const int column = epilogue.first_column(first_pair + thread % block_pairs);
-    Pending own{epilogue.load<T, 1>(first_row + own_row, column), {}, column};
+    EpilogueInputs own{epilogue.load<T, 1>(first_row + own_row, column), {}, column};
     if constexpr (format == WeightFormat::int8) epilogue.load(own.scales, p.scales, 0, column);
-    pending[thread] = own;
+    epilogue_inputs[thread] = own;
   }
 
-  float sums[4]{};
+  float acc[4]{};
   for (;;) {
     stager.receive();
     if constexpr (std::is_same_v<T, float>) {
-      multiply_floats(sums, w, stage + t, rows);
+      fma_step(acc, w, stage + t, rows);
     } else {
       if constexpr (format == WeightFormat::int4) groups.receive();
       const uint4* x = stage + min(g, rows - 1) * row_vectors + t;
@@ -180,28 +188,28 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2)
           own[1] = groups.at(1, start, u);
         }
         const uint4* const first = x + 4 * u * expansion(format);
-        format == WeightFormat::int4 ? multiply_int4<T>(sums, w[u], first, own)
-                                     : multiply<T, format>(sums, w[u], first, own);
+        format == WeightFormat::int4 ? mma_step_int4<T>(acc, w[u], first, own)
+                                     : mma_step<T, format>(acc, w[u], first, own);
       }
     }
     __syncwarp();
-    start += warps * span;
+    start += warps * warp_k_vectors;
     if (start >= p.vectors) break;
     fetch(start);
     stager.request(start);
   }
 
-  // Each warp's sums, and then its squares, take the place of its input.
+  // Each warp overwrites its staged input with its partial sums, and then its sum of squares.
   const auto row_of = [&](int from, int row) {
     return reinterpret_cast<float*>(shared + (from * p.stage_rows + row) * row_vectors);
   };
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (2 * t + i % 2 < rows) row_of(warp, 2 * t + i % 2)[g + i / 2 * 8] = sums[i];
+    if (2 * t + i % 2 < rows) row_of(warp, 2 * t + i % 2)[g + i / 2 * 8] = acc[i];
   }
   if (g < rows && t == 0) row_of(warp, g)[2 * block_pairs] = stager.squares();
   __syncthreads();
-  if (own_row >= rows || pending[thread].column >= epilogue.columns) return;
+  if (own_row >= rows || epilogue_inputs[thread].column >= epilogue.columns) return;
 
   float x[2][1]{};
   float squares = 0;
@@ -212,14 +220,16 @@ __global__ void __launch_bounds__(most_warps* warp_size, 2)
     x[1][0] += part[thread % block_pairs + block_pairs];
     squares += part[2 * block_pairs];
   }
-  const float scale = p.normed ? rsqrtf(squares * p.per_depth + p.eps) : 1;
+  const float scale = p.normed ? rsqrtf(squares * p.inverse_k + p.eps) : 1;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if constexpr (format == WeightFormat::int8) x[half][0] *= pending[thread].scales[half][0];
-    if constexpr (format == WeightFormat::int4) x[half][0] *= int4_sum_scale<T>;
+    if constexpr (format == WeightFormat::int8)
+      x[half][0] *= epilogue_inputs[thread].scales[half][0];
+    if constexpr (format == WeightFormat::int4) x[half][0] *= int4_acc_scale<T>;
     x[half][0] *= scale;
   }
-  epilogue.finish(first_row + own_row, pending[thread].column, pending[thread].operands, x);
+  epilogue.finish(first_row + own_row, epilogue_inputs[thread].column,
+                  epilogue_inputs[thread].operands, x);
 }
 
 }  // namespace runner::cuda::matvec

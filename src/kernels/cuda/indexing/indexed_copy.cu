@@ -1,6 +1,6 @@
 #include "src/base/loop.h"
 #include "src/kernels/common/addressing.h"
-#include "src/kernels/cuda/primitives/copy_units.cuh"
+#include "src/kernels/cuda/primitives/vector_copy.cuh"
 
 // embedding, gather, index_select and scatter.
 namespace runner::cuda {
@@ -9,7 +9,8 @@ namespace {
 constexpr int threads = 256;
 
 struct EmbeddingParams {
-  Loop<2> loop{};  ///< For each unit of the output: its id, and its place in the table's row.
+  /// For each access to the output: the offsets of its id, and within the table's row.
+  Loop<2> loop{};
   int64_t rows = 0;
   int64_t row_stride = 0;
   Indices ids{};
@@ -25,7 +26,7 @@ struct EmbeddingParams {
   }
 };
 
-template <class Unit>
+template <class Access>
 __global__ void embedding(const __grid_constant__ EmbeddingParams p) {
   begin_kernel();
   for (int64_t i = global_thread(); i < p.loop.count; i += grid_threads()) {
@@ -33,28 +34,28 @@ __global__ void embedding(const __grid_constant__ EmbeddingParams p) {
     const int64_t id = p.ids[at[0]];
     const bool valid = id >= 0 && id < p.rows;
     if (!valid && at[1] == 0) p.fault.report(id);
-    static_cast<Unit*>(p.output)[i] =
-        valid ? static_cast<const Unit*>(p.table)[id * p.row_stride + at[1]] : Unit{};
+    static_cast<Access*>(p.output)[i] =
+        valid ? static_cast<const Access*>(p.table)[id * p.row_stride + at[1]] : Access{};
   }
 }
 
 Prepared prepare_embedding(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& ids = problem.inputs[0];
   const bool in_vectors = has_vector_rows(problem.inputs[1]);
-  const TensorDesc table = in_units(problem.inputs[1], in_vectors);
+  const TensorDesc table = vectorized(problem.inputs[1], in_vectors);
   EmbeddingParams params{.rows = table.shape[0], .row_stride = table.strides[0]};
   for (std::size_t axis = 0; axis < ids.rank(); ++axis) {
     params.loop.push(ids.shape[axis], {ids.strides[axis], 0});
   }
   params.loop.push(table.shape[1], {0, table.strides[1]});
-  const auto kernel = with_unit_type(in_vectors ? vector_bytes : size_of(table.dtype),
-                                     []<class Unit>(Unit) { return &embedding<Unit>; });
+  const auto kernel = with_access_type(in_vectors ? vector_bytes : size_of(table.dtype),
+                                       []<class Access>(Access) { return &embedding<Access>; });
   return prepared_launch<EmbeddingParams>(
       {kernel, blocks_for(params.loop.count, threads), threads, 0, params});
 }
 
 struct IndexedParams {
-  IndexedCopy shape;  ///< Offsets count elements, also where a unit is several.
+  IndexedCopy shape;  ///< Its offsets count elements, even where one access moves several.
   int element_bytes = 1;
   Indices index{};
   const char* from = nullptr;
@@ -69,7 +70,7 @@ struct IndexedParams {
   }
 };
 
-template <class Unit>
+template <class Access>
 __global__ void indexed_copy(const __grid_constant__ IndexedParams p) {
   const IndexedCopy& shape = p.shape;
   begin_kernel();
@@ -79,10 +80,11 @@ __global__ void indexed_copy(const __grid_constant__ IndexedParams p) {
     const bool valid = index >= 0 && index < shape.limit;
     if (!valid) report_once(p.fault, index);
     if (!valid && shape.scatters) continue;
-    const int64_t plain = at[0] * p.element_bytes;
-    const int64_t moved = (at[2] + (valid ? index : 0) * shape.moved_stride) * p.element_bytes;
-    *reinterpret_cast<Unit*>(p.to + (shape.scatters ? moved : plain)) =
-        valid ? *reinterpret_cast<const Unit*>(p.from + (shape.scatters ? plain : moved)) : Unit{};
+    const int64_t direct = at[0] * p.element_bytes;
+    const int64_t indexed = (at[2] + (valid ? index : 0) * shape.indexed_stride) * p.element_bytes;
+    *reinterpret_cast<Access*>(p.to + (shape.scatters ? indexed : direct)) =
+        valid ? *reinterpret_cast<const Access*>(p.from + (shape.scatters ? direct : indexed))
+              : Access{};
   }
 }
 
@@ -92,8 +94,8 @@ Prepared prepare_indexed(const Case& problem, const Choice& /*choice*/) {
   const bool in_vectors = problem.op.name == ops::IndexSelect::name &&
                           reduced_axis(problem) != input.rank() - 1 && has_vector_rows(input);
   if (in_vectors) params.shape.loop.widen_inner(vector_bytes / params.element_bytes);
-  const auto kernel = with_unit_type(in_vectors ? vector_bytes : params.element_bytes,
-                                     []<class Unit>(Unit) { return &indexed_copy<Unit>; });
+  const auto kernel = with_access_type(in_vectors ? vector_bytes : params.element_bytes,
+                                       []<class Access>(Access) { return &indexed_copy<Access>; });
   return prepared_launch<IndexedParams>(
       {kernel, blocks_for(params.shape.loop.count, threads), threads, 0, params});
 }

@@ -8,8 +8,16 @@
 #include "src/kernels/cuda/jit/params.h"
 #include "src/kernels/cuda/jit/source.h"
 #include "src/kernels/services.h"
-#include "src/ops/fused/chain.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/region.h"
 
+// nvrtc.chain: a chain of elementwise ops as one kernel, which source.cpp generates and NVRTC
+// compiles.
+//
+// Each thread of a 256-thread block takes 4 or 8 adjacent output elements. It loads all its inputs,
+// runs the ops in registers with a rounding after each, and stores one pack. There is no shared
+// memory, and warps do not cooperate. Sizes and strides are arguments (a Walk for each input), so
+// one compiled kernel serves every shape and layout.
 namespace runner::jit {
 namespace {
 
@@ -18,9 +26,10 @@ static_assert(std::extent_v<decltype(Walk::axes)> == max_rank - 1);
 struct ChainLaunch {
   std::shared_ptr<const Module> module;
   unsigned blocks = 0;
-  Params<Chain::most_inputs> params{};
+  Params<Region::most_loads> params{};
 };
 
+/// Describes how to find an input's element for each index into the output's memory.
 Walk walk_of(const TensorDesc& input, const TensorDesc& output) {
   Loop<1> loop;
   loop.push(1, {});
@@ -41,12 +50,12 @@ Walk walk_of(const TensorDesc& input, const TensorDesc& output) {
 }
 
 Support supports(const Case& problem) {
-  constexpr std::int64_t most_elements = 0xffff0000;
-  if (problem.outputs[0].numel() > most_elements) return Support::no("its indices have 32 bits");
+  constexpr std::int64_t max_elements = 0xffff0000;
+  if (problem.outputs[0].numel() > max_elements) return Support::no("its indices have 32 bits");
   const auto is_f8 = [](const auto& value) { return value.dtype == DType::f8e4m3; };
   if (problem.gpu->compute_capability < 89 &&
       (std::ranges::any_of(problem.inputs, is_f8) ||
-       std::ranges::any_of(Chain::decode(problem.op), is_f8))) {
+       std::ranges::any_of(problem.op.region->steps, is_f8))) {
     return Support::no("this GPU has no instruction for f8e4m3");
   }
   return Support::yes();
@@ -82,7 +91,7 @@ void launch(const Arguments& arguments, Stream stream) {
 
 void runner::cuda::add_jit_kernel(KernelDefs& defs) {
   defs.push_back({.name = "nvrtc.chain",
-                  .op = std::string(Chain::name),
+                  .op = std::string(ops::Chain::name),
                   .priority = 0,
                   .supports = jit::supports,
                   .prepare = jit::prepare,

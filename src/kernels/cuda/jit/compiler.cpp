@@ -27,7 +27,7 @@ void check(nvrtcResult status) {
     fail(Code::library, "NVRTC failed: {}", stub::nvrtcGetErrorString(status));
 }
 
-/// Such as 1204 for 12.4.
+/// NVRTC's version, such as 1204 for 12.4.
 int compiler_version() {
   int major = 0;
   int minor = 0;
@@ -70,7 +70,7 @@ std::string compile(const std::string& source, int compute_capability, DiskStore
   const int version = compiler_version();
   std::vector<std::string> options{text("--gpu-architecture=sm_{}", compute_capability),
                                    "--std=c++17", "--device-as-default-execution-space"};
-  // Without the built-in texture and runtime declarations, which are slow to parse.
+  // This leaves out the built-in texture and runtime declarations, which are slow to parse.
   if (version >= 1204) options.emplace_back("--minimal");
   if (disk == nullptr) return run_compiler(source, options);
 

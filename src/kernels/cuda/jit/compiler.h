@@ -6,8 +6,8 @@
 
 namespace runner::jit {
 
-/// Machine code for CUDA C++ that includes nothing, from `disk` if that is given and has it.
-/// It needs no GPU. Throws Code::library if NVRTC is missing or fails.
+/// Compiles CUDA C++ without includes to a cubin, or reads that from `disk`, which may be null. It
+/// needs no GPU. Throws Code::library if NVRTC is missing or fails.
 std::string compile(const std::string& source, int compute_capability, DiskStore* disk);
 
 }  // namespace runner::jit

@@ -17,14 +17,14 @@ namespace {
 
 void check(CUresult status, const char* doing, Code code) {
   if (status == CUDA_SUCCESS) return;
-  gpu::raise_if_sticky(static_cast<cudaError_t>(status), doing);  // They share these numbers.
+  gpu::raise_if_sticky(static_cast<cudaError_t>(status), doing);  // Both APIs use the same codes.
   const char* words = nullptr;
   stub::cuGetErrorString(status, &words);
   fail(status == CUDA_ERROR_OUT_OF_MEMORY ? Code::memory : code, "CUDA failed while {}: {}", doing,
        words != nullptr ? words : "an unknown error");
 }
 
-/// A driver that refuses this compiler's code is as good as no compiler.
+/// If the driver refuses NVRTC's cubin, that is reported like a missing NVRTC.
 void check_loading(CUresult status) { check(status, "loading NVRTC's kernel", Code::library); }
 
 CUlibrary load(const std::string& code) {

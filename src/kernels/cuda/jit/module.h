@@ -9,10 +9,10 @@
 
 namespace runner::jit {
 
-/// One kernel's machine code, loaded. It serves every CUDA context of the process.
+/// One kernel's loaded cubin. It serves every CUDA context of the process.
 class Module {
  public:
-  /// Also loads it onto the current device, so that the first launch does not.
+  /// Also loads the kernel onto the current device, so that the first launch does not.
   Module(const std::string& code, const char* kernel_name);
 
   /// `params` is the kernel's one argument.

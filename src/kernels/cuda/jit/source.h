@@ -13,7 +13,7 @@ struct ChainSource {
 
   explicit ChainSource(const Case& problem);
 
-  /// With the headers that it needs.
+  /// The kernel's source, preceded by the embedded headers that it needs.
   [[nodiscard]] std::string whole() const;
 
   int width;  ///< Elements for each thread.

@@ -9,10 +9,10 @@ namespace runner::cuda {
 namespace {
 
 constexpr int threads = 256;
-/// group_norm cuts a group into at most a warp's worth of slices, of at least this many packs.
-constexpr int64_t least_slice = 4 * threads;
+/// group_norm cuts a group into at most 32 slices, each of at least this many packs.
+constexpr int64_t min_slice = 4 * threads;
 
-/// An operand with a value for each channel, which may have been left out.
+/// An optional operand with a value for each channel.
 struct PerChannel {
   const void* data = nullptr;
   DType dtype = DType::f32;
@@ -24,14 +24,14 @@ struct PerChannel {
 };
 
 struct Params {
-  ChannelNorm op;            ///< A step of `within` is a pack.
-  int64_t channel_step = 0;  ///< Between the elements of a pack.
+  ChannelNorm op;            ///< Its loop `within` counts packs.
+  int64_t channel_step = 0;  ///< The channel stride between the elements of a pack.
   int slices = 1;
   int64_t slice = 0;
   PerChannel terms[4]{};
   const void* input = nullptr;
   void* output = nullptr;
-  float2* moments = nullptr;  ///< Each slice's mean, and its sum of squares around that.
+  float2* moments = nullptr;  ///< Each slice's mean, and its sum of squared deviations from that.
 
   void bind(const Arguments& arguments) {
     input = arguments.inputs[0];
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(threads) batch_norm(const __grid_constant__ Pa
   for (int64_t index = global_thread(); index < p.op.within.count; index += grid_threads()) {
     const auto [to, from, first] = p.op.within.offsets(index);
     Pack<T, N> pack = load_pack<N>(static_cast<const T*>(p.input) + from);
-    // With the channels innermost, a thread usually meets the same ones each time.
+    // With the channels innermost, a thread usually has the same channels in each iteration.
     if (first != known) {
 #pragma unroll
       for (int e = 0; e < N; ++e) {
@@ -69,13 +69,13 @@ __global__ void __launch_bounds__(threads) batch_norm(const __grid_constant__ Pa
 }
 
 __device__ float sum_over_block(float value) {
-  __shared__ float of_warps[threads / warp_size];
-  value = reduce_lanes(value, Sum{});
+  __shared__ float per_warp[threads / warp_size];
+  value = warp_reduce(value, Sum{});
   __syncthreads();
-  if (threadIdx.x % warp_size == 0) of_warps[threadIdx.x / warp_size] = value;
+  if (threadIdx.x % warp_size == 0) per_warp[threadIdx.x / warp_size] = value;
   __syncthreads();
   float sum = 0;
-  for (const float part : of_warps) sum += part;
+  for (const float part : per_warp) sum += part;
   return sum;
 }
 
@@ -122,8 +122,8 @@ __global__ void __launch_bounds__(threads) normalise_groups(const __grid_constan
   const float size = slice_size(p, lane, N);
   for (int64_t item = blockIdx.x; item < p.op.groups.count * p.slices; item += gridDim.x) {
     const float2 own = lane < p.slices ? p.moments[item / p.slices * p.slices + lane] : float2{};
-    const float mean = reduce_lanes(own.x * (size / count), Sum{});
-    const float squares = reduce_lanes(own.y + size * (own.x - mean) * (own.x - mean), Sum{});
+    const float mean = warp_reduce(own.x * (size / count), Sum{});
+    const float squares = warp_reduce(own.y + size * (own.x - mean) * (own.x - mean), Sum{});
     const float scale = rsqrtf(squares / count + p.op.eps);
     for_slice<T, N>(p, item, [&](Pack<T, N> pack, int64_t to, int64_t first) {
 #pragma unroll
@@ -151,7 +151,7 @@ bool has_vectors(const Case& problem, const ChannelNorm& op, int64_t width) {
 
 struct Ready {
   Launcher<Params> first;
-  Launcher<Params> second{};  ///< Only group_norm has one.
+  Launcher<Params> second{};  ///< Only group_norm has a second kernel.
 };
 
 template <class T, int N>
@@ -159,7 +159,7 @@ Prepared prepare_packs(const Case& problem, Params p) {
   p.op.within.widen_inner(N);
   const int64_t packs = p.op.within.count;
   if (problem.op.name == ops::BatchNorm::name) {
-    // A whole number of rows in the grid keeps each thread on its channels.
+    // A grid that covers a whole number of rows keeps each thread on the same channels.
     const int64_t row = p.channel_step == 0 ? 1 : p.op.within.inner_size();
     const int64_t resident = round_up<int64_t>(8 * problem.gpu->multiprocessors, row);
     const Ready ready{{batch_norm<T, N>, blocks_for(std::min(packs, resident * threads), threads),
@@ -167,7 +167,7 @@ Prepared prepare_packs(const Case& problem, Params p) {
     ready.first.load();
     return Prepared::of(ready);
   }
-  p.slice = std::max(least_slice, divide_up<int64_t>(packs, warp_size));
+  p.slice = std::max(min_slice, divide_up<int64_t>(packs, warp_size));
   p.slices = static_cast<int>(divide_up(packs, p.slice));
   const int64_t items = p.op.groups.count * p.slices;
   const Ready ready{{measure_groups<T, N>, blocks_for(items, 1), threads, 0, p},

@@ -2,19 +2,25 @@
 #include "src/kernels/cuda/primitives/row_reduction.cuh"
 #include "src/ops/fused/linear.h"
 
+// cuda.norm: rms_norm and layer_norm, optionally fused with a preceding residual add.
+//
+// A block of up to 512 threads takes one row, or four rows if one warp per row is enough. Each
+// thread caches up to four 16-byte packs in registers, and longer or unaligned rows are reloaded in
+// each pass. The passes are the mean (for layer_norm), the variance, and the output. Each reduction
+// is warp shuffles, and then one exchange through shared memory if the row has several warps.
 namespace runner::cuda {
 namespace {
 
-constexpr int most_threads = 512;
+constexpr int max_threads = 512;
 constexpr std::size_t addend_input = 3;
 
 struct Params {
-  Loop<2> rows;  ///< Of the input and the addend.
+  Loop<2> rows;  ///< Over the input and the addend.
   int64_t width = 0;
-  float per_width = 0;
+  float inverse_width = 0;
   float eps = 0;
   bool constant_weights = false;
-  bool lets_next_in = false;  ///< Before the kernel before has ended.
+  bool launches_next_early = false;  ///< Release the next kernel before the previous one has ended.
   const void* input = nullptr;
   const void* weight = nullptr;
   const void* bias = nullptr;
@@ -32,23 +38,23 @@ struct Params {
   }
 };
 
-template <class T, int N, int kept, bool centred>
-__global__ void __launch_bounds__(most_threads) norm(const __grid_constant__ Params p) {
-  // With a pack for each thread there are few rows, and it pays to have the weights waiting.
-  using Weights = RowPart<T, N, kept == 1 ? 1 : 0>;
+template <class T, int N, int cached, bool centred>
+__global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Params p) {
+  // One pack per thread is chosen for few rows, where it pays to preload the weights.
+  using Weights = RowFragment<T, N, cached == 1 ? 1 : 0>;
   const int64_t packs = p.width / N;
   const bool scales = p.weight != nullptr;
   const bool shifts = centred && p.bias != nullptr;
   if (!p.constant_weights) wait_for_previous_kernel();
   const Weights weights(static_cast<const T*>(p.weight), N, scales ? packs : 0);
   const Weights biases(static_cast<const T*>(p.bias), N, shifts ? packs : 0);
-  if (p.lets_next_in) allow_next_kernel();
+  if (p.launches_next_early) allow_next_kernel();
   begin_kernel();
 
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
     const auto at = p.rows.offsets(row);
-    RowPart<T, N, kept> x(static_cast<const T*>(p.input) + at[0], N, packs);
-    if constexpr (kept > 0) {
+    RowFragment<T, N, cached> x(static_cast<const T*>(p.input) + at[0], N, packs);
+    if constexpr (cached > 0) {
       if (p.addend != nullptr) x.add({static_cast<const T*>(p.addend) + at[1], N, packs});
       if (p.sum != nullptr) {
         x.for_each([&](const Pack<T, N>& pack, int i) {
@@ -57,9 +63,10 @@ __global__ void __launch_bounds__(most_threads) norm(const __grid_constant__ Par
       }
     }
     T* output = static_cast<T*>(p.output) + row * p.width;
-    const float mean = centred ? x.reduce(0, Sum{}, [](float v) { return v; }) * p.per_width : 0;
+    const float mean =
+        centred ? x.reduce(0, Sum{}, [](float v) { return v; }) * p.inverse_width : 0;
     const float squares = x.reduce(0, Sum{}, [&](float v) { return (v - mean) * (v - mean); });
-    const float scale = rsqrtf(squares * p.per_width + p.eps);
+    const float scale = rsqrtf(squares * p.inverse_width + p.eps);
     x.for_each([&](const Pack<T, N>& pack, auto i) {
       const auto weight = scales ? weights.at(i) : Pack<T, N>::filled(1);
       const auto bias = shifts ? biases.at(i) : Pack<T, N>{};
@@ -98,7 +105,7 @@ Support supports(const Case& problem) {
   const NormShape shape(problem);
   if (problem.has(addend_input)) {
     const auto bytes = static_cast<int64_t>(shape.width * size_of(problem.inputs[0].dtype));
-    if (!in_vectors(problem) || bytes > most_threads * most_kept * vector_bytes ||
+    if (!in_vectors(problem) || bytes > max_threads * max_cached_packs * vector_bytes ||
         has_gaps(problem.inputs[0], shape.first_axis) ||
         has_gaps(addend_of(problem), shape.first_axis)) {
       return Support::no("it adds only rows of aligned vectors that fit in its registers");
@@ -116,12 +123,12 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const int64_t width = NormShape(problem).width;
   const auto per_pack =
       static_cast<int64_t>(in_vectors(problem) ? vector_bytes / size_of(input.dtype) : 1);
-  return row_thread_choices(*problem.gpu, input.numel() / width, width / per_pack, most_threads);
+  return row_thread_choices(*problem.gpu, input.numel() / width, width / per_pack, max_threads);
 }
 
-template <class T, int N, int kept>
+template <class T, int N, int cached>
 auto kernel_for(bool centred) {
-  return centred ? &norm<T, N, kept, true> : &norm<T, N, kept, false>;
+  return centred ? &norm<T, N, cached, true> : &norm<T, N, cached, false>;
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
@@ -135,21 +142,22 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   launcher.params = {axes_loop<2>({&input, &addend}, 0, shape.first_axis), shape.width,
                      1 / static_cast<float>(shape.width), shape.eps,
                      is_constant(1) && is_constant(2)};
-  shape_row_grid(launcher, choice, launcher.params.rows.count, most_threads);
-  // So short a norm leaves the next product too little time to fetch its weights. The fewest rows
-  // go on to cuda.matvec, which suffers from being a third kernel on the GPU.
+  shape_row_grid(launcher, choice, launcher.params.rows.count, max_threads);
+  // A norm this short would leave the next GEMM too little time to prefetch its weights. The fewest
+  // rows are exempt: they go on to cuda.matvec, which is slower as a third kernel on the GPU.
   const int64_t rows = launcher.params.rows.count;
-  launcher.params.lets_next_in = rows > most_matvec_rows && rows <= problem.gpu->multiprocessors;
+  launcher.params.launches_next_early =
+      rows > max_matvec_rows && rows <= problem.gpu->multiprocessors;
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;
     if (!in_vectors(problem)) return kernel_for<T, 1, 0>(shape.centred);
     const int64_t each = divide_up<int64_t>(shape.width / width, launcher.threads.x);
-    if (each > most_kept && problem.has(addend_input)) {
+    if (each > max_cached_packs && problem.has(addend_input)) {
       fail(Code::unsupported, "{} are too few", choice.name);
     }
-    return each == 1           ? kernel_for<T, width, 1>(shape.centred)
-           : each <= most_kept ? kernel_for<T, width, most_kept>(shape.centred)
-                               : kernel_for<T, width, 0>(shape.centred);
+    return each == 1                  ? kernel_for<T, width, 1>(shape.centred)
+           : each <= max_cached_packs ? kernel_for<T, width, max_cached_packs>(shape.centred)
+                                      : kernel_for<T, width, 0>(shape.centred);
   });
   return prepared_launch(launcher);
 }

@@ -1,13 +1,14 @@
 #include "src/base/loop.h"
 #include "src/kernels/cuda/primitives/row_reduction.cuh"
 
+// Softmax in three passes over a row: its maximum, its sum, and the output; see row_reduction.cuh.
 namespace runner::cuda {
 namespace {
 
 struct Params {
   Loop<2> rows;  ///< Over the input and the output.
   int64_t packs = 1;
-  int64_t input_stride = 1;  ///< From pack to pack.
+  int64_t input_stride = 1;  ///< The elements from one pack to the next.
   int64_t output_stride = 1;
   const void* input = nullptr;
   void* output = nullptr;
@@ -18,14 +19,15 @@ struct Params {
   }
 };
 
-template <class T, int N, int kept>
-__global__ void __launch_bounds__(most_row_threads) softmax(const __grid_constant__ Params p) {
+template <class T, int N, int cached>
+__global__ void __launch_bounds__(max_row_threads) softmax(const __grid_constant__ Params p) {
   begin_kernel();
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
     const auto at = p.rows.offsets(row);
-    const RowPart<T, N, kept> x(static_cast<const T*>(p.input) + at[0], p.input_stride, p.packs);
-    const float greatest = x.reduce(-INFINITY, Greatest{}, [](float v) { return v; });
-    const auto weight = [&](float v) { return expf(v - greatest); };
+    const RowFragment<T, N, cached> x(static_cast<const T*>(p.input) + at[0], p.input_stride,
+                                      p.packs);
+    const float row_max = x.reduce(-INFINITY, Max{}, [](float v) { return v; });
+    const auto weight = [&](float v) { return expf(v - row_max); };
     const float scale = 1 / x.reduce(0, Sum{}, weight);
     x.for_each([&](const Pack<T, N>& pack, auto i) {
       Pack<T, N> result;
@@ -45,8 +47,9 @@ Launcher<Params> describe(const Case& problem, int64_t threads) {
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;
     if (!in_vectors) return &softmax<T, 1, 0>;
-    return input.shape[axis] <= threads * most_kept * width ? &softmax<T, width, most_kept>
-                                                            : &softmax<T, width, 0>;
+    return input.shape[axis] <= threads * max_cached_packs * width
+               ? &softmax<T, width, max_cached_packs>
+               : &softmax<T, width, 0>;
   });
   launcher.params.rows = axes_loop<2>({&input, &output}, 0, input.rank(), axis);
   if (input.rank() == 0) return launcher;
@@ -59,12 +62,12 @@ Launcher<Params> describe(const Case& problem, int64_t threads) {
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params params = describe(problem, warp_size).params;
-  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, most_row_threads);
+  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, max_row_threads);
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  Launcher<Params> launcher = describe(problem, number_in(choice, most_row_threads));
-  shape_row_grid(launcher, choice, launcher.params.rows.count, most_row_threads);
+  Launcher<Params> launcher = describe(problem, number_in(choice, max_row_threads));
+  shape_row_grid(launcher, choice, launcher.params.rows.count, max_row_threads);
   return prepared_launch(launcher);
 }
 

@@ -6,8 +6,8 @@
 
 #include "src/kernels/cuda/primitives/device.cuh"
 
-// Elements whose dtype is known only at run time, for the paths that need not be the fastest.
-// `Number` is float or int64_t, and conversions follow the `cast` op.
+// Loads and stores elements whose dtype is known only at run time, for paths that need not be the
+// fastest. `Number` is float or int64_t, and conversions follow the `cast` op.
 namespace runner::cuda {
 
 template <class Number>

@@ -3,12 +3,13 @@
 #include "src/kernels/cuda/primitives/launch.cuh"
 #include "src/kernels/cuda/primitives/mbarrier.cuh"
 
-// Clusters of blocks that see each other's shared memory. Before sm_90 a cluster is one block.
+// Thread-block clusters and their distributed shared memory (DSMEM). Before sm_90, a cluster is a
+// single block.
 namespace runner::cuda {
 
-inline constexpr int most_cluster_blocks = 8;
+inline constexpr int max_cluster_blocks = 8;
 
-/// For device code alone, which then loses what an older GPU could not assemble.
+/// Lets device code drop the branches that an older GPU could not assemble. False in host code.
 #if __CUDA_ARCH__ >= 900
 constexpr bool from_sm90 = true;
 #else
@@ -37,7 +38,7 @@ void launch_clusters(const Launcher<Params>& launcher, int blocks, Params bound,
   gpu::check(cudaLaunchKernelExC(&config, launcher.address(), arguments), "launching a kernel");
 }
 
-/// A barrier for all threads of the cluster, which orders their accesses.
+/// A cluster-wide barrier, which also orders the threads' memory accesses.
 __device__ inline void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
@@ -46,81 +47,83 @@ __device__ inline void sync_cluster() {
 #endif
 }
 
-/// The shared-memory address, in the cluster's block `rank`, of what this block has at `address`.
-__device__ inline unsigned address_in_block(unsigned address, int rank) {
-  unsigned theirs = 0;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(address), "r"(rank));
-  return theirs;
+/// Maps a shared-memory address of this block to the same variable in the cluster's block `rank`.
+__device__ inline unsigned dsmem_address(unsigned address, int rank) {
+  unsigned mapped = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
 }
 
-/// The value of this shared variable in the cluster's block `rank`.
-__device__ inline unsigned read_in_block(const unsigned& own, int rank) {
-  if (!from_sm90) return own;
+/// Reads the copy of a shared variable that the cluster's block `rank` has.
+__device__ inline unsigned load_dsmem(const unsigned& local, int rank) {
+  if (!from_sm90) return local;
   unsigned value = 0;
   asm volatile("ld.shared::cluster.u32 %0, [%1];"
                : "=r"(value)
-               : "r"(address_in_block(shared_address(&own), rank))
+               : "r"(dsmem_address(shared_address(&local), rank))
                : "memory");
   return value;
 }
-__device__ inline ulonglong2 read_in_block(const ulonglong2& own, int rank) {
-  if (!from_sm90) return own;
+__device__ inline ulonglong2 load_dsmem(const ulonglong2& local, int rank) {
+  if (!from_sm90) return local;
   ulonglong2 value{};
   asm volatile("ld.shared::cluster.v2.u64 {%0, %1}, [%2];"
                : "=l"(value.x), "=l"(value.y)
-               : "r"(address_in_block(shared_address(&own), rank))
+               : "r"(dsmem_address(shared_address(&local), rank))
                : "memory");
   return value;
 }
 
-/// Counts the bytes that other blocks send to this one, once, on sm_90. Unlike `sync_cluster` it
-/// needs no fence, which would take longer than the sending.
-struct Inbox {
-  Barrier barrier;
+/// A single-use mbarrier that counts the bytes which the cluster's blocks store into this block's
+/// shared memory with st.async (sm_90). Unlike `sync_cluster` it needs no fence, which would take
+/// longer than the stores.
+struct DsmemBarrier {
+  Mbarrier barrier;
 
-  /// All threads of the cluster call this, or its two halves, before any of them sends.
-  __device__ void open(int bytes) {
-    begin_opening(bytes);
-    wait_until_all_are_open();
+  /// Expects `bytes` in all. Every thread of the cluster must call this, or the two functions below
+  /// in turn, before any thread stores.
+  __device__ void init(int bytes) {
+    init_and_arrive(bytes);
+    wait_for_cluster_init();
   }
 
-  __device__ void begin_opening(int bytes) {
-    if (threadIdx.x == 0) barrier.start(1);
+  __device__ void init_and_arrive(int bytes) {
+    if (threadIdx.x == 0) barrier.init(1);
     __syncwarp();
     if (threadIdx.x == 0) {
-      barrier.expect(bytes);
-      publish_barriers();
+      barrier.arrive_expect_tx(bytes);
+      fence_mbarrier_init();
     }
     __syncwarp();
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
 
-  static __device__ void wait_until_all_are_open() {
+  static __device__ void wait_for_cluster_init() {
     asm volatile("barrier.cluster.wait;" ::: "memory");
   }
 
-  /// The address of block `rank`'s inbox.
-  [[nodiscard]] __device__ unsigned of_block(int rank) const {
-    return address_in_block(shared_address(this), rank);
+  /// The DSMEM address of this barrier in the cluster's block `rank`.
+  [[nodiscard]] __device__ unsigned in_block(int rank) const {
+    return dsmem_address(shared_address(this), rank);
   }
 
-  /// To the shared memory that is `bytes` after `inbox`.
-  static __device__ void send(unsigned inbox, int bytes, float4 v) {
+  /// Stores `v` at an offset of `bytes` from the barrier at `remote`, and signals that barrier.
+  static __device__ void store_async(unsigned remote, int bytes, float4 v) {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, "
-        "[%1];" ::"r"(inbox + bytes),
-        "r"(inbox), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+        "[%1];" ::"r"(remote + bytes),
+        "r"(remote), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
         : "memory");
   }
-  static __device__ void send(unsigned inbox, int bytes, float2 v) {
+  static __device__ void store_async(unsigned remote, int bytes, float2 v) {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2,%3}, [%1];" ::
-            "r"(inbox + bytes),
-        "r"(inbox), "f"(v.x), "f"(v.y)
+            "r"(remote + bytes),
+        "r"(remote), "f"(v.x), "f"(v.y)
         : "memory");
   }
 
-  /// Until all the bytes are here.
+  /// Waits until all the expected bytes have arrived.
   __device__ void wait() { barrier.wait(0); }
 };
 

@@ -16,7 +16,7 @@ RUNNER_STUB(cudnn, cudnnGetErrorString)
 namespace runner::cudnn {
 namespace {
 
-std::vector<cudnnBackendDescriptor_t> raw_ones(const std::vector<Descriptor>& descriptors) {
+std::vector<cudnnBackendDescriptor_t> raw_handles(const std::vector<Descriptor>& descriptors) {
   std::vector<cudnnBackendDescriptor_t> raw(descriptors.size());
   std::ranges::transform(descriptors, raw.begin(), &Descriptor::raw);
   return raw;
@@ -32,7 +32,7 @@ cudnnDataType_t data_type(DType dtype) {
 void require(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   gpu::raise_if_sticky(doing);
-  // Neither says anything about the case, so the user must hear of them.
+  // These failures are not about the case, so they must reach the user instead of declining it.
   const bool no_memory = status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
                          status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
   const bool broken = status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED ||
@@ -53,8 +53,8 @@ void require_launched(cudnnStatus_t status) {
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t made = nullptr;
   require(stub::cudnnBackendCreateDescriptor(type, &made), "making a descriptor");
-  own_.reset(made, [](cudnnBackendDescriptor_t own) {
-    if (!libraries_are_closing()) stub::cudnnBackendDestroyDescriptor(own);
+  handle_.reset(made, [](cudnnBackendDescriptor_t handle) {
+    if (!libraries_are_closing()) stub::cudnnBackendDestroyDescriptor(handle);
   });
 }
 
@@ -68,8 +68,9 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, cudnnBackendAttrib
 
 Descriptor& Descriptor::set(cudnnBackendAttributeName_t name,
                             const std::vector<Descriptor>& parts) {
-  for (const Descriptor& part : parts) given_.push_back(std::make_shared<const Descriptor>(part));
-  return parts.empty() ? *this : set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw_ones(parts));
+  for (const Descriptor& part : parts)
+    children_.push_back(std::make_shared<const Descriptor>(part));
+  return parts.empty() ? *this : set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw_handles(parts));
 }
 
 Descriptor& Descriptor::finalize() {
@@ -92,7 +93,8 @@ std::vector<Descriptor> Descriptor::parts(cudnnBackendAttributeName_t name,
   std::vector<Descriptor> made;
   made.reserve(most);
   while (made.size() < most) made.emplace_back(kind);
-  const std::size_t count = get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw_ones(made).data(), most);
+  const std::size_t count =
+      get(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw_handles(made).data(), most);
   made.erase(made.begin() + static_cast<std::ptrdiff_t>(count), made.end());
   return made;
 }

@@ -18,7 +18,8 @@ void require(cudnnStatus_t status, const char* doing);
 /// Throws Code::device unless the launch succeeded.
 void require_launched(cudnnStatus_t status);
 
-/// An object of cuDNN's graph API. Copies share it, and it keeps alive those that it was given.
+/// A descriptor of cuDNN's backend API. Copies share one handle, which keeps alive the descriptors
+/// that were set as its attributes.
 class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t type);
@@ -33,10 +34,10 @@ class Descriptor {
     return set(name, type, &value, 1);
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts);
-  /// Throws Code::unsupported if cuDNN does not take what was set.
+  /// Throws Code::unsupported if cuDNN rejects the attributes.
   Descriptor& finalize();
 
-  /// Up to `most` values.
+  /// Reads up to `most` values of an attribute.
   template <class T>
   [[nodiscard]] std::vector<T> get(cudnnBackendAttributeName_t name,
                                    cudnnBackendAttributeType_t type, std::size_t most = 1) const {
@@ -44,12 +45,12 @@ class Descriptor {
     values.resize(get(name, type, values.data(), most));
     return values;
   }
-  /// Up to `most` objects of a kind.
+  /// Reads up to `most` descriptors of the type `kind` from an attribute.
   [[nodiscard]] std::vector<Descriptor> parts(cudnnBackendAttributeName_t name,
                                               cudnnBackendDescriptorType_t kind,
                                               std::size_t most) const;
 
-  [[nodiscard]] cudnnBackendDescriptor_t raw() const { return own_.get(); }
+  [[nodiscard]] cudnnBackendDescriptor_t raw() const { return handle_.get(); }
 
  private:
   Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
@@ -57,8 +58,8 @@ class Descriptor {
   std::size_t get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, void* values,
                   std::size_t most) const;
 
-  std::vector<std::shared_ptr<const Descriptor>> given_;
-  std::shared_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>> own_;
+  std::vector<std::shared_ptr<const Descriptor>> children_;
+  std::shared_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>> handle_;
 };
 
 }  // namespace runner::cudnn

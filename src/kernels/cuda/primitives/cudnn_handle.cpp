@@ -33,7 +33,7 @@ Handle::Scope::~Scope() {
 }
 
 Handle::Handle() {
-  // It loads more of itself here, so a failure usually means a broken installation.
+  // cuDNN loads its sub-libraries here, so a failure usually means a broken installation.
   check(stub::cudnnCreate(&handle_), Code::library, "starting");
   watch_for_exit();
 }

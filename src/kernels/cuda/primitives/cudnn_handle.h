@@ -11,7 +11,7 @@ namespace runner::cudnn {
 /// A cuDNN handle, which serves one thread at a time and only through a Scope.
 class Handle {
  public:
-  /// Holds the handle and points it at a stream, and puts the stream before back.
+  /// Locks the handle and sets its stream. The destructor restores the previous stream.
   class Scope {
    public:
     Scope(Handle& handle, Stream stream);
@@ -37,7 +37,7 @@ class Handle {
   cudnnHandle_t handle_ = nullptr;
 };
 
-/// A context's handles. Building a plan is slow, so launches do not wait for that one.
+/// A context's cuDNN handles. Building a plan is slow, so launches have a separate handle.
 struct Handles {
   Handle building;
   Handle launching;

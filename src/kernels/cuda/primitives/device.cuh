@@ -7,7 +7,8 @@
 
 #include "runner/dtype.h"
 
-// What the device code of our own kernels shares.
+// Device-side basics for all our kernels: programmatic dependent launch (PDL), vectorised accesses
+// and warp reductions.
 namespace runner::cuda {
 
 using std::int64_t;
@@ -19,31 +20,31 @@ inline constexpr unsigned all_lanes = 0xffffffffU;
 template <class T>
 inline constexpr int vector_width = vector_bytes / sizeof(T);
 
-/// Lets the next kernel start. It still waits for this one before it reads or writes.
+/// PDL: lets the next kernel start. That kernel still waits for this one before it reads or writes.
 __device__ inline void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/// Until the kernel before has ended and its writes are visible. Only constants may be touched
-/// earlier. No pointer to anything else may be __restrict__ or read through __ldg, which would let
-/// the compiler move the load above this.
+/// PDL: waits until the previous kernel has ended and its writes are visible. Only constants may be
+/// accessed earlier. Pointers to other data must not be __restrict__ or read through __ldg, which
+/// would let the compiler hoist a load above this wait.
 __device__ inline void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-/// The first statement of a kernel that has nothing to fetch early. Waiting first keeps at most
-/// two kernels on the GPU: a third would find only some multiprocessors free and crowd onto those,
-/// which slows Llama-8B's decoding by a fifth. A short norm is the one exception.
+/// The first statement of a kernel that has nothing to prefetch. Waiting before releasing the next
+/// kernel keeps at most two kernels on the GPU. A third would crowd onto the few free SMs, which
+/// slows Llama-8B's decoding by a fifth. Only a norm of a few rows releases its successor earlier.
 __device__ inline void begin_kernel() {
   wait_for_previous_kernel();
   allow_next_kernel();
 }
 
-/// N elements that move in one access.
+/// N elements that are loaded or stored as a vector.
 template <class T, int N>
 struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) Pack {
   T values[N];
@@ -59,7 +60,7 @@ struct alignas(sizeof(T) * N < vector_bytes ? sizeof(T) * N : vector_bytes) Pack
   }
 };
 
-/// Through words, since the compiler would copy a pack of 16-bit classes element by element.
+/// Copies through uint4, since the compiler would copy an array of __half element by element.
 template <class T, int N>
 __device__ void move_pack(void* to, const void* from) {
   if constexpr (sizeof(T) * N >= vector_bytes) {
@@ -90,14 +91,14 @@ __device__ inline int64_t global_thread() {
 
 __device__ inline int64_t grid_threads() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
 
-/// An input of i32 or i64 values, which may have been left out.
+/// An optional input of i32 or i64 values.
 struct Indices {
   const void* data = nullptr;
-  bool wide = false;
+  bool is_i64 = false;
 
   __device__ int64_t operator[](int64_t offset) const {
-    return wide ? static_cast<const int64_t*>(data)[offset]
-                : static_cast<const std::int32_t*>(data)[offset];
+    return is_i64 ? static_cast<const int64_t*>(data)[offset]
+                  : static_cast<const std::int32_t*>(data)[offset];
   }
 };
 
@@ -105,13 +106,13 @@ struct Sum {
   __device__ float operator()(float a, float b) const { return a + b; }
 };
 
-struct Greatest {
+struct Max {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-/// Over each group of `lanes` neighbouring lanes, all of which get the result.
+/// A butterfly all-reduce within each group of `lanes` adjacent lanes. Every lane gets the result.
 template <int lanes = warp_size, class Combine>
-__device__ float reduce_lanes(float value, Combine combine) {
+__device__ float warp_reduce(float value, Combine combine) {
 #pragma unroll
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(all_lanes, value, distance));

@@ -7,10 +7,11 @@
 
 namespace runner::cuda {
 
-/// A positive number that divides others below 2^31 in two instructions instead of twenty.
+/// Division by a run-time constant as a multiply and a shift: two instructions instead of twenty.
+/// The divisor is positive, and dividends are below 2^31.
 class Divisor {
  public:
-  /// As if it were infinite.
+  /// An infinite divisor: every quotient is 0.
   Divisor() = default;
   explicit Divisor(std::int64_t value)
       : value_(static_cast<int>(value)),

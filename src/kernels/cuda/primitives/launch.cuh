@@ -10,16 +10,17 @@
 #include "src/kernels/common/parameters.h"
 #include "src/kernels/cuda/primitives/device.cuh"
 
-// What the host code of our own kernels shares. Each kernel takes one struct of parameters, which
-// `prepare` fills in but for the addresses.
+// Host-side helpers for our own kernels. Each kernel takes one struct of parameters. `prepare`
+// fills in its sizes, and each launch binds the addresses.
 namespace runner::cuda {
 
-/// On sm_90, cuda.matvec takes unquantised 16-bit products up to this many rows, and
-/// cuda.gemm_narrow only those with more. Timed alone, the second wins a few of the first's, but a
-/// step that mixes the two kernels is up to a quarter slower.
-inline constexpr int most_matvec_rows = 6;
+/// On sm_90, cuda.matvec takes unquantised 16-bit GEMMs of up to this many rows, and
+/// cuda.gemm_narrow only larger ones. Timed alone, the split-K GEMM wins a few of the GEMV's cases,
+/// but a model step that mixes the two kernels is up to a quarter slower.
+inline constexpr int max_matvec_rows = 6;
 
-/// Also raises the kernel's limit on shared memory, which all threads and contexts share.
+/// Loads a kernel, and raises its limit on dynamic shared memory. All threads and contexts share
+/// that limit.
 inline void load_kernel(const void* kernel, std::size_t shared_bytes) {
   const auto has_room = [&] {
     cudaFuncAttributes attributes{};
@@ -27,7 +28,7 @@ inline void load_kernel(const void* kernel, std::size_t shared_bytes) {
     return shared_bytes <= static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes);
   };
   if (has_room()) return;
-  // So that no thread lowers the limit that another has just raised.
+  // The lock keeps one thread from lowering the limit that another has just raised.
   static std::mutex raising;
   const std::scoped_lock lock(raising);
   if (has_room()) return;
@@ -84,7 +85,7 @@ KernelDef own_kernel(std::string name, std::string_view op, KernelDef def) {
   return def;
 }
 
-/// For a kernel that strides over its items, so that any number of them fits a grid.
+/// The grid size for a kernel with a grid-stride loop, which covers any number of items.
 inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::clamp<int64_t>(divide_up(items, per_block), 1, INT32_MAX));
 }
@@ -124,14 +125,14 @@ inline std::vector<Choice> numbered_choices(std::string_view word, int64_t first
   return choices;
 }
 
-/// For a choice that may have come from a file.
+/// Rejects a choice that is not in `known`, as one from the disk cache may be.
 inline void require_among(const std::vector<Choice>& known, const Choice& choice) {
   if (std::find(known.begin(), known.end(), choice) == known.end()) {
     fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
   }
 }
 
-/// The number in a numbered choice, which may have come from a file.
+/// Returns the number in a numbered choice. It is checked, since it may come from the disk cache.
 inline int number_in(const Choice& choice, int64_t most) {
   if (choice.data.size() != 1 || choice.data[0] < 1 || choice.data[0] > most) {
     fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);

@@ -2,13 +2,13 @@
 
 #include "src/kernels/cuda/primitives/mma.cuh"
 
-// The barriers of sm_90, which lie in shared memory and count arrivals and bytes.
+// The mbarriers of sm_90: barriers in shared memory that count both arrivals and transferred bytes.
 namespace runner::cuda {
 
 /// By address, for those who keep that in a register.
-namespace barrier_at {
+namespace mbarrier {
 
-__device__ inline void start(unsigned address, int arrivals) {
+__device__ inline void init(unsigned address, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
 }
 
@@ -16,13 +16,13 @@ __device__ inline void arrive(unsigned address) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
 }
 
-/// Arrives, and makes the phase last until this many bytes have come.
-__device__ inline void expect(unsigned address, int bytes) {
+/// Arrives, and keeps the current phase open until `bytes` more have been transferred.
+__device__ inline void arrive_expect_tx(unsigned address, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                : "memory");
 }
 
-/// Until the phase of this parity has ended. A new barrier passes for parity 1.
+/// Waits until the phase with this parity has completed. On a new barrier, parity 1 does not wait.
 __device__ inline void wait(unsigned address, unsigned parity) {
   asm volatile(
       "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
@@ -31,20 +31,22 @@ __device__ inline void wait(unsigned address, unsigned parity) {
       : "memory");
 }
 
-}  // namespace barrier_at
+}  // namespace mbarrier
 
-/// Lets the cluster's other blocks see the barriers that this thread has started.
-__device__ inline void publish_barriers() {
+/// Makes the barriers that this thread has initialised visible to the cluster's other blocks.
+__device__ inline void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-struct Barrier {
+struct Mbarrier {
   std::uint64_t state;
 
-  __device__ void start(int arrivals) { barrier_at::start(shared_address(this), arrivals); }
-  __device__ void arrive() { barrier_at::arrive(shared_address(this)); }
-  __device__ void expect(int bytes) { barrier_at::expect(shared_address(this), bytes); }
-  __device__ void wait(int parity) { barrier_at::wait(shared_address(this), parity); }
+  __device__ void init(int arrivals) { mbarrier::init(shared_address(this), arrivals); }
+  __device__ void arrive() { mbarrier::arrive(shared_address(this)); }
+  __device__ void arrive_expect_tx(int bytes) {
+    mbarrier::arrive_expect_tx(shared_address(this), bytes);
+  }
+  __device__ void wait(int parity) { mbarrier::wait(shared_address(this), parity); }
 };
 
 }  // namespace runner::cuda

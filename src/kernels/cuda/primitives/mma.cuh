@@ -4,15 +4,15 @@
 
 #include "src/kernels/cuda/primitives/device.cuh"
 
-// Tensor-core and asynchronous-copy instructions of sm_80 and newer.
+// mma.sync, ldmatrix and cp.async: the tensor-core and asynchronous-copy instructions of sm_80.
 namespace runner::cuda {
 
-using Word = std::uint32_t;  ///< Two 16-bit elements.
+using Word = std::uint32_t;  ///< A 32-bit register, which usually holds two 16-bit elements.
 
-/// c[16, 8] += a[16, 16] * b[16, 8]. With g = lane / 4 and t = lane % 4, a thread holds
-/// a at rows {g, g + 8, g, g + 8}, columns {2t, 2t, 2t + 8, 2t + 8} and the ones after those;
-/// b at rows {2t, 2t + 8} and the ones after those, column g; c at rows g and g + 8, columns 2t
-/// and 2t + 1.
+/// c[16, 8] += a[16, 16] * b[16, 8]. With g = lane / 4 and t = lane % 4, a thread's fragments are:
+/// - a: rows {g, g + 8, g, g + 8}, and pairs of columns from {2t, 2t, 2t + 8, 2t + 8};
+/// - b: pairs of rows from {2t, 2t + 8}, and column g;
+/// - c: rows g and g + 8, and columns 2t and 2t + 1.
 template <class T>
 __device__ void mma(float (&c)[4], const uint4& a, Word b0, Word b1) {
   if constexpr (std::is_same_v<T, __half>) {
@@ -28,8 +28,9 @@ __device__ void mma(float (&c)[4], const uint4& a, Word b0, Word b1) {
   }
 }
 
+/// Rounds two floats to T and packs them into one register.
 template <class T>
-__device__ Word pair_of(float low, float high) {
+__device__ Word pack_pair(float low, float high) {
   Word word = 0;
   if constexpr (std::is_same_v<T, __half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
@@ -43,9 +44,9 @@ __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-/// Four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the rows of matrix i.
+/// Loads four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the rows of matrix i.
 template <bool transposed>
-__device__ uint4 load_matrices(const void* row) {
+__device__ uint4 ldmatrix(const void* row) {
   uint4 m;
   if constexpr (transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
@@ -60,17 +61,17 @@ __device__ uint4 load_matrices(const void* row) {
 }
 
 /// Starts copying 16 bytes into shared memory. Unless `valid`, it reads nothing and writes zeros.
-__device__ inline void copy_async(void* to, const void* from, bool valid) {
+__device__ inline void cp_async(void* to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(valid ? vector_bytes : 0)
                : "memory");
 }
 
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-/// Until at most `pending` of this thread's committed groups are unfinished.
+/// Waits until at most `pending` of this thread's committed groups are unfinished.
 template <int pending>
-__device__ void wait_for_copies() {
+__device__ void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
 }
 

@@ -4,25 +4,25 @@
 
 namespace runner::cuda {
 
-/// N elements as they lie in memory. Unlike a Pack's, they are not looked at until they are used,
+/// N elements held as raw 32-bit words. Unlike a Pack, it is not unpacked until an element is used,
 /// so several loads can be in flight.
 template <class T, int N>
-struct Words {
+struct RawVector {
   static constexpr int count = (sizeof(T) * N + 3) / 4;
   alignas(count * sizeof(Word)) Word words[count];
 
-  static __device__ Words load(const T* address) {
-    Words own;
+  static __device__ RawVector load(const T* address) {
+    RawVector vector;
     if constexpr (count == 4) {
-      *reinterpret_cast<uint4*>(own.words) = *reinterpret_cast<const uint4*>(address);
+      *reinterpret_cast<uint4*>(vector.words) = *reinterpret_cast<const uint4*>(address);
     } else if constexpr (count == 2) {
-      *reinterpret_cast<uint2*>(own.words) = *reinterpret_cast<const uint2*>(address);
+      *reinterpret_cast<uint2*>(vector.words) = *reinterpret_cast<const uint2*>(address);
     } else if constexpr (sizeof(T) * N == 4) {
-      own.words[0] = *reinterpret_cast<const Word*>(address);
+      vector.words[0] = *reinterpret_cast<const Word*>(address);
     } else {
-      own.words[0] = *reinterpret_cast<const std::uint16_t*>(address);
+      vector.words[0] = *reinterpret_cast<const std::uint16_t*>(address);
     }
-    return own;
+    return vector;
   }
 
   __device__ float operator[](int i) const {
@@ -35,17 +35,17 @@ struct Words {
     }
   }
 
-  static __device__ Words of(const float (&x)[N]) {
-    Words own;
+  static __device__ RawVector of(const float (&x)[N]) {
+    RawVector vector;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       if constexpr (std::is_same_v<T, float>) {
-        own.words[i] = __float_as_uint(x[i]);
+        vector.words[i] = __float_as_uint(x[i]);
       } else {
-        own.words[i] = pair_of<T>(x[2 * i], x[(2 * i + 1) % N]);
+        vector.words[i] = pack_pair<T>(x[2 * i], x[(2 * i + 1) % N]);
       }
     }
-    return own;
+    return vector;
   }
 
   __device__ void store(T* address) const {

@@ -4,18 +4,18 @@
 
 #include "src/kernels/cuda/primitives/mbarrier.cuh"
 
-// The copy engine and the warpgroup products of sm_90, for code compiled as sm_90a.
+// wgmma: the asynchronous warpgroup MMA of sm_90, for code that is compiled as sm_90a.
 namespace runner::cuda {
 
-/// Tiles with rows of 128 bytes are swizzled in blocks of this size, and aligned to it.
+/// The 128-byte swizzle repeats every eight rows. Tiles in shared memory are aligned to that size.
 inline constexpr int swizzle_bytes = 1024;
 
-__device__ inline void prefetch_map(const CUtensorMap& map) {
+__device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
 /// Coordinates are innermost first. What lies outside the tensor arrives as zeros.
-__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y) {
+__device__ inline void tma_load(void* to, const CUtensorMap& map, Mbarrier& barrier, int x, int y) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
@@ -23,7 +23,7 @@ __device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barri
       : "memory");
 }
 
-__device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barrier, int x, int y,
+__device__ inline void tma_load(void* to, const CUtensorMap& map, Mbarrier& barrier, int x, int y,
                                 int z) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -33,8 +33,8 @@ __device__ inline void load_box(void* to, const CUtensorMap& map, Barrier& barri
 }
 
 /// One tap of successive windows of an image, from the window whose corner is `first`.
-__device__ inline void load_patches(void* to, const CUtensorMap& map, Barrier& barrier, int4 first,
-                                    int across, int down) {
+__device__ inline void tma_load_im2col(void* to, const CUtensorMap& map, Mbarrier& barrier,
+                                       int4 first, int across, int down) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
@@ -44,7 +44,7 @@ __device__ inline void load_patches(void* to, const CUtensorMap& map, Barrier& b
 }
 
 /// What lies outside the tensor is dropped.
-__device__ inline void store_box(const CUtensorMap& map, const void* from, int x, int y) {
+__device__ inline void tma_store(const CUtensorMap& map, const void* from, int x, int y) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
       " cp.async.bulk.commit_group;" ::"l"(&map),
@@ -53,50 +53,50 @@ __device__ inline void store_box(const CUtensorMap& map, const void* from, int x
 }
 
 /// Until this thread's stores need their shared memory no longer.
-__device__ inline void wait_until_stores_have_read() {
+__device__ inline void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-/// Orders this thread's writes to shared memory before the copy engine's accesses.
-__device__ inline void publish_to_copy_engine() {
+/// Orders this thread's writes to shared memory before later accesses by TMA or wgmma.
+__device__ inline void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/// The reverse of `load_matrices`.
-__device__ inline void store_matrices(void* row, const uint4& m) {
+/// Stores four 8 x 8 matrices to shared memory, as the reverse of `ldmatrix`.
+__device__ inline void stmatrix(void* row, const uint4& m) {
   asm volatile(
       "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(shared_address(row)),
       "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w)
       : "memory");
 }
 
-/// Describes a swizzled tile whose rows run along the depth. Adding 1 moves it by 16 bytes.
-__device__ inline std::uint64_t swizzled_operand(unsigned tile) {
+/// The matrix descriptor of a K-major, 128-byte-swizzled tile. Adding 1 advances it by 16 bytes.
+__device__ inline std::uint64_t wgmma_descriptor(unsigned tile) {
   constexpr std::uint64_t layout =
       1ULL << 62U | std::uint64_t{swizzle_bytes / 16} << 32U | 1U << 16U;
   return layout | (tile & 0x3ffffU) / 16;
 }
 
-__device__ inline std::uint64_t swizzled_operand(const void* tile) {
-  return swizzled_operand(shared_address(tile));
+__device__ inline std::uint64_t wgmma_descriptor(const void* tile) {
+  return wgmma_descriptor(shared_address(tile));
 }
 
-__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-__device__ inline void commit_products() {
+__device__ inline void wgmma_commit() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 template <int pending>
-__device__ void wait_for_products() {
+__device__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
-/// Keeps the compiler from moving reads of the sums above a wait.
+/// Keeps the compiler from moving accesses to accumulators across a wgmma fence or wait.
 template <int N>
-__device__ void pin(float (&sums)[N]) {
+__device__ void fence_registers(float (&acc)[N]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (float& value : acc) asm volatile("" : "+f"(value)::"memory");
 }
 
 // An asm statement takes only literals, so its lists of registers are built up by macros.
@@ -124,18 +124,17 @@ __device__ void pin(float (&sums)[N]) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"                                             \
                "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type              \
                " {" RUNNER_NAMES_##sums "}, %0, %1, p, 1, 1, 0, 0;}"                              \
-               : "+l"(a), "+l"(b), "+r"(adds), RUNNER_SUMS_##sums)
+               : "+l"(a), "+l"(b), "+r"(scale_d), RUNNER_SUMS_##sums)
 #define RUNNER_WGMMA(columns, sums)                                                               \
   if constexpr (count == (sums) && std::is_same_v<T, __half>) RUNNER_WGMMA_OF("f16", columns, sums); \
   else if constexpr (count == (sums)) RUNNER_WGMMA_OF("bf16", columns, sums)
 // clang-format on
 
-/// Starts d[64, 2 * count] = a[64, 16] * b[2 * count, 16]', plus d if it `keeps` that. Each warp
-/// has 16 rows, and holds every 8 columns of them as `mma` does.
+/// Starts d[64, 2 * count] = a[64, 16] * transpose(b[2 * count, 16]), plus d if `accumulate`. Each
+/// warp has 16 rows, and holds each 8 columns of them in the accumulator layout of `mma`.
 template <class T, int count>
-__device__ void warpgroup_mma(float (&d)[count], std::uint64_t a, std::uint64_t b,
-                              bool keeps = true) {
-  int adds = keeps ? 1 : 0;
+__device__ void wgmma(float (&d)[count], std::uint64_t a, std::uint64_t b, bool accumulate = true) {
+  int scale_d = accumulate ? 1 : 0;
   RUNNER_WGMMA(32, 16);
   RUNNER_WGMMA(64, 32);
   RUNNER_WGMMA(128, 64);

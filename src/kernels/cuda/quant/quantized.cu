@@ -1,4 +1,4 @@
-// quantize, dequantize, and the scaled_linear that serves where cuBLASLt does not. Their tensors
+// quantize, dequantize, and a fallback for scaled_linear where cuBLASLt declines. All their tensors
 // are contiguous and aligned.
 #include "runner/ops/quantized.h"
 #include "src/kernels/builtin.h"
@@ -12,7 +12,7 @@ namespace {
 using Byte = std::uint8_t;
 
 constexpr int threads = 256;
-constexpr int most_threads = 1024;
+constexpr int max_threads = 1024;
 
 struct QuantizeParams {
   int64_t groups = 0;
@@ -37,12 +37,12 @@ using Bytes = std::conditional_t<
     N == 8, std::uint64_t,
     std::conditional_t<N == 4, std::uint32_t, std::conditional_t<N == 2, std::uint16_t, Byte>>>;
 
-/// A block, or a warp, takes a group. N is even for int4.
+/// A block, or a warp, quantises one group. N is even for int4.
 template <class T, int N>
-__global__ void __launch_bounds__(most_threads) quantize(const __grid_constant__ QuantizeParams p) {
+__global__ void __launch_bounds__(max_threads) quantize(const __grid_constant__ QuantizeParams p) {
   begin_kernel();
   for (int64_t group = first_row(); group < p.groups; group += row_step()) {
-    const RowPart<T, N, 0> x(static_cast<const T*>(p.input) + group * p.size, N, p.size / N);
+    const RowFragment<T, N, 0> x(static_cast<const T*>(p.input) + group * p.size, N, p.size / N);
     const bool packed = p.format == DType::u8;
     const float above =
         x.reduce(0, quant::Larger{}, [&](float v) { return packed ? v : fabsf(v); });
@@ -86,9 +86,8 @@ Prepared prepare_quantize(const Case& problem, const Choice& /*choice*/) {
                         : &quantize<T, 1>;
   });
   shape_row_grid(
-      launcher,
-      row_thread_choices(*problem.gpu, groups.count, groups.size / width, most_threads)[0],
-      groups.count, most_threads);
+      launcher, row_thread_choices(*problem.gpu, groups.count, groups.size / width, max_threads)[0],
+      groups.count, max_threads);
   return prepared_launch(launcher);
 }
 
@@ -150,10 +149,10 @@ Prepared prepare_dequantize(const Case& problem, const Choice& /*choice*/) {
                                             {packs, groups.size / width, problem.inputs[0].dtype}});
 }
 
-struct ProductParams {
+struct GemmParams {
   int64_t count = 0;
   int64_t columns = 1;
-  int64_t depth = 0;
+  int64_t gemm_k = 0;
   DType dtype{};
   const __nv_fp8_e4m3* operands[2]{};
   const float* scales[2]{};
@@ -170,31 +169,31 @@ struct ProductParams {
   }
 };
 
-/// A warp for each result.
-__global__ void __launch_bounds__(threads) scaled_linear(const __grid_constant__ ProductParams p) {
+/// One warp computes each output element.
+__global__ void __launch_bounds__(threads) scaled_linear(const __grid_constant__ GemmParams p) {
   begin_kernel();
   for (int64_t i = global_thread() / warp_size; i < p.count; i += grid_threads() / warp_size) {
     const int64_t row = i / p.columns;
     const int64_t column = i % p.columns;
     float sum = 0;
-    for (int64_t k = threadIdx.x % warp_size; k < p.depth; k += warp_size) {
-      sum += static_cast<float>(p.operands[0][row * p.depth + k]) *
-             static_cast<float>(p.operands[1][column * p.depth + k]);
+    for (int64_t k = threadIdx.x % warp_size; k < p.gemm_k; k += warp_size) {
+      sum += static_cast<float>(p.operands[0][row * p.gemm_k + k]) *
+             static_cast<float>(p.operands[1][column * p.gemm_k + k]);
     }
-    sum = reduce_lanes(sum, Sum{}) * (p.scales[0][row] * p.scales[1][column]);
+    sum = warp_reduce(sum, Sum{}) * (p.scales[0][row] * p.scales[1][column]);
     if (p.bias != nullptr) sum += load_any<float>(p.bias, p.dtype, column);
     if (threadIdx.x % warp_size == 0) store_any(p.output, p.dtype, i, sum);
   }
 }
 
-Prepared prepare_product(const Case& problem, const Choice& /*choice*/) {
+Prepared prepare_gemm(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& output = problem.outputs[0];
   const Shape& weight = problem.inputs[1].shape;
-  return prepared_launch<ProductParams>({scaled_linear,
-                                         blocks_for(output.numel(), threads / warp_size),
-                                         threads,
-                                         0,
-                                         {output.numel(), weight[0], weight[1], output.dtype}});
+  return prepared_launch<GemmParams>({scaled_linear,
+                                      blocks_for(output.numel(), threads / warp_size),
+                                      threads,
+                                      0,
+                                      {output.numel(), weight[0], weight[1], output.dtype}});
 }
 
 }  // namespace
@@ -204,8 +203,8 @@ void add_quantised_kernels(KernelDefs& defs) {
                                             {.priority = 0, .prepare = prepare_quantize}));
   defs.push_back(own_kernel<DequantizeParams>("cuda.dequantize", ops::Dequantize::name,
                                               {.priority = 0, .prepare = prepare_dequantize}));
-  defs.push_back(own_kernel<ProductParams>("cuda.scaled_linear_plain", ops::ScaledLinear::name,
-                                           {.priority = 0, .prepare = prepare_product}));
+  defs.push_back(own_kernel<GemmParams>("cuda.scaled_linear_plain", ops::ScaledLinear::name,
+                                        {.priority = 0, .prepare = prepare_gemm}));
 }
 
 }  // namespace runner::cuda

@@ -9,7 +9,7 @@ namespace {
 struct Params {
   Loop<1> rows;
   int64_t packs = 1;
-  int64_t stride = 1;  ///< From pack to pack.
+  int64_t stride = 1;  ///< The elements from one pack to the next.
   const void* input = nullptr;
   int64_t* output = nullptr;
 
@@ -19,9 +19,9 @@ struct Params {
   }
 };
 
-/// An integer that orders as the value does, with NaN above all and the two zeros equal.
+/// An integer key with the same order as the value, where NaN is the greatest and -0 equals +0.
 template <class T>
-__device__ auto rank_of(T value) {
+__device__ auto ordered_key(T value) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<int64_t>(value);
   } else {
@@ -31,55 +31,56 @@ __device__ auto rank_of(T value) {
   }
 }
 
-template <class Rank>
+template <class Key>
 struct Best {
-  Rank rank = 0;
-  int64_t index = INT64_MAX;  ///< Until there is a value.
+  Key key = 0;
+  int64_t index = INT64_MAX;  ///< INT64_MAX until there is a value.
 
   __device__ void merge(const Best& other) {
     if (other.index == INT64_MAX) return;
-    if (index == INT64_MAX || other.rank > rank || (other.rank == rank && other.index < index)) {
+    if (index == INT64_MAX || other.key > key || (other.key == key && other.index < index)) {
       *this = other;
     }
   }
 
-  __device__ void merge_lanes() {
+  __device__ void merge_warp() {
     for (int distance = warp_size / 2; distance > 0; distance /= 2) {
-      merge({__shfl_xor_sync(all_lanes, rank, distance),
-             __shfl_xor_sync(all_lanes, index, distance)});
+      merge(
+          {__shfl_xor_sync(all_lanes, key, distance), __shfl_xor_sync(all_lanes, index, distance)});
     }
   }
 };
 
 template <class T, int N>
-__global__ void __launch_bounds__(most_row_threads) argmax(const __grid_constant__ Params p) {
-  using Rank = decltype(rank_of(T{}));
-  __shared__ Rank ranks[warp_size];
-  __shared__ int64_t places[warp_size];
+__global__ void __launch_bounds__(max_row_threads) argmax(const __grid_constant__ Params p) {
+  using Key = decltype(ordered_key(T{}));
+  __shared__ Key keys[warp_size];
+  __shared__ int64_t warp_indices[warp_size];
   begin_kernel();
   for (int64_t row = first_row(); row < p.rows.count; row += row_step()) {
     const T* values = static_cast<const T*>(p.input) + p.rows.offsets(row)[0];
-    Best<Rank> best;
-    if (threadIdx.x < p.packs) best = {rank_of(values[threadIdx.x * p.stride]), threadIdx.x * N};
+    Best<Key> best;
+    if (threadIdx.x < p.packs)
+      best = {ordered_key(values[threadIdx.x * p.stride]), threadIdx.x * N};
 #pragma unroll 4
     for (int64_t i = threadIdx.x; i < p.packs; i += blockDim.x) {
       const auto pack = load_pack<N>(values + i * p.stride);
 #pragma unroll
       for (int e = 0; e < N; ++e) {
-        if (const Rank rank = rank_of(pack.values[e]); rank > best.rank) best = {rank, i * N + e};
+        if (const Key key = ordered_key(pack.values[e]); key > best.key) best = {key, i * N + e};
       }
     }
-    best.merge_lanes();
+    best.merge_warp();
     if (blockDim.x > warp_size) {
       const unsigned lane = threadIdx.x % warp_size;
       __syncthreads();
       if (lane == 0) {
-        ranks[threadIdx.x / warp_size] = best.rank;
-        places[threadIdx.x / warp_size] = best.index;
+        keys[threadIdx.x / warp_size] = best.key;
+        warp_indices[threadIdx.x / warp_size] = best.index;
       }
       __syncthreads();
-      if (lane < blockDim.x / warp_size) best.merge({ranks[lane], places[lane]});
-      best.merge_lanes();
+      if (lane < blockDim.x / warp_size) best.merge({keys[lane], warp_indices[lane]});
+      best.merge_warp();
     }
     if (threadIdx.x == 0) p.output[row] = best.index;
   }
@@ -120,12 +121,12 @@ Launcher<Params> describe(const Case& problem) {
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params params = describe(problem).params;
-  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, most_row_threads);
+  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, max_row_threads);
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   Launcher<Params> launcher = describe(problem);
-  shape_row_grid(launcher, choice, launcher.params.rows.count, most_row_threads);
+  shape_row_grid(launcher, choice, launcher.params.rows.count, max_row_threads);
   return prepared_launch(launcher);
 }
 

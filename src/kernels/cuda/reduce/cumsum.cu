@@ -5,8 +5,9 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
-// A few lanes of a warp scan each line. Where the lines are too few to fill the GPU they are cut
-// into parts, and a first launch sums each part, so that the second knows what goes before it.
+// A scan in which up to 32 lanes of a warp take each line. Lines that are too few to fill the GPU
+// are cut into parts (reduce-then-scan): a first launch sums each part, and a second scans each
+// part from the sum of those before it.
 namespace runner::cuda {
 namespace {
 
@@ -22,16 +23,16 @@ struct Params {
   int64_t part_length = 0;
   bool only_sums = false;
   const void* input = nullptr;
-  void* sums = nullptr;  ///< By part and line.
+  void* sums = nullptr;  ///< Indexed by [part][line].
   void* output = nullptr;
 };
 
-/// Unsigned, so that sums of integers wrap.
+/// Integers accumulate as unsigned, so that their sums wrap.
 template <class Number>
 using Total = std::conditional_t<std::is_same_v<Number, float>, float, std::uint64_t>;
 
 template <class T>
-__device__ T sum_of_lanes(T value, int lanes) {
+__device__ T warp_sum(T value, int lanes) {
   for (int distance = lanes / 2; distance > 0; distance /= 2)
     value += __shfl_xor_sync(all_lanes, value, distance);
   return value;
@@ -45,15 +46,15 @@ __global__ void __launch_bounds__(threads) cumsum(const __grid_constant__ Params
   const int64_t line = group % lines.starts.count;
   const int64_t part = group / lines.starts.count;
   const auto start = lines.starts.offsets(line);
-  // Groups beyond the last part have nothing, but stay for the shuffles.
+  // Lanes beyond the last part have no elements, but must stay for the shuffles.
   const int64_t end = min((part + 1) * p.part_length, lines.length);
   auto* sums = static_cast<Total<Number>*>(p.sums);
   begin_kernel();
 
-  Total<Number> carried = 0;
+  Total<Number> carry = 0;
   for (int64_t i = lane; !p.only_sums && part < p.parts && i < part; i += p.lanes)
-    carried += sums[i * lines.starts.count + line];
-  carried = sum_of_lanes(carried, p.lanes);
+    carry += sums[i * lines.starts.count + line];
+  carry = warp_sum(carry, p.lanes);
   for (int64_t done = 0; done < p.part_length; done += int64_t{unroll} * p.lanes) {
     const auto place = [&](int u) { return part * p.part_length + done + u * p.lanes + lane; };
     Total<Number> values[unroll]{};
@@ -70,42 +71,42 @@ __global__ void __launch_bounds__(threads) cumsum(const __grid_constant__ Params
         const Total<Number> before = __shfl_up_sync(all_lanes, sum, distance, p.lanes);
         if (lane >= distance) sum += before;
       }
-      carried += sum;
+      carry += sum;
       if (p.only_sums) continue;
       if (place(u) < end) {
         store_any(p.output, p.output_dtype, start[1] + place(u) * lines.output_stride,
-                  static_cast<Number>(carried));
+                  static_cast<Number>(carry));
       }
-      carried = __shfl_sync(all_lanes, carried, p.lanes - 1, p.lanes);
+      carry = __shfl_sync(all_lanes, carry, p.lanes - 1, p.lanes);
     }
   }
   if (!p.only_sums) return;
-  carried = sum_of_lanes(carried, p.lanes);
-  if (lane == 0 && part < p.parts) sums[group] = carried;
+  carry = warp_sum(carry, p.lanes);
+  if (lane == 0 && part < p.parts) sums[group] = carry;
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
-  constexpr int64_t rounds = 4;        // For each part, at the least.
-  constexpr int64_t sums_a_lane = 64;  // At the most.
+  constexpr int64_t rounds = 4;          // The fewest loop iterations per part.
+  constexpr int64_t sums_per_lane = 64;  // The most part sums that a lane adds.
   Params params{Lines(problem), problem.inputs[0].dtype, problem.outputs[0].dtype};
   const Lines& lines = params.lines;
   const int64_t count = lines.starts.count;
-  // Otherwise neighbouring threads take neighbouring lines.
+  // With a single lane per line, adjacent threads take adjacent lines, which coalesces.
   if (lines.input_stride == 1 || count < warp_size)
     params.lanes =
         static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<int64_t>(lines.length, warp_size)));
-  const std::size_t bytes_a_part = count * sizeof(std::uint64_t);
+  const std::size_t bytes_per_part = count * sizeof(std::uint64_t);
   const int64_t parts =
       std::min({int64_t{2048} * problem.gpu->multiprocessors / (count * params.lanes),
-                lines.length / (rounds * unroll * params.lanes), sums_a_lane * params.lanes,
-                static_cast<int64_t>(problem.scratch_limit / bytes_a_part)});
+                lines.length / (rounds * unroll * params.lanes), sums_per_lane * params.lanes,
+                static_cast<int64_t>(problem.scratch_limit / bytes_per_part)});
   params.part_length =
       round_up<int64_t>(divide_up(lines.length, std::max<int64_t>(parts, 1)), params.lanes);
   params.parts = divide_up(lines.length, params.part_length);
   return prepared_launch<Params>(
       {is_floating(params.input_dtype) ? cumsum<float> : cumsum<int64_t>,
        blocks_for(count * params.parts * params.lanes, threads), threads, 0, params},
-      params.parts == 1 ? 0 : params.parts * bytes_a_part);
+      params.parts == 1 ? 0 : params.parts * bytes_per_part);
 }
 
 void launch(const Arguments& arguments, Stream stream) {

@@ -10,20 +10,20 @@ using namespace cuda;
 constexpr int threads = 256;
 constexpr int unroll = 4;
 
-/// Whether any element of a vector is not finite. Adding to each magnitude what it lacks of its
-/// sign bit, were it the greatest finite one, carries into that bit for just those.
+/// Whether any element of a vector is not finite. `lack` is what the greatest finite magnitude
+/// lacks of all ones, so adding it carries into the sign bit for exactly the infinities and NaNs.
 __device__ bool has_non_finite(const uint4& vector, unsigned signs, unsigned lack) {
   const auto carried = [&](unsigned word) { return (word & ~signs) + lack; };
   return ((carried(vector.x) | carried(vector.y) | carried(vector.z) | carried(vector.w)) &
           signs) != 0;
 }
 
-/// Whether an input holds one of these kinds, for the whole block.
+/// Whether an input holds a value of one of these kinds. The whole block must call it.
 __device__ bool holds(const ScanInput& input, unsigned kinds) {
-  constexpr int64_t stretch = 16 * threads;
-  for (int64_t start = 0; start < input.own.count; start += stretch) {
+  constexpr int64_t chunk = 16 * threads;
+  for (int64_t start = 0; start < input.own.count; start += chunk) {
     unsigned found = finite;
-    for (int64_t i = start + threadIdx.x; i < min(start + stretch, input.own.count); i += threads) {
+    for (int64_t i = start + threadIdx.x; i < min(start + chunk, input.own.count); i += threads) {
       found |= kind_at(input.data, input.dtype, input.own.offsets(i)[0]);
     }
     if (__syncthreads_or(static_cast<int>(found & kinds)) != 0) return true;
@@ -31,11 +31,12 @@ __device__ bool holds(const ScanInput& input, unsigned kinds) {
   return false;
 }
 
-/// The block's vectors again, element by element, once one of them is suspect.
+/// The slow path: rereads the block's vectors element by element, once one of them is suspect.
 __device__ __noinline__ void examine(const Scan& scan, int width) {
   const ScanDetails& details = *scan.details;
   unsigned long long counts[3]{};  // NaN, plus infinity, and minus infinity that is not passed on.
-  unsigned long long firsts[2]{};  // Complemented: of the first two kinds, and of the last.
+  // Complemented first indices: of NaN or plus infinity, and of minus infinity.
+  unsigned long long firsts[2]{};
   for (int64_t vector = global_thread(); vector * width < scan.count; vector += grid_threads()) {
     for (int64_t place = vector * width; place < min((vector + 1) * width, scan.count); ++place) {
       const Kind kind = kind_at(scan.data, scan.dtype,
@@ -104,7 +105,7 @@ struct ChecksumParams {
   unsigned long long* sum;
 };
 
-/// Over aligned 8-byte words, of which the first and the last may lie partly outside.
+/// Hashes aligned 8-byte words, of which the first and the last may lie partly outside the data.
 __global__ void __launch_bounds__(threads) checksum(const ChecksumParams p) {
   const auto lead = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(p.data) % 8);
   unsigned long long sum = 0;

@@ -4,7 +4,12 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
-// sum, mean, prod, var, std, and the maxima and minima.
+// cuda.reduce: sum, mean, prod, var, std, and the maxima and minima, over any axes.
+//
+// A block of 256 threads computes 256 / lanes results. The `lanes` threads of a result stride over
+// its elements, in packs of 8 where possible, and then combine in a tree in shared memory. If the
+// results are too few to fill the GPU, each is split across blocks, and a second launch merges the
+// partial results from the scratch.
 namespace runner::cuda {
 namespace {
 
@@ -22,34 +27,34 @@ __device__ int64_t times(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
 }
 
-/// A block has `lanes` threads for each of threads / lanes results. With few results, several
-/// blocks each take a part, and a second launch merges those.
+/// The parameters of both launches. `merges_parts` is set in the second.
 struct ReduceParams {
   Reduction shape;
   DType input_dtype{};
   DType output_dtype{};
   int lanes = 1;
-  bool lanes_adjacent = true;  ///< Neighbouring threads move along whichever side is contiguous.
+  /// Whether a result's threads are adjacent, chosen so that loads coalesce.
+  bool lanes_adjacent = true;
   bool in_packs = false;
   int parts = 1;
   bool merges_parts = false;
   const void* input = nullptr;
   void* partials = nullptr;
   void* output = nullptr;
-  int64_t* places = nullptr;
+  int64_t* indices = nullptr;
 };
 
-// A partial result starts as `none()`, takes elements of the type `Element`, merges with others,
-// and is stored. `first` is the first element of the result's row, where `needs_first` is set.
+// Each type of partial result starts as `none()`, takes elements of the type `Element`, merges with
+// others, and is stored. If it sets `needs_first`, `first` is the first element of its row.
 
-/// A sum, or an extreme with its place.
+/// A sum, or a maximum or minimum with its index.
 template <class Number>
 struct alignas(16) Partial {
   using Element = Number;
   static constexpr bool needs_first = false;
 
   Number value;
-  int64_t place;  ///< -1 until there is a value.
+  int64_t index;  ///< -1 until there is a value.
 
   static __device__ Partial none() { return {0, -1}; }
 
@@ -60,8 +65,8 @@ struct alignas(16) Partial {
   __device__ void merge(const Reduction& shape, const Partial& other) {
     if (shape.adds()) {
       value = plus(value, other.value);
-    } else if (other.place >= 0 &&
-               (place < 0 || (other.place < place ? !shape.beats(value, other.value)
+    } else if (other.index >= 0 &&
+               (index < 0 || (other.index < index ? !shape.beats(value, other.value)
                                                   : shape.beats(other.value, value)))) {
       *this = other;
     }
@@ -72,7 +77,7 @@ struct alignas(16) Partial {
       if (p.shape.kind == Reduction::Kind::mean) value /= static_cast<float>(p.shape.reduced.count);
     }
     store_any(p.output, p.output_dtype, row, value);
-    if (p.places != nullptr) p.places[row] = place;
+    if (p.indices != nullptr) p.indices[row] = index;
   }
 };
 
@@ -80,16 +85,16 @@ struct alignas(16) Partial {
 template <class Number>
 struct alignas(16) Product {
   using Element = Number;
-  using Wide = std::conditional_t<std::is_same_v<Number, float>, double, int64_t>;
+  using Accumulator = std::conditional_t<std::is_same_v<Number, float>, double, int64_t>;
   static constexpr bool needs_first = false;
 
-  Wide value;
+  Accumulator value;
 
   static __device__ Product none() { return {1}; }
 
   __device__ void take(const Reduction& /*shape*/, Number element, int64_t /*at*/,
                        Number /*first*/) {
-    value = times(value, static_cast<Wide>(element));
+    value = times(value, static_cast<Accumulator>(element));
   }
   __device__ void merge(const Reduction& /*shape*/, const Product& other) {
     value = times(value, other.value);
@@ -99,7 +104,7 @@ struct alignas(16) Product {
   }
 };
 
-/// The sums of the differences from the first element, and of their squares.
+/// For the variance: the sums of the differences from the first element, and of their squares.
 struct alignas(16) Moments {
   using Element = float;
   static constexpr bool needs_first = true;
@@ -124,13 +129,13 @@ struct alignas(16) Moments {
 };
 
 template <class Result, class Number>
-__device__ void take_pack(const ReduceParams& p, int64_t offset, int64_t place, Number first,
+__device__ void take_pack(const ReduceParams& p, int64_t offset, int64_t index, Number first,
                           Result& own) {
   const auto take = [&]<class T>(T) {
     const auto pack = load_pack<pack_width>(static_cast<const T*>(p.input) + offset);
 #pragma unroll
     for (int e = 0; e < pack_width; ++e)
-      own.take(p.shape, static_cast<Number>(pack[e]), place + e, first);
+      own.take(p.shape, static_cast<Number>(pack[e]), index + e, first);
   };
   p.input_dtype == DType::f32   ? take(float{})
   : p.input_dtype == DType::f16 ? take(__half{})
@@ -208,7 +213,7 @@ bool can_pack(const Reduction& shape, const TensorDesc& input) {
 }
 
 Prepared prepare_reduce(const Case& problem, const Choice& /*choice*/) {
-  constexpr int64_t each = 4;  // Loads for a thread, at the least.
+  constexpr int64_t each = 4;  // The fewest loads per thread.
   const TensorDesc& input = problem.inputs[0];
   ReduceParams params{Reduction(problem), input.dtype, problem.outputs[0].dtype};
   const Reduction& shape = params.shape;
@@ -234,7 +239,7 @@ void launch_reduce(const Arguments& arguments, Stream stream) {
   params.input = arguments.inputs[0];
   params.partials = arguments.scratch;
   params.output = arguments.outputs[0];
-  params.places = arguments.outputs.size() > 1 ? arguments.output<int64_t>(1) : nullptr;
+  params.indices = arguments.outputs.size() > 1 ? arguments.output<int64_t>(1) : nullptr;
   launcher.launch(params, arguments.dependent, stream);
   if (params.parts == 1) return;
   params.merges_parts = true;

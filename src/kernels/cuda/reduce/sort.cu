@@ -2,9 +2,12 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
-// sort and topk, as a merge sort in which a thread finds the place of one element: first by
-// counting within a short run, and then by a binary search of the run that its own is merged with.
-// No entry beyond the first k of a run can end among the first k, so topk drops those.
+// cuda.sort: sort and topk, as a stable merge sort by ranking, with one thread per element.
+//
+// The first launch ranks each element within its run of 32, by counting. Each further launch merges
+// pairs of runs: a thread finds its element's rank by a binary search of the other run. The entries
+// ping-pong between two scratch buffers, with no shared memory and no cooperation within a warp. No
+// entry beyond the first k of a run can end among the first k, so topk drops those.
 namespace runner::cuda {
 namespace {
 
@@ -24,14 +27,14 @@ struct Params {
   Lines lines;
   DType dtype{};
   int64_t run = 1;  ///< The length of the sorted runs in `from`.
-  int64_t threads_a_line = 0;
+  int64_t threads_per_line = 0;
   const void* input = nullptr;
   Entry* from = nullptr;
   Entry* to = nullptr;
   void* values = nullptr;
   int64_t* indices = nullptr;
 
-  /// How many entries of a run still count.
+  /// How many entries of a run can still reach the output.
   [[nodiscard]] RUNNER_HOST_DEVICE int64_t kept() const {
     return std::min(run, lines.output_length);
   }
@@ -44,7 +47,7 @@ __device__ Entry entry_at(const Params& p, int64_t start, int64_t i) {
   return {p.lines.descending ? ~key : key, i};
 }
 
-/// Into the outputs once a run is the whole line.
+/// Writes an entry to the scratch, or to the outputs once a run is the whole line.
 template <class Number>
 __device__ void put(const Params& p, int64_t line, int64_t run_start, int64_t rank, int64_t run,
                     const Entry& entry) {
@@ -64,8 +67,8 @@ __device__ void put(const Params& p, int64_t line, int64_t run_start, int64_t ra
 template <class Number>
 __global__ void __launch_bounds__(threads) sort_step(const __grid_constant__ Params p) {
   const Lines& lines = p.lines;
-  const int64_t line = global_thread() / p.threads_a_line;
-  const int64_t slot = global_thread() % p.threads_a_line;
+  const int64_t line = global_thread() / p.threads_per_line;
+  const int64_t slot = global_thread() % p.threads_per_line;
   const int64_t i = p.kept() == p.run ? slot : slot / p.kept() * p.run + slot % p.kept();
   begin_kernel();
   if (line >= lines.starts.count || i >= lines.length) return;
@@ -114,8 +117,8 @@ void launch(const Arguments& arguments, Stream stream) {
   }
   do {
     const int64_t length = params.lines.length;
-    params.threads_a_line = std::min(divide_up(length, params.run) * params.kept(), length);
-    launcher.blocks = blocks_for(params.lines.starts.count * params.threads_a_line, threads);
+    params.threads_per_line = std::min(divide_up(length, params.run) * params.kept(), length);
+    launcher.blocks = blocks_for(params.lines.starts.count * params.threads_per_line, threads);
     launcher.launch(params, arguments.dependent, stream);
     std::swap(params.from, params.to);
     params.run = params.run == 1 ? first_run : 2 * params.run;

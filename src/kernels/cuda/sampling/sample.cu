@@ -7,10 +7,17 @@
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/cluster.cuh"
 
-// A cluster of blocks passes over one row a few times, and sorts nothing. Top-k finds its bound
-// digit by digit. Top-p takes the best draw, and while the likelier tokens outweigh p, the best
-// among those: that ends at the best of the tokens that top-p keeps. Weights add up as integers, so
-// the number of blocks, and hence the batch, has no bearing on a draw.
+// cuda.sample: Gumbel-max sampling with temperature, top-k and top-p, without sorting.
+//
+// A cluster of up to 8 blocks of 1,024 threads takes one row. All warps make the same passes over
+// the logits, four tokens (a quad) at a time, and reduce through shuffles, shared memory and DSMEM:
+// - The first pass finds the greatest logit.
+// - Top-k finds its threshold by radix select, with a pass for each 10-bit digit.
+// - Top-p is rejection sampling. A pass draws a token. While the likelier tokens outweigh p, the
+//   next pass draws again among those, which ends at the best draw of the tokens that top-p keeps.
+//
+// Probability mass is summed in integers, so a draw depends on neither the number of blocks nor the
+// batch.
 namespace runner::cuda {
 namespace {
 
@@ -18,7 +25,7 @@ using sampling::quad;
 using std::uint64_t;
 
 constexpr int threads = 1024;
-constexpr int digit_bits = 10;  ///< A thread for each bin.
+constexpr int digit_bits = 10;  ///< The histogram has one bin for each thread.
 constexpr float mass_bits = 31;
 constexpr float log2_e = 1.44269504F;
 
@@ -36,26 +43,27 @@ struct Params {
   FaultSink fault{};
 };
 
-/// An integer that orders as the value does, with NaN above all and the two zeros equal.
-__device__ unsigned rank_of(float value) {
+/// An integer key with the same order as the value, where NaN is the greatest and -0 equals +0.
+__device__ unsigned ordered_key(float value) {
   const unsigned bits = __float_as_uint(value + 0.F);
   return isnan(value) ? UINT32_MAX : value < 0 ? ~bits : bits | 0x80000000U;
 }
 
-__device__ float value_of(unsigned rank) {
-  return __uint_as_float((rank & 0x80000000U) != 0 ? rank & 0x7FFFFFFFU : ~rank);
+__device__ float value_of(unsigned key) {
+  return __uint_as_float((key & 0x80000000U) != 0 ? key & 0x7FFFFFFFU : ~key);
 }
 
-struct Tally {
-  uint64_t best = 0;  ///< A rank, above the complement of an id: the first of equals wins.
-  uint64_t mass = 0;  ///< The likeliest token has 2^mass_bits.
+/// What a pass reduces: the token with the best score, and the total probability mass.
+struct BestAndMass {
+  uint64_t best = 0;  ///< The key above the complement of the id, so that ties go to the lowest id.
+  uint64_t mass = 0;  ///< In fixed point, where the likeliest token has 2^mass_bits.
 
   [[nodiscard]] __device__ int id() const { return static_cast<int>(~best); }
-  [[nodiscard]] __device__ unsigned rank() const { return static_cast<unsigned>(best >> 32U); }
+  [[nodiscard]] __device__ unsigned key() const { return static_cast<unsigned>(best >> 32U); }
   __device__ void offer(float score, int id) {
-    best = max(best, uint64_t{rank_of(score)} << 32U | ~static_cast<unsigned>(id));
+    best = max(best, uint64_t{ordered_key(score)} << 32U | ~static_cast<unsigned>(id));
   }
-  __device__ void merge_lanes() {
+  __device__ void merge_warp() {
     for (int distance = warp_size / 2; distance > 0; distance /= 2) {
       best = max(best, __shfl_xor_sync(all_lanes, best, distance));
       mass += __shfl_xor_sync(all_lanes, mass, distance);
@@ -63,21 +71,23 @@ struct Tally {
   }
 };
 
-/// What a row's draws share.
-struct Lottery {
+/// The state that all draws of a row share.
+struct GumbelState {
   uint64_t seed;
   uint64_t position;
-  float greatest;
-  float coldness;  ///< 1 / temperature.
-  /// The likeliest token is always kept, so only those that could beat it need their noise, which
-  /// is at most -log(u). Their bits are below their weight times this, which has room for rounding.
+  float max_logit;
+  float inverse_temperature;  ///< At most FLT_MAX.
+  /// The likeliest token is always kept, so only tokens that could beat it need their Gumbel noise,
+  /// which is at most -log(u). Those have random bits below their weight times this factor, which
+  /// includes a margin for rounding.
   float odds = 0;
 
-  __device__ Lottery(uint64_t key, uint64_t step, const Tally& likeliest, float temperature)
+  __device__ GumbelState(uint64_t key, uint64_t step, const BestAndMass& likeliest,
+                         float temperature)
       : seed(key),
         position(step),
-        greatest(value_of(likeliest.rank())),
-        coldness(fminf(1 / temperature, FLT_MAX)) {
+        max_logit(value_of(likeliest.key())),
+        inverse_temperature(fminf(1 / temperature, FLT_MAX)) {
     const auto [a, b, c, d] = bits(likeliest.id());
     const int word = likeliest.id() % quad;
     const float noise = sampling::gumbel(word == 0 ? a : word == 1 ? b : word == 2 ? c : d);
@@ -89,10 +99,10 @@ struct Lottery {
   }
 };
 
-/// What other blocks read is held twice and used in turn, so one barrier serves each exchange.
+/// What other blocks read is double-buffered, so that each exchange needs only one cluster barrier.
 struct Shared {
-  ulonglong2 of_warps[warp_size];
-  ulonglong2 of_block[2];
+  ulonglong2 per_warp[warp_size];
+  ulonglong2 per_block[2];
   unsigned bins[2][threads];
   unsigned warp_counts[warp_size];
   uint3 found;
@@ -105,7 +115,7 @@ struct Row {
   const T* logits;
   int thread = static_cast<int>(threadIdx.x);
   int lane = thread % warp_size;
-  int turn = 0;
+  int exchanges = 0;
 
   [[nodiscard]] __device__ float logit(int id) const {
     return static_cast<float>(logits[id * p.token_stride]);
@@ -114,8 +124,8 @@ struct Row {
   __device__ void sync() const { p.cluster > 1 ? sync_cluster() : __syncthreads(); }
 
   template <class Value>
-  [[nodiscard]] __device__ Value of_block(const Value& own, int block) const {
-    return p.cluster > 1 ? read_in_block(own, block) : own;
+  [[nodiscard]] __device__ Value load_from_block(const Value& own, int block) const {
+    return p.cluster > 1 ? load_dsmem(own, block) : own;
   }
 
   /// Calls `visit(first id, logits)` for this thread's quads, with -inf beyond the vocabulary.
@@ -143,35 +153,35 @@ struct Row {
     }
   }
 
-  /// Over the whole cluster, for every thread.
-  __device__ Tally merged(Tally tally) {
-    tally.merge_lanes();
-    if (lane == 0) shared.of_warps[thread / warp_size] = {tally.best, tally.mass};
+  /// Reduces over the whole cluster. Every thread gets the result.
+  __device__ BestAndMass cluster_reduce(BestAndMass partial) {
+    partial.merge_warp();
+    if (lane == 0) shared.per_warp[thread / warp_size] = {partial.best, partial.mass};
     __syncthreads();
-    ulonglong2* own = &shared.of_block[turn++ % 2];
+    ulonglong2* own = &shared.per_block[exchanges++ % 2];
     if (thread < warp_size) {
-      tally = {shared.of_warps[lane].x, shared.of_warps[lane].y};
-      tally.merge_lanes();
-      if (lane == 0) *own = {tally.best, tally.mass};
+      partial = {shared.per_warp[lane].x, shared.per_warp[lane].y};
+      partial.merge_warp();
+      if (lane == 0) *own = {partial.best, partial.mass};
     }
     sync();
-    const ulonglong2 theirs = lane < p.cluster ? of_block(*own, lane) : ulonglong2{};
-    tally = {theirs.x, theirs.y};
-    tally.merge_lanes();
-    return tally;
+    const ulonglong2 theirs = lane < p.cluster ? load_from_block(*own, lane) : ulonglong2{};
+    partial = {theirs.x, theirs.y};
+    partial.merge_warp();
+    return partial;
   }
 
-  __device__ Tally likeliest() {
-    Tally tally;
+  __device__ BestAndMass likeliest() {
+    BestAndMass partial;
     for_quads<4>([&](int first, const float (&values)[quad]) {
 #pragma unroll
-      for (int e = 0; e < quad; ++e) tally.offer(values[e], first + e);
+      for (int e = 0; e < quad; ++e) partial.offer(values[e], first + e);
     });
-    return merged(tally);
+    return cluster_reduce(partial);
   }
 
-  /// The sum of `count` over the threads before this one.
-  [[nodiscard]] __device__ unsigned sum_before(unsigned count) const {
+  /// The sum of `count` over the block's threads before this one.
+  [[nodiscard]] __device__ unsigned block_exclusive_sum(unsigned count) const {
     unsigned sum = count;
     for (int distance = 1; distance < warp_size; distance *= 2) {
       const unsigned other = __shfl_up_sync(all_lanes, sum, distance);
@@ -183,9 +193,9 @@ struct Row {
     return __reduce_add_sync(all_lanes, earlier) + sum - count;
   }
 
-  /// A rank that the `k` greatest logits and their equals reach, and no others.
-  __device__ unsigned rank_of_top(unsigned k) {
-    // A 16-bit type's values differ within the first two digits.
+  /// Finds a key that the `k` greatest logits and their equals reach, and no others.
+  __device__ unsigned radix_select(unsigned k) {
+    // The values of a 16-bit type already differ within the first two digits.
     constexpr int digits = sizeof(T) == 2 ? 2 : 4;
     unsigned prefix = 0;
     unsigned known = 0;
@@ -197,18 +207,18 @@ struct Row {
       for_quads<4>([&](int /*first*/, const float (&values)[quad]) {
 #pragma unroll
         for (const float value : values) {
-          const unsigned rank = rank_of(value);
-          if ((rank & known) == prefix) atomicAdd(&bins[(rank >> shift) % threads], 1U);
+          const unsigned key = ordered_key(value);
+          if ((key & known) == prefix) atomicAdd(&bins[(key >> shift) % threads], 1U);
         }
       });
       sync();
       const unsigned bin = threads - 1 - thread;
       unsigned count = 0;
 #pragma unroll
-      for (int block = 0; block < most_cluster_blocks; ++block) {
-        if (block < p.cluster) count += of_block(bins[bin], block);
+      for (int block = 0; block < max_cluster_blocks; ++block) {
+        if (block < p.cluster) count += load_from_block(bins[bin], block);
       }
-      const unsigned above = sum_before(count);
+      const unsigned above = block_exclusive_sum(count);
       if (above < k && k <= above + count) shared.found = {bin, k - above, count};
       __syncthreads();
       prefix |= shared.found.x << shift;
@@ -219,23 +229,23 @@ struct Row {
     return prefix;
   }
 
-  /// The best draw among the logits of `least` or more, and their mass.
-  __device__ Tally draw(float least, const Lottery& lottery) {
-    Tally tally;
+  /// Draws among the logits of `threshold` or more, and sums their mass.
+  __device__ BestAndMass draw(float threshold, const GumbelState& noise_state) {
+    BestAndMass partial;
     for_quads<2>([&](int first, const float (&values)[quad]) {
-      if (fmaxf(fmaxf(values[0], values[1]), fmaxf(values[2], values[3])) < least) return;
-      const sampling::Bits bits = lottery.bits(first);
+      if (fmaxf(fmaxf(values[0], values[1]), fmaxf(values[2], values[3])) < threshold) return;
+      const sampling::Bits bits = noise_state.bits(first);
 #pragma unroll
       for (int e = 0; e < quad; ++e) {
-        const float scaled = (values[e] - lottery.greatest) * lottery.coldness;
-        const float weight = values[e] < least ? 0 : power_of_two(scaled * log2_e + mass_bits);
-        tally.mass += __float2uint_rn(weight);
-        if (static_cast<float>(bits[e]) < weight * lottery.odds) {
-          tally.offer(scaled + sampling::gumbel(bits[e]), first + e);
+        const float scaled = (values[e] - noise_state.max_logit) * noise_state.inverse_temperature;
+        const float weight = values[e] < threshold ? 0 : power_of_two(scaled * log2_e + mass_bits);
+        partial.mass += __float2uint_rn(weight);
+        if (static_cast<float>(bits[e]) < weight * noise_state.odds) {
+          partial.offer(scaled + sampling::gumbel(bits[e]), first + e);
         }
       }
     });
-    return merged(tally);
+    return cluster_reduce(partial);
   }
 };
 
@@ -252,37 +262,37 @@ __global__ void __launch_bounds__(threads) sample(const __grid_constant__ Params
   begin_kernel();
 
   const float temperature = setting(sampling::temperature, 1.F);
-  const Tally likeliest = row.likeliest();
-  const float greatest = value_of(likeliest.rank());
+  const BestAndMass likeliest = row.likeliest();
+  const float max_logit = value_of(likeliest.key());
   int id = likeliest.id();
-  if (!(temperature <= 0) || !isfinite(greatest)) {
+  if (!(temperature <= 0) || !isfinite(max_logit)) {
     const float top_p = setting(sampling::top_p, 1.F);
     const int64_t top_k = setting(sampling::top_k, int64_t{0});
     const uint64_t seed = setting(sampling::seed, int64_t{0});
     const uint64_t position = setting(sampling::position, int64_t{0});
-    if (isnan(temperature) || isnan(top_p) || !isfinite(greatest)) {
+    if (isnan(temperature) || isnan(top_p) || !isfinite(max_logit)) {
       if (leads)
-        p.fault.report(index, isfinite(greatest) ? sampling::bad_setting : sampling::bad_logits);
+        p.fault.report(index, isfinite(max_logit) ? sampling::bad_setting : sampling::bad_logits);
     } else {
-      unsigned least = rank_of(-INFINITY) + 1;
+      unsigned threshold = ordered_key(-INFINITY) + 1;
       if (top_k > 0 && top_k < p.vocabulary) {
-        least = max(least, row.rank_of_top(static_cast<unsigned>(top_k)));
+        threshold = max(threshold, row.radix_select(static_cast<unsigned>(top_k)));
       }
-      const Lottery lottery(seed, position, likeliest, temperature);
+      const GumbelState noise_state(seed, position, likeliest, temperature);
       double allowed = -1;
       for (;;) {
-        const Tally drawn = row.draw(value_of(least), lottery);
+        const BestAndMass drawn = row.draw(value_of(threshold), noise_state);
         const auto mass = static_cast<double>(drawn.mass);
         if (mass < allowed) break;
         if (allowed < 0) allowed = fmaxf(top_p, 0) * mass;
         id = drawn.id();
-        least = rank_of(row.logit(id)) + 1;
-        if (top_p >= 1 || least > likeliest.rank()) break;
+        threshold = ordered_key(row.logit(id)) + 1;
+        if (top_p >= 1 || threshold > likeliest.key()) break;
       }
     }
   }
   if (leads) p.output[index] = id;
-  // Others may still be reading this block's shared memory.
+  // Do not exit while other blocks may still be reading this block's shared memory.
   if (p.cluster > 1) sync_cluster();
 }
 
@@ -298,8 +308,8 @@ Support supports(const Case& problem) {
              : Support::no(text("it takes up to {} rows and tokens", most));
 }
 
-/// As many blocks to a row as there are multiprocessors for, but none without a few quads. Clusters
-/// cannot fill every multiprocessor, since each lies within one group of them.
+/// Prefers as many blocks per row as there are SMs for, with at least two quads per thread.
+/// Clusters cannot fill every SM, since each must lie within one GPC.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   if (!has_clusters(reinterpret_cast<const void*>(kernel_for(problem)))) {
     return numbered_choices("blocks", 1, {});
@@ -307,15 +317,15 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Shape& shape = problem.inputs[0].shape;
   const int64_t wanted =
       std::min(problem.gpu->multiprocessors * 7 / 8 / shape[0], shape[1] / (2 * threads * quad));
-  return numbered_choices("blocks", std::clamp<int64_t>(wanted, 1, most_cluster_blocks),
-                          {1, 2, 4, most_cluster_blocks});
+  return numbered_choices("blocks", std::clamp<int64_t>(wanted, 1, max_cluster_blocks),
+                          {1, 2, 4, max_cluster_blocks});
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   const TensorDesc& logits = problem.inputs[0];
   Params params{.vocabulary = static_cast<int>(logits.shape[1]),
                 .token_stride = logits.strides[1],
-                .cluster = number_in(choice, most_cluster_blocks)};
+                .cluster = number_in(choice, max_cluster_blocks)};
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     const TensorDesc& desc = problem.inputs[i];
     if (problem.has(i))

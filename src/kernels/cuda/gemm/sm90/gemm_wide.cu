@@ -1,27 +1,32 @@
-// linear for many rows, with the epilogues that cuBLASLt lacks. Each multiprocessor has one block,
-// which goes from tile to tile: two warps feed two groups of warps that multiply. Either the
-// groups share each tile, or they take turns, one finishing its tile while the other multiplies.
-// The two blocks of a cluster have the same columns, and each copies half of the weight for both.
+// cuda.gemm_wide: a persistent GEMM on sm_90 for many rows, with the epilogues that cuBLASLt lacks.
+//
+// - Tiles: 128 rows x 128 or 256 columns. One block stays on each SM and loops over tiles. In a
+//   cluster of two, the blocks have the same columns, and each multicasts half of the weight.
+// - Pipeline: TMA loads K steps of 64 into as many stages as fit in shared memory.
+// - Warps: warp 0 produces the weight, and warp 1 the input. With 256 columns, the two consumer
+//   warpgroups cooperate on each tile, 64 rows each. With 128 they take alternate tiles
+//   (ping-pong), so that one runs wgmma while the other runs its epilogue, straight from registers.
 #include "src/kernels/cuda/gemm/sm90/operands.cuh"
 
-namespace runner::cuda::hopper {
+namespace runner::cuda::sm90 {
 namespace {
 
-constexpr int threads = 3 * group_threads;
-constexpr int tile_rows = 2 * group_rows;
-constexpr int most_shared_bytes = 225 << 10;
-/// The weight's rows come shuffled within stretches of this many.
-constexpr int stretch = 32;
+constexpr int threads = 3 * warpgroup_threads;
+constexpr int tile_rows = 2 * wgmma_rows;
+constexpr int max_shared_bytes = 225 << 10;
+/// TMA permutes the weight's rows within runs of this many; see Matrix::map.
+constexpr int shuffle_rows = 32;
 constexpr int width = 8;
 
-struct Params : Product {
-  using Product::Product;
-  int count = 0;  ///< Of tiles, where those of a cluster count as one.
+struct Params : GemmParams {
+  using GemmParams::GemmParams;
+  int count = 0;  ///< The number of tiles, where the tiles of one cluster count as one.
   int clusters = 1;
-  /// Tiles go down a band of rows that stays in the L2 cache, column after column.
+  /// Rasterisation: tiles go column by column through a band of this many row tiles, whose input
+  /// stays in the L2 cache.
   int band = 1;
   Divisor in_band{};
-  Divisor heights[2]{};  ///< Of a band, and of the last.
+  Divisor heights[2]{};  ///< The height of a full band, and of the last one.
   int last_band = 0;
 };
 
@@ -40,95 +45,97 @@ __device__ Tile tile_at(const Params& p, int index) {
           height.divide(within) * (columns / 2)};
 }
 
-/// One warp feeds the weight, and another the input.
+/// The loop of a producer warp, which loads either the weight or the input.
 template <int columns, bool weight>
-__device__ void feed(const Params& p, const Ring& ring, unsigned tiles) {
+__device__ void produce(const Params& p, const TmaPipeline& pipeline, unsigned tiles) {
   constexpr int pairs = columns / 2;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
   const int first = p.cluster.remainder(static_cast<int>(blockIdx.x)) * pairs;
   const int end = p.cluster == 1 ? columns : first + pairs;
-  Turn turn;
+  PipelineState state;
   for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)); index < p.count;
        index += p.clusters) {
     const Tile tile = tile_at<columns>(p, index);
     const int rows = weight ? columns : p.rows_from(tile.first_row);
 #pragma unroll 1
-    for (int step = 0; step < p.steps; ++step, turn.advance(p.stages)) {
-      const unsigned stage = tiles + turn.stage * stage_bytes;
-      ring.wait_until_free(turn);
-      if (!is_elected()) continue;
-      ring.expect(turn.stage, rows * row_bytes);
+    for (int step = 0; step < p.k_steps; ++step, state.advance(p.stages)) {
+      const unsigned stage = tiles + state.stage * stage_bytes;
+      pipeline.wait_until_empty(state);
+      if (!elect_one()) continue;
+      pipeline.arrive_expect_tx(state.stage, rows * row_bytes);
       if (!weight && rows > 0)
-        copy_box(stage, ring.full(turn.stage), p.input_map(rows), step * tile_depth,
+        tma_load(stage, pipeline.full(state.stage), p.input_map(rows), step * tile_k,
                  tile.first_row);
 #pragma unroll 1
-      for (int own = first; weight && own < end; own += p.piece) {
-        copy_shuffled_box(stage + (tile_rows + own) * row_bytes, ring.full(turn.stage),
-                          p.weight_map, step * tile_depth,
-                          p.weight_row(tile.first_pair, pairs, own) / stretch, p.cluster > 1);
+      for (int tile_row = first; weight && tile_row < end; tile_row += p.weight_box_rows) {
+        copy_shuffled_box(stage + (tile_rows + tile_row) * row_bytes, pipeline.full(state.stage),
+                          p.weight_map, step * tile_k,
+                          p.weight_row(tile.first_pair, pairs, tile_row) / shuffle_rows,
+                          p.cluster > 1);
       }
     }
   }
 }
 
-/// A thread's sums of a tile. They come as two rows of eight pairs for each stretch of each part,
-/// and each step of the epilogue goes over all of those: with so few warps, only that hides its
-/// stalls.
+/// One thread's epilogue for a tile. The accumulators come in chunks of two rows x eight pairs, one
+/// for each column group of each 64-row part. Each step is applied to a whole chunk, since with so
+/// few warps only instruction-level parallelism hides its stalls.
 template <class T, int columns, int parts>
-class Finisher {
+class TileEpilogue {
  public:
-  /// Asks for what it will need.
-  __device__ Finisher(const Params& p, const Tile& tile, int group_row) : p_(p) {
+  /// Starts loading the bias, positions and slots, ahead of the main loop.
+  __device__ TileEpilogue(const Params& p, const Tile& tile, int group_row) : p_(p) {
     const Epilogue& epilogue = p.epilogue;
-    const int thread = static_cast<int>(threadIdx.x) % group_threads;
+    const int thread = static_cast<int>(threadIdx.x) % warpgroup_threads;
     first_row_ = tile.first_row + group_row + thread / warp_size * 16 + thread % warp_size / 4;
 #pragma unroll
-    for (int s = 0; s < stretches; ++s) {
-      columns_[s] = epilogue.first_column(tile.first_pair + s * stretch) + thread % 4 * width;
+    for (int s = 0; s < column_groups; ++s) {
+      columns_[s] = epilogue.first_column(tile.first_pair + s * shuffle_rows) + thread % 4 * width;
       epilogue.load(bias_[s], epilogue.bias, 0, columns_[s]);
     }
 #pragma unroll
     for (int r = 0; r < 2 * parts; ++r) {
-      tokens_[r] = epilogue.kind == Epilogue::Kind::heads
-                       ? epilogue.heads.token(min(row(r), p.input.rows - 1))
-                       : Heads::Token{};
+      tokens_[r] = epilogue.kind == Epilogue::Kind::qkv
+                       ? epilogue.qkv.token(min(row(r), p.input.rows - 1))
+                       : QkvWriter::Token{};
     }
   }
 
-  /// One copy of the code serves all chunks, and so stays in the instruction cache.
-  __device__ void finish(const float (&sums)[parts][columns / 2]) const {
+  /// The loop is not unrolled, so that its code stays in the instruction cache.
+  __device__ void finish(const float (&acc)[parts][columns / 2]) const {
 #pragma unroll 1
-    for (int index = 0; index < parts * stretches; ++index) {
+    for (int index = 0; index < parts * column_groups; ++index) {
       Chunk chunk;
-      pick<0, parts * stretches>(index, sums, chunk);
+      pick<0, parts * column_groups>(index, acc, chunk);
       finish(chunk);
     }
   }
 
  private:
-  static constexpr int stretches = columns / 2 / stretch;
+  static constexpr int column_groups = columns / 2 / shuffle_rows;
 
   struct Chunk {
     int first_row;
     int column;
-    Heads::Token tokens[2];
+    QkvWriter::Token tokens[2];
     float x[2][2][width];
   };
 
-  /// Registers cannot be indexed, so each index has a branch of its own.
+  /// Selects a chunk and adds the bias. Registers cannot be indexed, so each index has its own
+  /// branch.
   template <int first, int count>
-  __device__ void pick(int index, const float (&sums)[parts][columns / 2], Chunk& chunk) const {
+  __device__ void pick(int index, const float (&acc)[parts][columns / 2], Chunk& chunk) const {
     if constexpr (count > 1) {
-      index < first + count / 2 ? pick<first, count / 2>(index, sums, chunk)
-                                : pick<first + count / 2, count / 2>(index, sums, chunk);
+      index < first + count / 2 ? pick<first, count / 2>(index, acc, chunk)
+                                : pick<first + count / 2, count / 2>(index, acc, chunk);
     } else {
-      constexpr int part = first / stretches;
-      constexpr int s = first % stretches;
+      constexpr int part = first / column_groups;
+      constexpr int s = first % column_groups;
       chunk.first_row = row(2 * part);
       chunk.column = columns_[s];
-      // Hidden from the compiler, which would unpack all of the bias ahead and run out of
+      // The asm hides the bias from the compiler, which would unpack all of it early and run out of
       // registers.
-      Words<T, width> bias[2]{bias_[s][0], bias_[s][1]};
+      RawVector<T, width> bias[2]{bias_[s][0], bias_[s][1]};
 #pragma unroll
       for (int i = 0; i < width; ++i) asm volatile("" : "+r"(bias[i / 4].words[i % 4]));
 #pragma unroll
@@ -139,7 +146,7 @@ class Finisher {
         chunk.tokens[r] = tokens_[2 * part + r];
         asm volatile("add.f32 %0, %1, %2;"
                      : "=f"(chunk.x[r][half][e])
-                     : "f"(sums[part][half * (columns / 4) + s * 16 + e / 2 * 4 + r * 2 + e % 2]),
+                     : "f"(acc[part][half * (columns / 4) + s * 16 + e / 2 * 4 + r * 2 + e % 2]),
                        "f"(bias[half][e]));
       }
     }
@@ -162,11 +169,11 @@ class Finisher {
           x[i / width][half][i % width] = function(x[i / width][half][i % width], 0.F);
       });
     };
-    if (epilogue.kind == Epilogue::Kind::heads) {
+    if (epilogue.kind == Epilogue::Kind::qkv) {
       return both([&](int r) {
         if (!has(r)) return;
-        const auto place = epilogue.heads.place(row(r), chunk.tokens[r], column == 0);
-        epilogue.write_heads<T>(place, column, x[r]);
+        const auto place = epilogue.qkv.place(row(r), chunk.tokens[r], column == 0);
+        epilogue.write_qkv<T>(place, column, x[r]);
       });
     }
     if (epilogue.second_gates) both([&](int r) { Epilogue::swap_halves(x[r]); });
@@ -178,88 +185,89 @@ class Finisher {
     }
     activate(1);
     if (epilogue.residual != nullptr) {
-      Words<T, width> residual[2][2];
+      RawVector<T, width> residual[2][2];
       both([&](int r) {
         epilogue.load(residual[r], epilogue.residual, min(row(r), p_.input.rows - 1), column);
       });
       both([&](int r) { Epilogue::add(x[r], residual[r]); });
     }
     both([&](int r) {
-      if (has(r)) epilogue.write_plain<T>(row(r), column, x[r]);
+      if (has(r)) epilogue.write_elementwise<T>(row(r), column, x[r]);
     });
   }
 
   [[nodiscard]] __device__ int row(int r) const {
-    return first_row_ + r % 2 * 8 + r / 2 * group_rows;
+    return first_row_ + r % 2 * 8 + r / 2 * wgmma_rows;
   }
 
   const Params& p_;
   int first_row_;
-  int columns_[stretches];
-  Words<T, width> bias_[stretches][2];
-  Heads::Token tokens_[2 * parts];
+  int columns_[column_groups];
+  RawVector<T, width> bias_[column_groups][2];
+  QkvWriter::Token tokens_[2 * parts];
 };
 
-template <class T, int columns, bool take_turns>
-__device__ void consume(const Params& p, const Ring& ring, unsigned tiles, int group) {
-  constexpr int parts = take_turns ? 2 : 1;
+template <class T, int columns, bool ping_pong>
+__device__ void consume(const Params& p, const TmaPipeline& pipeline, unsigned tiles, int group) {
+  constexpr int parts = ping_pong ? 2 : 1;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
-  const int thread = static_cast<int>(threadIdx.x) % group_threads;
-  const int group_row = take_turns ? 0 : group * group_rows;
+  const int thread = static_cast<int>(threadIdx.x) % warpgroup_threads;
+  const int group_row = ping_pong ? 0 : group * wgmma_rows;
   const auto release = [&](int stage) {
     if (thread % warp_size == 0 && thread / warp_size < p.cluster)
-      ring.release(stage, thread / warp_size);
+      pipeline.release(stage, thread / warp_size);
   };
-  Turn turn;
+  PipelineState state;
   for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)), number = 0; index < p.count;
        index += p.clusters, ++number) {
-    if (take_turns && number % 2 != group) {
-      turn.lap ^= (turn.stage + p.steps) / p.stages % 2;
-      turn.stage = (turn.stage + p.steps) % p.stages;
+    if (ping_pong && number % 2 != group) {
+      state.phase ^= (state.stage + p.k_steps) / p.stages % 2;
+      state.stage = (state.stage + p.k_steps) % p.stages;
       continue;
     }
-    const Finisher<T, columns, parts> finisher(p, tile_at<columns>(p, index), group_row);
-    if (take_turns && number > 0) meet(1 + group, 2 * group_threads);
-    float sums[parts][columns / 2];
+    const TileEpilogue<T, columns, parts> tile_epilogue(p, tile_at<columns>(p, index), group_row);
+    if (ping_pong && number > 0) named_barrier_sync(1 + group, 2 * warpgroup_threads);
+    float acc[parts][columns / 2];
     int previous = 0;
 #pragma unroll 1
-    for (int step = 0; step < p.steps; ++step, turn.advance(p.stages)) {
-      const unsigned stage = tiles + turn.stage * stage_bytes;
-      const std::uint64_t b = swizzled_operand(stage + tile_rows * row_bytes);
-      ring.wait_until_full(turn);
-      begin_products();
+    for (int step = 0; step < p.k_steps; ++step, state.advance(p.stages)) {
+      const unsigned stage = tiles + state.stage * stage_bytes;
+      const std::uint64_t b = wgmma_descriptor(stage + tile_rows * row_bytes);
+      pipeline.wait_until_full(state);
+      wgmma_fence();
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
 #pragma unroll
         for (int part = 0; part < parts; ++part) {
           const std::uint64_t a =
-              swizzled_operand(stage + (group_row + part * group_rows) * row_bytes);
-          warpgroup_mma<T>(sums[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
+              wgmma_descriptor(stage + (group_row + part * wgmma_rows) * row_bytes);
+          wgmma<T>(acc[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
         }
       }
-      commit_products();
-      wait_for_products<1>();
+      wgmma_commit();
+      wgmma_wait<1>();
       if (step > 0) release(previous);
-      previous = turn.stage;
+      previous = state.stage;
     }
-    if (take_turns && index + p.clusters < p.count) pass(2 - group, 2 * group_threads);
-    wait_for_products<0>();
+    if (ping_pong && index + p.clusters < p.count)
+      named_barrier_arrive(2 - group, 2 * warpgroup_threads);
+    wgmma_wait<0>();
     release(previous);
 #pragma unroll
-    for (int part = 0; part < parts; ++part) pin(sums[part]);
-    finisher.finish(sums);
+    for (int part = 0; part < parts; ++part) fence_registers(acc[part]);
+    tile_epilogue.finish(acc);
     __syncwarp();
   }
 }
 
-template <class T, int columns, bool take_turns>
-__global__ void __launch_bounds__(threads, 1) wide_product(const __grid_constant__ Params p) {
+template <class T, int columns, bool ping_pong>
+__global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_constant__ Params p) {
   extern __shared__ float4 shared[];
-  const Ring ring;
+  const TmaPipeline pipeline;
   if (threadIdx.x == 0) {
-    prefetch_map(p.weight_map);
-    for (const CUtensorMap& map : p.input_maps) prefetch_map(map);
-    ring.open(p.stages, 2, (take_turns ? 1 : 2) * p.cluster);
+    prefetch_tensor_map(p.weight_map);
+    for (const CUtensorMap& map : p.input_maps) prefetch_tensor_map(map);
+    pipeline.init(p.stages, 2, (ping_pong ? 1 : 2) * p.cluster);
   }
   __syncwarp();
   sync_cluster();
@@ -267,30 +275,29 @@ __global__ void __launch_bounds__(threads, 1) wide_product(const __grid_constant
   begin_kernel();
   if (warp < 4) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (warp == 0) feed<columns, true>(p, ring, first_tile(shared));
-    if (warp == 1) feed<columns, false>(p, ring, first_tile(shared));
+    if (warp == 0) produce<columns, true>(p, pipeline, first_tile(shared));
+    if (warp == 1) produce<columns, false>(p, pipeline, first_tile(shared));
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume<T, columns, take_turns>(p, ring, first_tile(shared), warp / 4 - 1);
+    consume<T, columns, ping_pong>(p, pipeline, first_tile(shared), warp / 4 - 1);
   }
-  // The other block may still release a stage of this one.
+  // Do not exit while the cluster's other block may still release a stage of this one.
   if (p.cluster > 1)
     asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 Support supports(const Case& problem) {
-  Support support = supports_product(problem, stretch);
-  support.reluctant = !is_beyond_library(problem);
+  Support support = supports_gemm(problem, shuffle_rows);
+  support.reluctant = !needs_own_epilogue(problem);
   return support;
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   std::vector<Choice> all;
-  for (const auto& [columns, cluster, cost] : wide_tilings(sizes_of(problem))) {
-    const bool take_turns = columns == 128;
-    all.push_back(
-        {text("columns{}_{}_cluster{}", columns, take_turns ? "turns" : "shared", cluster),
-         {columns, take_turns, cluster}});
+  for (const auto& [columns, cluster, cost] : persistent_tilings(sizes_of(problem))) {
+    const bool ping_pong = columns == 128;
+    all.push_back({text("columns{}_{}_cluster{}", columns, ping_pong ? "turns" : "shared", cluster),
+                   {columns, ping_pong, cluster}});
   }
   return all;
 }
@@ -298,7 +305,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
 Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, 0), choice);
   const auto columns = static_cast<int>(choice.data[0]);
-  const bool take_turns = choice.data[1] != 0;
+  const bool ping_pong = choice.data[1] != 0;
   Params p(problem, columns / 2);
   p.shuffled = true;
   p.box_rows = tile_rows;
@@ -314,10 +321,10 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   p.heights[0] = Divisor(p.band);
   p.heights[1] = Divisor(row_tiles - p.last_band * p.band);
   const int stage_bytes = (tile_rows + columns) * row_bytes;
-  p.stages = (most_shared_bytes - swizzle_bytes) / stage_bytes;
+  p.stages = (max_shared_bytes - swizzle_bytes) / stage_bytes;
   const auto kernel = with_float_type(problem.inputs[0].dtype, [&]<class Given>(Given) {
     using T = std::conditional_t<std::is_same_v<Given, float>, __half, Given>;
-    return take_turns ? &wide_product<T, 128, true> : &wide_product<T, 256, false>;
+    return ping_pong ? &persistent_gemm<T, 128, true> : &persistent_gemm<T, 256, false>;
   });
   return prepared_launch<Params>({kernel, static_cast<unsigned>(p.clusters * p.cluster), threads,
                                   static_cast<std::size_t>(p.stages * stage_bytes + swizzle_bytes),
@@ -326,10 +333,10 @@ Prepared prepare(const Case& problem, const Choice& choice) {
 
 }  // namespace
 
-void add_wide_gemm_kernel(KernelDefs& defs) {
-  add_product_kernel<Params>(
+void add_persistent_gemm_kernel(KernelDefs& defs) {
+  add_gemm_kernel<Params>(
       defs, "cuda.gemm_wide",
       {.priority = 14, .supports = supports, .choices = choices, .prepare = prepare});
 }
 
-}  // namespace runner::cuda::hopper
+}  // namespace runner::cuda::sm90

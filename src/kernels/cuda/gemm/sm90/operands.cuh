@@ -11,32 +11,31 @@
 
 RUNNER_STUB(driver, cuTensorMapEncodeTiled)
 
-// What the host code of the two products shares.
-namespace runner::cuda::hopper {
+// The parameters and host code that the split-K and the persistent GEMM share.
+namespace runner::cuda::sm90 {
 
-/// Rows of 16-bit elements.
+/// A K-major matrix of 16-bit elements.
 struct Matrix {
   int rows = 0;
-  int depth = 0;
+  int k = 0;
   int64_t stride = 0;
 
   Matrix() = default;
-  /// For a tensor whose rows are evenly spaced.
+  /// The tensor's rows must be evenly spaced.
   explicit Matrix(const TensorDesc& desc)
       : rows(static_cast<int>(desc.numel() / desc.shape.back())),
-        depth(static_cast<int>(desc.shape.back())),
-        stride(rows == 1 ? depth : axes_loop<1>({&desc}, 0, desc.rank() - 1).inner_strides()[0]) {}
+        k(static_cast<int>(desc.shape.back())),
+        stride(rows == 1 ? k : axes_loop<1>({&desc}, 0, desc.rank() - 1).inner_strides()[0]) {}
 
-  /// For boxes of `box_rows`. If `shuffled`, rows 8t + 2j + e of each 32 arrive as 8j + 2t + e,
-  /// which gives a thread the sums of eight neighbouring columns.
+  /// The tensor map for boxes of `box_rows` rows. If `shuffled`, row 8t + 2j + e of each 32 arrives
+  /// as row 8j + 2t + e, which gives a thread the accumulators of eight adjacent columns.
   [[nodiscard]] CUtensorMap map(const void* data, int box_rows, bool shuffled = false) const {
     const auto step = static_cast<cuuint64_t>(2 * stride);
     const auto count = static_cast<cuuint64_t>(rows);
     const auto box = static_cast<cuuint32_t>(box_rows);
-    const cuuint64_t sizes[]{static_cast<cuuint64_t>(depth), shuffled ? 2 : count, 4, 4,
-                             count / 32};
+    const cuuint64_t sizes[]{static_cast<cuuint64_t>(k), shuffled ? 2 : count, 4, 4, count / 32};
     const cuuint64_t steps[]{step, 8 * step, 2 * step, 32 * step};
-    const cuuint32_t boxes[]{tile_depth, shuffled ? 2 : box, 4, 4, box / 32};
+    const cuuint32_t boxes[]{tile_k, shuffled ? 2 : box, 4, 4, box / 32};
     const cuuint32_t ones[]{1, 1, 1, 1, 1};
     CUtensorMap result;
     const CUresult status = stub::cuTensorMapEncodeTiled(
@@ -51,41 +50,44 @@ struct Matrix {
   }
 };
 
-/// The parameters that both products have.
-struct Product {
-  /// For whole tiles, and for the rows after those: the copy engine fills in absent rows so slowly
-  /// that it would cost a product up to half of its time.
+/// The parameters that both GEMM kernels have.
+struct GemmParams {
+  /// One map for full tiles, and one for the last, partial tile. TMA fills out-of-bounds rows with
+  /// zeros so slowly that it would cost a GEMM up to half of its time.
   CUtensorMap input_maps[2]{};
   CUtensorMap weight_map{};
   Matrix input{};
   Matrix weight{};
-  int box_rows = 0;  ///< Of the input.
-  int piece = 0;  ///< Rows of the weight in one copy: neighbours, all first or all second in pairs.
+  int box_rows = 0;  ///< The input's rows in one TMA box.
+  /// The weight's rows in one TMA box. They are adjacent, and all first or all second in their
+  /// pairs.
+  int weight_box_rows = 0;
   bool shuffled = false;
   bool constant_weight = false;
-  int steps = 0;  ///< Along the depth.
+  int k_steps = 0;  ///< K divided by `tile_k`, rounded up.
   int stages = 0;
   Divisor cluster{};
   Epilogue epilogue{};
 
-  Product() = default;
-  Product(const Case& problem, int tile_pairs)
+  GemmParams() = default;
+  GemmParams(const Case& problem, int tile_pairs)
       : input(problem.inputs[ops::At::input]),
         weight(problem.inputs[ops::At::weight]),
         constant_weight(problem.inputs[ops::At::weight].constant),
-        steps(divide_up(input.depth, tile_depth)),
+        k_steps(divide_up(input.k, tile_k)),
         epilogue(problem, tile_pairs) {
-    piece = std::gcd(int{epilogue.distance}, tile_pairs);
+    weight_box_rows = std::gcd(int{epilogue.distance}, tile_pairs);
   }
 
-  /// The weight's row that is row `own` of a tile of `pairs` first columns and then their seconds.
-  [[nodiscard]] __device__ int weight_row(int first_pair, int pairs, int own) const {
-    const bool second = own >= pairs;
-    return epilogue.first_column(first_pair + own - (second ? pairs : 0)) +
+  /// The weight's row for row `tile_row` of a tile. A tile holds the first columns of its `pairs`
+  /// pairs, and then their second columns.
+  [[nodiscard]] __device__ int weight_row(int first_pair, int pairs, int tile_row) const {
+    const bool second = tile_row >= pairs;
+    return epilogue.first_column(first_pair + tile_row - (second ? pairs : 0)) +
            (second ? epilogue.distance : 0);
   }
 
-  /// The input's rows in the tile that starts at `first_row`, which may lie beyond them.
+  /// How many input rows the tile at `first_row` has: 0 if it starts beyond the last row.
   [[nodiscard]] __device__ int rows_from(int first_row) const {
     return max(min(input.rows - first_row, box_rows), 0);
   }
@@ -98,13 +100,14 @@ struct Product {
     input_maps[0] = input.map(data, box_rows);
     const int rest = input.rows % box_rows;
     input_maps[1] = rest == 0 ? input_maps[0] : input.map(data, rest);
-    weight_map = weight.map(arguments.inputs[ops::At::weight], piece, shuffled);
+    weight_map = weight.map(arguments.inputs[ops::At::weight], weight_box_rows, shuffled);
     epilogue.bind(arguments);
   }
 };
 
-/// For a kernel that takes the weight's rows in stretches of `grain`.
-inline Support supports_product(const Case& problem, int grain) {
+/// The checks of both kernels. N, or each half of it if gated, must be a multiple of
+/// `column_multiple`.
+inline Support supports_gemm(const Case& problem, int column_multiple) {
   const TensorDesc& input = problem.inputs[ops::At::input];
   const TensorDesc& weight = problem.inputs[ops::At::weight];
   const auto fused = problem.op.as<ops::FusedLinear>();
@@ -112,43 +115,45 @@ inline Support supports_product(const Case& problem, int grain) {
   if (input.dtype == DType::f32) return Support::no("it takes f16 and bf16");
   if (fused.norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
   constexpr int64_t most = 1 << 24;
-  const auto is_apart = [](const TensorDesc& desc) {
+  const auto has_disjoint_rows = [](const TensorDesc& desc) {
     return Matrix(desc).stride >= desc.shape.back();
   };
   if (input.numel() == 0 || weight.numel() == 0 || weight.shape[0] > most ||
       weight.shape[1] > most || input.numel() / weight.shape[1] > most) {
     return Support::no("a size is 0, or too large");
   }
-  if (!has_vector_rows(weight) || !is_apart(weight) ||
-      weight.shape[0] % (fused.gate ? 2 * grain : grain) != 0 ||
-      (problem.op.name == ops::FusedQkv::name && !Heads::takes_vectors(problem, grain))) {
-    return Support::no(text("it takes columns {} at a time, and rows of aligned vectors", grain));
+  if (!has_vector_rows(weight) || !has_disjoint_rows(weight) ||
+      weight.shape[0] % (fused.gate ? 2 * column_multiple : column_multiple) != 0 ||
+      (problem.op.name == ops::FusedQkv::name &&
+       !QkvWriter::takes_vectors(problem, column_multiple))) {
+    return Support::no(
+        text("it takes columns {} at a time, and rows of aligned vectors", column_multiple));
   }
   if (!has_vector_rows(input) || axes_loop<1>({&input}, 0, input.rank() - 1).rank > 1 ||
-      !is_apart(input)) {
+      !has_disjoint_rows(input)) {
     return Support::after_copy_of(ops::At::input);
   }
   return Epilogue::supports(problem);
 }
 
 /// Whether cuBLASLt would need a second kernel for this epilogue.
-inline bool is_beyond_library(const Case& problem) {
+inline bool needs_own_epilogue(const Case& problem) {
   const auto fused = problem.op.as<ops::FusedLinear>();
   return problem.op.name == ops::FusedQkv::name || fused.gate ||
-         (fused.activation != "none" &&
-          (fused.activation != "gelu_tanh" || problem.has(ops::At::residual)));
+         (fused.activation != Activation::none &&
+          (fused.activation != Activation::gelu_tanh || problem.has(ops::At::residual)));
 }
 
-inline Sizes sizes_of(const Case& problem) {
+inline GemmSizes sizes_of(const Case& problem) {
   const Matrix weight(problem.inputs[ops::At::weight]);
-  return {Matrix(problem.inputs[ops::At::input]).rows, weight.rows, weight.depth,
+  return {Matrix(problem.inputs[ops::At::input]).rows, weight.rows, weight.k,
           problem.gpu->multiprocessors};
 }
 
-/// Adds `def` for each op that it serves. Its `prepare` gives a Launcher<Params>.
+/// Registers `def` for each op that it serves. Its `prepare` must give a Launcher<Params>.
 template <class Params>
-void add_product_kernel(KernelDefs& defs, const std::string& name, KernelDef def) {
-  def.describe_fault = Heads::describe_fault;
+void add_gemm_kernel(KernelDefs& defs, const std::string& name, KernelDef def) {
+  def.describe_fault = QkvWriter::describe_fault;
   for (const auto op : {ops::Linear::name, ops::FusedLinear::name, ops::FusedQkv::name}) {
     defs.push_back(own_kernel<Params>(name, op, def));
     defs.back().launch = [](const Arguments& arguments, Stream stream) {
@@ -160,4 +165,4 @@ void add_product_kernel(KernelDefs& defs, const std::string& name, KernelDef def
   }
 }
 
-}  // namespace runner::cuda::hopper
+}  // namespace runner::cuda::sm90

@@ -5,54 +5,55 @@
 
 #include "src/base/buckets.h"
 
-namespace runner::cuda::hopper {
+namespace runner::cuda::sm90 {
 namespace {
 
-constexpr std::int64_t narrow_rows = 64;
-constexpr std::int64_t wide_rows = 128;
-constexpr std::int64_t step_depth = 64;
-constexpr double step_bytes = 2 * step_depth;
+constexpr std::int64_t split_k_tile_rows = 64;
+constexpr std::int64_t persistent_tile_rows = 128;
+constexpr std::int64_t tile_k = 64;
+constexpr double step_bytes = 2 * tile_k;
 
 double parts(std::int64_t whole, std::int64_t part) {
   return static_cast<double>(divide_up(whole, part));
 }
 
-/// Without what all tilings spend on the weight.
-double narrow_cost(const Sizes& sizes, const Tiling& tiling) {
+/// Leaves out the time to read the weight, which all tilings spend.
+double split_k_cost(const GemmSizes& sizes, const Tiling& tiling) {
   const auto columns = static_cast<double>(tiling.columns);
   const auto splits = static_cast<double>(tiling.cluster);
-  const auto rows = static_cast<double>(std::min(sizes.rows, narrow_rows));
+  const auto rows = static_cast<double>(std::min(sizes.rows, split_k_tile_rows));
   const double blocks =
-      parts(sizes.columns, tiling.columns) * parts(sizes.rows, narrow_rows) * splits;
+      parts(sizes.columns, tiling.columns) * parts(sizes.rows, split_k_tile_rows) * splits;
   const double load = blocks / static_cast<double>(sizes.multiprocessors);
   const double waves = std::ceil(load / 2);
-  // A step waits for the tensor cores' latency, or for its bytes at 100 a nanosecond.
+  // A K step is bound by the tensor cores' latency, or by loading its tiles at 100 bytes per ns.
   const double step =
       std::max(0.147, std::max(load / waves, 1.) * (rows + columns) * step_bytes / 100e3);
   const double ends =
       1 + rows * columns / 1100 / (1 + splits) + (splits > 1 ? 0.6 + 0.08 * splits : 0);
-  const double steps = parts(sizes.depth, tiling.cluster * step_depth);
+  const double steps = parts(sizes.k, tiling.cluster * tile_k);
   return (waves * (steps * step + ends) + 0.004 * blocks + 0.15 * splits) *
          (columns == 128 ? 1.2 : 1);
 }
 
-double wide_cost(const Sizes& sizes, const Tiling& tiling) {
-  const double tiles = parts(sizes.rows, wide_rows * tiling.cluster) *
+double persistent_cost(const GemmSizes& sizes, const Tiling& tiling) {
+  const double tiles = parts(sizes.rows, persistent_tile_rows * tiling.cluster) *
                        static_cast<double>(tiling.cluster) * parts(sizes.columns, tiling.columns);
   const double load = tiles / static_cast<double>(sizes.multiprocessors);
-  const double steps = parts(sizes.depth, step_depth);
+  const double steps = parts(sizes.k, tile_k);
   const double wave =
       tiling.columns == 256 ? 0.6 * steps + 3 : (0.25 + 0.13 * std::min(load, 1.)) * steps;
   return (std::ceil(load) * wave + 4) * (tiling.cluster == 1 ? 1 : load > 0.7 ? 0.96 : 1.01);
 }
 
-double library_cost(const Sizes& sizes) {
-  const double operations = 2 * static_cast<double>(sizes.columns * sizes.depth);
+double cublaslt_cost(const GemmSizes& sizes) {
+  const double operations = 2 * static_cast<double>(sizes.columns * sizes.k);
   return 4.5 + operations * std::max(static_cast<double>(sizes.rows) / 700e6, 1 / 3e6);
 }
 
 template <class Cost>
-std::vector<Tiling> ranked(std::vector<Tiling> tilings, const Sizes& sizes, const Cost& cost_of) {
+std::vector<Tiling> ranked(std::vector<Tiling> tilings, const GemmSizes& sizes,
+                           const Cost& cost_of) {
   for (Tiling& tiling : tilings) tiling.cost = cost_of(sizes, tiling);
   std::ranges::stable_sort(tilings, {}, &Tiling::cost);
   return tilings;
@@ -60,28 +61,29 @@ std::vector<Tiling> ranked(std::vector<Tiling> tilings, const Sizes& sizes, cons
 
 }  // namespace
 
-std::vector<Tiling> narrow_tilings(const Sizes& sizes) {
+std::vector<Tiling> split_k_tilings(const GemmSizes& sizes) {
   std::vector<Tiling> tilings;
   for (const std::int64_t columns : {32, 64, 128}) {
     for (const std::int64_t splits : {1, 2, 3, 4, 8}) {
-      if (splits <= divide_up(sizes.depth, step_depth)) tilings.push_back({columns, splits});
+      if (splits <= divide_up(sizes.k, tile_k)) tilings.push_back({columns, splits});
     }
   }
-  return ranked(std::move(tilings), sizes, narrow_cost);
+  return ranked(std::move(tilings), sizes, split_k_cost);
 }
 
-std::vector<Tiling> wide_tilings(const Sizes& sizes) {
-  return ranked({{128, 1}, {256, 1}, {128, 2}, {256, 2}}, sizes, wide_cost);
+std::vector<Tiling> persistent_tilings(const GemmSizes& sizes) {
+  return ranked({{128, 1}, {256, 1}, {128, 2}, {256, 2}}, sizes, persistent_cost);
 }
 
-bool narrow_is_fastest(Sizes sizes, bool beyond_library) {
-  if (sizes.rows <= narrow_rows) return true;
-  // cuBLASLt is faster at streaming a weight of this size to several tiles of rows.
-  if (!beyond_library && sizes.columns * sizes.depth > 8 << 20) return false;
-  // One answer for a bucket, so that `prepare` has met all the kernels that a later setup takes.
+bool split_k_is_fastest(GemmSizes sizes, bool needs_own_epilogue) {
+  if (sizes.rows <= split_k_tile_rows) return true;
+  // cuBLASLt is faster at streaming so large a weight to several row tiles.
+  if (!needs_own_epilogue && sizes.columns * sizes.k > 8 << 20) return false;
+  // Decide once per bucket, so that `prepare` has seen every kernel that a later setup picks.
   sizes.rows = fine_bucket(sizes.rows);
-  const double other = beyond_library ? wide_tilings(sizes)[0].cost : library_cost(sizes);
-  return narrow_tilings(sizes)[0].cost <= other;
+  const double other =
+      needs_own_epilogue ? persistent_tilings(sizes)[0].cost : cublaslt_cost(sizes);
+  return split_k_tilings(sizes)[0].cost <= other;
 }
 
-}  // namespace runner::cuda::hopper
+}  // namespace runner::cuda::sm90

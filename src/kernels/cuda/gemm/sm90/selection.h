@@ -3,15 +3,15 @@
 #include <cstdint>
 #include <vector>
 
-// Which product, and which of its tilings, an untuned plan takes. The costs are in microseconds,
-// fitted to what tuning logs for Llama 1B and 8B, Qwen2 and BERT on an H100 and an H200.
-namespace runner::cuda::hopper {
+// The cost model that picks a GEMM kernel and its tiling for an untuned plan. Costs are in
+// microseconds, fitted to tuning logs of Llama 1B and 8B, Qwen2 and BERT on an H100 and an H200.
+namespace runner::cuda::sm90 {
 
-/// Of [rows, depth] times [columns, depth].
-struct Sizes {
+/// The sizes of input[rows, k] * transpose(weight[columns, k]).
+struct GemmSizes {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  std::int64_t depth = 0;
+  std::int64_t k = 0;
   std::int64_t multiprocessors = 0;
 };
 
@@ -21,11 +21,11 @@ struct Tiling {
   double cost = 0;
 };
 
-/// The cheapest first.
-std::vector<Tiling> narrow_tilings(const Sizes& sizes);
-std::vector<Tiling> wide_tilings(const Sizes& sizes);
+/// The tilings of cuda.gemm_narrow and of cuda.gemm_wide, cheapest first.
+std::vector<Tiling> split_k_tilings(const GemmSizes& sizes);
+std::vector<Tiling> persistent_tilings(const GemmSizes& sizes);
 
-/// Against the wide kernel if `beyond_library`, and else against cuBLASLt.
-bool narrow_is_fastest(Sizes sizes, bool beyond_library);
+/// Compares split-K with the persistent GEMM if `needs_own_epilogue`, and otherwise with cuBLASLt.
+bool split_k_is_fastest(GemmSizes sizes, bool needs_own_epilogue);
 
-}  // namespace runner::cuda::hopper
+}  // namespace runner::cuda::sm90
