@@ -7,6 +7,7 @@ find_path(OPSRUNNER_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
 find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
 find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 find_path(OPSRUNNER_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
+find_path(OPSRUNNER_CSV_INCLUDE_DIR libfccp/csv.h REQUIRED)
 
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
@@ -66,6 +67,7 @@ foreach(layer IN LISTS layers)
   runner_precompile(${target})
   target_sources(opsrunner_objects INTERFACE $<TARGET_OBJECTS:${target}>)
 endforeach()
+target_include_directories(opsrunner_formats_layer SYSTEM PRIVATE "${OPSRUNNER_CSV_INCLUDE_DIR}")
 
 # These use instructions that only sm_90 has, so they are built for it alone.
 if(with_cuda)

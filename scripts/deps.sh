@@ -115,7 +115,7 @@ for_build() {
   need "program:${CXX:-g++}:g++" program:cmake:cmake program:ninja:ninja-build program:ccache:ccache
   need header:fmt/format.h:libfmt-dev header:spdlog/spdlog.h:libspdlog-dev \
     header:nlohmann/json.hpp:nlohmann-json3-dev header:CLI/CLI.hpp:libcli11-dev \
-    header:utf8cpp/utf8.h:libutfcpp-dev \
+    header:utf8cpp/utf8.h:libutfcpp-dev header:libfccp/csv.h:libfccp-dev \
     header:gtest/gtest.h:libgtest-dev header:gmock/gmock.h:libgmock-dev
   if has_toolkit; then get_cudnn_frontend; fi
 }

@@ -2,122 +2,84 @@
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
 #include <string>
 
 namespace runner::csv {
 namespace {
 
-constexpr std::string_view all_digits = "0123456789";
-constexpr std::string_view group_marks[] = {" ", "\u00a0", "\u202f", "\u2009", "'", "\u2019", "_"};
+constexpr std::string_view digits = "0123456789";
 
-/// A cell as one style of writing numbers takes it.
-struct Reading {
-  std::int64_t value = 0;
-  std::string_view fault = {};  ///< Why a well-formed number is of no use.
+bool is_digits(std::string_view word) { return word.find_first_not_of(digits) == word.npos; }
 
-  bool operator==(const Reading&) const = default;
-};
-
-bool take(std::string_view& rest, std::string_view prefix) {
-  if (!rest.starts_with(prefix)) return false;
-  rest.remove_prefix(prefix.size());
-  return true;
+/// Whether the only mark could be either kind, as in 2.000 or 1,024.
+bool reads_both_ways(std::string_view cell) {
+  cell.remove_prefix(std::min(cell.find_first_of(digits), cell.size()));
+  const std::size_t mark = cell.find_first_not_of(digits);
+  return mark <= 3 && cell.size() == mark + 4 && cell[0] != '0' &&
+         (cell[mark] == '.' || cell[mark] == ',') && is_digits(cell.substr(mark + 1));
 }
 
-std::string_view take_digits(std::string_view& rest) {
-  const std::string_view digits = rest.substr(0, rest.find_first_not_of(all_digits));
-  rest.remove_prefix(digits.size());
-  return digits;
+/// In a cell with a point or a comma, the last mark is the decimal one, unless it is repeated.
+bool has_decimal_comma(std::string_view cell) {
+  const char last = cell[cell.find_last_of(".,")];
+  return (last == ',') == (std::ranges::count(cell, last) == 1);
 }
 
-/// The digits before the decimal mark. Groups have three, but India's inner groups have two.
-std::optional<std::string> take_whole_part(std::string_view& rest, std::string_view group_mark) {
-  std::string digits(take_digits(rest));
-  if (digits.empty()) return std::nullopt;
-  const bool may_group = digits.size() <= 3 && digits[0] != '0';
-  std::size_t last = 3;
-  while (take(rest, group_mark) ||
-         std::ranges::any_of(group_marks, [&](auto mark) { return take(rest, mark); })) {
-    const std::string_view group = take_digits(rest);
-    last = group.size();
-    if (!may_group || last < 2 || last > 3) return std::nullopt;
-    digits += group;
-  }
-  return last == 3 ? std::optional(digits) : std::nullopt;
-}
-
-std::optional<Reading> parse(std::string_view rest, bool decimal_comma) {
-  take(rest, "'");  // A spreadsheet's mark for a number kept as text.
-  const bool negative = take(rest, "-") || take(rest, "\u2212");
-  if (!negative) take(rest, "+");
-  auto digits = take_whole_part(rest, decimal_comma ? "." : ",");
-  if (!digits) return std::nullopt;
-  std::string_view fraction = take(rest, decimal_comma ? "," : ".") ? take_digits(rest) : "";
-  std::size_t exponent = 0;
-  if (take(rest, "e") || take(rest, "E")) {
-    take(rest, "+");
-    const std::string_view power = take_digits(rest);
-    if (std::from_chars(power.data(), power.data() + power.size(), exponent).ec != std::errc()) {
-      return std::nullopt;
+/// Removes a mark only where it sets off groups of three digits.
+std::string ungrouped(std::string whole) {
+  for (const std::string_view mark : {",", ".", " ", "\u00a0", "\u202f", "'", "\u2019"}) {
+    for (std::size_t tail = 3; tail <= 18 && whole.size() > tail + mark.size(); tail += 3) {
+      const std::size_t at = whole.size() - tail - mark.size();
+      if (whole.compare(at, mark.size(), mark) != 0) break;
+      whole.erase(at, mark.size());
     }
   }
-  if (!rest.empty()) return std::nullopt;
-
-  if (exponent > fraction.size()) {
-    return Reading{.fault = "may have been rounded for display; write all its digits"};
-  }
-  *digits += fraction.substr(0, exponent);
-  fraction.remove_prefix(exponent);
-  if (fraction.find_first_not_of('0') != fraction.npos) {
-    return Reading{.fault = "is not a whole number"};
-  }
-  if (negative) digits->insert(0, 1, '-');
-  Reading reading;
-  const char* const end = digits->data() + digits->size();
-  if (std::from_chars(digits->data(), end, reading.value).ec != std::errc()) {
-    reading.fault = "does not fit in 64 bits";
-  }
-  return reading;
+  return whole;
 }
 
-bool has_mark(std::string_view cell) { return cell.find_first_of(".,") != cell.npos; }
+template <class T>
+std::errc parse(std::string_view word, T& value) {
+  if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), value);
+  return end == word.end() ? error : std::errc::invalid_argument;
+}
 
 }  // namespace
 
 void IntegerReader::observe(std::string_view cell) {
-  if (!has_mark(cell)) return;
-  const auto point = parse(cell, false);
-  const auto comma = parse(cell, true);
-  if (point && comma) {
+  if (cell.find_first_of(".,") == cell.npos) return;
+  if (!reads_both_ways(cell)) {
+    (has_decimal_comma(cell) ? decimal_comma_ : decimal_point_) = true;
+  } else if (!cell.ends_with("000") && cell[cell.size() - 4] == (delimiter_ == ';' ? '.' : ',')) {
     // 1,024 is whole in one style only. That settles it if the delimiter suggests the same style.
-    if (delimiter_ == ';') {
-      decimal_comma_ |= comma->fault.empty() && !point->fault.empty();
-    } else {
-      decimal_point_ |= point->fault.empty() && !comma->fault.empty();
-    }
-  } else {
-    decimal_point_ |= point.has_value();
-    decimal_comma_ |= comma.has_value();
+    (delimiter_ == ';' ? decimal_comma_ : decimal_point_) = true;
   }
 }
 
 std::string_view IntegerReader::read(std::string_view cell, std::int64_t& value) const {
   if (cell.empty()) return "is empty";
-  auto reading = parse(cell, false);
-  if (const auto other = has_mark(cell) ? parse(cell, true) : std::nullopt) {
-    const bool known = decimal_point_ != decimal_comma_;
-    const bool plainly_grouped =
-        delimiter_ == ',' && !decimal_comma_ && cell.find('.') == cell.npos;
-    if (!reading || (known && decimal_comma_)) {
-      reading = other;
-    } else if (!known && !plainly_grouped && *reading != *other) {
+  if (cell.starts_with('\'')) cell.remove_prefix(1);  // A spreadsheet's mark for text.
+  bool comma = cell.find_first_of(".,") != cell.npos && has_decimal_comma(cell);
+  if (reads_both_ways(cell)) {
+    if (decimal_point_ == decimal_comma_) {
       return "is ambiguous: its mark may be a decimal or a thousands mark; write plain digits";
     }
+    comma = decimal_comma_;
   }
-  if (!reading) return "is not a number";
-  value = reading->value;
-  return reading->fault;
+
+  // The digits are shifted as text, because a double would round those beyond 2^53.
+  const std::string_view mantissa = cell.substr(0, cell.find_first_of("eE"));
+  const std::string_view whole = mantissa.substr(0, mantissa.find(comma ? ',' : '.'));
+  const std::string_view fraction = mantissa.substr(std::min(whole.size() + 1, mantissa.size()));
+  std::size_t exponent = 0;
+  if (mantissa != cell && parse(cell.substr(mantissa.size() + 1), exponent) != std::errc()) {
+    return "is not a number";
+  }
+  const std::errc error = parse(ungrouped(std::string(whole)).append(fraction, 0, exponent), value);
+  if (error == std::errc::invalid_argument || !is_digits(fraction)) return "is not a number";
+  if (exponent > fraction.size()) return "may have been rounded for display; write all its digits";
+  if (fraction.find_first_not_of('0', exponent) != fraction.npos) return "is not a whole number";
+  return error == std::errc() ? "" : "does not fit in 64 bits";
 }
 
 }  // namespace runner::csv

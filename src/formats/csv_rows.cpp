@@ -1,26 +1,41 @@
 #include "src/formats/csv_rows.h"
 
-#include <algorithm>
+#define CSV_IO_NO_THREAD
+#include <libfccp/csv.h>
 
-#include "src/base/format.h"
+#include <iomanip>
+#include <sstream>
+
 #include "src/base/read_file.h"
 #include "src/base/utf8.h"
 
+// fast-cpp-csv-parser's reader needs the number of columns when it is compiled, and allows no line
+// break in a cell. Its quoting policy, which does the splitting, has neither limit.
 namespace runner::csv {
 namespace {
 
+template <char Delimiter>
+using Quoting = io::double_quote_escape<Delimiter, '"'>;
+
 constexpr std::string_view spaces[] = {" ", "\t", "\u00a0", "\u202f", "\u200b", "\ufeff"};
 
-/// Takes what lies between the quotes that `rest` starts with.
-bool take_quoted(std::string_view& rest, std::string& cell) {
-  for (;;) {
-    const std::size_t close = rest.find('"', 1);
-    if (close == rest.npos) return false;
-    cell += rest.substr(1, close - 1);
-    rest.remove_prefix(close + 1);
-    if (!rest.starts_with('"')) return true;
-    cell += '"';
+template <char Delimiter>
+std::optional<Cells> split(const std::string& row) {
+  constexpr char stops[] = {Delimiter, '\n', '\0'};
+  Cells cells;
+  for (const char* next = row.c_str(); next <= row.c_str() + row.size();) {
+    const char* const stop = Quoting<Delimiter>::find_next_column_end(next);
+    std::string cell(trim({next, stop}));
+    next = stop + 1;
+    if (Delimiter == ' ' && cell.empty()) continue;
+    // Two stray quotes would otherwise join the cells or the rows between them.
+    if (!cell.starts_with('"') && cell.find_first_of(stops) != cell.npos) return std::nullopt;
+    char* begin = cell.data();
+    char* end = begin + cell.size();
+    Quoting<Delimiter>::unescape(begin, end);
+    cells.emplace_back(trim({begin, end}));
   }
+  return cells;
 }
 
 }  // namespace
@@ -31,16 +46,13 @@ std::string decode(std::string_view bytes, std::string_view name) {
   }
   std::string_view rest = in_file(name, [&] { return utf8_text(bytes); });
   if (rest.ends_with('\x1a')) rest.remove_suffix(1);  // DOS's mark for the end of a file.
-  std::string result;
-  result.reserve(rest.size());
-  for (std::size_t i = 0; i < rest.size(); ++i) {
-    if (rest[i] != '\r') {
-      result += rest[i];
-    } else if (!rest.substr(i + 1).starts_with('\n')) {
-      result += '\n';
-    }
+  std::string letters;
+  letters.reserve(rest.size());
+  for (char previous = 0; const char letter : rest) {
+    if (letter != '\n' || previous != '\r') letters += letter == '\r' ? '\n' : letter;
+    previous = letter;
   }
-  return result;
+  return letters;
 }
 
 std::string_view trim(std::string_view cell) {
@@ -54,27 +66,22 @@ std::string_view trim(std::string_view cell) {
   return cell;
 }
 
-bool take_row(std::string_view& rest, char delimiter, std::vector<std::string>& cells) {
-  cells.clear();
-  const char stops[] = {delimiter, '\n'};
-  for (bool more = true; more;) {
-    while (rest.starts_with(' ')) rest.remove_prefix(1);
-    std::string cell;
-    if (rest.starts_with('"') && !take_quoted(rest, cell)) return false;
-    const std::size_t stop = std::min(rest.find_first_of(stops, 0, 2), rest.size());
-    cell += rest.substr(0, stop);
-    cells.emplace_back(trim(cell));
-    more = stop < rest.size() && rest[stop] == delimiter;
-    rest.remove_prefix(std::min(stop + 1, rest.size()));
-  }
-  return true;
+std::optional<Row> first_row(const char* letters, char delimiter) try {
+  const std::string row(letters, Quoting<'\n'>::find_next_column_end(letters));
+  std::optional<Cells> cells = delimiter == ','    ? split<','>(row)
+                               : delimiter == ';'  ? split<';'>(row)
+                               : delimiter == '\t' ? split<'\t'>(row)
+                               : delimiter == '|'  ? split<'|'>(row)
+                                                   : split<' '>(row);
+  if (!cells) return std::nullopt;
+  return Row{std::move(*cells), row.size()};
+} catch (const io::error::escaped_string_not_closed&) {
+  return std::nullopt;
 }
 
 std::string quote(std::string_view cell) {
   if (cell.find_first_of(",\"\r\n") == cell.npos) return std::string(cell);
-  std::string result = "\"";
-  for (const char letter : cell) result.append(letter == '"' ? 2 : 1, letter);
-  return result + '"';
+  return (std::ostringstream() << std::quoted(cell, '"', '"')).str();
 }
 
 }  // namespace runner::csv

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <unordered_map>
 
 #include "src/base/format.h"
@@ -19,7 +20,7 @@ enum Column { id_column, lower_column, upper_column, size_column };
 constexpr std::size_t max_file_bytes = std::size_t{256} << 20;
 constexpr int max_title_lines = 1000;
 
-using Cells = std::vector<std::string>;
+using csv::Cells;
 
 struct Header {
   int line = 0;
@@ -73,12 +74,12 @@ void locate_columns(Header& header, std::string_view name) {
 Header take_header(std::string_view& rest, std::string_view name) {
   Header nearest;
   for (int line = 1; !rest.empty() && line <= max_title_lines; ++line) {
-    const std::string_view letters = rest.substr(0, rest.find('\n'));
+    const std::string letters(rest.substr(0, rest.find('\n')));
     rest.remove_prefix(std::min(letters.size() + 1, rest.size()));
-    for (const char delimiter : {',', ';', '\t', '|', ' '}) {
-      Header header{.line = line, .delimiter = delimiter, .names = {}};
-      std::string_view row = letters;
-      if (!csv::take_row(row, delimiter, header.names)) continue;
+    for (const char delimiter : csv::delimiters) {
+      std::optional<csv::Row> row = csv::first_row(letters.c_str(), delimiter);
+      if (!row) continue;
+      Header header{.line = line, .delimiter = delimiter, .names = std::move(row->cells)};
       // A title may well mention the four names, but it has other words too.
       if (delimiter == ' ' && header.names.size() > column_names.size() + 1) continue;
       const std::size_t missing = missing_columns(header.names).size();
@@ -96,17 +97,26 @@ Header take_header(std::string_view& rest, std::string_view name) {
        excerpt(join(nearest.names, ",")), join(missing_columns(nearest.names)));
 }
 
-std::vector<Row> read_rows(std::string_view rest, const Header& header, std::string_view name) {
+/// From `letters[at]` on.
+std::vector<Row> read_rows(const std::string& letters, std::size_t at, const Header& header,
+                           std::string_view name) {
   std::vector<Row> rows;
-  Cells cells;
-  for (int next_line = header.line + 1; !rest.empty();) {
-    const int line = next_line;
-    const auto* start = rest.begin();
-    if (!csv::take_row(rest, header.delimiter, cells)) {
-      fail(Code::format, "{}:{}: the quote in '{}' is never closed", name, line,
-           excerpt(rest.substr(0, rest.find('\n'))));
+  for (int next_line = header.line + 1; at < letters.size();) {
+    const int line = next_line++;
+    const auto first = std::string_view(letters).substr(at, letters.find('\n', at) - at);
+    // A comment's quotes need not pair up.
+    if (first.starts_with('#') && first.find(header.delimiter) == first.npos) {
+      at += first.size() + 1;
+      continue;
     }
-    next_line += static_cast<int>(std::count(start, rest.begin(), '\n'));
+    std::optional<csv::Row> split = csv::first_row(&letters[at], header.delimiter);
+    if (!split) {
+      fail(Code::format, "{}:{}: a quote in '{}' is never closed, or opens in the middle of a cell",
+           name, line, excerpt(first));
+    }
+    next_line += static_cast<int>(std::count(&letters[at], &letters[at + split->bytes], '\n'));
+    at += split->bytes + 1;
+    Cells& cells = split->cells;
     if (cells == header.names) continue;  // As in files that were joined end to end.
     while (!cells.empty() && cells.back().empty()) cells.pop_back();
     if (cells.empty() || (cells.size() == 1 && cells[0].starts_with('#'))) continue;
@@ -176,7 +186,7 @@ Table parse_csv(std::string_view bytes, std::string_view name) {
   const std::string letters = csv::decode(bytes, name);
   std::string_view rest = letters;
   const Header header = take_header(rest, name);
-  std::vector<Row> rows = read_rows(rest, header, name);
+  std::vector<Row> rows = read_rows(letters, letters.size() - rest.size(), header, name);
 
   csv::IntegerReader integers(header.delimiter);
   for (const Row& row : rows) {

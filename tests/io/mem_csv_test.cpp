@@ -31,11 +31,12 @@ TEST(MemCsv, ReadsWhatSpreadsheetsSave) {
            "id,lower,upper,size\ra,0,3,1024\rb,2,9,1048576\r"s,
            "sep=;\nid;lower;upper;size\na;0;3;1.024\nb;2,0;9;1.048.576\n"s,
            "id\tlower\tupper\tsize\na\t0\t3\t1,024\nb\t2\t9\t1\u00a0048\u00a0576\n"s,
+           "id|lower|upper|size\n \"a\" |0|3|1 024\nb|2|9|1,048,576.00\n"s,
            "id  lower upper size\n a  0  3  1024 \n b  2  9  1048576\n"s,
            "\"id\",\"lower\",\"upper\",\"size\"\n\"a\",0,3,\"1,024\"\nb,2,9,\"1,048,576\"\n"s,
            ",Size ,note, UPPER,Lower,ID,\n,1024,\"x,\ny\",3,0,a,\n,1048576,,9,2,b\n"s,
            "A \"title, with id lower upper size in it\n,,,\n\n" + plain_file,
-           (header_row + "\na,0,3,1024\n,,,\n# a note\n")
+           (header_row + "\na,0,3,1024\n,,,\n# a 5\" note\n")
                .append(header_row)
                .append("b,2,9,1048576\n\n"),
            header_row + "a,0.0,+3,'1024\nb,2.00,9,1.048576E+06\n",
@@ -48,6 +49,8 @@ TEST(MemCsv, KeepsIdsAndTheWholeRangeOfNumbers) {
   EXPECT_EQ(rows_of(header_row + "café €,-5,0,0\n"), "café €,-5,0,0,0\n");
   EXPECT_EQ(rows_of(header_row + "007,0,9223372036854775807,1\n"),
             "007,0,9223372036854775807,1,0\n");
+  EXPECT_EQ(parse_csv(header_row + "a,0,9.007199254740993E+15,1").buffers.at(0).upper,
+            9007199254740993);
   EXPECT_EQ(parse_csv(header_row + "\"a \"\"b\"\",\nc\",0,1,1\n").ids.at(0), "a \"b\",\nc");
   EXPECT_EQ(parse_csv(plain_file + "total,0,1,8\n").ids.size(), 3U);
   EXPECT_TRUE(parse_csv(header_row).buffers.empty());
@@ -64,6 +67,11 @@ TEST(MemCsv, TheRestOfTheFileDecidesWhatAMarkMeans) {
   EXPECT_EQ(parse_csv(file + "b;0;1;1.000.000\n").buffers[0].size, 2000);
   EXPECT_EQ(parse_csv(file + "b;0.000;1;1\n").buffers[0].size, 2);
   EXPECT_ERROR(parse_csv(header_row + "a,0,1,1.500\n"), Code::format, "'1.500'", "ambiguous");
+  const std::string commas = header_row + "a,0,1,\"2,000\"\n";
+  EXPECT_ERROR(parse_csv(commas), Code::format, "'2,000'", "ambiguous");
+  EXPECT_EQ(parse_csv(commas + "b,0,1,\"1,024\"\n").buffers[0].size, 2000);
+  EXPECT_EQ(parse_csv(commas + "b,\"0,000\",1,1\n").buffers[0].size, 2);
+  EXPECT_ERROR(parse_csv(commas + "b,\"0,0\",1.0,1\n"), Code::format, "'2,000'", "ambiguous");
 }
 
 TEST(MemCsv, ABadRowIsNamedByLineAndValue) {
@@ -82,7 +90,11 @@ TEST(MemCsv, ABadRowIsNamedByLineAndValue) {
   refuses("a,0,1,1", "id 'a' is already used on line 2");
   refuses(",0,1,1", "the id is empty");
   refuses("\"c,0,1,1", "never closed");
+  refuses("c\"1,0,1,1\nd\"2,0,1,1", "opens in the middle of a cell");
+  refuses("c,0,1,\"10,48,576\"", "is not a number");
+  refuses("c,0,1,1e-3", "is not a number");
   EXPECT_ERROR(parse_csv(header_row + "\"a\nb\",0,1,1\n\nc,0,1,x"), Code::format, ":5: ");
+  EXPECT_ERROR(parse_csv(header_row + "\r\n\n# note\r\n\r\nc,0,1,x"), Code::format, ":6: ");
 }
 
 TEST(MemCsv, RefusesWhatIsNoProblemFile) {
