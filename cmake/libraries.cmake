@@ -12,9 +12,9 @@ find_path(OPSRUNNER_CSV_INCLUDE_DIR libfccp/csv.h REQUIRED)
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
 target_include_directories(opsrunner_base PUBLIC include .)
-target_include_directories(opsrunner_base SYSTEM PRIVATE "${OPSRUNNER_JSON_INCLUDE_DIR}"
-                           "${OPSRUNNER_UTFCPP_INCLUDE_DIR}")
-target_include_directories(opsrunner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}")
+target_include_directories(opsrunner_base SYSTEM PRIVATE "${OPSRUNNER_UTFCPP_INCLUDE_DIR}")
+target_include_directories(opsrunner_base SYSTEM PUBLIC "${OPSRUNNER_FMT_INCLUDE_DIR}"
+                           "${OPSRUNNER_JSON_INCLUDE_DIR}")
 # fmt 9 drops constexpr under nvcc, and then does not compile as C++20.
 target_compile_definitions(opsrunner_base PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>")
 

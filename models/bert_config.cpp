@@ -6,14 +6,14 @@
 namespace runner::models {
 namespace {
 
-BertConfig read_config(const Json& json) {
+BertConfig read_config(const JsonField& json) {
   const ConfigReader options(json);
   options.check_common_keys({"bert"});
   // transformers 5 has dropped the other kinds, and would leave out weights that they trained.
-  options.require("position_embedding_type", "absolute");
-  options.require("is_causal", false);
+  options.require("position_embedding_type", R"("absolute")");
+  options.require("is_causal", "false");
   for (const std::string_view key : {"is_decoder", "add_cross_attention"}) {
-    if (options.boolean(key, false)) options.require(key, false);
+    if (options.boolean(key, false)) options.require(key, "false");
   }
 
   BertConfig config;

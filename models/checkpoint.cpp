@@ -19,11 +19,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
-Holders open_shards(const fs::path& folder, const Json& index) {
+Holders open_shards(const fs::path& folder, const JsonField& index) {
   Holders holders;
   std::map<std::string, SafetensorsFile> shards;
   for (const auto& [name, value] : index.at("weight_map", "the index").object("weight_map")) {
-    const std::string& file = value.string("a shard's name");
+    const std::string file = value.string("a shard's name");
     if (fs::path(file).has_parent_path()) {
       value.refuse(Code::format, "the shard '{}' is not a file of this folder", file);
     }
@@ -46,7 +46,7 @@ Holders open_files(const fs::path& folder) {
     fail(Code::io, "{}: there is no model.safetensors or model.safetensors.index.json{}", folder,
          pickled ? "; pytorch_model.bin is not read, so save the model again as safetensors" : "");
   }
-  return with_json_file(index, [&](const Json& json) { return open_shards(folder, json); });
+  return with_json_file(index, [&](const JsonField& json) { return open_shards(folder, json); });
 }
 
 }  // namespace

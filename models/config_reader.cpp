@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace runner::models {
 namespace {
@@ -30,23 +31,24 @@ std::string with_quoted_numbers(std::string_view source) {
 
 }  // namespace
 
-Json read_python_json(const std::filesystem::path& path) {
+JsonField read_python_json(const std::filesystem::path& path) {
   constexpr std::size_t max_bytes = std::size_t{64} << 20U;
   return parse_json(with_quoted_numbers(read_whole_file(path, max_bytes)));
 }
 
-ConfigReader::ConfigReader(const Json& object) : object_(object) {
-  static_cast<void>(object.object("a config"));
+ConfigReader::ConfigReader(JsonField object) : object_(std::move(object)) {
+  static_cast<void>(object_.object("a config"));
 }
 
-const Json* ConfigReader::find(std::string_view key) const {
-  const Json* value = object_.find(key);
-  return value == nullptr || value->is_null() ? nullptr : value;
+std::optional<JsonField> ConfigReader::find(std::string_view key) const {
+  std::optional<JsonField> value = object_.find(key);
+  if (value && value->is_null()) value.reset();
+  return value;
 }
 
-bool ConfigReader::has(std::string_view key) const { return object_.find(key) != nullptr; }
+bool ConfigReader::has(std::string_view key) const { return object_.find(key).has_value(); }
 
-const Json& ConfigReader::at(std::string_view key) const { return object_.at(key, "the config"); }
+JsonField ConfigReader::at(std::string_view key) const { return object_.at(key, "the config"); }
 
 std::int64_t ConfigReader::integer(std::string_view key,
                                    std::optional<std::int64_t> fallback) const {
@@ -77,32 +79,32 @@ std::string ConfigReader::choice(std::string_view key,
 
 DType ConfigReader::dtype() const {
   for (const std::string_view key : {"dtype", "torch_dtype"}) {
-    if (const Json* value = find(key)) {
-      const std::string& name = value->string(key);
+    if (const auto value = find(key)) {
+      const std::string name = value->string(key);
       return value->blame(key, [&] { return parse_dtype(name); });
     }
   }
   return DType::f32;
 }
 
-void ConfigReader::require(std::string_view key, const Json& supported) const {
-  const Json* value = find(key);
-  if (value == nullptr || compact(*value) == compact(supported)) return;
-  if (supported.is_null()) value->refuse(Code::unsupported, "{} is not supported", key);
-  value->refuse(Code::unsupported, "{} = {} is not supported; only {} is", key, compact(*value),
-                compact(supported));
+void ConfigReader::require(std::string_view key, std::string_view supported) const {
+  const auto value = find(key);
+  if (!value || value->dump() == supported) return;
+  if (supported == "null") value->refuse(Code::unsupported, "{} is not supported", key);
+  value->refuse(Code::unsupported, "{} = {} is not supported; only {} is", key, value->dump(),
+                supported);
 }
 
 std::string ConfigReader::check_common_keys(
     std::initializer_list<std::string_view> model_types) const {
   std::string type = choice("model_type", model_types);
-  require("quantization_config", {});
-  require("per_layer_config", Json::Object());
+  require("quantization_config", "null");
+  require("per_layer_config", "{}");
   // These two send transformers to other files.
-  require("configuration_files", Json::Array());
-  if (const Json* file = find("transformers_weights")) {
+  require("configuration_files", "[]");
+  if (const auto file = find("transformers_weights")) {
     if (file->string("transformers_weights") != "model.safetensors.index.json") {
-      require("transformers_weights", "model.safetensors");
+      require("transformers_weights", R"("model.safetensors")");
     }
   }
   return type;

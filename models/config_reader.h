@@ -13,7 +13,7 @@
 namespace runner::models {
 
 /// Reads JSON as Python writes it, in which NaN and Infinity may be bare.
-Json read_python_json(const std::filesystem::path& path);
+JsonField read_python_json(const std::filesystem::path& path);
 
 /// Reads one of a folder's JSON files, and puts its path before any Error that `work` throws.
 template <class Work>
@@ -25,13 +25,13 @@ auto with_json_file(const std::filesystem::path& path, const Work& work) {
 /// at is not looked at here either, so each one that it does look at must be read or refused.
 class ConfigReader {
  public:
-  explicit ConfigReader(const Json& object);
+  explicit ConfigReader(JsonField object);
 
   /// For an option that may be null, which counts as absent.
-  [[nodiscard]] const Json* find(std::string_view key) const;
+  [[nodiscard]] std::optional<JsonField> find(std::string_view key) const;
   /// Whether the key is there, be it null.
   [[nodiscard]] bool has(std::string_view key) const;
-  [[nodiscard]] const Json& at(std::string_view key) const;
+  [[nodiscard]] JsonField at(std::string_view key) const;
 
   // These refuse a null. Without a fallback, the key is required.
   [[nodiscard]] std::int64_t integer(std::string_view key,
@@ -45,13 +45,13 @@ class ConfigReader {
   /// From "dtype", or from the older "torch_dtype".
   [[nodiscard]] DType dtype() const;
 
-  /// Refuses any value but null and this one.
-  void require(std::string_view key, const Json& supported) const;
+  /// Refuses any value but null and this one, which is spelled as `compact` would.
+  void require(std::string_view key, std::string_view supported) const;
   /// Checks the keys that transformers heeds in any model's config.json. Returns the model_type.
   std::string check_common_keys(std::initializer_list<std::string_view> model_types) const;
 
  private:
-  const Json& object_;
+  JsonField object_;
 };
 
 /// Checks on a config's struct, which need not have come from a file.

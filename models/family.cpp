@@ -5,7 +5,7 @@
 namespace runner::models {
 
 Family read_family(const std::filesystem::path& folder) {
-  return with_json_file(folder / "config.json", [](const Json& json) {
+  return with_json_file(folder / "config.json", [](const JsonField& json) {
     const ConfigReader config(json);
     static_cast<void>(config.at("model_type").string("model_type"));
     const std::string type =

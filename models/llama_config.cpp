@@ -28,11 +28,12 @@ struct Defaults {
 
 /// `json` is transformers 5's "rope_parameters", or the "rope_scaling" of earlier versions. What it
 /// lacks may stand in the config around it.
-ops::Rope read_rope_parameters(const Json& json, const ConfigReader& outer,
+ops::Rope read_rope_parameters(const JsonField& json, const ConfigReader& outer,
                                const Defaults& defaults) {
   const ConfigReader own(json);
   const auto holder = [&](std::string_view key) { return own.has(key) ? own : outer; };
-  for (const std::string_view key : {"full_attention", "sliding_attention"}) own.require(key, {});
+  for (const std::string_view key : {"full_attention", "sliding_attention"})
+    own.require(key, "null");
   ops::Rope rope;
   rope.theta = holder("rope_theta").number("rope_theta", rope.theta);
   rope.rope_type =
@@ -41,8 +42,8 @@ ops::Rope read_rope_parameters(const Json& json, const ConfigReader& outer,
 
   rope.factor = own.number("factor");
   constexpr std::string_view partial = "partial_rotary_factor";
-  if (const Json* share = holder(partial).find(partial); share && share->number(partial) != 1) {
-    holder(partial).require(partial, 1);
+  if (const auto share = holder(partial).find(partial); share && share->number(partial) != 1) {
+    holder(partial).require(partial, "1");
   }
   if (rope.rope_type == "llama3") {
     rope.low_freq_factor = own.number("low_freq_factor");
@@ -60,8 +61,8 @@ ops::Rope read_rope_parameters(const Json& json, const ConfigReader& outer,
 
 ops::Rope read_rope(const ConfigReader& options, const Defaults& defaults) {
   const auto read = [&](std::string_view key) -> std::optional<ops::Rope> {
-    const Json* json = options.find(key);
-    if (json == nullptr || json->object(key).empty()) return std::nullopt;
+    const auto json = options.find(key);
+    if (!json || json->object(key).empty()) return std::nullopt;
     return read_rope_parameters(*json, options, defaults);
   };
   const std::optional<ops::Rope> scaled = read("rope_scaling");
@@ -72,15 +73,15 @@ ops::Rope read_rope(const ConfigReader& options, const Defaults& defaults) {
   }
   return scaled    ? *scaled
          : current ? *current
-                   : read_rope_parameters(Json::Object(), options, defaults);
+                   : read_rope_parameters(parse_json("{}"), options, defaults);
 }
 
 /// A model with one of these heads does not give a language model's logits.
 void refuse_other_heads(const ConfigReader& options) {
-  const Json* architectures = options.find("architectures");
-  if (architectures == nullptr) return;
-  for (const Json& entry : architectures->array("architectures")) {
-    const std::string& name = entry.string("an architecture");
+  const auto architectures = options.find("architectures");
+  if (!architectures) return;
+  for (const JsonField& entry : architectures->array("architectures")) {
+    const std::string name = entry.string("an architecture");
     if (name.ends_with("Classification") || name.ends_with("QuestionAnswering")) {
       entry.refuse(Code::unsupported, "architectures: {} is not supported, only a causal LM", name);
     }
@@ -88,15 +89,15 @@ void refuse_other_heads(const ConfigReader& options) {
 }
 
 /// The number of first layers without a window. All layers after them must have one.
-std::int64_t count_full_layers(const Json& types, const LlamaConfig& config, bool has_window) {
-  const Json::Array& entries = types.array("layer_types");
+std::int64_t count_full_layers(const JsonField& types, const LlamaConfig& config, bool has_window) {
+  const std::vector<JsonField> entries = types.array("layer_types");
   if (std::ssize(entries) != config.num_hidden_layers) {
     types.refuse(Code::format, "layer_types has {} entries, but num_hidden_layers is {}",
                  entries.size(), config.num_hidden_layers);
   }
   std::int64_t full = 0;
   for (std::int64_t layer = 0; layer < std::ssize(entries); ++layer) {
-    const std::string& given = entries[layer].string("a layer type");
+    const std::string given = entries[layer].string("a layer type");
     if (given == "full_attention" && full == layer) {
       ++full;
     } else if (given != "sliding_attention" || !has_window) {
@@ -113,10 +114,10 @@ void read_window(const ConfigReader& options, const std::string& type, LlamaConf
   const bool qwen = type == "qwen2";
   const bool slides = qwen ? options.boolean("use_sliding_window", false) : type == "mistral";
   // Here null is not the same as leaving the key out.
-  if (slides && (options.find("sliding_window") != nullptr || !options.has("sliding_window"))) {
+  if (slides && (options.find("sliding_window") || !options.has("sliding_window"))) {
     config.sliding_window = options.integer("sliding_window", Defaults::sliding_window);
   }
-  if (const Json* types = options.find("layer_types")) {
+  if (const auto types = options.find("layer_types")) {
     const std::int64_t full = count_full_layers(*types, config, config.sliding_window.has_value());
     if (config.sliding_window) config.max_window_layers = full;
   } else if (qwen) {
@@ -125,19 +126,19 @@ void read_window(const ConfigReader& options, const std::string& type, LlamaConf
     }
   } else if (!config.sliding_window) {
     // No mask of transformers heeds these here, but its KV cache does, and then drops tokens.
-    options.require("sliding_window", {});
-    options.require("attention_chunk_size", {});
+    options.require("sliding_window", "null");
+    options.require("attention_chunk_size", "null");
   }
 }
 
-LlamaConfig read_config(const Json& json) {
+LlamaConfig read_config(const JsonField& json) {
   const ConfigReader options(json);
   const std::string type = options.check_common_keys({"llama", "mistral", "qwen2"});
   const Defaults defaults = Defaults::of(type);
   static_cast<void>(options.choice("hidden_act", {"silu", "swish"}));
-  options.require("is_causal", true);
-  options.require("is_encoder_decoder", false);
-  options.require("num_kv_shared_layers", 0);
+  options.require("is_causal", "true");
+  options.require("is_encoder_decoder", "false");
+  options.require("num_kv_shared_layers", "0");
   refuse_other_heads(options);
 
   LlamaConfig config;
@@ -150,14 +151,14 @@ LlamaConfig read_config(const Json& json) {
   check_size("num_attention_heads", heads);
   config.num_attention_heads = heads;
   constexpr std::string_view kv_heads = "num_key_value_heads";
-  const bool is_null = options.has(kv_heads) && options.find(kv_heads) == nullptr;
+  const bool is_null = options.has(kv_heads) && !options.find(kv_heads);
   config.num_key_value_heads =
       is_null && type != "mistral"
           ? heads
           : options.integer(kv_heads, defaults.num_key_value_heads.value_or(heads));
   // Qwen2 does not fill in a null.
   const bool has_head_dim =
-      type == "qwen2" ? options.has("head_dim") : options.find("head_dim") != nullptr;
+      type == "qwen2" ? options.has("head_dim") : options.find("head_dim").has_value();
   config.head_dim = has_head_dim ? options.integer("head_dim") : config.hidden_size / heads;
   config.rms_norm_eps = options.number("rms_norm_eps", config.rms_norm_eps);
   config.rope = read_rope(options, defaults);

@@ -11,10 +11,10 @@ void read_sizes(const ConfigReader& options, std::string_view key,
                 std::vector<std::int64_t>& sizes) {
   if (!options.has(key)) return;
   sizes.clear();
-  for (const Json& item : options.at(key).array(key)) sizes.push_back(item.integer(key));
+  for (const JsonField& item : options.at(key).array(key)) sizes.push_back(item.integer(key));
 }
 
-ResNetConfig read_config(const Json& json) {
+ResNetConfig read_config(const JsonField& json) {
   const ConfigReader options(json);
   options.check_common_keys({"resnet"});
 
@@ -29,9 +29,9 @@ ResNetConfig read_config(const Json& json) {
   config.downsample_in_first_stage = options.boolean("downsample_in_first_stage", false);
   config.downsample_in_bottleneck = options.boolean("downsample_in_bottleneck", false);
   // transformers leaves both keys out for its default of two labels.
-  const Json* labels = options.find("id2label");
+  const auto labels = options.find("id2label");
   config.num_labels =
-      options.integer("num_labels", labels != nullptr ? std::ssize(labels->object("id2label")) : 2);
+      options.integer("num_labels", labels ? std::ssize(labels->object("id2label")) : 2);
   check_config(config);
   return config;
 }

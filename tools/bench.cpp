@@ -5,6 +5,7 @@
 #include "measure/timing.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
+#include "tools/json_reports.h"
 #include "tools/report.h"
 
 namespace runner::tools {
@@ -48,25 +49,10 @@ int bench_command(const Flags& flags) {
               << kernel_table(nodes, by_kernel, roofline);
     return succeeded;
   }
-  Json::Array kernels;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    kernels.emplace_back(Json::Object{{"path", nodes[i].path},
-                                      {"op", nodes[i].op.name},
-                                      {"kernel", nodes[i].kernel},
-                                      {"choice", nodes[i].choice},
-                                      {"ms", by_kernel[i]},
-                                      {"bytes", nodes[i].bytes},
-                                      {"operations", nodes[i].operations},
-                                      {"floor_ms", roofline.floor_milliseconds(nodes[i])}});
-  }
-  Json::Object report = json_heading(graph, context.device(), plan);
-  report.insert(report.end(), {{"ms", times[batches / 2]},
-                               {"least_ms", times.front()},
-                               {"greatest_ms", times.back()},
-                               {"setup_ms", setup_ms},
-                               {"workspace_bytes", plan.workspace_bytes()},
-                               {"kernels", std::move(kernels)}});
-  std::cout << pretty(std::move(report));
+  std::vector<double> floors;
+  floors.reserve(nodes.size());
+  for (const KernelNodeInfo& node : nodes) floors.push_back(roofline.floor_milliseconds(node));
+  std::cout << bench_json(graph, context.device(), plan, {times, setup_ms, by_kernel, floors});
   return succeeded;
 }
 

@@ -9,6 +9,7 @@
 #include "src/base/glob.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
+#include "tools/json_reports.h"
 #include "tools/report.h"
 
 // `opsrunner bench --choices`.
@@ -28,8 +29,6 @@ std::string case_of(const KernelNodeInfo& node) {
   return text("{} of {}", node.op, join(operands));
 }
 
-std::string label_of(const KernelNodeInfo& node) { return node.kernel + ":" + node.choice; }
-
 std::string table_of(const KernelNodeInfo& node, const std::vector<MeasuredChoice>& choices) {
   std::vector<std::vector<std::string>> rows{{"us", "scratch", "error", "kernel:choice"}};
   for (const auto& [name, milliseconds, scratch_bytes, error] : choices) {
@@ -38,20 +37,6 @@ std::string table_of(const KernelNodeInfo& node, const std::vector<MeasuredChoic
   }
   return text("\n{}: {}\n{}", escape_controls(node.path), escape_controls(case_of(node)),
               format_table(rows, "rrrl"));
-}
-
-Json json_of(const KernelNodeInfo& node, const std::vector<MeasuredChoice>& choices) {
-  Json::Array list;
-  for (const auto& [name, milliseconds, scratch_bytes, error] : choices) {
-    list.emplace_back(Json::Object{{"choice", name},
-                                   {"ms", milliseconds},
-                                   {"scratch_bytes", scratch_bytes},
-                                   {"error", error}});
-  }
-  return Json::Object{{"path", node.path},
-                      {"op", node.op.name},
-                      {"planned", label_of(node)},
-                      {"choices", std::move(list)}};
 }
 
 }  // namespace
@@ -68,17 +53,15 @@ int bench_choices(const Flags& flags) {
   }
   if (!flags.json) std::cout << heading(graph, context.device(), plan);
   std::set<std::string> seen;
-  Json::Array results;
+  std::vector<NodeChoices> results;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     if (!matches(flags.choices, nodes[i]) || !seen.insert(case_of(nodes[i])).second) continue;
     std::vector<MeasuredChoice> choices = measure_choices(plan, i);
     std::ranges::stable_sort(choices, {}, &MeasuredChoice::milliseconds);
-    results.push_back(json_of(nodes[i], choices));
+    results.push_back({nodes[i], choices});
     if (!flags.json) std::cout << table_of(nodes[i], choices) << std::flush;
   }
-  Json::Object report = json_heading(graph, context.device(), plan);
-  report.push_back({"nodes", std::move(results)});
-  if (flags.json) std::cout << pretty(std::move(report));
+  if (flags.json) std::cout << choices_json(graph, context.device(), plan, results);
   return succeeded;
 }
 

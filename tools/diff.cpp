@@ -7,6 +7,7 @@
 #include "src/base/masks.h"
 #include "tools/commands.h"
 #include "tools/dumps.h"
+#include "tools/json_reports.h"
 #include "tools/tolerance.h"
 
 namespace runner::tools {
@@ -14,21 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Comparison {
-  std::string run;
-  DumpedTensor tensor;
-  std::string other_node;
-  double error = 0;
-  double tolerance = 0;
-  std::string ended_dump{};  ///< The one that stops before this tensor, if any.
-
-  [[nodiscard]] bool agrees() const { return error <= tolerance; }
-};
-
 /// For dumps without values: the largest gap in min, max or mean, relative to the range.
-double error_of_statistics(const Json& a, const Json& b) {
-  const auto field = [](const Json& entry, const char* key) {
-    const Json& value = entry.at(key, "a tensor");
+double error_of_statistics(const JsonField& a, const JsonField& b) {
+  const auto field = [](const JsonField& entry, const char* key) {
+    const JsonField value = entry.at(key, "a tensor");
     return value.is_null() ? 0 : value.number(key);
   };
   if (field(a, "nan") != field(b, "nan") || field(a, "inf") != field(b, "inf")) return HUGE_VAL;
@@ -39,7 +29,7 @@ double error_of_statistics(const Json& a, const Json& b) {
 }
 
 double error_between(const DumpedTensor& a, const DumpedTensor& b) {
-  if (compact(a.entry.at("shape", a.name)) != compact(b.entry.at("shape", b.name))) return HUGE_VAL;
+  if (a.entry.at("shape", a.name).dump() != b.entry.at("shape", b.name).dump()) return HUGE_VAL;
   const std::optional<Tensor> first = a.values();
   const std::optional<Tensor> second = b.values();
   if (!first || !second) return error_of_statistics(a.entry, b.entry);
@@ -130,24 +120,11 @@ int diff_command(const Flags& flags) {
          flags.second_dump);
   }
   const auto parting = std::ranges::find_if_not(results, &Comparison::agrees);
-  if (!flags.json) {
+  if (flags.json) {
+    std::cout << diff_json(results);
+  } else {
     print_text(results, parting - results.begin());
-    return parting == results.end() ? succeeded : failed;
   }
-  Json::Array tensors;
-  for (const Comparison& result : results) {
-    tensors.emplace_back(Json::Object{{"run", result.run},
-                                      {"tensor", result.tensor.name},
-                                      {"node", result.tensor.node},
-                                      {"error", result.error},
-                                      {"tolerance", result.tolerance},
-                                      {"ok", result.agrees()}});
-  }
-  const Json first_difference =
-      parting == results.end() ? Json() : tensors[parting - results.begin()];
-  std::cout << pretty(Json::Object{{"ok", parting == results.end()},
-                                   {"first_difference", first_difference},
-                                   {"tensors", std::move(tensors)}});
   return parting == results.end() ? succeeded : failed;
 }
 

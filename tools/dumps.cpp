@@ -16,8 +16,8 @@ constexpr std::size_t max_node_bytes = 16 << 20;
 DType DumpedTensor::dtype() const { return parse_dtype(entry.at("dtype", name).string("dtype")); }
 
 std::optional<Tensor> DumpedTensor::values() const {
-  const Json* file = entry.find("file");
-  if (file == nullptr) return std::nullopt;
+  const auto file = entry.find("file");
+  if (!file) return std::nullopt;
   return SafetensorsFile(folder / file->string("file")).at(name);
 }
 
@@ -44,15 +44,15 @@ std::vector<DumpedTensor> read_run(const fs::path& folder) {
     const fs::path file = node_folder.path() / "node.json";
     if (!fs::exists(file)) continue;
     in_file(file, [&] {
-      const Json node = read_json(file, max_node_bytes);
+      const JsonField node = read_json(file, max_node_bytes);
       const auto word = [&](const char* key) { return node.at(key, "a node").string(key); };
       if (const auto format = node.at("format", "a node").integer("format"); format != 1) {
         fail(Code::format, "this version reads dumps of format 1, not {}", format);
       }
       auto& tensors = by_index[node.at("index", "a node").integer("index")];
       for (const std::string_view side : {"inputs", "outputs"}) {
-        for (const Json& entry : node.at(side, "a node").array(side)) {
-          if (entry.find("nan") == nullptr) continue;
+        for (const JsonField& entry : node.at(side, "a node").array(side)) {
+          if (!entry.find("nan")) continue;
           tensors.push_back({entry.at("name", "a tensor").string("name"),
                              text("{} ({}:{})", word("path"), word("kernel"), word("choice")),
                              side == "outputs", entry, node_folder.path()});

@@ -16,12 +16,24 @@ struct DumpedTensor {
   std::string name;
   std::string node;  ///< Its path and kernel.
   bool is_output = false;
-  Json entry;
+  JsonField entry;
   std::filesystem::path folder;
 
   [[nodiscard]] DType dtype() const;
   /// Nothing if only its statistics were dumped.
   [[nodiscard]] std::optional<Tensor> values() const;
+};
+
+/// A tensor of one dump against the same tensor of another.
+struct Comparison {
+  std::string run;
+  DumpedTensor tensor;
+  std::string other_node;
+  double error = 0;
+  double tolerance = 0;
+  std::string ended_dump{};  ///< The one that stops before this tensor, if any.
+
+  [[nodiscard]] bool agrees() const { return error <= tolerance; }
 };
 
 /// The folders of the runs at or below `folder`, by "runner/run".

@@ -3,8 +3,9 @@
 #include "measure/timing.h"
 #include "runner/models/decoder.h"
 #include "src/base/elements.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 #include "tools/contexts.h"
+#include "tools/json_reports.h"
 #include "tools/model.h"
 #include "tools/words.h"
 
@@ -59,11 +60,7 @@ int generate_command(const Flags& flags) {
   const double rate =
       made == 0 ? 0 : static_cast<double>(decoded ? made - prompts.size() : made) / seconds;
   if (flags.json) {
-    Json::Array ids;
-    for (const models::TokenIds& result : results) ids.push_back(Json::array_of(result));
-    std::cout << pretty(Json::Object{{"ids", std::move(ids)},
-                                     {"first_token_seconds", first_seconds},
-                                     {"tokens_per_second", rate}});
+    std::cout << generate_json(results, first_seconds, rate);
   } else {
     for (const models::TokenIds& result : results) std::cout << join(result, ",") << '\n';
   }

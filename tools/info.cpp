@@ -2,8 +2,9 @@
 
 #include "measure/tables.h"
 #include "runner/device.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 #include "tools/commands.h"
+#include "tools/json_reports.h"
 
 namespace runner::tools {
 namespace {
@@ -15,36 +16,6 @@ std::string default_device() {
   } catch (const Error& error) {
     return error.what();
   }
-}
-
-Json json_info(const BuildInfo& build) {
-  Json::Array gpus;
-  for (const GpuInfo& gpu : list_gpus()) {
-    gpus.emplace_back(Json::Object{{"index", gpu.index},
-                                   {"name", gpu.name},
-                                   {"compute_capability", gpu.compute_capability},
-                                   {"multiprocessors", gpu.multiprocessors},
-                                   {"memory_bytes", gpu.memory_bytes},
-                                   {"l2_bytes", gpu.l2_bytes}});
-  }
-  Json::Array libraries;
-  for (const LibraryInfo& library : list_libraries()) {
-    libraries.emplace_back(Json::Object{{"name", library.name},
-                                        {"available", library.available},
-                                        {"version", library.version},
-                                        {"path", library.path},
-                                        {"problem", library.problem}});
-  }
-  return Json::Object{{"version", build.version},
-                      {"compiler", build.compiler},
-                      {"cuda_version", build.cuda_version},
-                      {"cuda_architectures", build.cuda_architectures},
-                      {"cudnn", build.cudnn},
-                      {"nccl", build.nccl},
-                      {"mpi", build.mpi},
-                      {"default_device", default_device()},
-                      {"gpus", std::move(gpus)},
-                      {"libraries", std::move(libraries)}};
 }
 
 std::string text_info(const BuildInfo& build) {
@@ -77,7 +48,7 @@ std::string text_info(const BuildInfo& build) {
 }  // namespace
 
 int info_command(const Flags& flags) {
-  std::cout << (flags.json ? pretty(json_info(build_info())) : text_info(build_info()));
+  std::cout << (flags.json ? info_json(build_info(), default_device()) : text_info(build_info()));
   return succeeded;
 }
 

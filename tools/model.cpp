@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 bool is_model_config(const fs::path& path) {
   const auto read = [&] { return read_json(path, std::size_t{256} << 20U); };
-  return in_file(path, read).find("model_type") != nullptr;
+  return in_file(path, read).find("model_type").has_value();
 }
 
 /// Keeps activations near unit size: a matrix or a convolution's filter preserves the variance of

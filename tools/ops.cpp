@@ -3,10 +3,11 @@
 
 #include "runner/op_def.h"
 #include "src/base/escape.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 #include "src/base/suggest.h"
 #include "tools/commands.h"
 #include "tools/contexts.h"
+#include "tools/json_reports.h"
 
 namespace runner::tools {
 namespace {
@@ -37,41 +38,6 @@ Words params_of(const OpDef& op, std::string_view quote) {
     words.push_back(text("{0}{1}{2}{0}", quote, param.name, value));
   }
   return words;
-}
-
-/// As a graph file would hold it.
-Json json_value(const ParamValue& value) {
-  return std::visit(
-      []<class T>(const T& held) -> Json {
-        if constexpr (std::is_same_v<T, std::monostate>) {
-          return {};
-        } else if constexpr (std::is_same_v<T, DType>) {
-          return to_string(held);
-        } else if constexpr (std::is_same_v<T, Dim>) {
-          return held.is_static() ? Json(held.value()) : Json(to_string(held));
-        } else if constexpr (std::is_same_v<T, std::string> || std::is_arithmetic_v<T>) {
-          return held;
-        } else {
-          Json::Array items;
-          for (const auto& item : held) items.push_back(json_value(detail::pack(item)));
-          return items;
-        }
-      },
-      value);
-}
-
-std::string as_json(const std::vector<OpDef>& ops) {
-  Json::Array list;
-  for (const OpDef& op : ops) {
-    Json::Object params;
-    for (const ParamDef& param : op.params)
-      params.push_back({param.name, json_value(param.initial)});
-    list.emplace_back(Json::Object{{"name", op.name},
-                                   {"operands", Json::array_of(op.inputs)},
-                                   {"params", std::move(params)},
-                                   {"summary", op.summary}});
-  }
-  return pretty(Json::Object{{"ops", std::move(list)}});
 }
 
 std::string table_cell(std::string_view words) {
@@ -108,7 +74,7 @@ int ops_command(const Flags& flags) {
   if (flags.json && flags.markdown) fail(Code::argument, "give --json or --markdown, not both");
   const std::vector<OpDef> ops = chosen_ops(flags);
   std::cout << (flags.json
-                    ? as_json(ops)
+                    ? ops_json(ops)
                     : escape_controls(flags.markdown ? as_markdown(ops) : as_text(ops), "\n"));
   return succeeded;
 }

@@ -62,10 +62,10 @@ void add_checkpoint(const fs::path& folder, Files& files) {
   }
   if (!fs::is_regular_file(folder / index, error)) return;
   try {
-    const Json shards = read_json(folder / index, std::size_t{64} << 20U);
+    const JsonField shards = read_json(folder / index, std::size_t{64} << 20U);
     std::set<std::string> names;
     for (const auto& entry : shards.at("weight_map", "").object("")) {
-      names.insert(entry.value.string(""));
+      names.insert(entry.second.string(""));
     }
     for (const std::string& name : names) files.push_back({role, folder / name});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): loading reports it, if it needs it.
@@ -98,9 +98,9 @@ Options settings_that_name_files() {
   const fs::path file = variable("OPSRUNNER_CONFIG");
   if (std::error_code error; fs::is_regular_file(file, error)) {
     try {
-      const Json settings = read_json(file, std::size_t{1} << 20U);
+      const JsonField settings = read_json(file, std::size_t{1} << 20U);
       for (const auto& [name, value] : settings.object("")) {
-        if (const auto* word = value.get_if<std::string>()) take(name, *word);
+        if (value.is_string()) take(name, value.string(""));
       }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as above.
     }

@@ -7,6 +7,7 @@
 #include "tools/contexts.h"
 #include "tools/drawings.h"
 #include "tools/inputs.h"
+#include "tools/json_reports.h"
 #include "tools/report.h"
 
 namespace runner::tools {
@@ -19,49 +20,6 @@ void write_text_file(const std::string& path, std::string_view contents) {
   if (!file) {
     fail(Code::io, "{}: cannot write it: {}", path, std::generic_category().message(errno));
   }
-}
-
-/// For each kernel node, or empty if they were not asked for.
-using Candidates = std::vector<std::vector<std::string>>;
-
-Json json_tensors(const std::vector<NamedDesc>& descs) {
-  Json::Array list;
-  for (const NamedDesc& desc : descs) list.emplace_back(json_tensor(desc.name, desc));
-  return list;
-}
-
-Json json_plan(Json::Object report, const Plan& plan, const Candidates& candidates) {
-  Json::Array kernels;
-  for (const KernelNodeInfo& node : plan.kernels()) {
-    Json::Object entry{{"path", node.path},
-                       {"op", node.op.name},
-                       {"fused", Json::array_of(node.fused)},
-                       {"kernel", node.kernel},
-                       {"choice", node.choice},
-                       {"scratch_bytes", node.scratch_bytes},
-                       {"inputs", json_tensors(node.inputs)},
-                       {"outputs", json_tensors(node.outputs)}};
-    if (!candidates.empty()) {
-      entry.push_back({"candidates", Json::array_of(candidates[kernels.size()])});
-    }
-    kernels.emplace_back(std::move(entry));
-  }
-  Json::Array buffers;
-  for (const BufferInfo& buffer : plan.buffers()) {
-    buffers.emplace_back(Json::Object{{"name", buffer.name},
-                                      {"lower", buffer.lower},
-                                      {"upper", buffer.upper},
-                                      {"size", buffer.size},
-                                      {"offset", buffer.offset}});
-  }
-  report.push_back({"workspace_bytes", plan.workspace_bytes()});
-  report.push_back({"lower_bound_bytes", plan.lower_bound_bytes()});
-  report.push_back({"inputs", json_tensors(plan.inputs())});
-  report.push_back({"states", json_tensors(plan.states())});
-  report.push_back({"outputs", json_tensors(plan.outputs())});
-  report.push_back({"kernels", std::move(kernels)});
-  report.push_back({"buffers", std::move(buffers)});
-  return report;
 }
 
 std::string kernel_list(const Plan& plan, const Candidates& candidates) {
@@ -112,7 +70,7 @@ int plan_command(const Flags& flags) {
   if (!flags.svg.empty()) write_text_file(flags.svg, arena_svg(plan, title));
   if (!flags.dot.empty()) write_text_file(flags.dot, kernels_dot(plan, title));
   if (flags.json) {
-    std::cout << pretty(json_plan(json_heading(graph, context.device(), plan), plan, candidates));
+    std::cout << plan_json(graph, context.device(), plan, candidates);
   } else {
     std::cout << title << "\n\n" << kernel_list(plan, candidates) << '\n' << buffer_list(plan);
   }

@@ -1,15 +1,29 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "measure/tables.h"
 #include "runner/graph.h"
 #include "runner/plan.h"
 #include "src/base/escape.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 
-// How the commands' reports begin, and how they describe a tensor.
+// What the commands' reports have in common as text and as JSON.
 namespace runner::tools {
+
+/// An output, or a state as the run left it.
+struct Result {
+  std::string name;
+  Tensor tensor;
+  double error = 0;
+  double tolerance = 0;
+
+  [[nodiscard]] bool agrees() const { return error <= tolerance; }
+};
+
+/// For each kernel node, or empty if they were not asked for.
+using Candidates = std::vector<std::vector<std::string>>;
 
 inline std::string heading(const Graph& graph, Device device, const Plan& plan) {
   const std::string dims = format_dims(plan.dims());
@@ -17,14 +31,6 @@ inline std::string heading(const Graph& graph, Device device, const Plan& plan) 
               dims);
 }
 
-inline Json::Object json_heading(const Graph& graph, Device device, const Plan& plan) {
-  Json::Object dims;
-  for (const auto& [name, size] : plan.dims()) dims.push_back({name, size.value()});
-  return {{"graph", graph.name()}, {"device", to_string(device)}, {"dims", std::move(dims)}};
-}
-
-inline Json::Object json_tensor(const std::string& name, const TensorDesc& desc) {
-  return {{"name", name}, {"dtype", to_string(desc.dtype)}, {"shape", Json::array_of(desc.shape)}};
-}
+inline std::string label_of(const KernelNodeInfo& node) { return node.kernel + ":" + node.choice; }
 
 }  // namespace runner::tools

@@ -5,6 +5,7 @@
 #include "measure/tables.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
+#include "tools/json_reports.h"
 #include "tools/report.h"
 #include "tools/tolerance.h"
 
@@ -12,16 +13,6 @@ namespace runner::tools {
 namespace {
 
 constexpr std::int64_t shown_values = 6;
-
-/// An output, or a state as the run left it.
-struct Result {
-  std::string name;
-  Tensor tensor;
-  double error = 0;
-  double tolerance = 0;
-
-  [[nodiscard]] bool agrees() const { return error <= tolerance; }
-};
 
 std::vector<Result> run_once(const OpsRunner& runner, const Inputs& tensors) {
   std::vector<Result> results;
@@ -97,20 +88,6 @@ void print_text(const std::vector<Result>& results, bool checked, bool quantised
             << format_table(rows, "lrrl");
 }
 
-Json::Array json_results(const std::vector<Result>& results, bool checked) {
-  Json::Array list;
-  for (const Result& result : results) {
-    Json::Object entry = json_tensor(result.name, result.tensor.desc());
-    if (checked) {
-      entry.insert(
-          entry.end(),
-          {{"error", result.error}, {"tolerance", result.tolerance}, {"ok", result.agrees()}});
-    }
-    list.emplace_back(std::move(entry));
-  }
-  return list;
-}
-
 }  // namespace
 
 int run_command(const Flags& flags) {
@@ -159,10 +136,7 @@ int run_command(const Flags& flags) {
     save_safetensors(flags.out, saved);
   }
   if (flags.json) {
-    Json::Object report = json_heading(graph, context.device(), plan);
-    report.push_back({"outputs", json_results(results, flags.check)});
-    if (flags.check) report.push_back({"ok", agrees});
-    std::cout << pretty(std::move(report));
+    std::cout << run_json(graph, context.device(), plan, results, flags.check);
   } else {
     std::cout << heading(graph, context.device(), plan);
     print_text(results, flags.check, model.is_quantised());

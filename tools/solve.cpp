@@ -5,8 +5,9 @@
 #include "runner/mem_csv.h"
 #include "runner/options.h"
 #include "src/base/escape.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 #include "tools/commands.h"
+#include "tools/json_reports.h"
 
 namespace runner::tools {
 namespace {
@@ -46,25 +47,6 @@ std::string verdict(const mem::Solution& solution, const mem::Options& options) 
                     limit);
 }
 
-Json json_report(const mem::Table& table, const mem::Solution& solution, bool fits,
-                 double seconds) {
-  Json::Object report{{"status", to_string(solution.status)},
-                      {"height", solution.height},
-                      {"lower_bound", solution.lower_bound},
-                      {"seconds", seconds}};
-  if (!fits) return report;
-  Json::Array buffers;
-  for (std::size_t i = 0; i < table.buffers.size(); ++i) {
-    buffers.emplace_back(Json::Object{{"id", table.ids[i]},
-                                      {"lower", table.buffers[i].lower},
-                                      {"upper", table.buffers[i].upper},
-                                      {"size", table.buffers[i].size},
-                                      {"offset", solution.offsets[i]}});
-  }
-  report.push_back({"buffers", std::move(buffers)});
-  return report;
-}
-
 }  // namespace
 
 int solve_command(const Flags& flags) {
@@ -83,7 +65,7 @@ int solve_command(const Flags& flags) {
   const bool fits = !options.capacity || solution.height <= *options.capacity;
   if (fits && !flags.out.empty()) mem::write_csv(flags.out, table, solution);
   if (flags.json) {
-    std::cout << pretty(json_report(table, solution, fits, seconds));
+    std::cout << solve_json(table, solution, fits, seconds);
   } else if (fits && flags.out.empty()) {
     std::cout << escape_controls(mem::format_csv(table, solution), "\n\t");
   }

@@ -7,9 +7,10 @@
 #include "measure/tables.h"
 #include "measure/timing.h"
 #include "src/base/escape.h"
-#include "src/base/json.h"
+#include "src/base/format.h"
 #include "tools/contexts.h"
 #include "tools/inputs.h"
+#include "tools/json_reports.h"
 
 namespace runner::tools {
 namespace {
@@ -62,13 +63,7 @@ int tune_command(const Flags& flags) {
   const CacheCounters disk = context.statistics().disk;
   if (disk.hits + disk.misses == 0) std::cerr << "opsrunner: no kernel had candidates to measure\n";
   if (flags.json) {
-    std::cout << pretty(Json::Object{{"graph", graph.name()},
-                                     {"device", to_string(context.device())},
-                                     {"cache_dir", folder},
-                                     {"seconds", seconds},
-                                     {"disk_hits", disk.hits},
-                                     {"disk_misses", disk.misses},
-                                     {"workspace_bytes", workspace}});
+    std::cout << tune_json(graph, context.device(), folder, seconds, disk, workspace);
   } else {
     std::cout << text("{} on {}: tuned in {:.1f} s\n", escape_controls(graph.name()),
                       context.device(), seconds)

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "benchmarks/workloads/workloads.h"
 #include "measure/kernel_table.h"
@@ -129,11 +130,11 @@ Timed time_workload(const Workload& workload, const Context& context, const Flag
 Json plan_of(const Workload& workload, const Context& context, const Flags& flags) {
   const Instance instance = workload.build(context, workload.dtype, flags.layers);
   const Plan plan = instance.runner.setup(instance.inputs, instance.states);
-  Json::Array kernels;
+  Json kernels = Json::array();
   for (const KernelNodeInfo& node : plan.kernels()) {
     kernels.emplace_back(text("{} {}:{}", node.op.name, node.kernel, node.choice));
   }
-  return Json::Object{{"kernels", std::move(kernels)}, {"workspace_bytes", plan.workspace_bytes()}};
+  return {{"kernels", std::move(kernels)}, {"workspace_bytes", plan.workspace_bytes()}};
 }
 
 /// Returns whether every workload ran and was right.
@@ -141,17 +142,17 @@ bool run_all(const Flags& flags) {
   const Context context(
       {.device = flags.device, .tune = flags.tune ? Tune::measure : Tune::heuristic});
   const Context plain({.device = flags.device, .launch = Launch::stream, .fuse = false});
-  Json::Object results;
+  Json results = Json::object();
   bool sound = true;
   for (const Workload& workload : flags.workloads) {
     try {
       if (flags.plans) {
-        results.push_back({workload.name, plan_of(workload, context, flags)});
+        results[workload.name] = plan_of(workload, context, flags);
         continue;
       }
       const double tuned_before = context.statistics().setup_seconds.tuning;
       const Timed timed = time_workload(workload, context, flags);
-      Json::Object result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
+      Json result{{"ms", std::round(timed.ms * 1e4) / 1e4}};
       std::string line = text("{:<22}{:10.4f} ms", workload.name, timed.ms);
       Tensor expected;
       const auto add_error = [&](const std::string& key, const Timed& own) {
@@ -161,7 +162,7 @@ bool run_all(const Flags& flags) {
           expected = wide.runner.run(wide.inputs, wide.states)[0];
         }
         const double error = relative_error(own.output, expected);
-        result.push_back({key, error});
+        result[key] = error;
         line += text("   error {:.2e}", error);
         if (error <= workload.most_error()) return;
         line += text(", ABOVE THE LIMIT of {}", workload.most_error());
@@ -171,15 +172,15 @@ bool run_all(const Flags& flags) {
       if (flags.tune) {
         const double seconds = context.statistics().setup_seconds.tuning - tuned_before;
         const Timed untuned = time_workload(workload, Context({.device = flags.device}), flags);
-        result.push_back({"tuning_s", std::round(seconds * 10) / 10});
-        result.push_back({"untuned_ms", std::round(untuned.ms * 1e4) / 1e4});
+        result["tuning_s"] = std::round(seconds * 10) / 10;
+        result["untuned_ms"] = std::round(untuned.ms * 1e4) / 1e4;
         line += text("   after {:.1f} s of tuning; untuned {:.4f} ms", seconds, untuned.ms);
         add_error("untuned_error", untuned);
       }
       if (flags.overflow) {
         const Timed checked = time_workload(
             workload, Context({.device = flags.device, .overflow = Overflow::stop}), flags);
-        result.push_back({"overflow_ms", std::round(checked.ms * 1e4) / 1e4});
+        result["overflow_ms"] = std::round(checked.ms * 1e4) / 1e4;
         line += text("   with the overflow check {:.4f} ms ({:+.1f}%)", checked.ms,
                      100 * (checked.ms / timed.ms - 1));
         if (relative_error(checked.output, timed.output) != 0) {
@@ -187,11 +188,11 @@ bool run_all(const Flags& flags) {
           sound = false;
         }
       }
-      results.push_back({workload.name, std::move(result)});
+      results[workload.name] = std::move(result);
       (flags.json ? std::cerr : std::cout) << line << '\n' << std::flush;
     } catch (const Error& error) {
       std::cerr << text("{}: {}\n", workload.name, error.what());
-      results.push_back({workload.name, {}});
+      results[workload.name] = nullptr;
       sound = false;
     }
   }

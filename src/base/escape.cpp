@@ -67,8 +67,8 @@ std::string escape_controls(std::string_view words, std::string_view kept) {
   });
 }
 
-std::string escape_controls_in_json(std::string_view quoted) {
-  return escape(quoted, "", spelled_in_json);
+std::string escape_controls_in_json(std::string_view json) {
+  return escape(json, "\n", spelled_in_json);
 }
 
 }  // namespace runner

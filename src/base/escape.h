@@ -11,7 +11,7 @@ namespace runner {
 /// among `kept` stay. Escaping the result again changes nothing.
 std::string escape_controls(std::string_view words, std::string_view kept = "");
 
-/// Gives them JSON's \u escapes, in a JSON string that is valid UTF-8.
-std::string escape_controls_in_json(std::string_view quoted);
+/// Gives them JSON's \u escapes, in JSON text that is valid UTF-8. Its line breaks stay.
+std::string escape_controls_in_json(std::string_view json);
 
 }  // namespace runner

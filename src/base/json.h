@@ -1,75 +1,73 @@
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "src/base/format.h"
 #include "src/base/read_file.h"
 
+// <nlohmann/json.hpp> is slow to compile, so only the sources that write JSON include it. Those
+// that read JSON go through JsonField.
 namespace runner {
 
-/// A JSON value that knows its line, so that errors can point at it. nlohmann/json does the
-/// parsing, in json.cpp alone because it is slow to compile.
-class Json {
+using Json = nlohmann::ordered_json;
+using JsonMembers = std::vector<std::pair<std::string, Json>>;
+
+/// An object of many members, whose keys must differ. Json's own insertion searches all keys.
+Json object_of(JsonMembers members);
+
+/// These write a number that is not finite as "inf", "-inf" or "nan", escape the characters that
+/// escape.h describes, and refuse a string that is not UTF-8.
+std::string compact(Json json);
+std::string pretty(Json json);
+
+/// The number that a string such as "-inf" stands for.
+std::optional<double> spelled_number(std::string_view word);
+
+/// Points at a value in a parsed file, which it keeps alive. Its errors give the value's line.
+class JsonField {
  public:
-  struct Member;
-  using Array = std::vector<Json>;
-  using Object = std::vector<Member>;  ///< In the file's order.
-
-  // Defined below, where Member is complete.
-  Json();
-  template <std::integral T>
-  Json(T value);
-  Json(double value);
-  Json(std::string value);
-  Json(std::string_view value);
-  Json(const char* value);
-  Json(Array value);
-  Json(Object value);
-
-  template <class Range>
-  static Json array_of(const Range& items) {
-    return Array(items.begin(), items.end());
-  }
-
-  [[nodiscard]] bool is_null() const { return held_.index() == 0; }
-  /// T is bool, std::int64_t, double, std::string, Array or Object.
-  template <class T>
-  [[nodiscard]] const T* get_if() const {
-    return std::get_if<T>(&held_);
-  }
+  [[nodiscard]] bool is_null() const;
+  [[nodiscard]] bool is_boolean() const;
+  [[nodiscard]] bool is_integer() const;
+  [[nodiscard]] bool is_float() const;
+  [[nodiscard]] bool is_string() const;
+  [[nodiscard]] bool is_array() const;
+  [[nodiscard]] bool is_object() const;
 
   /// Each throws if the value is of another kind. `what` names it in the message.
   [[nodiscard]] bool boolean(std::string_view what) const;
   [[nodiscard]] std::int64_t integer(std::string_view what) const;
-  /// Also takes the strings "inf", "-inf" and "nan".
+  /// Also takes the strings that `spelled_number` does.
   [[nodiscard]] double number(std::string_view what) const;
-  [[nodiscard]] const std::string& string(std::string_view what) const;
-  [[nodiscard]] const Array& array(std::string_view what) const;
-  [[nodiscard]] const Object& object(std::string_view what) const;
+  [[nodiscard]] std::string string(std::string_view what) const;
+  [[nodiscard]] std::vector<JsonField> array(std::string_view what) const;
+  /// In the file's order.
+  [[nodiscard]] std::vector<std::pair<std::string, JsonField>> object(std::string_view what) const;
 
-  /// Whether this is one of the strings that `number` takes.
-  [[nodiscard]] bool spells_number() const;
-  /// Null if this is no object or lacks the key. Linear in the number of keys.
-  [[nodiscard]] const Json* find(std::string_view key) const;
+  /// Nothing if this is no object or lacks the key. Linear in the number of keys.
+  [[nodiscard]] std::optional<JsonField> find(std::string_view key) const;
   /// Throws if this object, which `what` names, lacks the key.
-  [[nodiscard]] const Json& at(std::string_view key, std::string_view what) const;
+  [[nodiscard]] JsonField at(std::string_view key, std::string_view what) const;
   /// Throws unless this is an object with no other keys than these.
   void allow_keys(std::initializer_list<std::string_view> known, std::string_view what) const;
+
+  /// As `compact` writes it.
+  [[nodiscard]] std::string dump() const;
 
   /// Throws, with this value's line before the message.
   template <class... Args>
   [[noreturn]] void refuse(Code code, Pattern<Args...> pattern, const Args&... arguments) const {
-    throw Error(code, place() + text<Args...>(pattern, arguments...));
+    fail(code, "line {}: {}", line(), text<Args...>(pattern, arguments...));
   }
   [[noreturn]] void refuse_kind(std::string_view what, std::string_view expected) const;
   /// Calls `work`, and puts this value's line and `what` before any Error that it throws.
@@ -83,38 +81,23 @@ class Json {
   }
 
  private:
-  friend class JsonBuilder;
-  [[nodiscard]] std::string place() const;
+  struct File;
+  friend JsonField parse_json(std::string_view source);
 
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> held_;
-  std::uint32_t line_ = 0;
+  JsonField(std::shared_ptr<const File> file, const Json& value)
+      : file_(std::move(file)), value_(&value) {}
+  /// Linear in the size of the file.
+  [[nodiscard]] std::uint32_t line() const;
+
+  std::shared_ptr<const File> file_;
+  const Json* value_;
 };
 
-struct Json::Member {
-  std::string key;
-  Json value;
-};
-
-inline Json::Json() = default;
-template <std::integral T>
-Json::Json(T value)
-    : held_(static_cast<std::conditional_t<std::same_as<T, bool>, bool, std::int64_t>>(value)) {}
-inline Json::Json(double value) : held_(value) {}
-inline Json::Json(std::string value) : held_(std::move(value)) {}
-inline Json::Json(std::string_view value) : held_(std::string(value)) {}
-inline Json::Json(const char* value) : held_(std::string(value)) {}
-inline Json::Json(Array value) : held_(std::move(value)) {}
-inline Json::Json(Object value) : held_(std::move(value)) {}
-
-/// Takes UTF-8, a byte-order mark and comments. Refuses a repeated key.
-Json parse_json(std::string_view source);
-
-/// A list or object that holds no list of objects goes on one line, unless it is the outermost.
-/// Numbers that are not finite become the strings that `Json::number` takes.
-std::string pretty(const Json& json);
-std::string compact(const Json& json);
+/// Takes UTF-8, a byte-order mark and comments. Refuses a repeated key, and lists and nesting
+/// beyond the limits in docs/graph-files.md.
+JsonField parse_json(std::string_view source);
 
 /// The message of an error does not name the file; see `in_file`.
-Json read_json(const std::filesystem::path& path, std::size_t max_bytes);
+JsonField read_json(const std::filesystem::path& path, std::size_t max_bytes);
 
 }  // namespace runner

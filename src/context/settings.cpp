@@ -200,30 +200,27 @@ Words setting_names() {
   return names;
 }
 
-std::string as_text(const Json& value) {
-  if (const auto* word = value.get_if<std::string>()) return *word;
+std::string as_text(const JsonField& value) {
+  if (value.is_string()) return value.string("");
   // So that 3.0 reads as 3.
-  if (const auto* real = value.get_if<double>()) return text("{}", *real);
+  if (value.is_float()) return text("{}", value.number(""));
   Words parts;
-  if (const auto* items = value.get_if<Json::Array>()) {
-    for (const Json& item : *items) parts.push_back(as_text(item));
-  } else if (const auto* members = value.get_if<Json::Object>()) {
-    for (const auto& [key, item] : *members) parts.push_back(key + "=" + as_text(item));
+  if (value.is_array()) {
+    for (const JsonField& item : value.array("")) parts.push_back(as_text(item));
+  } else if (value.is_object()) {
+    for (const auto& [key, item] : value.object("")) parts.push_back(key + "=" + as_text(item));
   } else {
-    return compact(value);
+    return value.dump();
   }
   return join(parts, ",");
 }
 
 void apply_file(Options& options, const std::filesystem::path& file) {
-  const Json json = read_json(file, max_file_bytes);
-  for (const Json::Member& member : json.object("a settings file")) {
-    if (member.key != "format") {
-      if (member.value.is_null()) continue;
-      member.value.blame(member.key,
-                         [&] { set_option(options, member.key, as_text(member.value)); });
-    } else if (const auto format = member.value.integer("format"); format != 1) {
-      member.value.refuse(Code::format, "this version reads format 1, not {}", format);
+  for (const auto& [key, value] : read_json(file, max_file_bytes).object("a settings file")) {
+    if (key != "format") {
+      if (!value.is_null()) value.blame(key, [&] { set_option(options, key, as_text(value)); });
+    } else if (const auto format = value.integer("format"); format != 1) {
+      value.refuse(Code::format, "this version reads format 1, not {}", format);
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <nlohmann/json.hpp>
 
 namespace runner {
 namespace {
@@ -27,13 +28,17 @@ Trace::Trace(const std::string& path) : file_(path, std::ios::binary) {
     fail(Code::io, "the trace {} cannot be written", path);
 }
 
-void Trace::append(const Json& event) {
+void Trace::append(Json event) {
   pending_ += std::exchange(first_, false) ? "\n" : ",\n";
-  pending_ += compact(event);
+  pending_ += compact(std::move(event));
 }
 
 void Trace::add(const std::string& track, std::string_view name, Clock::time_point start,
-                Duration duration, Json::Object details) {
+                Duration duration, std::initializer_list<Detail> details) {
+  Json args = Json::object();
+  for (const auto& [key, value] : details) {
+    args[std::string(key)] = std::visit([](auto held) { return Json(held); }, value);
+  }
   // Above any thread's id.
   const std::int64_t id =
       track.empty()
@@ -42,19 +47,19 @@ void Trace::add(const std::string& track, std::string_view name, Clock::time_poi
   if (!mutex_.lock_unless_abandoned()) return;
   const std::scoped_lock lock(std::adopt_lock, mutex_);
   if (!track.empty() && tracks_.insert(track).second) {
-    append(Json::Object{{"ph", "M"},
-                        {"name", "thread_name"},
-                        {"pid", getpid()},
-                        {"tid", id},
-                        {"args", Json::Object{{"name", track}}}});
+    append({{"ph", "M"},
+            {"name", "thread_name"},
+            {"pid", getpid()},
+            {"tid", id},
+            {"args", {{"name", track}}}});
   }
-  append(Json::Object{{"ph", "X"},
-                      {"name", name},
-                      {"pid", getpid()},
-                      {"tid", id},
-                      {"ts", Duration(start.time_since_epoch()).count()},
-                      {"dur", duration.count()},
-                      {"args", std::move(details)}});
+  append({{"ph", "X"},
+          {"name", name},
+          {"pid", getpid()},
+          {"tid", id},
+          {"ts", Duration(start.time_since_epoch()).count()},
+          {"dur", duration.count()},
+          {"args", std::move(args)}});
 }
 
 void Trace::flush() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "runner/dim.h"
@@ -19,14 +20,14 @@ inline constexpr std::int64_t max_inline_elements = std::int64_t{1} << 24;
 inline constexpr std::int64_t max_filled_elements = std::int64_t{1} << 26;
 
 /// From the "dtype" and "shape" of a declaration.
-ValueType read_type(const Json& declaration, std::string_view what);
+ValueType read_type(const JsonField& declaration, std::string_view what);
 
-/// With the parameters that the file gives, in their declared types. `params` may be null.
-Op read_op(const OpDef& def, const Json* params, std::string_view what);
+/// With the parameters that the file gives, in their declared types. `params` may be absent.
+Op read_op(const OpDef& def, const std::optional<JsonField>& params, std::string_view what);
 
-Json::Object write_params(const Op& op);
+Json write_params(const Op& op);
 
 /// A constant's "value": one number for all elements, a flat list, or lists nested like the shape.
-Tensor read_inline_value(const Json& value, const TensorDesc& desc, std::string_view what);
+Tensor read_inline_value(const JsonField& value, const TensorDesc& desc, std::string_view what);
 
 }  // namespace runner

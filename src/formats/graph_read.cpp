@@ -25,15 +25,14 @@ std::vector<std::string> keys_of(const Map& map) {
   return keys;
 }
 
-const Json::Array& section(const Json& graph, std::string_view key) {
-  static const Json::Array none;
-  const Json* list = graph.find(key);
-  return list != nullptr && !list->is_null() ? list->array(text("'{}'", key)) : none;
+std::vector<JsonField> section(const JsonField& graph, std::string_view key) {
+  const auto list = graph.find(key);
+  return list && !list->is_null() ? list->array(text("'{}'", key)) : std::vector<JsonField>();
 }
 
 /// The file's graph, or one that it nests. A call sees the graphs of each level around it.
 struct Definition {
-  const Json* json = nullptr;
+  JsonField json;
   std::string key;
   const Definition* parent = nullptr;
   std::map<std::string, Definition*, std::less<>> nested{};
@@ -45,24 +44,25 @@ struct Scope {
   Graph graph;
   ValuesByName values{};
 
-  [[nodiscard]] const Value& named(const Json& json, std::string_view what) const {
-    const std::string& name = json.string(text("a name in {}", what));
+  [[nodiscard]] const Value& named(const JsonField& json, std::string_view what) const {
+    const std::string name = json.string(text("a name in {}", what));
     const auto found = values.find(name);
     if (found != values.end()) return found->second;
     json.refuse(Code::graph, "{}: unknown name '{}'{}", what, name, suggest(name, keys_of(values)));
   }
 
-  [[nodiscard]] Operand operand(const Json& json, std::string_view what) const {
+  [[nodiscard]] Operand operand(const JsonField& json, std::string_view what) const {
     if (json.is_null()) return {};
-    if (const auto* truth = json.get_if<bool>()) return *truth;
-    if (const auto* integer = json.get_if<std::int64_t>()) return *integer;
-    if (const auto* real = json.get_if<double>()) return *real;
-    if (const auto* name = json.get_if<std::string>()) {
-      if (json.spells_number() && !values.contains(*name)) return json.number(what);
+    if (json.is_boolean()) return json.boolean(what);
+    if (json.is_integer()) return json.integer(what);
+    if (json.is_float()) return json.number(what);
+    if (json.is_string()) {
+      const std::string name = json.string(what);
+      if (spelled_number(name) && !values.contains(name)) return json.number(what);
       return named(json, what);
     }
     const std::string subject = text("an input of {}", what);
-    if (json.find("number") == nullptr) json.refuse_kind(subject, "a name, a number or null");
+    if (!json.find("number")) json.refuse_kind(subject, "a name, a number or null");
     json.allow_keys({"number"}, subject);
     return json.at("number", subject).number(subject);
   }
@@ -78,16 +78,16 @@ class GraphReader {
     for (const OpDef& def : context.ops()) ops_.emplace(def.name, def);
   }
 
-  Graph read(const Json& file) {
+  Graph read(const JsonField& file) {
     // First, because another format may have other keys.
-    if (const Json* format = file.find("format")) {
+    if (const auto format = file.find("format")) {
       if (format->integer("'format'") != graph_format) {
         format->refuse(Code::unsupported, "format {} is not supported; this version reads {}",
-                       compact(*format), graph_format);
+                       format->dump(), graph_format);
       }
     }
     Definition& root = define(file, "graph", nullptr);
-    if (file.find("format") == nullptr) {
+    if (!file.find("format")) {
       file.refuse(Code::format, R"(the graph lacks "format": {})", graph_format);
     }
     const Graph graph = build(root);
@@ -98,12 +98,12 @@ class GraphReader {
   }
 
  private:
-  Definition& define(const Json& json, const std::string& key, const Definition* parent) {
+  Definition& define(const JsonField& json, const std::string& key, const Definition* parent) {
     json.allow_keys(
         {"format", "name", "inputs", "states", "constants", "nodes", "outputs", "graphs"},
         parent != nullptr ? text("graph '{}'", key) : "the graph");
-    Definition& definition = definitions_.emplace_back(Definition{&json, key, parent});
-    if (const Json* graphs = json.find("graphs"); graphs != nullptr && !graphs->is_null()) {
+    Definition& definition = definitions_.emplace_back(Definition{json, key, parent});
+    if (const auto graphs = json.find("graphs"); graphs && !graphs->is_null()) {
       for (const auto& [name, body] : graphs->object("'graphs'")) {
         definition.nested.emplace(name, &define(body, name, &definition));
       }
@@ -114,28 +114,28 @@ class GraphReader {
   const Graph& build(Definition& definition) {
     if (definition.built) return *definition.built;
     open_.push_back(&definition);
-    const Json& json = *definition.json;
-    const Json* name = json.find("name");
-    Scope scope{Graph(name != nullptr ? name->string("a graph's name") : definition.key, context_)};
-    for (const Json& entry : section(json, "inputs")) declare(scope, entry, "input");
-    for (const Json& entry : section(json, "states")) declare(scope, entry, "state");
-    for (const Json& entry : section(json, "constants")) declare(scope, entry, "constant");
+    const JsonField& json = definition.json;
+    const auto name = json.find("name");
+    Scope scope{Graph(name ? name->string("a graph's name") : definition.key, context_)};
+    for (const JsonField& entry : section(json, "inputs")) declare(scope, entry, "input");
+    for (const JsonField& entry : section(json, "states")) declare(scope, entry, "state");
+    for (const JsonField& entry : section(json, "constants")) declare(scope, entry, "constant");
     add_nodes(scope, definition);
-    for (const Json& entry : section(json, "outputs")) add_output(scope, entry);
+    for (const JsonField& entry : section(json, "outputs")) add_output(scope, entry);
     open_.pop_back();
     return definition.built.emplace(scope.graph);
   }
 
-  void declare(Scope& scope, const Json& entry, std::string_view kind) {
-    const Json* given = entry.find("name");
+  void declare(Scope& scope, const JsonField& entry, std::string_view kind) {
+    const auto given = entry.find("name");
     const std::string what =
-        given != nullptr ? text("{} '{}'", kind, given->string("a name")) : text("each {}", kind);
+        given ? text("{} '{}'", kind, given->string("a name")) : text("each {}", kind);
     if (kind == "constant") {
       entry.allow_keys({"name", "dtype", "shape", "key", "value"}, what);
     } else {
       entry.allow_keys({"name", "dtype", "shape"}, what);
     }
-    const std::string& name = entry.at("name", text("this {}", kind)).string(what);
+    const std::string name = entry.at("name", text("this {}", kind)).string(what);
     const ValueType type = read_type(entry, what);
     const Tensor tensor = kind == "constant" ? read_constant(entry, name, type, what) : Tensor();
     scope.values.emplace(name, entry.blame(what, [&] {
@@ -145,26 +145,25 @@ class GraphReader {
     }));
   }
 
-  Tensor read_constant(const Json& entry, const std::string& name, const ValueType& type,
+  Tensor read_constant(const JsonField& entry, const std::string& name, const ValueType& type,
                        std::string_view what) {
     if (!std::ranges::all_of(type.shape, &Dim::is_static)) {
       entry.refuse(Code::shape, "{}: its shape {} must be all numbers", what, type.shape);
     }
     const auto desc =
         entry.blame(what, [&] { return TensorDesc(type.dtype, to_shape(type.shape)); });
-    const Json* key = entry.find("key");
-    if (const Json* value = entry.find("value")) {
-      if (key != nullptr) key->refuse(Code::format, "{} has both a 'key' and a 'value'", what);
+    const auto key = entry.find("key");
+    if (const auto value = entry.find("value")) {
+      if (key) key->refuse(Code::format, "{} has both a 'key' and a 'value'", what);
       return read_inline(*value, desc, what);
     }
-    const std::string& stored = key != nullptr ? key->string(text("the key of {}", what)) : name;
+    const std::string stored = key ? key->string(text("the key of {}", what)) : name;
     return entry.blame(
         what, [&] { return unused_ ? Tensor::host(desc.dtype, desc.shape) : fetch(stored, desc); });
   }
 
-  Tensor read_inline(const Json& value, TensorDesc desc, std::string_view what) {
-    const auto* list = value.get_if<Json::Array>();
-    if (desc.numel() <= max_inline_elements && list == nullptr) filled_elements_ += desc.numel();
+  Tensor read_inline(const JsonField& value, TensorDesc desc, std::string_view what) {
+    if (desc.numel() <= max_inline_elements && !value.is_array()) filled_elements_ += desc.numel();
     if (filled_elements_ > max_filled_elements) {
       value.refuse(Code::limit,
                    "{}: the constants that are filled with one number exceed the limit of {} "
@@ -198,7 +197,7 @@ class GraphReader {
 
   void add_nodes(Scope& scope, const Definition& definition) {
     const std::vector<FileNode> nodes =
-        ordered_nodes(section(*definition.json, "nodes"), scope.values);
+        ordered_nodes(section(definition.json, "nodes"), scope.values);
     std::unordered_set<std::string> taken;
     for (const FileNode& node : nodes) taken.insert(node.name);
     // Names that are yet to come, so that a misspelt one finds its neighbour among them too.
@@ -209,7 +208,7 @@ class GraphReader {
     for (const FileNode& node : nodes) {
       std::string name = node.name;
       if (name.empty()) {
-        const std::string& op = node.json->at("op", node.what).string("an op");
+        const std::string op = node.json.at("op", node.what).string("an op");
         for (name = op; !taken.insert(name).second;) name = text("{}_{}", op, ++unnamed);
       }
       const std::vector<Value> results = add_node(scope, definition, node, name);
@@ -221,11 +220,11 @@ class GraphReader {
 
   std::vector<Value> add_node(Scope& scope, const Definition& definition, const FileNode& node,
                               const std::string& name) {
-    const Json& json = *node.json;
-    const Json& op_json = json.at("op", node.what);
-    const std::string& op_name = op_json.string("an op");
+    const JsonField& json = node.json;
+    const JsonField op_json = json.at("op", node.what);
+    const std::string op_name = op_json.string("an op");
     std::vector<Operand> operands;
-    for (const Json& input : json.at("inputs", node.what).array("inputs")) {
+    for (const JsonField& input : json.at("inputs", node.what).array("inputs")) {
       operands.push_back(scope.operand(input, node.what));
     }
     if (op_name == "call") {
@@ -245,11 +244,11 @@ class GraphReader {
   }
 
   const Graph& callee(const Definition& caller, const FileNode& node) {
-    const Json& params = node.json->at("params", node.what);
+    const JsonField params = node.json.at("params", node.what);
     const std::string what = "the params of " + node.what;
     params.allow_keys({"graph"}, what);
-    const Json& json = params.at("graph", what);
-    const std::string& key = json.string("'graph'");
+    const JsonField json = params.at("graph", what);
+    const std::string key = json.string("'graph'");
     for (const Definition* level = &caller; level != nullptr; level = level->parent) {
       const auto found = level->nested.find(key);
       if (found == level->nested.end()) continue;
@@ -271,10 +270,10 @@ class GraphReader {
     json.refuse(Code::graph, "{}: unknown graph '{}'{}", node.what, key, suggest(key, known));
   }
 
-  static void add_output(Scope& scope, const Json& entry) {
-    const bool renamed = entry.get_if<std::string>() == nullptr;
+  static void add_output(Scope& scope, const JsonField& entry) {
+    const bool renamed = !entry.is_string();
     if (renamed) entry.allow_keys({"name", "value"}, "an output that is not a name");
-    const std::string& name = (renamed ? entry.at("name", "an output") : entry).string("a name");
+    const std::string name = (renamed ? entry.at("name", "an output") : entry).string("a name");
     const Value& value = scope.named(renamed ? entry.at("value", "an output") : entry, "'outputs'");
     entry.blame("'outputs'", [&] { scope.graph.output(name, value); });
   }

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <unordered_map>
 
@@ -12,22 +13,23 @@
 namespace runner {
 namespace {
 
-Json write_dim(const Dim& dim) { return dim.is_static() ? Json(dim.value()) : to_string(dim); }
+Json write_dim(const Dim& dim) {
+  return dim.is_static() ? Json(dim.value()) : Json(to_string(dim));
+}
 
 struct ParamWriter {
-  Json operator()(std::monostate /*none*/) const { return {}; }
+  Json operator()(std::monostate /*none*/) const { return nullptr; }
   Json operator()(DType dtype) const { return to_string(dtype); }
   Json operator()(const Dim& dim) const { return write_dim(dim); }
-  Json operator()(const std::vector<std::int64_t>& list) const { return Json::array_of(list); }
   Json operator()(const Dims& dims) const {
-    Json::Array list;
+    Json list = Json::array();
     for (const Dim& dim : dims) list.push_back(write_dim(dim));
     return list;
   }
   Json operator()(const auto& plain) const { return plain; }
 };
 
-Json::Object declaration(const GraphData::ValueData& value) {
+Json declaration(const GraphData::ValueData& value) {
   return {{"name", value.name},
           {"dtype", to_string(value.type.dtype)},
           {"shape", ParamWriter()(value.type.shape)}};
@@ -36,12 +38,12 @@ Json::Object declaration(const GraphData::ValueData& value) {
 /// `shadowed`: a value of this graph has a name such as "inf", which would win over the number.
 Json write_operand(const GraphData& graph, const GraphData::Input& input, bool shadowed) {
   if (const auto* id = std::get_if<ValueId>(&input)) {
-    return *id == no_value ? Json() : graph.values[static_cast<std::size_t>(*id)].name;
+    return *id == no_value ? Json() : Json(graph.values[static_cast<std::size_t>(*id)].name);
   }
   if (const auto* truth = std::get_if<bool>(&input)) return *truth;
   if (const auto* integer = std::get_if<std::int64_t>(&input)) return *integer;
   const double real = std::get<double>(input);
-  return shadowed && !std::isfinite(real) ? Json(Json::Object{{"number", real}}) : real;
+  return shadowed && !std::isfinite(real) ? Json{{"number", real}} : Json(real);
 }
 
 class GraphWriter {
@@ -50,9 +52,9 @@ class GraphWriter {
     for (KeyedConstant& constant : keyed_constants(root)) {
       constant_keys_[{constant.graph, constant.value}] = std::move(constant.key);
     }
-    Json::Object file{{"format", graph_format}, {"name", root.name}};
+    Json file{{"format", graph_format}, {"name", root.name}};
     write_body(root, file);
-    if (!nested_.empty()) file.push_back({"graphs", std::move(nested_)});
+    if (!nested_.empty()) file["graphs"] = object_of(std::move(nested_));
     return file;
   }
 
@@ -65,81 +67,91 @@ class GraphWriter {
     std::string key = graph.name;
     while (!taken_.insert(key).second) key = text("{}#{}", graph.name, ++repeats_[graph.name] + 1);
     graph_keys_.emplace(&graph, key);
-    Json::Object body;
-    if (key != graph.name) body.push_back({"name", graph.name});
+    Json body = Json::object();
+    if (key != graph.name) body["name"] = graph.name;
     write_body(graph, body);
-    nested_.push_back({key, std::move(body)});
+    nested_.emplace_back(key, std::move(body));
     return key;
   }
 
   Json write_node(const GraphData& graph, const GraphData::Node& node, bool shadowed) {
-    Json::Object params = write_params(node.op);
-    if (node.callee) params.push_back({"graph", graph_key(*node.callee)});
-    Json::Array inputs;
+    Json params = write_params(node.op);
+    if (node.callee) params["graph"] = graph_key(*node.callee);
+    Json inputs = Json::array();
     for (const auto& input : node.inputs) inputs.push_back(write_operand(graph, input, shadowed));
-    Json::Array outputs;
+    Json outputs = Json::array();
     for (const ValueId id : node.outputs) outputs.push_back(write_operand(graph, id, shadowed));
 
-    Json::Object result{{"name", node.name}, {"op", node.op.name}};
-    if (!params.empty()) result.push_back({"params", std::move(params)});
-    result.push_back({"inputs", std::move(inputs)});
-    result.push_back({"outputs", std::move(outputs)});
+    Json result{{"name", node.name}, {"op", node.op.name}};
+    if (!params.empty()) result["params"] = std::move(params);
+    result["inputs"] = std::move(inputs);
+    result["outputs"] = std::move(outputs);
     return result;
   }
 
-  void write_body(const GraphData& graph, Json::Object& body) {
+  void write_body(const GraphData& graph, Json& body) {
     const auto value = [&](ValueId id) -> const GraphData::ValueData& {
       return graph.values[static_cast<std::size_t>(id)];
     };
     const auto declare = [&](const char* section, const std::vector<ValueId>& ids) {
-      Json::Array list;
+      Json list = Json::array();
       for (const ValueId id : ids) {
-        Json::Object entry = declaration(value(id));
+        Json entry = declaration(value(id));
         const auto key = constant_keys_.find({&graph, id});
         if (key != constant_keys_.end() && key->second != value(id).name) {
-          entry.push_back({"key", key->second});
+          entry["key"] = key->second;
         }
         list.emplace_back(std::move(entry));
       }
-      if (!list.empty()) body.push_back({section, std::move(list)});
+      if (!list.empty()) body[section] = std::move(list);
     };
     declare("inputs", graph.inputs);
     declare("states", graph.states);
     declare("constants", graph.constants);
 
     bool shadowed = false;
-    for (const auto& each : graph.values) shadowed = shadowed || Json(each.name).spells_number();
-    Json::Array nodes;
+    for (const auto& each : graph.values) shadowed = shadowed || spelled_number(each.name);
+    Json nodes = Json::array();
     for (const auto& node : graph.nodes) nodes.push_back(write_node(graph, node, shadowed));
-    body.push_back({"nodes", std::move(nodes)});
+    body["nodes"] = std::move(nodes);
 
-    Json::Array outputs;
+    Json outputs = Json::array();
     for (const auto& [name, id] : graph.outputs) {
       const std::string& source = value(id).name;
-      outputs.push_back(name == source ? Json(name)
-                                       : Json::Object{{"name", name}, {"value", source}});
+      outputs.push_back(name == source ? Json(name) : Json{{"name", name}, {"value", source}});
     }
-    body.push_back({"outputs", std::move(outputs)});
+    body["outputs"] = std::move(outputs);
   }
 
   std::map<std::pair<const GraphData*, ValueId>, std::string> constant_keys_;
   std::unordered_map<const GraphData*, std::string> graph_keys_;
   std::set<std::string> taken_;
   std::map<std::string, std::size_t> repeats_;
-  Json::Object nested_;
+  JsonMembers nested_;
 };
+
+/// Gives each node and declaration one line, so that a saved graph is easy to read and to compare.
+std::string lay_out(const Json& json, const std::string& new_line) {
+  if (!json.is_structured() || json.empty()) return compact(json);
+  const std::string inner = new_line + "  ";
+  std::string lines(1, json.is_array() ? '[' : '{');
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    lines.append(item == json.begin() ? "" : ",").append(inner);
+    lines += json.is_array() ? compact(*item) : compact(item.key()) + ": " + lay_out(*item, inner);
+  }
+  return lines + new_line + (json.is_array() ? ']' : '}');
+}
 
 }  // namespace
 
-Json::Object write_params(const Op& op) {
-  Json::Object params;
-  for (const Param& param : op.params)
-    params.push_back({param.name, std::visit(ParamWriter(), param.value)});
+Json write_params(const Op& op) {
+  Json params = Json::object();
+  for (const Param& param : op.params) params[param.name] = std::visit(ParamWriter(), param.value);
   return params;
 }
 
 std::string graph_to_json(const Graph& graph) {
-  std::string json = pretty(GraphWriter().write(*snapshot(graph)));
+  std::string json = lay_out(GraphWriter().write(*snapshot(graph)), "\n") + '\n';
   if (json.size() > max_graph_bytes) {
     fail(Code::limit, "graph '{}' exceeds the limit of 256 MiB for a graph file", graph.name());
   }

@@ -13,18 +13,17 @@ namespace {
 
 constexpr std::size_t named_in_cycle = 12;
 
-FileNode read_node(const Json& json, std::size_t index) {
-  FileNode node;
-  node.json = &json;
-  if (const Json* name = json.find("name")) node.name = name->string("a node's name");
+FileNode read_node(const JsonField& json, std::size_t index) {
+  FileNode node{json};
+  if (const auto name = json.find("name")) node.name = name->string("a node's name");
   node.what = node.name.empty() ? text("node {}", index) : text("node '{}'", node.name);
   json.allow_keys({"name", "op", "params", "inputs", "outputs"}, node.what);
-  if (json.find("outputs") == nullptr && !node.name.empty()) {
+  if (!json.find("outputs") && !node.name.empty()) {
     node.outputs.push_back(node.name);
     return node;
   }
   const std::string what = "the outputs of " + node.what;
-  for (const Json& output : json.at("outputs", node.what).array(what)) {
+  for (const JsonField& output : json.at("outputs", node.what).array(what)) {
     node.outputs.push_back(output.string("each of " + what));
     if (node.outputs.back().empty()) output.refuse(Code::graph, "one of {} has no name", what);
   }
@@ -36,20 +35,19 @@ void link(std::vector<FileNode>& nodes, const ValuesByName& declared) {
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string& name : nodes[i].outputs) {
       if (declared.contains(name)) {
-        nodes[i].json->refuse(Code::graph,
-                              "{}: '{}' is already declared; an output needs a new name",
-                              nodes[i].what, name);
+        nodes[i].json.refuse(Code::graph,
+                             "{}: '{}' is already declared; an output needs a new name",
+                             nodes[i].what, name);
       }
       if (const auto [other, fresh] = makers.emplace(name, i); !fresh) {
-        nodes[i].json->refuse(Code::graph, "{}: '{}' is already an output of {}", nodes[i].what,
-                              name, nodes[other->second].what);
+        nodes[i].json.refuse(Code::graph, "{}: '{}' is already an output of {}", nodes[i].what,
+                             name, nodes[other->second].what);
       }
     }
   }
   for (FileNode& node : nodes) {
-    for (const Json& input : node.json->at("inputs", node.what).array("a node's inputs")) {
-      const auto* name = input.get_if<std::string>();
-      const auto maker = name != nullptr ? makers.find(*name) : makers.end();
+    for (const JsonField& input : node.json.at("inputs", node.what).array("a node's inputs")) {
+      const auto maker = input.is_string() ? makers.find(input.string("")) : makers.end();
       if (maker != makers.end()) node.producers.push_back(maker->second);
     }
   }
@@ -71,18 +69,19 @@ struct Visit {
     steps.push_back(nodes[visit->node].what);
   }
   steps.push_back(nodes[start].what);
-  nodes[start].json->refuse(Code::graph, "there is a cycle: {}", join(steps, " needs "));
+  nodes[start].json.refuse(Code::graph, "there is a cycle: {}", join(steps, " needs "));
 }
 
 }  // namespace
 
-std::vector<FileNode> ordered_nodes(const Json::Array& nodes, const ValuesByName& declared) {
+std::vector<FileNode> ordered_nodes(const std::vector<JsonField>& nodes,
+                                    const ValuesByName& declared) {
   if (std::ssize(nodes) > max_nodes) {
     fail(Code::limit, "{} nodes exceed the limit of {}", nodes.size(), max_nodes);
   }
   std::vector<FileNode> all;
   all.reserve(nodes.size());
-  for (const Json& json : nodes) all.push_back(read_node(json, all.size()));
+  for (const JsonField& json : nodes) all.push_back(read_node(json, all.size()));
   link(all, declared);
 
   // Depth first, with a stack of its own: a chain may be a million nodes long.

@@ -52,15 +52,16 @@ void check_size(const Entry& entry, DType dtype, std::string_view what) {
   }
 }
 
-Entry read_entry(const Json::Member& member, std::size_t data_start, std::size_t data_bytes) {
-  const std::string what = text("tensor '{}'", member.key);
+Entry read_entry(std::string_view name, const JsonField& json, std::size_t data_start,
+                 std::size_t data_bytes) {
+  const std::string what = text("tensor '{}'", name);
   Entry entry;
-  entry.type = member.value.at("dtype", what).string(what + ": its dtype");
-  for (const Json& size : member.value.at("shape", what).array(what + ": its shape")) {
+  entry.type = json.at("dtype", what).string(what + ": its dtype");
+  for (const JsonField& size : json.at("shape", what).array(what + ": its shape")) {
     entry.shape.push_back(size.integer(what + ": a size"));
     if (entry.shape.back() < 0) fail(Code::format, "{} has a negative size", what);
   }
-  const auto& offsets = member.value.at("data_offsets", what).array(what + ": its data_offsets");
+  const auto offsets = json.at("data_offsets", what).array(what + ": its data_offsets");
   if (offsets.size() != 2) fail(Code::format, "{} must have two data_offsets", what);
   const std::int64_t begin = offsets[0].integer(what + ": an offset");
   const std::int64_t end = offsets[1].integer(what + ": an offset");
@@ -97,11 +98,11 @@ void refuse_overlaps(const Entries& entries) {
 Entries read_header(std::string_view file) {
   const std::string_view source = header_text(file);
   const std::size_t data_start = sizeof(std::uint64_t) + source.size();
-  const Json header = Json().blame("the header", [&] { return parse_json(source); });
+  const JsonField header = in_file("the header", [&] { return parse_json(source); });
   Entries entries;
-  for (const Json::Member& member : header.object("the header")) {
-    if (member.key == metadata_key) continue;
-    entries.emplace(member.key, read_entry(member, data_start, file.size() - data_start));
+  for (const auto& [name, json] : header.object("the header")) {
+    if (name == metadata_key) continue;
+    entries.emplace(name, read_entry(name, json, data_start, file.size() - data_start));
   }
   refuse_overlaps(entries);
   return entries;

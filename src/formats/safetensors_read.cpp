@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "runner/io.h"
-#include "src/base/json.h"
+#include "src/base/read_file.h"
 #include "src/base/suggest.h"
 #include "src/formats/safetensors_header.h"
 
@@ -83,7 +83,7 @@ Tensor SafetensorsFile::at(std::string_view name) const {
          suggest(name, names()));
   }
   const safetensors::Entry& entry = found->second;
-  return Json().blame(text("{}: tensor '{}'", state_->path, name), [&] {
+  return in_file(text("{}: tensor '{}'", state_->path, name), [&] {
     const auto dtype = safetensors::dtype_named(entry.type);
     if (!dtype) fail(Code::unsupported, "the type {} is not supported", entry.type);
     const TensorDesc desc(*dtype, entry.shape);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "runner/io.h"
 #include "src/base/json.h"
@@ -16,7 +17,8 @@ std::size_t dense_bytes(const Tensor& tensor) {
 
 std::string make_header(const std::vector<Item>& items) {
   // Some versions of transformers refuse a file that does not name its framework.
-  Json::Object header{{std::string(safetensors::metadata_key), Json::Object{{"format", "pt"}}}};
+  JsonMembers header;
+  header.emplace_back(safetensors::metadata_key, Json{{"format", "pt"}});
   std::size_t offset = 0;
   for (const Item item : items) {
     const auto& [name, tensor] = *item;
@@ -24,12 +26,12 @@ std::string make_header(const std::vector<Item>& items) {
       fail(Code::argument, "safetensors reserves the name '{}'", name);
     }
     const std::size_t end = offset + dense_bytes(tensor);
-    header.push_back({name, Json::Object{{"dtype", safetensors::type_name(tensor.dtype())},
-                                         {"shape", Json::array_of(tensor.shape())},
-                                         {"data_offsets", Json::Array{offset, end}}}});
+    header.emplace_back(name, Json{{"dtype", safetensors::type_name(tensor.dtype())},
+                                   {"shape", tensor.shape()},
+                                   {"data_offsets", Json::array({offset, end})}});
     offset = end;
   }
-  std::string result = compact(std::move(header));
+  std::string result = compact(object_of(std::move(header)));
   while ((sizeof(std::uint64_t) + result.size()) % max_alignment != 0) result += ' ';
   if (result.size() > safetensors::max_header_bytes) {
     fail(Code::limit, "a header of {} bytes exceeds the limit of 100 MB", result.size());

@@ -302,6 +302,15 @@ TEST_F(GraphFile, OrdersALongChainThatIsWrittenBackwards) {
                "99988 more");
 }
 
+TEST_F(GraphFile, SavesEachNodeOnOneLine) {
+  EXPECT_THAT(graph_to_json(parse(sample)), HasSubstr(R"(
+  "nodes": [
+    {"name":"times","op":"mul","inputs":["x","scale"],"outputs":["h"]},
+    {"name":"plus","op":"add","params":{"alpha":2.0},"inputs":["h",0.5],"outputs":["y"]}
+  ],
+)"));
+}
+
 TEST_F(GraphFile, KeepsEveryKindOfParameterOperandAndName) {
   context().register_op(define_op<Everything>(
       {.infer = [](const Inference& node) { return std::vector{node.input(0)}; }}));

@@ -13,11 +13,11 @@ using test::TempDir;
 
 /// Against transformers, on the padded batch that scripts/record_transformers.py used.
 double error_of(const Bert& model, const std::string& name) {
-  const Json batch = test::recorded(name, "ids");
+  const JsonField batch = test::recorded(name, "ids");
   std::vector<std::int64_t> ids;
   std::vector<std::int64_t> mask;
   std::vector<std::int64_t> types;
-  for (const Json& row : batch.array("ids")) {
+  for (const JsonField& row : batch.array("ids")) {
     int token = 0;
     for (const std::int64_t id : test::integers(row)) {
       ids.push_back(id);

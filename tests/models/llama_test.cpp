@@ -86,16 +86,16 @@ TEST_P(LlamaModel, TheGraphWithoutACacheAgreesWithTransformers) {
 
 TEST_P(LlamaModel, LoadsAShardedFolder) {
   std::vector<TensorMap> shards(3);
-  Json::Object index;
+  std::vector<std::string> index;
   for (const auto& [name, tensor] : checkpoint("qwen2")) {
     const std::size_t shard = index.size() % shards.size();
     shards[shard].emplace(name, tensor);
-    index.push_back({name, text("part-{}.safetensors", shard)});
+    index.push_back(text(R"("{}": "part-{}.safetensors")", name, shard));
   }
   for (std::size_t i = 0; i < shards.size(); ++i) {
     save_safetensors(folder() / text("part-{}.safetensors", i), shards[i]);
   }
-  folder().write("model.safetensors.index.json", pretty(Json::Object{{"weight_map", index}}));
+  folder().write("model.safetensors.index.json", text(R"({{"weight_map": {{{}}}}})", join(index)));
   EXPECT_LT(error_of(load(), "qwen2"), 1e-5);
 
   std::filesystem::remove(folder() / "part-1.safetensors");

@@ -16,10 +16,10 @@ double error_of(const ResNet& model, const std::string& name) {
   const OpsRunner runner(model.context(), model.graph());
   const std::int64_t stride = test::recorded(name, "stride").integer("stride");
   const Tensor expected = test::recorded_values(name);
-  const Json sizes = test::recorded(name, "sizes");
+  const JsonField sizes = test::recorded(name, "sizes");
   std::size_t used = 0;
   double worst = 0;
-  for (const Json& entry : sizes.array("sizes")) {
+  for (const JsonField& entry : sizes.array("sizes")) {
     const std::vector<std::int64_t> size = test::integers(entry);
     const Shape shape{size[0], 3, size[1], size[2]};
     auto pixels = test::synthetic_weight("pixel_values", {DType::f32, shape}).to_vector<float>();

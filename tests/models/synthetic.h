@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,21 +27,21 @@ inline Tensor synthetic_weight(const std::string& name, const TensorDesc& desc) 
 }
 
 /// A field of one model's entry in recorded.json.
-inline Json recorded(const std::string& model, const std::string& field) {
-  const Json all = parse_json(read_file(source_dir() / "tests/models/recorded.json"));
+inline JsonField recorded(const std::string& model, const std::string& field) {
+  const JsonField all = parse_json(read_file(source_dir() / "tests/models/recorded.json"));
   return all.at(model, "recorded.json").at(field, model);
 }
 
-inline std::vector<std::int64_t> integers(const Json& list) {
+inline std::vector<std::int64_t> integers(const JsonField& list) {
   std::vector<std::int64_t> values;
-  for (const Json& item : list.array("ids")) values.push_back(item.integer("an id"));
+  for (const JsonField& item : list.array("ids")) values.push_back(item.integer("an id"));
   return values;
 }
 
 inline Tensor recorded_values(const std::string& model) {
-  const Json list = recorded(model, "values");
+  const JsonField list = recorded(model, "values");
   std::vector<float> values;
-  for (const Json& item : list.array("values")) {
+  for (const JsonField& item : list.array("values")) {
     values.push_back(static_cast<float>(item.number("a value")));
   }
   return Tensor::from({std::ssize(values)}, values);
@@ -49,13 +50,15 @@ inline Tensor recorded_values(const std::string& model) {
 /// Writes the recorded config.json of a tiny model, with the keys of `changes` put in.
 inline void write_config(const TempDir& folder, const std::string& model,
                          const std::string& changes = "{}") {
-  const Json overrides = parse_json(changes);
-  const Json config = recorded(model, "config");
-  Json::Object members = overrides.object("changes");
-  for (const Json::Member& member : config.object("config")) {
-    if (overrides.find(member.key) == nullptr) members.push_back(member);
+  std::map<std::string, std::string> members;
+  for (const JsonField& object : {recorded(model, "config"), parse_json(changes)}) {
+    for (const auto& [key, value] : object.object("a config")) {
+      members[key] = text(R"("{}": {})", key, value.dump());
+    }
   }
-  folder.write("config.json", pretty(members));
+  std::string lines;
+  for (const auto& member : members) lines.append(lines.empty() ? "" : ",\n").append(member.second);
+  folder.write("config.json", "{" + lines + "}");
 }
 
 /// The tensors that a model of this config asks for.

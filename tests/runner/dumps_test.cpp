@@ -48,15 +48,16 @@ TEST_P(Dumps, ADumpHoldsValuesAndStatisticsWithEachConstantOnce) {
   const fs::path root = dump({.device = device()}, folder, 2);
   EXPECT_EQ(files_below(root).size(), 2 * 2 * 3 + 1);
   const fs::path node = root / "1/0000_block.product";
-  const Json json = parse_json(read_file(node / "node.json"));
-  EXPECT_EQ(compact(json.at("params", "")), compact(parse_json(R"({"alpha": 3.0})")));
+  const JsonField json = parse_json(read_file(node / "node.json"));
+  EXPECT_EQ(json.at("params", "").dump(), R"({"alpha":3.0})");
   EXPECT_THAT(json.at("kernel", "").string(""), HasSubstr("elementwise"));
-  const Json::Array& inputs = json.at("inputs", "").array("");
+  const auto inputs = json.at("inputs", "").array("");
   EXPECT_EQ(
-      compact(inputs.at(0)),
-      compact(parse_json(
+      inputs.at(0).dump(),
+      parse_json(
           R"({"name": "tail", "dtype": "f32", "shape": [4], "strides": [1], "memory": "caller",
-      "offset": 4, "min": 1.0, "max": 3.0, "mean": 2.0, "nan": 1, "inf": 1, "file": "before.safetensors"})")));
+      "offset": 4, "min": 1.0, "max": 3.0, "mean": 2.0, "nan": 1, "inf": 1, "file": "before.safetensors"})")
+          .dump());
   EXPECT_THAT(SafetensorsFile(node / "before.safetensors").names(), ElementsAre("tail"));
   EXPECT_THAT(SafetensorsFile(node / inputs.at(1).at("file", "").string(""))
                   .at("block/product.w")

@@ -302,9 +302,9 @@ TEST_P(Probing, ATraceHoldsThePhasesAndEachKernelAndTheStatisticsAgree) {
   const Bindings bindings = bindings_for(runner, plan, {x});
   for (int run = 0; run < 3; ++run) runner.execute(plan, bindings);
   std::map<std::string, std::vector<double>> durations;
-  const Json trace = parse_json(read_file(folder / "trace.json"));
-  for (const Json& event : trace.array("")) {
-    if (const Json* duration = event.find("dur"))
+  const JsonField trace = parse_json(read_file(folder / "trace.json"));
+  for (const JsonField& event : trace.array("")) {
+    if (const auto duration = event.find("dur"))
       durations[event.at("name", "").string("")].push_back(duration->number(""));
   }
   for (const std::string& path : paths_of(plan)) {

@@ -16,7 +16,9 @@ struct Outcome {
   std::string out;
   std::string err;
 
-  [[nodiscard]] Json field(std::string_view key) const { return parse_json(out).at(key, "stdout"); }
+  [[nodiscard]] JsonField field(std::string_view key) const {
+    return parse_json(out).at(key, "stdout");
+  }
 };
 
 /// Runs a built program in a folder of its own, where configs/ can be reached too.

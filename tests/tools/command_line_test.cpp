@@ -62,11 +62,11 @@ TEST_P(CommandOnDevice, BenchSetsTheChoicesOfANodeSideBySide) {
   const std::string graph =
       text("'{}' --dim batch=1,size=6", test::source_dir() / "configs/conv_block.json");
   expect(0, "run " + graph + " --random 1 --check");
-  const Json nodes = expect(0, "bench " + graph + " --choices conv --json").field("nodes");
+  const JsonField nodes = expect(0, "bench " + graph + " --choices conv --json").field("nodes");
   ASSERT_EQ(nodes.array("nodes").size(), 1);
-  const auto& choices = nodes.array("nodes")[0].at("choices", "the node").array("choices");
+  const auto choices = nodes.array("nodes")[0].at("choices", "the node").array("choices");
   EXPECT_GE(choices.size(), device().is_cuda() ? 5 : 1);
-  for (const Json& choice : choices) {
+  for (const JsonField& choice : choices) {
     EXPECT_GT(choice.at("ms", "a choice").number("ms"), 0);
     EXPECT_LT(choice.at("error", "a choice").number("error"), 2e-3);
   }
@@ -162,8 +162,8 @@ TEST_P(CommandOnDevice, PlanNeedsNoWeightsAndListsASoundPlacement) {
   std::vector<mem::Buffer> buffers;
   mem::Solution solution{.offsets = {},
                          .height = outcome.field("workspace_bytes").integer("height")};
-  const Json listed = outcome.field("buffers");
-  for (const Json& buffer : listed.array("buffers")) {
+  const JsonField listed = outcome.field("buffers");
+  for (const JsonField& buffer : listed.array("buffers")) {
     const auto get = [&](const char* key) { return buffer.at(key, "a buffer").integer(key); };
     EXPECT_NE(buffer.at("name", "a buffer").string("name"), "");
     buffers.push_back({get("lower"), get("upper"), get("size")});
@@ -172,7 +172,7 @@ TEST_P(CommandOnDevice, PlanNeedsNoWeightsAndListsASoundPlacement) {
   EXPECT_GT(buffers.size(), 4);
   EXPECT_EQ(mem::validate(buffers, solution), std::nullopt);
   EXPECT_LE(outcome.field("lower_bound_bytes").integer("bound"), solution.height);
-  EXPECT_THAT(compact(outcome.field("kernels")), HasSubstr("attn/qkv"));
+  EXPECT_THAT(outcome.field("kernels").dump(), HasSubstr("attn/qkv"));
 }
 
 TEST_P(CommandOnDevice, BenchTimesEachKernelOfAStep) {

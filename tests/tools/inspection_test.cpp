@@ -84,7 +84,8 @@ TEST_P(Inspection, BenchGivesBytesOperationsAndTheRoofline) {
   const Command command;
   const std::string bench =
       text("bench configs/mlp.json --dim tokens=2 --random 1 --device {}", device());
-  const Json first = command.expect(0, bench + " --json").field("kernels").array("kernels").at(0);
+  const JsonField first =
+      command.expect(0, bench + " --json").field("kernels").array("kernels").at(0);
   EXPECT_EQ(first.at("bytes", "").integer(""), 2 * (8192 * 2048 + 2 * 2048 + 2 * 8192));
   EXPECT_EQ(first.at("operations", "").integer(""), 2 * 2 * 8192 * 2048);
   EXPECT_GT(first.at("floor_ms", "").number(""), 0);

@@ -26,10 +26,9 @@ TEST(OpsCommand, ListsTheNamedOpsWithTheirDefaults) {
   const Command command;
   EXPECT_THAT(command.expect(0, "ops slice add").out,
               StartsWith("slice(input; dim=0, start=0, end?, step=1)\n    A view"));
-  const Json::Array ops = command.expect(0, "ops full clamp --json").field("ops").array("ops");
+  const auto ops = command.expect(0, "ops full clamp --json").field("ops").array("ops");
   ASSERT_EQ(ops.size(), 2);
-  EXPECT_EQ(compact(ops[0].at("params", "")),
-            compact(parse_json(R"({"size": [], "fill_value": 0.0, "dtype": "f32"})")));
+  EXPECT_EQ(ops[0].at("params", "").dump(), R"({"size":[],"fill_value":0.0,"dtype":"f32"})");
   EXPECT_EQ(ops[1].at("operands", "").array("").at(1).string(""), "min?");
 }
 

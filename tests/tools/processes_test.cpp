@@ -64,7 +64,7 @@ TEST_P(Processes, TenReloadTheSameChoicesAndBits) {
   for (std::string& own : seen) {
     threads.emplace_back([&tuned, &own] {
       const Command command;
-      own = compact(tuned(command, "plan", "--json").field("kernels"));
+      own = tuned(command, "plan", "--json").field("kernels").dump();
       static_cast<void>(tuned(command, "run", "--out y.safetensors"));
       own += read_file(command.folder / "y.safetensors");
     });

@@ -35,7 +35,7 @@ struct Program {
   // What the probes keep for a runner.
   struct Dumps {
     Mutex mutex;
-    std::map<std::string, Json::Object> constants;
+    std::map<std::string, std::shared_ptr<const Json>> constants;
   };
   mutable Counter runs = 0;
   mutable Dumps dumps;

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cmath>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "runner/io.h"
 #include "src/base/json.h"
@@ -36,7 +37,7 @@ std::string file_name(std::string_view name) {
 }
 
 /// Over the finite values, with counts of the others.
-Json::Object statistics_of(const Tensor& host) {
+Json statistics_of(const Tensor& host) {
   double least = HUGE_VAL;
   double greatest = -HUGE_VAL;
   double sum = 0;
@@ -142,12 +143,12 @@ class DumpProbe : public Observer {
   }
 
   /// Describes the inputs or the outputs, and saves them if `with_values`.
-  Json::Array record(const NodeEvent& event, bool outputs, bool with_values) {
+  Json record(const NodeEvent& event, bool outputs, bool with_values) {
     const PlanData& plan = watched_.plan;
     const KernelNode& node = plan.nodes[event.index];
     const std::string file = outputs ? "after.safetensors" : "before.safetensors";
     const bool saves = with_values && options_.dump_what == DumpWhat::data;
-    Json::Array entries;
+    Json entries = Json::array();
     TensorMap saved;
     std::size_t ref = outputs ? node.first_output() : node.first_ref;
     for (const auto& [name, tensor] : outputs ? event.outputs : event.inputs) {
@@ -155,24 +156,24 @@ class DumpProbe : public Observer {
       const auto& [id, offset] = plan.refs[ref++];
       const PlanBuffer& buffer = plan.buffers[id];
       constexpr std::array spaces{"caller", "constant", "workspace"};
-      Json::Object entry{{"name", name},
-                         {"dtype", to_string(tensor.dtype())},
-                         {"shape", Json::array_of(tensor.shape())},
-                         {"strides", Json::array_of(tensor.strides())},
-                         {"memory", spaces.at(static_cast<std::size_t>(buffer.space))},
-                         {"offset", buffer.offset + offset}};
-      Json::Object values;
+      Json entry{{"name", name},
+                 {"dtype", to_string(tensor.dtype())},
+                 {"shape", tensor.shape()},
+                 {"strides", tensor.strides()},
+                 {"memory", spaces.at(static_cast<std::size_t>(buffer.space))},
+                 {"offset", buffer.offset + offset}};
+      Json values = Json::object();
       if (with_values && buffer.space == PlanBuffer::Space::constant) {
         values = constant(name, tensor, saves && name != reserved_name);
       } else if (with_values) {
         const Tensor host = tensor.cpu();
         values = statistics_of(host);
         if (saves && name != reserved_name) {
-          values.push_back({"file", file});
+          values["file"] = file;
           saved.emplace(name, host);
         }
       }
-      entry.insert(entry.end(), values.begin(), values.end());
+      entry.update(values);
       entries.emplace_back(std::move(entry));
     }
     if (saves) save_safetensors(folder_of(event) / file, saved);
@@ -180,48 +181,48 @@ class DumpProbe : public Observer {
   }
 
   /// Once for each runner.
-  Json::Object constant(const std::string& name, const Tensor& tensor, bool saves) {
+  Json constant(const std::string& name, const Tensor& tensor, bool saves) {
     const std::scoped_lock lock(shared_.mutex);
     const std::string key =
         text("{} {} {}", name, static_cast<const void*>(tensor.data()), tensor.desc());
     if (const auto found = shared_.constants.find(key); found != shared_.constants.end())
-      return found->second;
+      return *found->second;
     const Tensor host = tensor.cpu();
-    Json::Object values = statistics_of(host);
+    Json values = statistics_of(host);
     if (saves) {
       const std::string file =
           text("constants/{}_{}.safetensors", shared_.constants.size(), file_name(name));
       fs::create_directories(runner_folder() / "constants");
       save_safetensors(runner_folder() / file, {{name, host}});
-      values.push_back({"file", "../../" + file});
+      values["file"] = "../../" + file;
     }
-    return shared_.constants[key] = values;
+    shared_.constants[key] = std::make_shared<Json>(values);
+    return values;
   }
 
   void write_node(const NodeEvent& event) const {
     const KernelNodeInfo& node = event.node;
     OutputFile file(folder_of(event) / "node.json");
-    file.write(pretty(Json::Object{
-        {"format", dump_format},
-        {"index", event.index},
-        {"path", node.path},
-        {"fused", Json::array_of(node.fused)},
-        {"op", node.op.name},
-        {"params", write_params(node.op)},
-        {"kernel", node.kernel},
-        {"choice", node.choice},
-        {"choice_data", Json::array_of(watched_.plan.nodes[event.index].kernel->choice.data)},
-        {"scratch_bytes", node.scratch_bytes},
-        {"inputs", inputs_},
-        {"outputs", outputs_}}));
+    file.write(pretty({{"format", dump_format},
+                       {"index", event.index},
+                       {"path", node.path},
+                       {"fused", node.fused},
+                       {"op", node.op.name},
+                       {"params", write_params(node.op)},
+                       {"kernel", node.kernel},
+                       {"choice", node.choice},
+                       {"choice_data", watched_.plan.nodes[event.index].kernel->choice.data},
+                       {"scratch_bytes", node.scratch_bytes},
+                       {"inputs", inputs_},
+                       {"outputs", outputs_}}));
     file.commit();
   }
 
   const Watched& watched_;
   const Options& options_;
   Program::Dumps& shared_;
-  Json::Array inputs_;
-  Json::Array outputs_;
+  Json inputs_ = Json::array();
+  Json outputs_ = Json::array();
 };
 
 }  // namespace
