@@ -9,6 +9,21 @@ find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 find_path(OPSRUNNER_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(OPSRUNNER_CSV_INCLUDE_DIR libfccp/csv.h REQUIRED)
 
+# Distributions carry DLPack 0.6, which has no versioned tensors. 1.1 added the 8-bit floats.
+function(runner_check_dlpack result folder)
+  file(STRINGS "${folder}/dlpack/dlpack.h" lines REGEX kDLFloat8_e4m3fn)
+  if(lines STREQUAL "")
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(OPSRUNNER_DLPACK_INCLUDE_DIR dlpack/dlpack.h VALIDATOR runner_check_dlpack
+          HINTS "${PROJECT_SOURCE_DIR}/.deps/dlpack/include" PATH_SUFFIXES tvm_ffi/include
+          DOC "The folder that holds dlpack/dlpack.h")
+if(NOT OPSRUNNER_DLPACK_INCLUDE_DIR)
+  message(FATAL_ERROR "opsrunner needs dlpack/dlpack.h of DLPack 1.1 or later. Run "
+                      "`make -C ${PROJECT_SOURCE_DIR} deps`, or set OPSRUNNER_DLPACK_INCLUDE_DIR.")
+endif()
+
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
 target_include_directories(opsrunner_base PUBLIC include .)
@@ -67,7 +82,8 @@ foreach(layer IN LISTS layers)
   runner_precompile(${target})
   target_sources(opsrunner_objects INTERFACE $<TARGET_OBJECTS:${target}>)
 endforeach()
-target_include_directories(opsrunner_formats_layer SYSTEM PRIVATE "${OPSRUNNER_CSV_INCLUDE_DIR}")
+target_include_directories(opsrunner_formats_layer SYSTEM PRIVATE "${OPSRUNNER_CSV_INCLUDE_DIR}"
+                           "${OPSRUNNER_DLPACK_INCLUDE_DIR}")
 
 # These use instructions that only sm_90 has, so they are built for it alone.
 if(with_cuda)

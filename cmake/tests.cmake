@@ -60,6 +60,10 @@ foreach(folder IN LISTS folders)
   string(APPEND test_binaries "bin/${target}\n")
 endforeach()
 
+if(TARGET io_tests)
+  target_include_directories(io_tests SYSTEM PRIVATE "${OPSRUNNER_DLPACK_INCLUDE_DIR}")
+endif()
+
 # The linker sends CUDA's functions through the wrappers that this file defines.
 if(TARGET reliability_tests AND with_cuda)
   set(wrappers "${PROJECT_SOURCE_DIR}/tests/reliability/calls.cpp")

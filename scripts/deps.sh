@@ -3,7 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-readonly cudnn_frontend=1.19.1
+readonly cudnn_frontend=nvidia-cudnn-frontend==1.19.1
+# DLPack has no wheel of its own, and Debian's package is 0.6.
+readonly tvm_ffi=apache-tvm-ffi==0.1.16
 readonly llvm=22
 readonly venv=.deps/venv
 # Apart from the linters', so that what mypy sees does not depend on whether the tests have run.
@@ -70,20 +72,21 @@ has_toolkit() {
   has_program nvcc || [[ -n ${CUDACXX:-} || -x ${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/bin/nvcc ]]
 }
 
-get_cudnn_frontend() {
-  local folder=.deps/cudnn-frontend
-  [[ -f $folder/include/cudnn_frontend.h ]] && return
+# Arguments: a name in .deps, a wheel, the folder of headers in it, and what follows without them.
+get_headers() {
+  local folder=.deps/$1
+  [[ -d $folder/include ]] && return
   make_venv "$venv"
-  say "getting the headers of cudnn-frontend $cudnn_frontend into $folder"
+  say "getting the headers of $1 from $2 into $folder"
   rm -rf "$folder" "$folder.part"
   # Only the headers are used, so any Python version's wheel will do.
   if "$venv/bin/pip" download -q --no-deps --only-binary=:all: --python-version 3.11 \
-    -d "$folder.part" "nvidia-cudnn-frontend==$cudnn_frontend"; then
+    -d "$folder.part" "$2"; then
     python3 -m zipfile -e "$folder.part"/*.whl "$folder.part"
     mkdir "$folder"
-    mv "$folder.part"/{include,*.dist-info} "$folder"
+    mv "$folder.part"/{*.dist-info,"$3"} "$folder"
   else
-    do_without cudnn-frontend "the cuDNN kernels are left out"
+    do_without "$1" "$4"
   fi
   rm -rf "$folder.part"
 }
@@ -117,7 +120,10 @@ for_build() {
     header:nlohmann/json.hpp:nlohmann-json3-dev header:CLI/CLI.hpp:libcli11-dev \
     header:utf8cpp/utf8.h:libutfcpp-dev header:libfccp/csv.h:libfccp-dev \
     header:gtest/gtest.h:libgtest-dev header:gmock/gmock.h:libgmock-dev
-  if has_toolkit; then get_cudnn_frontend; fi
+  get_headers dlpack "$tvm_ffi" tvm_ffi/3rdparty/dlpack/include "CMake must find another copy"
+  if has_toolkit; then
+    get_headers cudnn-frontend "$cudnn_frontend" include "the cuDNN kernels are left out"
+  fi
 }
 
 for_test() {

@@ -1,42 +1,12 @@
 #include "runner/dlpack.h"
 
+#include <dlpack/dlpack.h>
 #include <gmock/gmock.h>
 
 #include <array>
 
 #include "runner/runner.h"
 #include "support/support.h"
-
-// A consumer's own view of the ABI, spelt as dlpack.h spells it. tests/python/test_arrays.py holds
-// the library's view against NumPy, PyTorch and JAX.
-// NOLINTBEGIN(modernize-use-using)
-typedef struct {
-  void* data;
-  std::array<std::int32_t, 2> device;
-  std::int32_t ndim;
-  struct {
-    std::uint8_t code, bits;
-    std::uint16_t lanes;
-  } dtype;
-  std::int64_t* shape;
-  std::int64_t* strides;
-  std::uint64_t byte_offset;
-} DLTensor;
-// NOLINTEND(modernize-use-using)
-
-struct DLManagedTensor {
-  DLTensor dl_tensor;
-  void* manager_ctx;
-  void (*deleter)(DLManagedTensor*);
-};
-
-struct DLManagedTensorVersioned {
-  std::array<std::uint32_t, 2> version;
-  void* manager_ctx;
-  void (*deleter)(DLManagedTensorVersioned*);
-  std::uint64_t flags;
-  DLTensor dl_tensor;
-};
 
 namespace runner {
 namespace {
@@ -58,7 +28,7 @@ class Dlpack : public testing::Test {
   alignas(256) std::array<float, 8> values{0, 1, 2, 3, 4, 5, 6, 7};
   std::array<std::int64_t, 9> shape{2, 3, 1, 1, 1, 1, 1, 1, 1};
   std::array<std::int64_t, 2> strides{1, 2};
-  DLTensor tensor{values.data(), {1, 0}, 2, {2, 32, 1}, shape.data(), nullptr, 0};
+  DLTensor tensor{values.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape.data(), nullptr, 0};
   int deleted = 0;
 
  private:
@@ -67,8 +37,8 @@ class Dlpack : public testing::Test {
     ++*static_cast<int*>(managed->manager_ctx);
   }
 
-  DLManagedTensor legacy_{};
-  DLManagedTensorVersioned versioned_{};
+  DLManagedTensor legacy_{tensor, nullptr, nullptr};
+  DLManagedTensorVersioned versioned_{{}, nullptr, nullptr, 0, tensor};
 };
 
 TEST_F(Dlpack, StridesAndOffsetsAreFollowedAndNullStridesAreRowMajor) {
@@ -98,15 +68,16 @@ TEST_F(Dlpack, ScalarsAndEmptyTensorsNeedNeitherShapeNorAddress) {
 }
 
 TEST_F(Dlpack, PinnedMemoryIsTheCpusAndManagedMemoryItsGpus) {
-  const auto device_of = [&](std::int32_t type) {
+  const auto device_of = [&](DLDeviceType type) {
     tensor.device = {type, 1};
     return borrow_dlpack(tensor).device();
   };
-  EXPECT_EQ(device_of(3), Device::cpu());
-  EXPECT_EQ(device_of(2), Device::cuda(1));
-  EXPECT_EQ(device_of(13), Device::cuda(1));
+  EXPECT_EQ(device_of(kDLCUDAHost), Device::cpu());
+  EXPECT_EQ(device_of(kDLCUDA), Device::cuda(1));
+  EXPECT_EQ(device_of(kDLCUDAManaged), Device::cuda(1));
   DLManagedTensor* out = to_legacy_dlpack(borrow_dlpack(tensor));
-  EXPECT_THAT(out->dl_tensor.device, ElementsAre(2, 1));
+  EXPECT_EQ(out->dl_tensor.device.device_type, kDLCUDA);
+  EXPECT_EQ(out->dl_tensor.device.device_id, 1);
   out->deleter(out);
 }
 
@@ -139,8 +110,8 @@ TEST_F(Dlpack, WhatIsRefusedIsNamedAndDeleted) {
   strides[0] = -1;
   expect([&] { tensor.dtype.bits = 64; }, Code::dtype, "float64");
   expect([&] { tensor.dtype.lanes = 4; }, Code::dtype, "4 lanes");
-  expect([&] { tensor.device[0] = 10; }, Code::unsupported, "device type 10");
-  expect([&] { tensor.device = {2, -1}; }, Code::argument, "GPU -1");
+  expect([&] { tensor.device.device_type = kDLROCM; }, Code::unsupported, "device type 10");
+  expect([&] { tensor.device = {kDLCUDA, -1}; }, Code::argument, "GPU -1");
   expect([&] { tensor.ndim = 9; }, Code::limit, "rank 9");
   expect([&] { tensor.ndim = -1; }, Code::argument, "rank -1");
   expect([&] { tensor.shape = nullptr; }, Code::argument, "no shape");
@@ -162,7 +133,7 @@ TEST_F(Dlpack, EveryTypeGoesOutAndComesBack) {
   for (const auto& [dtype, code] : codes) {
     const Tensor source = Tensor::host(dtype, {6}).view({dtype, {2, 3}, {1, 2}});
     DLManagedTensorVersioned* out = to_dlpack(source);
-    EXPECT_EQ(out->version[0], 1);
+    EXPECT_EQ(out->version.major, 1);
     EXPECT_EQ(out->flags, 0);
     EXPECT_EQ(out->dl_tensor.dtype.code, code);
     EXPECT_EQ(out->dl_tensor.dtype.bits, 8 * size_of(dtype));

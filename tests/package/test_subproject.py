@@ -8,15 +8,17 @@ from working_tree import commit_copy
 HOSTS_TARGETS = "".join(f"add_custom_target({name})\n" for name in ("runner", "models", "tests"))
 
 
-def test_a_consumer_fetches_a_git_url_and_builds_only_the_libraries(tmp_path):
+def test_a_consumer_fetches_a_git_url_and_builds_only_the_libraries(build, tmp_path):
+    (dlpack,) = re.findall(r"(?m)^OPSRUNNER_DLPACK.*", (build / "CMakeCache.txt").read_text())
     url = commit_copy(tmp_path / "origin").as_uri()
     # Precompiled headers are quicker than a compiler cache that cannot hit.
     quick = ["-DOPSRUNNER_CUDA=OFF", "-DCMAKE_CXX_COMPILER_LAUNCHER="]
     lists = recipe("FetchContent") + HOSTS_TARGETS
-    build = configure(tmp_path / "consumer", lists, SMALLEST, f"-DOPSRUNNER_URL={url}", *quick)
-    assert "bf16[7, 1024]" in build_and_run(build)
-    assert not (build / "_deps/opsrunner-build/bin").exists()
-    run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
+    flags = [f"-DOPSRUNNER_URL={url}", f"-D{dlpack}", *quick]
+    consumer = configure(tmp_path / "consumer", lists, SMALLEST, *flags)
+    assert "bf16[7, 1024]" in build_and_run(consumer)
+    assert not (consumer / "_deps/opsrunner-build/bin").exists()
+    run("cmake", "--install", consumer, "--prefix", tmp_path / "prefix")
     assert not (tmp_path / "prefix").exists()
 
 
