@@ -47,6 +47,16 @@ def test_weights_keep_their_names_and_tied_ones_are_stored_once(tmp_path):
     torch.testing.assert_close(weights, wanted, rtol=0, atol=0)
 
 
+def test_weights_of_any_layout_are_stored_by_value(tmp_path):
+    module = named(strided=nn.Linear(4, 3, bias=False), shifted=nn.Linear(3, 2))
+    odd = bytearray(1) + torch.randn(2).numpy().tobytes()
+    module.strided.weight = nn.Parameter(torch.randn(4, 3).T)
+    module.shifted.bias.data = torch.frombuffer(odd, dtype=torch.float32, offset=1)
+    opsrunner.export(module, {"x": X}, tmp_path)
+    weights = safetensors.torch.load_file(tmp_path / "weights.safetensors")
+    torch.testing.assert_close(weights, dict(module.state_dict()), rtol=0, atol=0)
+
+
 def test_nodes_are_named_after_modules_and_a_module_selects_its_parts(tmp_path):
     opsrunner.export(small(), {"x": X}, tmp_path)
     names = [node["name"] for node in nodes(tmp_path)]
