@@ -246,7 +246,7 @@ __global__ void __launch_bounds__(combine_threads)
   begin_kernel();
   const Sequence seq = p.packed && item < p.batch ? p.sequences[item] : Sequence{};
   const int2 range =
-      p.extra_splits > 0 && item < p.batch ? p.range[item] : int2{item * p.splits, p.splits};
+      p.extra_splits > 0 && item < p.batch ? p.split_ranges[item] : int2{item * p.splits, p.splits};
   const bool real = item < p.batch && row < p.rows(seq) && p.rows(seq) <= p.max_rows && range.y > 1;
   PartialResult merged;
   merged.merge<8>(partial_row(p, range.x, kv_head, row), column, p.value_size, real ? range.y : 0,
