@@ -222,7 +222,7 @@ __global__ void __launch_bounds__(warps* warp_size,
       const Word word = pack_pair<T>(pair[0] * scale, pair[1] * scale);
       // The swizzled address that `queries.at` would give, computed in one instruction.
       const unsigned address = (first ^ v % 8 * vector_bytes) + v / 8 * L::rows * 8 * vector_bytes;
-      *static_cast<Word*>(__cvta_shared_to_generic(address)) = row_sum == 0 ? 0 : word;
+      *shared_pointer<Word>(address) = row_sum == 0 ? 0 : word;
     }
   }
   __syncwarp();

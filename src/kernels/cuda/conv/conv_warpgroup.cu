@@ -1,8 +1,4 @@
-#include "src/device/cuda/stubs.h"
 #include "src/kernels/cuda/conv/conv_warpgroup.cuh"
-
-RUNNER_STUB(driver, cuTensorMapEncodeIm2col)
-RUNNER_STUB(driver, cuTensorMapEncodeTiled)
 
 namespace runner::cuda {
 namespace {
@@ -32,6 +28,7 @@ const std::array tiles{tile_of<128, 128>(560, 300), tile_of<192, 128>(900, 3000)
                        tile_of<256, 64>(660, 450),  tile_of<64, 64>(260, 400)};
 constexpr int max_shared_bytes = 227 * 1024;
 constexpr int element_bytes = 2;
+constexpr auto l2_promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 /// Some drivers encode the im2col tensor map of a smaller tensor wrongly.
 constexpr std::size_t min_input_bytes = 128 * 1024;
 
@@ -120,7 +117,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const int stage_bytes = (tile->pixels + tile->filters) * conv_chunk * element_bytes;
   const int other_bytes =
       swizzle_bytes + (p.tiles > blocks ? 2 : 1) * tile->pixels * tile->filters * element_bytes;
-  p.stages = std::min(conv_most_stages, (max_shared_bytes - other_bytes) / stage_bytes);
+  p.stages = std::min(conv_max_stages, (max_shared_bytes - other_bytes) / stage_bytes);
   const Launcher<Params> launcher{
       problem.inputs[0].dtype == DType::f16 ? tile->f16 : tile->bf16, static_cast<unsigned>(blocks),
       3 * warpgroup_threads, static_cast<std::size_t>(other_bytes + p.stages * stage_bytes), p};
@@ -128,65 +125,47 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   return Prepared::of(Ready{launcher, shape, *tile});
 }
 
-void check_encoding(CUresult status) {
-  if (status == CUDA_SUCCESS) return;
-  fail(Code::device, "the driver refused a tensor map, with status {}", static_cast<int>(status));
+/// The map of a dense [pixels, channels] matrix, for boxes of `box_pixels`.
+CUtensorMap matrix_map(const void* data, const Image& image, int box_pixels) {
+  return tiled_tensor_map({data, 2, {image.channels, image.pixels()}, {image.channels}},
+                          {box_pixels}, l2_promotion);
 }
 
-/// Of a dense tensor whose sizes are given innermost first.
-template <std::size_t N>
-CUtensorMap box_map(const void* data, const std::array<int64_t, N>& sizes, int rows) {
-  std::array<cuuint64_t, N> dimensions{}, strides{};
-  std::array<cuuint32_t, N> box{}, steps{};
-  for (std::size_t i = 0; i < N; ++i) {
-    dimensions[i] = sizes[i];
-    strides[i] = (i == 0 ? element_bytes : strides[i - 1]) * sizes[i];
-    box[i] = i == 0 ? conv_chunk : i + 1 == N ? rows : 1;
-    steps[i] = 1;
-  }
-  CUtensorMap map{};
-  check_encoding(stub::cuTensorMapEncodeTiled(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, N, const_cast<void*>(data), dimensions.data(),
-      strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-  return map;
+/// The map of the [filters, taps, channels] weight, for boxes of one tap of `box_filters`.
+CUtensorMap weight_map(const void* data, const ConvShape& shape, int box_filters) {
+  const int64_t channels = shape.input.channels;
+  const TmaTensor tensor{data,
+                         3,
+                         {channels, shape.taps(), shape.output.channels},
+                         {channels, channels * shape.taps()}};
+  return tiled_tensor_map(tensor, {1, box_filters}, l2_promotion);
 }
 
-CUtensorMap patch_map(const void* data, const ConvShape& shape, int pixels) {
+CUtensorMap im2col_map(const void* data, const ConvShape& shape, int box_pixels) {
   const Image image = shape.input.packed(true);
-  const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
-  const std::array dimensions{wide(image.channels), wide(image.width), wide(image.height),
-                              wide(image.batch)};
-  const std::array strides{wide(image.x_stride * element_bytes),
-                           wide(image.y_stride * element_bytes),
-                           wide(image.n_stride * element_bytes)};
-  const std::array first{static_cast<int>(-shape.x.padding), static_cast<int>(-shape.y.padding)};
-  const std::array last{static_cast<int>(overhang(shape.x, shape.weight.width)),
-                        static_cast<int>(overhang(shape.y, shape.weight.height))};
-  const std::array steps{1U, static_cast<unsigned>(shape.x.stride),
-                         static_cast<unsigned>(shape.y.stride), 1U};
-  CUtensorMap map{};
-  check_encoding(stub::cuTensorMapEncodeIm2col(
-      &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<void*>(data), dimensions.data(),
-      strides.data(), first.data(), last.data(), conv_chunk, pixels, steps.data(),
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
-  return map;
+  const TmaTensor tensor{data,
+                         4,
+                         {image.channels, image.width, image.height, image.batch},
+                         {image.x_stride, image.y_stride, image.n_stride}};
+  const auto to_ints = [](int64_t x, int64_t y) {
+    return std::array{static_cast<int>(x), static_cast<int>(y)};
+  };
+  const Im2colWindow window{
+      to_ints(-shape.x.padding, -shape.y.padding),
+      to_ints(overhang(shape.x, shape.weight.width), overhang(shape.y, shape.weight.height)),
+      to_ints(shape.x.stride, shape.y.stride)};
+  return im2col_tensor_map(tensor, window, box_pixels, l2_promotion);
 }
 
 void launch(const Arguments& arguments, Stream stream) {
   const auto& [launcher, shape, tile] = arguments.data<Ready>();
-  const int64_t channels = shape.input.channels;
-  const std::array results{shape.output.channels, shape.output.pixels()};
   Params p = launcher.params;
-  p.input = p.pointwise
-                ? box_map<2>(arguments.inputs[0], {channels, shape.input.pixels()}, tile.pixels)
-                : patch_map(arguments.inputs[0], shape, tile.pixels);
-  p.weight = box_map<3>(arguments.inputs[1], {channels, shape.taps(), p.filters}, tile.filters);
+  p.input = p.pointwise ? matrix_map(arguments.inputs[0], shape.input, tile.pixels)
+                        : im2col_map(arguments.inputs[0], shape, tile.pixels);
+  p.weight = weight_map(arguments.inputs[1], shape, tile.filters);
   p.bias = arguments.input<void>(2);
-  if (p.has_residual) p.residual = box_map(arguments.inputs[3], results, 16);
-  p.output = box_map(arguments.outputs[0], results, 16);
+  if (p.has_residual) p.residual = matrix_map(arguments.inputs[3], shape.output, 16);
+  p.output = matrix_map(arguments.outputs[0], shape.output, 16);
   launcher.launch(p, arguments.dependent, stream);
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cuda.h>
-
 #include "src/kernels/cuda/conv/conv.cuh"
+#include "src/kernels/cuda/primitives/tma.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
 
 // cuda.conv_warpgroup: a persistent implicit-GEMM convolution on sm_90, for many output pixels.
@@ -15,9 +14,10 @@
 //   residual and the output move by TMA too, through shared memory.
 namespace runner::cuda {
 
-inline constexpr int warpgroup_threads = 128;
-inline constexpr int conv_chunk = 64;  ///< The channels in a 128-byte row of shared memory.
-inline constexpr int conv_most_stages = 8;
+inline constexpr int conv_chunk = tma_box_width;  ///< The channels in one K step.
+inline constexpr int conv_max_stages = 8;
+
+using ConvPipeline = TmaPipeline<StageBarriers<conv_max_stages>&>;
 
 struct WarpgroupConvParams {
   struct Axis {
@@ -38,11 +38,12 @@ struct WarpgroupConvParams {
 };
 
 struct WarpgroupConvBarriers {
-  Mbarrier full[conv_most_stages];
-  Mbarrier empty[conv_most_stages];
+  StageBarriers<conv_max_stages> stages;
   /// Lets a consumer warpgroup start its main loop, once the other has issued its last MMA.
   Mbarrier ping_pong[2];
   Mbarrier residual[8];  ///< One for each consumer warp.
+
+  [[nodiscard]] __device__ ConvPipeline pipeline() { return ConvPipeline(stages); }
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -55,7 +56,8 @@ class WarpgroupConvBlock {
       : p_(p), memory_(memory), barriers_(barriers), steps_(p.y.taps * p.x.taps * p.chunks) {}
 
   __device__ void produce() const {
-    Ring ring;
+    const ConvPipeline pipeline = barriers_.pipeline();
+    PipelineState state;
     for (int tile = blockIdx.x; tile < p_.tiles; tile += gridDim.x) {
       const auto [pixel, filter] = corner_of(tile);
       const int line = pixel / p_.x.out_size;
@@ -64,19 +66,19 @@ class WarpgroupConvBlock {
       const int left = (pixel - line * p_.x.out_size) * p_.x.stride - p_.x.padding;
       for (int r = 0; r < p_.y.taps; ++r) {
         for (int s = 0; s < p_.x.taps; ++s) {
-          for (int c = 0; c < p_.chunks * conv_chunk; c += conv_chunk, ring.next(p_.stages)) {
-            Mbarrier& full = barriers_.full[ring.stage];
-            char* stage = memory_ + ring.stage * stage_bytes;
-            barriers_.empty[ring.stage].wait(ring.phase ^ 1);
-            full.arrive_expect_tx(stage_bytes);
+          for (int c = 0; c < p_.chunks * conv_chunk; c += conv_chunk, advance(state)) {
+            Mbarrier& full = pipeline.full(state.stage);
+            char* stage = memory_ + state.stage * stage_bytes;
+            pipeline.wait_until_empty(state);
+            pipeline.arrive_expect_tx(state.stage, stage_bytes);
             if (p_.pointwise) {
-              tma_load(stage, p_.input, full, c, pixel);
+              tma_load(stage, full, p_.input, {c, pixel});
             } else {
-              tma_load_im2col(stage, p_.input, full, {c, left, top, n}, s * p_.x.dilation,
+              tma_load_im2col(stage, full, p_.input, {c, left, top, n}, s * p_.x.dilation,
                               r * p_.y.dilation);
             }
-            tma_load(stage + tile_pixels * row_bytes, p_.weight, full, c, r * p_.x.taps + s,
-                     filter);
+            tma_load(stage + tile_pixels * row_bytes, full, p_.weight,
+                     {c, r * p_.x.taps + s, filter});
           }
         }
       }
@@ -97,8 +99,8 @@ class WarpgroupConvBlock {
         residual.arrive_expect_tx(boxes * box_bytes);
 #pragma unroll
         for (int box = 0; box < boxes; ++box) {
-          tma_load(results + box * box_bytes, p_.residual, residual,
-                   filter + box % across * conv_chunk, pixel + box / across * 64);
+          tma_load(results + box * box_bytes, residual, p_.residual,
+                   {filter + box % across * conv_chunk, pixel + box / across * 64});
         }
       }
       __syncwarp();
@@ -118,8 +120,8 @@ class WarpgroupConvBlock {
         fence_proxy_async();
         __syncwarp();
         if (is_leader()) {
-          tma_store(p_.output, results + box * box_bytes, filter + box % across * conv_chunk,
-                    pixel + box / across * 64);
+          tma_store(p_.output, results + box * box_bytes,
+                    {filter + box % across * conv_chunk, pixel + box / across * 64});
         }
       }
     }
@@ -137,16 +139,13 @@ class WarpgroupConvBlock {
   using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
   using Accumulators = float[bands][tile_filters / 2];
 
-  struct Ring {
-    int stage = 0;
-    int phase = 0;
-    __device__ void next(int stages) {
-      if (++stage == stages) stage = 0, phase ^= 1;
-    }
-  };
-
   static __device__ bool is_leader() { return threadIdx.x % warp_size == 0; }
   static __device__ Pair as_pair(Word word) { return *reinterpret_cast<const Pair*>(&word); }
+
+  /// PipelineState::advance with a test for equality, which compiles to one instruction less.
+  __device__ void advance(PipelineState& state) const {
+    if (++state.stage == p_.stages) state.wrap();
+  }
 
   /// A tile's first pixel and filter.
   [[nodiscard]] __device__ int2 corner_of(int tile) const {
@@ -168,11 +167,13 @@ class WarpgroupConvBlock {
 
   /// Runs the MMAs of this block's tile with the sequence number `number`.
   __device__ void main_loop(Accumulators& acc, int number, Mbarrier& other_group) const {
-    Ring ring{number * steps_ % p_.stages, number * steps_ / p_.stages % 2};
+    const ConvPipeline pipeline = barriers_.pipeline();
+    PipelineState state{number * steps_ % p_.stages,
+                        static_cast<unsigned>(number * steps_ / p_.stages % 2)};
     int previous = 0;
-    for (int step = 0; step < steps_; ++step, previous = ring.stage, ring.next(p_.stages)) {
-      barriers_.full[ring.stage].wait(ring.phase);
-      const std::uint64_t a = wgmma_descriptor(memory_ + ring.stage * stage_bytes);
+    for (int step = 0; step < steps_; ++step, previous = state.stage, advance(state)) {
+      pipeline.wait_until_full(state);
+      const std::uint64_t a = wgmma_descriptor(memory_ + state.stage * stage_bytes);
       const std::uint64_t b = a + tile_pixels * row_bytes / vector_bytes;
       wgmma_fence();
 #pragma unroll
@@ -182,13 +183,13 @@ class WarpgroupConvBlock {
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0 && is_leader()) barriers_.empty[previous].arrive();
+      if (step > 0 && is_leader()) pipeline.release(previous);
     }
     if (is_leader()) other_group.arrive();
     wgmma_wait<0>();
 #pragma unroll
     for (auto& band : acc) fence_registers(band);
-    if (is_leader()) barriers_.empty[previous].arrive();
+    if (is_leader()) pipeline.release(previous);
   }
 
   /// The epilogue of one box. The results overwrite the residual in shared memory.
@@ -236,9 +237,8 @@ __global__ void __launch_bounds__(3 * warpgroup_threads, 1)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(swizzle_bytes) char group_memory[];
   auto& barriers = *reinterpret_cast<WarpgroupConvBarriers*>(group_memory);
-  if (threadIdx.x < conv_most_stages) {
-    barriers.full[threadIdx.x].init(1);
-    barriers.empty[threadIdx.x].init(4);
+  if (threadIdx.x < conv_max_stages) {
+    barriers.pipeline().init(threadIdx.x, 1, 4);
     barriers.residual[threadIdx.x].init(1);
     if (threadIdx.x < 2) barriers.ping_pong[threadIdx.x].init(4);
     fence_proxy_async();
@@ -254,10 +254,10 @@ __global__ void __launch_bounds__(3 * warpgroup_threads, 1)
                                                                barriers);
   const int group = __shfl_sync(all_lanes, threadIdx.x / warpgroup_threads, 0);
   if (group == 0) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    use_producer_registers();
     if (threadIdx.x == 0) block.produce();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    use_consumer_registers();
     block.consume(group - 1);
   }
 #else

@@ -41,7 +41,8 @@ void launch_clusters(const Launcher<Params>& launcher, int blocks, Params bound,
 /// A cluster-wide barrier, which also orders the threads' memory accesses.
 __device__ inline void sync_cluster() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  ptx::barrier_cluster_arrive();
+  ptx::barrier_cluster_wait();
 #else
   __syncthreads();
 #endif
@@ -95,12 +96,10 @@ struct DsmemBarrier {
       fence_mbarrier_init();
     }
     __syncwarp();
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    ptx::barrier_cluster_arrive(ptx::sem_relaxed);
   }
 
-  static __device__ void wait_for_cluster_init() {
-    asm volatile("barrier.cluster.wait;" ::: "memory");
-  }
+  static __device__ void wait_for_cluster_init() { ptx::barrier_cluster_wait(); }
 
   /// The DSMEM address of this barrier in the cluster's block `rank`.
   [[nodiscard]] __device__ unsigned in_block(int rank) const {

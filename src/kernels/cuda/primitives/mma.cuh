@@ -44,6 +44,12 @@ __device__ inline unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+/// The inverse of `shared_address`.
+template <class T = void>
+__device__ T* shared_pointer(unsigned address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 /// Loads four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the rows of matrix i.
 template <bool transposed>
 __device__ uint4 ldmatrix(const void* row) {

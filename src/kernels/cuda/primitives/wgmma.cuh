@@ -1,66 +1,48 @@
 #pragma once
 
-#include <cuda.h>
+#include "src/kernels/cuda/primitives/mma.cuh"
+#include "src/kernels/cuda/primitives/ptx.cuh"
 
-#include "src/kernels/cuda/primitives/mbarrier.cuh"
-
-// wgmma: the asynchronous warpgroup MMA of sm_90, for code that is compiled as sm_90a.
+// wgmma, the asynchronous warpgroup MMA of sm_90, and helpers for warp specialisation. They need
+// code that is compiled as sm_90a.
 namespace runner::cuda {
 
+inline constexpr int warpgroup_threads = 4 * warp_size;
+inline constexpr int wgmma_rows = 64;
 /// The 128-byte swizzle repeats every eight rows. Tiles in shared memory are aligned to that size.
 inline constexpr int swizzle_bytes = 1024;
 
-__device__ inline void prefetch_tensor_map(const CUtensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+/// The warp's index in its block. The shuffle tells the compiler that it is warp-uniform, so what
+/// follows from it stays in the uniform registers, which wgmma and TMA read.
+__device__ inline int uniform_warp() {
+  return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x) / warp_size, 0);
 }
 
-/// Coordinates are innermost first. What lies outside the tensor arrives as zeros.
-__device__ inline void tma_load(void* to, const CUtensorMap& map, Mbarrier& barrier, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y)
-      : "memory");
+/// True in exactly one lane of the warp.
+__device__ inline bool elect_one() {
+  int elected = 0;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
 }
 
-__device__ inline void tma_load(void* to, const CUtensorMap& map, Mbarrier& barrier, int x, int y,
-                                int z) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(&barrier)), "r"(x), "r"(y), "r"(z)
-      : "memory");
+/// bar.sync and bar.arrive on a named barrier. Barrier 0 belongs to __syncthreads.
+__device__ inline void named_barrier_sync(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+__device__ inline void named_barrier_arrive(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// One tap of successive windows of an image, from the window whose corner is `first`.
-__device__ inline void tma_load_im2col(void* to, const CUtensorMap& map, Mbarrier& barrier,
-                                       int4 first, int across, int down) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(&barrier)), "r"(first.x), "r"(first.y), "r"(first.z),
-      "r"(first.w), "h"(static_cast<std::uint16_t>(across)), "h"(static_cast<std::uint16_t>(down))
-      : "memory");
+/// In a block of three warpgroups, the producer gives up registers and the two consumers take them.
+__device__ inline void use_producer_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
 }
-
-/// What lies outside the tensor is dropped.
-__device__ inline void tma_store(const CUtensorMap& map, const void* from, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
-      " cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(shared_address(from)), "r"(x), "r"(y)
-      : "memory");
-}
-
-/// Until this thread's stores need their shared memory no longer.
-__device__ inline void tma_store_wait() {
-  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+__device__ inline void use_consumer_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
 }
 
 /// Orders this thread's writes to shared memory before later accesses by TMA or wgmma.
-__device__ inline void fence_proxy_async() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
+__device__ inline void fence_proxy_async() { ptx::fence_proxy_async(ptx::space_shared); }
 
 /// Stores four 8 x 8 matrices to shared memory, as the reverse of `ldmatrix`.
 __device__ inline void stmatrix(void* row, const uint4& m) {

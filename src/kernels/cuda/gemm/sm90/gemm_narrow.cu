@@ -55,9 +55,10 @@ struct Block {
       pipeline.arrive_expect_tx(state.stage, columns * row_bytes);
 #pragma unroll 1
       for (int tile_row = 0; tile_row < columns; tile_row += p.weight_box_rows) {
-        tma_load(tiles + state.stage * stage_bytes + input_bytes + tile_row * row_bytes,
-                 pipeline.full(state.stage), p.weight_map, step * tile_k,
-                 p.weight_row(first_pair, columns / 2, tile_row));
+        tma_load(
+            shared_pointer(tiles + state.stage * stage_bytes + input_bytes + tile_row * row_bytes),
+            pipeline.full(state.stage), p.weight_map,
+            {step * tile_k, p.weight_row(first_pair, columns / 2, tile_row)});
       }
     }
   }
@@ -68,8 +69,8 @@ struct Block {
       pipeline.wait_until_empty(state);
       if (!elect_one()) continue;
       pipeline.arrive_expect_tx(state.stage, rows * row_bytes);
-      tma_load(tiles + state.stage * stage_bytes, pipeline.full(state.stage), p.input_map(rows),
-               step * tile_k, first_row);
+      tma_load(shared_pointer(tiles + state.stage * stage_bytes), pipeline.full(state.stage),
+               p.input_map(rows), {step * tile_k, first_row});
     }
   }
 
@@ -123,7 +124,7 @@ struct Block {
   }
 
   const Params& p;
-  TmaPipeline pipeline;
+  Pipeline pipeline{StaticBarriers()};
   unsigned tiles;
   int rank, first_row, first_pair, rows, first_step, end_step, input_bytes, stage_bytes;
 };
@@ -143,7 +144,7 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
   if (threadIdx.x == warpgroup_threads) {
     prefetch_tensor_map(p.weight_map);
     prefetch_tensor_map(p.input_map(block.rows));
-    block.pipeline.init(p.stages, 2, 1);
+    init_pipeline(block.pipeline, p.stages, 1);
   }
   __syncthreads();
   if (p.cluster > 1) dsmem.init(own_rows * columns * p.cluster * static_cast<int>(sizeof(float)));

@@ -45,9 +45,20 @@ __device__ Tile tile_at(const Params& p, int index) {
           height.divide(within) * (columns / 2)};
 }
 
+/// Loads a box of the shuffled weight from the run of 32 rows `run` on. With `multicast`, it goes
+/// to both blocks of the cluster.
+__device__ void load_weight_box(void* to, Mbarrier& full, const CUtensorMap& map, int k, int run,
+                                bool multicast) {
+  if (multicast) {
+    tma_load_multicast(to, full, map, {k, 0, 0, 0, run}, 0b11);
+  } else {
+    tma_load(to, full, map, {k, 0, 0, 0, run});
+  }
+}
+
 /// The loop of a producer warp, which loads either the weight or the input.
 template <int columns, bool weight>
-__device__ void produce(const Params& p, const TmaPipeline& pipeline, unsigned tiles) {
+__device__ void produce(const Params& p, const Pipeline& pipeline, unsigned tiles) {
   constexpr int pairs = columns / 2;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
   const int first = p.cluster.remainder(static_cast<int>(blockIdx.x)) * pairs;
@@ -64,14 +75,14 @@ __device__ void produce(const Params& p, const TmaPipeline& pipeline, unsigned t
       if (!elect_one()) continue;
       pipeline.arrive_expect_tx(state.stage, rows * row_bytes);
       if (!weight && rows > 0)
-        tma_load(stage, pipeline.full(state.stage), p.input_map(rows), step * tile_k,
-                 tile.first_row);
+        tma_load(shared_pointer(stage), pipeline.full(state.stage), p.input_map(rows),
+                 {step * tile_k, tile.first_row});
 #pragma unroll 1
       for (int tile_row = first; weight && tile_row < end; tile_row += p.weight_box_rows) {
-        copy_shuffled_box(stage + (tile_rows + tile_row) * row_bytes, pipeline.full(state.stage),
-                          p.weight_map, step * tile_k,
-                          p.weight_row(tile.first_pair, pairs, tile_row) / shuffle_rows,
-                          p.cluster > 1);
+        load_weight_box(shared_pointer(stage + (tile_rows + tile_row) * row_bytes),
+                        pipeline.full(state.stage), p.weight_map, step * tile_k,
+                        p.weight_row(tile.first_pair, pairs, tile_row) / shuffle_rows,
+                        p.cluster > 1);
       }
     }
   }
@@ -208,7 +219,7 @@ class TileEpilogue {
 };
 
 template <class T, int columns, bool ping_pong>
-__device__ void consume(const Params& p, const TmaPipeline& pipeline, unsigned tiles, int group) {
+__device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tiles, int group) {
   constexpr int parts = ping_pong ? 2 : 1;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
   const int thread = static_cast<int>(threadIdx.x) % warpgroup_threads;
@@ -263,27 +274,29 @@ __device__ void consume(const Params& p, const TmaPipeline& pipeline, unsigned t
 template <class T, int columns, bool ping_pong>
 __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_constant__ Params p) {
   extern __shared__ float4 shared[];
-  const TmaPipeline pipeline;
+  const Pipeline pipeline{StaticBarriers()};
   if (threadIdx.x == 0) {
     prefetch_tensor_map(p.weight_map);
     for (const CUtensorMap& map : p.input_maps) prefetch_tensor_map(map);
-    pipeline.init(p.stages, 2, (ping_pong ? 1 : 2) * p.cluster);
+    init_pipeline(pipeline, p.stages, (ping_pong ? 1 : 2) * p.cluster);
   }
   __syncwarp();
   sync_cluster();
   const int warp = uniform_warp();
   begin_kernel();
   if (warp < 4) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    use_producer_registers();
     if (warp == 0) produce<columns, true>(p, pipeline, first_tile(shared));
     if (warp == 1) produce<columns, false>(p, pipeline, first_tile(shared));
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    use_consumer_registers();
     consume<T, columns, ping_pong>(p, pipeline, first_tile(shared), warp / 4 - 1);
   }
   // Do not exit while the cluster's other block may still release a stage of this one.
-  if (p.cluster > 1)
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  if (p.cluster > 1) {
+    ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+    ptx::barrier_cluster_wait();
+  }
 }
 
 Support supports(const Case& problem) {

@@ -2,17 +2,50 @@
 
 #include <numeric>
 
-#include "src/device/cuda/stubs.h"
 #include "src/kernels/builtin.h"
 #include "src/kernels/cuda/gemm/epilogue.cuh"
-#include "src/kernels/cuda/gemm/sm90/pipeline.cuh"
 #include "src/kernels/cuda/gemm/sm90/selection.h"
-#include "src/kernels/cuda/primitives/cluster.cuh"
+#include "src/kernels/cuda/primitives/tma.cuh"
+#include "src/kernels/cuda/primitives/wgmma.cuh"
 
-RUNNER_STUB(driver, cuTensorMapEncodeTiled)
-
-// The parameters and host code that the split-K and the persistent GEMM share.
+// What the split-K and the persistent GEMM share: their operands, pipeline and host-side checks.
 namespace runner::cuda::sm90 {
+
+/// A K step is one row of a TMA box.
+inline constexpr int tile_k = tma_box_width;
+inline constexpr int row_bytes = 2 * tile_k;
+inline constexpr int max_stages = 16;
+
+/// The block's StageBarriers, in static shared memory, by an address that stays in one register.
+class StaticBarriers {
+ public:
+  __device__ StaticBarriers() {
+    __shared__ StageBarriers<max_stages> barriers;
+    // The asm hides the address from the compiler, which would otherwise recompute it at each use.
+    asm volatile("mov.u32 %0, %1;" : "=r"(first_) : "r"(shared_address(&barriers)));
+  }
+
+  [[nodiscard]] __device__ Mbarrier& full(int stage) const {
+    return *shared_pointer<Mbarrier>(first_ + 8 * stage);
+  }
+  [[nodiscard]] __device__ Mbarrier& empty(int stage) const { return full(max_stages + stage); }
+
+ private:
+  unsigned first_;
+};
+
+using Pipeline = TmaPipeline<StaticBarriers>;
+
+/// One thread calls this, before a barrier. The input and the weight each have a producer.
+__device__ inline void init_pipeline(const Pipeline& pipeline, int stages, int consumers) {
+  for (int stage = 0; stage < stages; ++stage) pipeline.init(stage, 2, consumers);
+  fence_mbarrier_init();
+}
+
+/// The first address in the block's dynamic shared memory that is aligned for a swizzled tile.
+__device__ inline unsigned first_tile(const void* shared) {
+  return (shared_address(shared) + swizzle_bytes - 1) & ~(swizzle_bytes - 1U);
+}
 
 /// A K-major matrix of 16-bit elements.
 struct Matrix {
@@ -30,23 +63,11 @@ struct Matrix {
   /// The tensor map for boxes of `box_rows` rows. If `shuffled`, row 8t + 2j + e of each 32 arrives
   /// as row 8j + 2t + e, which gives a thread the accumulators of eight adjacent columns.
   [[nodiscard]] CUtensorMap map(const void* data, int box_rows, bool shuffled = false) const {
-    const auto step = static_cast<cuuint64_t>(2 * stride);
-    const auto count = static_cast<cuuint64_t>(rows);
-    const auto box = static_cast<cuuint32_t>(box_rows);
-    const cuuint64_t sizes[]{static_cast<cuuint64_t>(k), shuffled ? 2 : count, 4, 4, count / 32};
-    const cuuint64_t steps[]{step, 8 * step, 2 * step, 32 * step};
-    const cuuint32_t boxes[]{tile_k, shuffled ? 2 : box, 4, 4, box / 32};
-    const cuuint32_t ones[]{1, 1, 1, 1, 1};
-    CUtensorMap result;
-    const CUresult status = stub::cuTensorMapEncodeTiled(
-        &result, CU_TENSOR_MAP_DATA_TYPE_UINT16, shuffled ? 5 : 2, const_cast<void*>(data), sizes,
-        steps, boxes, ones, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (status != CUDA_SUCCESS) {
-      fail(Code::device, "describing a matrix to the copy engine failed with code {}",
-           static_cast<int>(status));
-    }
-    return result;
+    constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+    if (!shuffled) return tiled_tensor_map({data, 2, {k, rows}, {stride}}, {box_rows}, promotion);
+    const TmaTensor tensor{
+        data, 5, {k, 2, 4, 4, rows / 32}, {stride, 8 * stride, 2 * stride, 32 * stride}};
+    return tiled_tensor_map(tensor, {2, 4, 4, box_rows / 32}, promotion);
   }
 };
 
