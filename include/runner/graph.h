@@ -3,11 +3,13 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "runner/condition.h"
 #include "runner/dim.h"
 #include "runner/export.h"
 #include "runner/op.h"
@@ -16,6 +18,7 @@
 namespace runner {
 
 class Context;
+struct GraphNode;
 
 namespace detail {
 struct GraphState;
@@ -61,6 +64,14 @@ struct Port {
   ValueType type;
 };
 
+/// What the sizes of a run must satisfy.
+struct Requirement {
+  Condition condition;
+  std::string message;  ///< Empty if the condition speaks for itself.
+
+  friend bool operator==(const Requirement&, const Requirement&) = default;
+};
+
 /// Ops and the tensors between them. Copies of a Graph refer to the same graph; runners and calls
 /// take a snapshot. Shapes are checked when a runner is made, where each node has its full path.
 class RUNNER_API Graph {
@@ -88,21 +99,36 @@ class RUNNER_API Graph {
                           std::string name = "", const std::vector<std::string>& outputs = {});
 
   void output(std::string name, const Value& value);
+  /// Makes `setup` refuse the sizes that break the condition, with `message` as the reason.
+  void require(Condition condition, std::string message = "");
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] std::vector<Port> inputs() const;
   [[nodiscard]] std::vector<Port> states() const;
   /// Runs the shape rules.
   [[nodiscard]] std::vector<Port> outputs() const;
+  /// In the order in which they were added, so each comes after those that it reads.
+  [[nodiscard]] std::vector<GraphNode> nodes() const;
+  [[nodiscard]] std::vector<Requirement> requirements() const;
   /// The constants of all levels, by the names under which `save_graph` refers to them.
   [[nodiscard]] TensorMap constants() const;
 
-  /// The same names, nodes, parameters and constants' types. Constants' data is not compared.
+  /// The same names, nodes, parameters, requirements and constants' types. Constants' data is not
+  /// compared.
   friend RUNNER_API bool operator==(const Graph& a, const Graph& b);
 
  private:
   friend struct detail::GraphState;
   std::shared_ptr<detail::GraphState> state_;
+};
+
+/// One node of a graph, as `Graph::nodes` lists it.
+struct GraphNode {
+  std::string name;
+  Op op;                        ///< With the parameters that it was given. A call's is "call".
+  std::optional<Graph> callee;  ///< A copy of the graph that it calls.
+  std::vector<Operand> inputs;
+  std::vector<Value> outputs;
 };
 
 }  // namespace runner

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,6 +42,8 @@ concept OpParams = requires {
 
 namespace detail {
 
+struct Region;
+
 template <class T>
 void visit_fields(T& params, auto&& visitor) {
   if constexpr (requires { params.fields(visitor); }) params.fields(visitor);
@@ -79,6 +82,8 @@ inline void unpack(const ParamValue& value, std::optional<double>& field) {
 struct Op {
   std::string name;
   std::vector<Param> params;
+  /// The steps of an op that the runner has fused for a generated kernel. Null in any other op.
+  std::shared_ptr<const detail::Region> region;
 
   Op() = default;
   /// Parameters that are left out take their defaults.
@@ -102,9 +107,9 @@ struct Op {
     });
     return typed;
   }
-
-  friend bool operator==(const Op&, const Op&) = default;
 };
+
+RUNNER_API bool operator==(const Op& a, const Op& b);
 
 RUNNER_API std::string to_string(const ParamValue& value);
 /// Such as "gelu(approximate=tanh)".

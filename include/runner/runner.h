@@ -4,6 +4,7 @@
 #include "runner/bindings.h"
 #include "runner/choices.h"
 #include "runner/communicator.h"
+#include "runner/condition.h"
 #include "runner/context.h"
 #include "runner/device.h"
 #include "runner/dlpack.h"

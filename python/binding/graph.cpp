@@ -54,6 +54,45 @@ Value declare(Graph& graph, const std::string& name, const std::string& dtype,
   return (graph.*method)(name, parse_dtype(dtype), dims_from(shape));
 }
 
+nb::object python_param(const ParamValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> nb::object {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return nb::none();
+        } else if constexpr (std::is_same_v<T, DType>) {
+          return nb::cast(std::string(to_string(held)));
+        } else if constexpr (std::is_same_v<T, Dim>) {
+          return tuple_of(Dims{held})[0];
+        } else if constexpr (std::is_same_v<T, Dims>) {
+          return tuple_of(held);
+        } else if constexpr (std::is_same_v<T, std::vector<std::int64_t>>) {
+          return tuple_of(Dims(held.begin(), held.end()));
+        } else {
+          return nb::cast(held);
+        }
+      },
+      value);
+}
+
+nb::list nodes_of(const Graph& graph) {
+  const auto operand = []<class T>(const T& held) -> nb::object {
+    if constexpr (std::is_same_v<T, Value>) {
+      if (!held) return nb::none();
+    }
+    return nb::cast(held);
+  };
+  nb::list result;
+  for (const GraphNode& node : graph.nodes()) {
+    const nb::dict params;
+    for (const auto& [name, value] : node.op.params) params[nb::cast(name)] = python_param(value);
+    nb::list inputs;
+    for (const Operand& input : node.inputs) inputs.append(std::visit(operand, input.held));
+    result.append(
+        nb::make_tuple(node.name, node.op.name, params, inputs, node.outputs, node.callee));
+  }
+  return result;
+}
+
 }  // namespace
 
 void bind_graph(nb::module_& module) {
@@ -80,6 +119,9 @@ void bind_graph(nb::module_& module) {
              return self.call(callee, operands_from(inputs), name);
            })
       .def("output", &Graph::output)
+      .def("require", [](Graph& self, const std::string& condition,
+                         const std::string& message) { self.require(condition, message); })
+      .def("nodes", nodes_of)
       .def("name", &Graph::name)
       .def("inputs", ports<&Graph::inputs>)
       .def("states", ports<&Graph::states>)

@@ -8,7 +8,7 @@ from ._context import Context, OpInfo
 from ._core import Value
 from ._error import Error
 from ._files import load_graph, load_safetensors, save_graph, save_safetensors
-from ._graph import Graph, Port
+from ._graph import Graph, Node, Port
 from ._plan import Enqueued, Execution, KernelInfo, Plan
 from ._runner import OpsRunner
 from ._tensor import Tensor
@@ -27,6 +27,7 @@ __all__ = [
     "Execution",
     "Graph",
     "KernelInfo",
+    "Node",
     "OpInfo",
     "OpsRunner",
     "Plan",

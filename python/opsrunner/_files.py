@@ -33,7 +33,7 @@ def load_graph(
 ) -> Graph:
     """Reads a graph file. `weights` is a safetensors file, or arrays, which are then shared.
 
-    A `dtype` replaces f32, f16 and bf16 wherever the file names them, and converts such weights.
+    A `dtype` converts the graph to f32, or to mixed precision in f16 or bf16.
     """
     if weights is None or isinstance(weights, Mapping):
         tensors = _share(weights or {})

@@ -24,6 +24,18 @@ class Port(NamedTuple):
     shape: tuple[Any, ...]
 
 
+class Node(NamedTuple):
+    """One node of a graph, with the parameters that it was given."""
+
+    name: str
+    op: str
+    params: dict[str, Any]
+    inputs: list[Operand]
+    outputs: list[Value]
+    #: A copy of the graph that it calls, if `op` is "call".
+    callee: "Graph | None"
+
+
 def _number(value: object) -> Any:
     """Python's own type for a NumPy scalar, which the library would otherwise truncate."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -135,6 +147,18 @@ class Graph:
 
     def output(self, name: str, value: Value) -> None:
         self._core.output(name, value)
+
+    def require(self, condition: str, message: str = "") -> None:
+        """Makes setup refuse the sizes that break a condition such as "tokens <= 512"."""
+        self._core.require(condition, message)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Each comes after those that it reads."""
+        return [
+            Node(name, op, params, inputs, outputs, wrap_graph(callee) if callee else None)
+            for name, op, params, inputs, outputs, callee in self._core.nodes()
+        ]
 
     @property
     def name(self) -> str:

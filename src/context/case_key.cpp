@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "src/ops/fused/region.h"
+
 namespace runner {
 namespace {
 
@@ -41,6 +43,7 @@ std::string case_key(const Case& problem) {
   KeyWriter key(bytes);
   key.word(problem.op.name).number(problem.op.params.size());
   for (const Param& param : problem.op.params) write_param(key, param.value);
+  if (problem.op.region) key.word(problem.op.region->text());
   key.number(problem.inputs.size());
   for (const Case::Input& input : problem.inputs) {
     key.number(!input.given ? 0 : input.constant ? 1 : 2);

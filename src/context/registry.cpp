@@ -23,11 +23,13 @@ void require_prefix(std::string_view what, const std::string& name) {
 }  // namespace
 
 Registry::Registry() {
-  for (OpDef& def : builtin_ops()) {
+  for (auto& [def, traits] : builtin_ops().all) {
     const std::string name = def.name;
-    entries_.emplace(name, OpEntry{std::move(def)});
+    entries_.emplace(name, OpEntry{std::move(def), traits});
   }
-  for (const OpDef& def : private_ops()) entries_.emplace(def.name, OpEntry{def, true});
+  for (const auto& [def, traits] : private_ops().all) {
+    entries_.emplace(def.name, OpEntry{.def = def, .traits = traits, .is_private = true});
+  }
 }
 
 Registry::Registry(Backend backend) : Registry() {
@@ -41,7 +43,7 @@ void Registry::add_user_op(OpDef def) {
   if (def.view && !def.writes.empty()) {
     fail(Code::argument, "the op '{}' cannot both be a view and write", name);
   }
-  if (!entries_.emplace(name, OpEntry{std::move(def)}).second) {
+  if (!entries_.emplace(name, OpEntry{.def = std::move(def), .is_users = true}).second) {
     fail(Code::argument, "the op '{}' is already registered", name);
   }
 }

@@ -99,9 +99,9 @@ class GraphReader {
 
  private:
   Definition& define(const JsonField& json, const std::string& key, const Definition* parent) {
-    json.allow_keys(
-        {"format", "name", "inputs", "states", "constants", "nodes", "outputs", "graphs"},
-        parent != nullptr ? text("graph '{}'", key) : "the graph");
+    json.allow_keys({"format", "name", "inputs", "states", "constants", "requirements", "nodes",
+                     "outputs", "graphs"},
+                    parent != nullptr ? text("graph '{}'", key) : "the graph");
     Definition& definition = definitions_.emplace_back(Definition{json, key, parent});
     if (const auto graphs = json.find("graphs"); graphs && !graphs->is_null()) {
       for (const auto& [name, body] : graphs->object("'graphs'")) {
@@ -120,6 +120,7 @@ class GraphReader {
     for (const JsonField& entry : section(json, "inputs")) declare(scope, entry, "input");
     for (const JsonField& entry : section(json, "states")) declare(scope, entry, "state");
     for (const JsonField& entry : section(json, "constants")) declare(scope, entry, "constant");
+    for (const JsonField& entry : section(json, "requirements")) add_requirement(scope, entry);
     add_nodes(scope, definition);
     for (const JsonField& entry : section(json, "outputs")) add_output(scope, entry);
     open_.pop_back();
@@ -268,6 +269,16 @@ class GraphReader {
       for (const auto& entry : level->nested) known.push_back(entry.first);
     }
     json.refuse(Code::graph, "{}: unknown graph '{}'{}", node.what, key, suggest(key, known));
+  }
+
+  static void add_requirement(Scope& scope, const JsonField& entry) {
+    const std::string_view what = "a requirement";
+    if (!entry.is_string()) entry.allow_keys({"condition", "message"}, what);
+    const std::string condition =
+        (entry.is_string() ? entry : entry.at("condition", what)).string(what);
+    const auto given = entry.find("message");
+    const std::string message = given ? given->string("a requirement's message") : "";
+    entry.blame(what, [&] { scope.graph.require(condition, message); });
   }
 
   static void add_output(Scope& scope, const JsonField& entry) {

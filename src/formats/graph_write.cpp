@@ -115,6 +115,11 @@ class GraphWriter {
     for (const auto& node : graph.nodes) nodes.push_back(write_node(graph, node, shadowed));
     body["nodes"] = std::move(nodes);
 
+    for (const auto& [condition, message] : graph.requirements) {
+      const std::string words = to_string(condition);
+      body["requirements"].push_back(
+          message.empty() ? Json(words) : Json{{"condition", words}, {"message", message}});
+    }
     Json outputs = Json::array();
     for (const auto& [name, id] : graph.outputs) {
       const std::string& source = value(id).name;

@@ -54,8 +54,6 @@ struct DimCheck {
   Dim actual;
   Dim declared;
   std::string place;
-  /// The call computes nothing, and `place` is its path, which states the condition in words.
-  bool is_requirement = false;
 };
 
 /// A checked graph without calls. Once ordered, its nodes may run first to last.
@@ -68,6 +66,7 @@ struct FlatGraph {
   std::vector<ValueId> states;
   std::vector<Port> outputs;
   std::vector<DimCheck> checks;
+  std::vector<Requirement> requirements;  ///< Of all levels, each with a message.
   std::vector<std::string> dim_names;
   std::size_t kinds = 0;
 

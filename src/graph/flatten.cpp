@@ -64,6 +64,7 @@ FlatGraph Flattener::finish(const GraphData& graph) && {
       at_place([&] { return text("'{}'", value.name); }, [&] { bind_dim(size, top_.dims); });
     }
   }
+  add_requirements(graph, top_);
   for (const auto& [name, value] : graph.outputs) {
     flat_.nodes.push_back(
         {.path = name, .inputs = {top_.values[value]}, .output = flat_.outputs.size()});
@@ -201,9 +202,9 @@ Flattener::Scope Flattener::enter(const GraphData& callee, const std::string& pa
     for (std::size_t axis = 0; axis < given.size(); ++axis) {
       const Dim declared = bind_dim(callee.values[parameters[i]].type.shape[axis], scope.dims);
       if (declared == given[axis]) continue;
+      // Exports of format 1 state a requirement as a call that computes nothing, in its name.
       if (callee.nodes.empty() && callee.outputs.empty()) {
-        if (surely_differ(declared, given[axis])) fail(Code::shape, "the sizes do not meet that");
-        flat_.checks.push_back({given[axis], declared, path, true});
+        flat_.requirements.push_back({{given[axis], Condition::Relation::eq, declared}, path});
         continue;
       }
       if (surely_differ(declared, given[axis])) {
@@ -213,7 +214,22 @@ Flattener::Scope Flattener::enter(const GraphData& callee, const std::string& pa
           {given[axis], declared, text("{}: {}: axis {}", path, mismatch(i), axis)});
     }
   }
+  add_requirements(callee, scope);
   return scope;
+}
+
+void Flattener::add_requirements(const GraphData& graph, const Scope& scope) {
+  for (const auto& [condition, message] : graph.requirements) {
+    const std::string plain = text("'{}' requires {}", graph.name, to_string(condition));
+    Condition bound = condition;
+    for (Dim* side : {&bound.left, &bound.right}) {
+      *side = at_place([&]() -> const std::string& { return plain; },
+                       [&] { return bind_dim(*side, scope.dims); });
+    }
+    const std::string place =
+        scope.prefix.empty() ? "" : scope.prefix.substr(0, scope.prefix.size() - 1) + ": ";
+    flat_.requirements.push_back({std::move(bound), place + (message.empty() ? plain : message)});
+  }
 }
 
 }  // namespace runner

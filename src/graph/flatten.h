@@ -34,6 +34,7 @@ class Flattener {
   void add_node(const GraphData& graph, const GraphData::Node& node, Scope& scope);
   std::vector<ValueId> add_op(const GraphData::Node& node, FlatNode flat, const Scope& scope,
                               const GraphData& graph);
+  void add_requirements(const GraphData& graph, const Scope& scope);
   void mark_written(const FlatNode& node);
   Scope enter(const GraphData& callee, const std::string& path,
               const std::vector<ValueId>& arguments);

@@ -53,6 +53,18 @@ struct detail::GraphState {
     return result;
   }
 
+  /// A graph that starts as this snapshot.
+  [[nodiscard]] Graph reopened(const GraphData& source) const {
+    Graph graph;
+    GraphState& state = of(graph);
+    *state.data = source;
+    state.context = context;
+    for (const GraphData::Node& node : source.nodes) state.node_names.take(node.name);
+    for (const GraphData::ValueData& value : source.values) state.value_names.take(value.name);
+    for (const GraphData::Output& output : source.outputs) state.output_names.take(output.name);
+    return graph;
+  }
+
   /// Copies the data first if a snapshot shares it.
   GraphData& edit() {
     if (data.use_count() > 1) data = std::make_shared<GraphData>(*data);
@@ -257,6 +269,37 @@ void Graph::output(std::string name, const Value& value) {
   state_->output_names.require_free(name, "an output", *state_->data);
   state_->output_names.take(name);
   state_->edit().outputs.push_back({std::move(name), id});
+}
+
+void Graph::require(Condition condition, std::string message) {
+  state_->edit().requirements.push_back({std::move(condition), std::move(message)});
+}
+
+std::vector<Requirement> Graph::requirements() const { return state_->data->requirements; }
+
+std::vector<GraphNode> Graph::nodes() const {
+  const auto operand = [&]<class T>(T held) -> Operand {
+    if constexpr (std::is_same_v<T, ValueId>) {
+      return held == no_value ? Value() : GraphState::value(*this, held);
+    } else {
+      return held;
+    }
+  };
+  std::unordered_map<const GraphData*, Graph> callees;
+  std::vector<GraphNode> all;
+  all.reserve(state_->data->nodes.size());
+  for (const GraphData::Node& own : state_->data->nodes) {
+    GraphNode node{own.name, own.op, std::nullopt, {}, {}};
+    if (const GraphData* callee = own.callee.get()) {
+      if (!callees.contains(callee)) callees.emplace(callee, state_->reopened(*callee));
+      node.callee = callees.at(callee);
+    }
+    for (const GraphData::Input& input : own.inputs)
+      node.inputs.push_back(std::visit(operand, input));
+    for (const ValueId id : own.outputs) node.outputs.push_back(GraphState::value(*this, id));
+    all.push_back(std::move(node));
+  }
+  return all;
 }
 
 std::string Graph::name() const { return state_->data->name; }

@@ -53,6 +53,7 @@ struct GraphData {
   std::vector<ValueId> constants;
   std::vector<Node> nodes;  ///< Each after those whose outputs it reads.
   std::vector<Output> outputs;
+  std::vector<Requirement> requirements;
 
   std::int64_t flat_nodes = 0;  ///< With every call expanded.
   int call_depth = 0;

@@ -31,8 +31,8 @@ class Comparison {
     const auto same_output = [&](const GraphData::Output& x, const GraphData::Output& y) {
       return x.name == y.name && same_value(x.value, y.value);
     };
-    const bool same = a.name == b.name && all(a.inputs, b.inputs, same_value) &&
-                      all(a.states, b.states, same_value) &&
+    const bool same = a.name == b.name && a.requirements == b.requirements &&
+                      all(a.inputs, b.inputs, same_value) && all(a.states, b.states, same_value) &&
                       all(a.constants, b.constants, same_value) &&
                       all(a.nodes, b.nodes, same_node) && all(a.outputs, b.outputs, same_output);
     if (same) known_equal_.emplace(&a, &b);

@@ -49,25 +49,29 @@ Types infer_broadcast(const Inference& node) {
 }  // namespace
 
 void add_collective_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::AllReduce>(
-      {.inputs = {"input"},
-       .summary = "The `sum`, `max` or `min` over all [ranks](parallel.md). Not for bool.",
-       .infer = infer_all_reduce,
-       .collective = true}));
-  defs.push_back(define_op<ops::AllGather>(
-      {.inputs = {"input"},
-       .summary = "The inputs of all `ranks`, of any type, joined along the first axis.",
-       .infer = infer_all_gather,
-       .collective = true}));
-  defs.push_back(define_op<ops::ReduceScatter>(
-      {.inputs = {"input"},
-       .summary = "This rank's part, along the first axis, of what `all_reduce` gives.",
-       .infer = infer_reduce_scatter,
-       .collective = true}));
-  defs.push_back(define_op<ops::Broadcast>({.inputs = {"input"},
-                                            .summary = "The input of the rank `src`, of any type.",
-                                            .infer = infer_broadcast,
-                                            .collective = true}));
+  defs.add(define_op<ops::AllReduce>(
+               {.inputs = {"input"},
+                .summary = "The `sum`, `max` or `min` over all [ranks](parallel.md). Not for bool.",
+                .infer = infer_all_reduce,
+                .collective = true}),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::AllGather>(
+               {.inputs = {"input"},
+                .summary = "The inputs of all `ranks`, of any type, joined along the first axis.",
+                .infer = infer_all_gather,
+                .collective = true}),
+           {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::ReduceScatter>(
+               {.inputs = {"input"},
+                .summary = "This rank's part, along the first axis, of what `all_reduce` gives.",
+                .infer = infer_reduce_scatter,
+                .collective = true}),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::Broadcast>({.inputs = {"input"},
+                                      .summary = "The input of the rank `src`, of any type.",
+                                      .infer = infer_broadcast,
+                                      .collective = true}),
+           {.role = Role::copy, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

@@ -89,12 +89,16 @@ OpDef convolution(std::size_t axes, const char* summary) {
 }  // namespace
 
 void add_convolution_ops(OpDefs& defs) {
-  defs.push_back(convolution<ops::Conv1d>(
-      1, "Cross-correlates `[batch, in, length]` with a weight `[out, in / groups, size]`."));
-  defs.push_back(convolution<ops::Conv2d>(
-      2, "Cross-correlates images with a weight `[out, in / groups, height, width]`."));
-  defs.push_back(convolution<ops::ConvTranspose2d>(
-      2, "The transpose of `conv2d`, with a weight `[in, out / groups, height, width]`."));
+  defs.add(
+      convolution<ops::Conv1d>(
+          1, "Cross-correlates `[batch, in, length]` with a weight `[out, in / groups, size]`."),
+      {.role = Role::gemm, .sensitivity = Sensitivity::inherited, .is_convolution = true});
+  defs.add(convolution<ops::Conv2d>(
+               2, "Cross-correlates images with a weight `[out, in / groups, height, width]`."),
+           {.role = Role::gemm, .sensitivity = Sensitivity::inherited, .is_convolution = true});
+  defs.add(convolution<ops::ConvTranspose2d>(
+               2, "The transpose of `conv2d`, with a weight `[in, out / groups, height, width]`."),
+           {.role = Role::gemm, .sensitivity = Sensitivity::inherited, .is_convolution = true});
 }
 
 OpDef fused_conv_op() { return define_op<ops::FusedConv>({.axis_order = convolution_order}); }

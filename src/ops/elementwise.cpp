@@ -128,7 +128,9 @@ Types infer_copy(const Inference& node) {
 void add_elementwise_ops(OpDefs& defs) {
   const std::vector<std::string> one{"input"};
   const std::vector<std::string> two{"input", "other"};
+  using enum Elementwise;
   using enum Integers;
+  using enum Sensitivity;
   const auto compares = [](std::string_view relation) {
     return text(
         "input {} other. Floats are first rounded to the promoted type; integers never wrap.",
@@ -137,99 +139,171 @@ void add_elementwise_ops(OpDefs& defs) {
   const auto divides = [](std::string_view result) {
     return text("{} An integer divisor of 0 is a fault, and gives 0.", result);
   };
-  defs.insert(
-      defs.end(),
-      {
-          arithmetic<ops::Add>(two, keep, "input + `alpha` × other."),
-          arithmetic<ops::Sub>(two, keep_but_not_bool, "input − `alpha` × other."),
-          arithmetic<ops::Mul>(two, keep, "input × other."),
-          arithmetic<ops::Div>(two, give_f32, "True division."),
-          arithmetic<ops::FloorDivide>(two, keep_but_not_bool,
-                                       divides("The exact quotient, rounded down.")),
-          arithmetic<ops::TruncDivide>(
-              two, keep_but_not_bool,
-              divides(
-                  "The quotient, rounded towards zero. That of floats is first rounded to f32.")),
-          arithmetic<ops::Remainder>(two, keep_but_not_bool,
-                                     divides("The remainder that has the sign of other.")),
-          arithmetic<ops::Fmod>(two, keep_but_not_bool,
-                                divides("The remainder that has the sign of the input.")),
-          arithmetic<ops::Pow>({"input", "exponent"}, keep_but_not_bool, "The input to a power."),
-          arithmetic<ops::Maximum>(two, keep, "The greater of each pair. NaN wins."),
-          arithmetic<ops::Minimum>(two, keep, "The lesser of each pair. NaN wins."),
-          arithmetic<ops::Eq>(two, give_bool, compares("=")),
-          arithmetic<ops::Ne>(two, give_bool, compares("≠")),
-          arithmetic<ops::Lt>(two, give_bool, compares("<")),
-          arithmetic<ops::Le>(two, give_bool, compares("≤")),
-          arithmetic<ops::Gt>(two, give_bool, compares(">")),
-          arithmetic<ops::Ge>(two, give_bool, compares("≥")),
-          arithmetic<ops::LogicalAnd>(two, give_bool, "Whether neither is zero."),
-          arithmetic<ops::LogicalOr>(two, give_bool, "Whether either is not zero."),
-          arithmetic<ops::LogicalNot>(one, give_bool, "Whether the input is zero."),
-          arithmetic<ops::Neg>(one, keep_but_not_bool, "−input."),
-          arithmetic<ops::Relu>(one, keep_but_not_bool, "max(input, 0)."),
-          arithmetic<ops::Abs>(one, keep_but_not_bool, "The magnitude."),
-          arithmetic<ops::Sign>(one, keep_but_not_bool, "−1, 0 or 1."),
-          arithmetic<ops::Floor>(one, keep_but_not_bool, "Rounds down."),
-          arithmetic<ops::Ceil>(one, keep_but_not_bool, "Rounds up."),
-          arithmetic<ops::Trunc>(one, keep_but_not_bool, "Rounds towards zero."),
-          arithmetic<ops::Round>(one, keep_but_not_bool, "Takes halves to the even neighbour."),
-          arithmetic<ops::Gelu>(one, refuse,
-                                "input × Φ(input). `approximate` is `none` or `tanh`."),
-          arithmetic<ops::Silu>(one, refuse, "input × sigmoid(input)."),
-          arithmetic<ops::Sigmoid>(one, give_f32, "1 / (1 + exp(−input))."),
-          arithmetic<ops::Tanh>(one, give_f32, "The hyperbolic tangent."),
-          arithmetic<ops::Exp>(one, give_f32, "The exponential."),
-          arithmetic<ops::Log>(one, give_f32, "The natural logarithm."),
-          arithmetic<ops::Sqrt>(one, give_f32, "√input."),
-          arithmetic<ops::Rsqrt>(one, give_f32, "1 / √input."),
-          arithmetic<ops::Reciprocal>(one, give_f32, "1 / input."),
-          arithmetic<ops::Sin>(one, give_f32, "The sine."),
-          arithmetic<ops::Cos>(one, give_f32, "The cosine."),
-          arithmetic<ops::Erf>(one, give_f32, "The error function."),
-          arithmetic<ops::Exp2>(one, give_f32, "2 to the power of the input."),
-          arithmetic<ops::Expm1>(one, give_f32, "exp(input) − 1, precise near 0."),
-          arithmetic<ops::Log2>(one, give_f32, "The logarithm to base 2."),
-          arithmetic<ops::Log10>(one, give_f32, "The logarithm to base 10."),
-          arithmetic<ops::Log1p>(one, give_f32, "log(1 + input), precise near 0."),
-          arithmetic<ops::Tan>(one, give_f32, "The tangent."),
-          arithmetic<ops::Sinh>(one, give_f32, "The hyperbolic sine."),
-          arithmetic<ops::Cosh>(one, give_f32, "The hyperbolic cosine."),
-          arithmetic<ops::Atanh>(one, give_f32, "The inverse hyperbolic tangent."),
-      });
-  defs.push_back(define_op<ops::Where>(
-      {.inputs = {"condition", "input", "other"},
-       .summary = "The input where the condition, which is bool, holds; otherwise the other.",
-       .infer = infer_where,
-       .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Clamp>({.inputs = {"input", "min?", "max?"},
-                                        .summary = "Keeps the input within its bounds, of which it "
-                                                   "needs at least one. NaN wins. Not for bool.",
-                                        .infer = infer_clamp,
-                                        .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Assert>(
-      {.inputs = {"condition", "value?"},
-       .summary = "Returns the condition, which is bool, and is a fault wherever that is false. "
-                  "The error gives `message`, and the integer value at that place. It runs even "
-                  "if nothing reads its result.",
-       .infer = infer_assert,
-       .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Fill>({.inputs = {"input", "value"},
-                                       .summary = "The input's type and shape, holding the value.",
-                                       .infer = infer_fill,
-                                       .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Cast>(
-      {.inputs = one,
-       .summary = "Converts to `dtype`, which must be given. Floats round to nearest even. To an "
-                  "integer type they truncate to i64, saturating, with 0 for NaN, and then wrap. "
-                  "f8e4m3 saturates at ±448.",
-       .infer = infer_cast,
-       .axis_order = order_of_input}));
-  defs.push_back(define_op<ops::Copy>(
-      {.inputs = {"self", "src"},
-       .summary = "Writes src, broadcast and cast, over self, and returns self's next version.",
-       .infer = infer_copy,
-       .writes = {0}}));
+  defs.add(
+      arithmetic<ops::Add>(two, keep, "input + `alpha` × other."),
+      {.role = Role::bounded, .sensitivity = inherited, .elementwise = cheap, .commutes = true});
+  defs.add(arithmetic<ops::Sub>(two, keep_but_not_bool, "input − `alpha` × other."),
+           {Role::bounded, inherited, cheap});
+  defs.add(arithmetic<ops::Mul>(two, keep, "input × other."),
+           {.role = Role::mul, .sensitivity = inherited, .elementwise = cheap, .commutes = true});
+  defs.add(arithmetic<ops::Div>(two, give_f32, "True division."), {Role::div, inherited, costly});
+  defs.add(arithmetic<ops::FloorDivide>(two, keep_but_not_bool,
+                                        divides("The exact quotient, rounded down.")),
+           {Role::unbounded, always, division});
+  defs.add(
+      arithmetic<ops::TruncDivide>(
+          two, keep_but_not_bool,
+          divides("The quotient, rounded towards zero. That of floats is first rounded to f32.")),
+      {Role::unbounded, always, division});
+  defs.add(arithmetic<ops::Remainder>(two, keep_but_not_bool,
+                                      divides("The remainder that has the sign of other.")),
+           {Role::bounded, always, division});
+  defs.add(arithmetic<ops::Fmod>(two, keep_but_not_bool,
+                                 divides("The remainder that has the sign of the input.")),
+           {Role::bounded, always, division});
+  defs.add(arithmetic<ops::Pow>({"input", "exponent"}, keep_but_not_bool, "The input to a power."),
+           {Role::pow, always, costly});
+  defs.add(
+      arithmetic<ops::Maximum>(two, keep, "The greater of each pair. NaN wins."),
+      {.role = Role::select, .sensitivity = inherited, .elementwise = cheap, .commutes = true});
+  defs.add(
+      arithmetic<ops::Minimum>(two, keep, "The lesser of each pair. NaN wins."),
+      {.role = Role::select, .sensitivity = inherited, .elementwise = cheap, .commutes = true});
+  defs.add(arithmetic<ops::Eq>(two, give_bool, compares("=")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Ne>(two, give_bool, compares("≠")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Lt>(two, give_bool, compares("<")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Le>(two, give_bool, compares("≤")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Gt>(two, give_bool, compares(">")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Ge>(two, give_bool, compares("≥")),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::LogicalAnd>(two, give_bool, "Whether neither is zero."),
+           {.role = Role::predicate,
+            .sensitivity = never,
+            .elementwise = discontinuous,
+            .commutes = true});
+  defs.add(arithmetic<ops::LogicalOr>(two, give_bool, "Whether either is not zero."),
+           {.role = Role::predicate,
+            .sensitivity = never,
+            .elementwise = discontinuous,
+            .commutes = true});
+  defs.add(arithmetic<ops::LogicalNot>(one, give_bool, "Whether the input is zero."),
+           {Role::predicate, never, discontinuous});
+  defs.add(arithmetic<ops::Neg>(one, keep_but_not_bool, "−input."),
+           {Role::bounded, inherited, cheap});
+  defs.add(arithmetic<ops::Relu>(one, keep_but_not_bool, "max(input, 0)."),
+           {Role::bounded, inherited, cheap});
+  defs.add(arithmetic<ops::Abs>(one, keep_but_not_bool, "The magnitude."),
+           {Role::bounded, inherited, cheap});
+  defs.add(arithmetic<ops::Sign>(one, keep_but_not_bool, "−1, 0 or 1."),
+           {Role::saturating, never, discontinuous});
+  defs.add(arithmetic<ops::Floor>(one, keep_but_not_bool, "Rounds down."),
+           {Role::bounded, always, discontinuous});
+  defs.add(arithmetic<ops::Ceil>(one, keep_but_not_bool, "Rounds up."),
+           {Role::bounded, always, discontinuous});
+  defs.add(arithmetic<ops::Trunc>(one, keep_but_not_bool, "Rounds towards zero."),
+           {Role::bounded, always, discontinuous});
+  defs.add(arithmetic<ops::Round>(one, keep_but_not_bool, "Takes halves to the even neighbour."),
+           {Role::bounded, always, discontinuous});
+  defs.add(
+      arithmetic<ops::Gelu>(one, refuse, "input × Φ(input). `approximate` is `none` or `tanh`."),
+      {.role = Role::bounded,
+       .sensitivity = inherited,
+       .elementwise = costly,
+       .rounds_once = true});
+  defs.add(arithmetic<ops::Silu>(one, refuse, "input × sigmoid(input)."), {.role = Role::bounded,
+                                                                           .sensitivity = inherited,
+                                                                           .elementwise = costly,
+                                                                           .rounds_once = true});
+  defs.add(arithmetic<ops::Sigmoid>(one, give_f32, "1 / (1 + exp(−input))."),
+           {Role::saturating, never, costly});
+  defs.add(arithmetic<ops::Tanh>(one, give_f32, "The hyperbolic tangent."),
+           {Role::saturating, never, costly});
+  defs.add(arithmetic<ops::Exp>(one, give_f32, "The exponential."),
+           {Role::unbounded, never, costly});
+  defs.add(arithmetic<ops::Log>(one, give_f32, "The natural logarithm."),
+           {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Sqrt>(one, give_f32, "√input."), {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Rsqrt>(one, give_f32, "1 / √input."), {Role::unbounded, always, costly});
+  defs.add(arithmetic<ops::Reciprocal>(one, give_f32, "1 / input."),
+           {Role::unbounded, always, costly});
+  defs.add(arithmetic<ops::Sin>(one, give_f32, "The sine."), {Role::saturating, always, costly});
+  defs.add(arithmetic<ops::Cos>(one, give_f32, "The cosine."), {Role::saturating, always, costly});
+  defs.add(arithmetic<ops::Erf>(one, give_f32, "The error function."),
+           {Role::saturating, never, costly});
+  defs.add(arithmetic<ops::Exp2>(one, give_f32, "2 to the power of the input."),
+           {Role::unbounded, never, costly});
+  defs.add(arithmetic<ops::Expm1>(one, give_f32, "exp(input) − 1, precise near 0."),
+           {Role::unbounded, never, costly});
+  defs.add(arithmetic<ops::Log2>(one, give_f32, "The logarithm to base 2."),
+           {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Log10>(one, give_f32, "The logarithm to base 10."),
+           {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Log1p>(one, give_f32, "log(1 + input), precise near 0."),
+           {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Tan>(one, give_f32, "The tangent."), {Role::unbounded, always, costly});
+  defs.add(arithmetic<ops::Sinh>(one, give_f32, "The hyperbolic sine."),
+           {Role::unbounded, never, costly});
+  defs.add(arithmetic<ops::Cosh>(one, give_f32, "The hyperbolic cosine."),
+           {Role::unbounded, never, costly});
+  defs.add(arithmetic<ops::Atanh>(one, give_f32, "The inverse hyperbolic tangent."),
+           {Role::bounded, always, costly});
+  defs.add(arithmetic<ops::Atan>(one, give_f32, "The inverse tangent."),
+           {Role::saturating, never, costly});
+  defs.add(
+      define_op<ops::Where>(
+          {.inputs = {"condition", "input", "other"},
+           .summary = "The input where the condition, which is bool, holds; otherwise the other.",
+           .infer = infer_where,
+           .axis_order = order_of_input}),
+      {.role = Role::select,
+       .sensitivity = Sensitivity::inherited,
+       .elementwise = Elementwise::cheap});
+  defs.add(define_op<ops::Clamp>({.inputs = {"input", "min?", "max?"},
+                                  .summary = "Keeps the input within its bounds, of which it "
+                                             "needs at least one. NaN wins. Not for bool.",
+                                  .infer = infer_clamp,
+                                  .axis_order = order_of_input}),
+           {.role = Role::select,
+            .sensitivity = Sensitivity::inherited,
+            .elementwise = Elementwise::cheap});
+  defs.add(define_op<ops::Assert>(
+               {.inputs = {"condition", "value?"},
+                .summary =
+                    "Returns the condition, which is bool, and is a fault wherever that is false. "
+                    "The error gives `message`, and the integer value at that place. It runs even "
+                    "if nothing reads its result.",
+                .infer = infer_assert,
+                .axis_order = order_of_input}),
+           {.role = Role::predicate, .has_effect = true});
+  defs.add(define_op<ops::Fill>({.inputs = {"input", "value"},
+                                 .summary = "The input's type and shape, holding the value.",
+                                 .infer = infer_fill,
+                                 .axis_order = order_of_input}),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::Cast>(
+               {.inputs = one,
+                .summary =
+                    "Converts to `dtype`, which must be given. Floats round to nearest even. To an "
+                    "integer type they truncate to i64, saturating, with 0 for NaN, and then wrap. "
+                    "f8e4m3 saturates at ±448.",
+                .infer = infer_cast,
+                .axis_order = order_of_input}),
+           {.role = Role::cast,
+            .sensitivity = Sensitivity::inherited,
+            .elementwise = Elementwise::discontinuous,
+            .any_type_operands = 1});
+  defs.add(
+      define_op<ops::Copy>(
+          {.inputs = {"self", "src"},
+           .summary = "Writes src, broadcast and cast, over self, and returns self's next version.",
+           .infer = infer_copy,
+           .writes = {0}}),
+      {.any_type_operands = 1U << 1U});
 }
 
 }  // namespace runner

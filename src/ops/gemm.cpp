@@ -39,24 +39,26 @@ Types infer_matmul(const Inference& node) {
 
 }  // namespace
 
-Work product_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
-                  const TensorDesc& output, Work plain) {
+Work gemm_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
+               const TensorDesc& output, Work plain) {
   return {plain.bytes, 2 * static_cast<std::size_t>(output.numel()) * inputs[0]->shape.back()};
 }
 
-void add_product_ops(OpDefs& defs) {
-  defs.push_back(
+void add_gemm_ops(OpDefs& defs) {
+  defs.add(
       define_op<ops::Linear>({.inputs = {"input", "weight", "bias?"},
                               .summary = "Input `[..., in]`, weight `[out, in]` and bias `[out]` "
                                          "give `[..., out]`. One floating type.",
                               .infer = infer_linear,
-                              .work = product_work}));
-  defs.push_back(
+                              .work = gemm_work}),
+      {.role = Role::gemm, .sensitivity = Sensitivity::inherited});
+  defs.add(
       define_op<ops::Matmul>({.inputs = {"input", "other"},
                               .summary = "The matrix product. Batch axes broadcast; either operand "
                                          "may be a vector. One floating type.",
                               .infer = infer_matmul,
-                              .work = product_work}));
+                              .work = gemm_work}),
+      {.role = Role::gemm, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

@@ -99,38 +99,45 @@ Shape concat_order(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 }  // namespace
 
 void add_indexing_ops(OpDefs& defs) {
-  defs.push_back(
+  defs.add(
       define_op<ops::Concat>({.inputs = {"tensors..."},
                               .summary = "Joins tensors of any type along `dim`. Types promote.",
                               .infer = infer_concat,
-                              .axis_order = concat_order}));
-  defs.push_back(
+                              .axis_order = concat_order}),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
       define_op<ops::Gather>({.inputs = {"input", "index"},
                               .summary = "Picks elements of any type along `dim`. The index has "
                                          "the input's rank, and gives the result's shape.",
                               .infer = infer_gather,
                               .index_use = along_dim,
-                              .work = picking_work}));
-  defs.push_back(define_op<ops::IndexSelect>(
-      {.inputs = {"input", "index"},
-       .summary = "Picks slices of any type along `dim`, by an index `[count]`.",
-       .infer = infer_index_select,
-       .index_use = along_dim,
-       .work = picking_work}));
-  defs.push_back(define_op<ops::Scatter>(
-      {.inputs = {"input", "index", "src"},
-       .summary = "A new tensor: the input, of any type, with src at the indexed places along "
-                  "`dim`. src may be one value. A place that several indices name gets one "
-                  "of their values: on the CPU, the last.",
-       .infer = infer_scatter,
-       .index_use = along_dim}));
-  defs.push_back(define_op<ops::Full>({.summary = "A tensor of any type that holds `fill_value`.",
-                                       .infer = infer_full,
-                                       .places_minus_infinity = true}));
-  defs.push_back(
+                              .work = picking_work}),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::IndexSelect>(
+               {.inputs = {"input", "index"},
+                .summary = "Picks slices of any type along `dim`, by an index `[count]`.",
+                .infer = infer_index_select,
+                .index_use = along_dim,
+                .work = picking_work}),
+           {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      define_op<ops::Scatter>(
+          {.inputs = {"input", "index", "src"},
+           .summary = "A new tensor: the input, of any type, with src at the indexed places along "
+                      "`dim`. src may be one value. A place that several indices name gets one "
+                      "of their values: on the CPU, the last.",
+           .infer = infer_scatter,
+           .index_use = along_dim}),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::Full>({.summary = "A tensor of any type that holds `fill_value`.",
+                                 .infer = infer_full,
+                                 .places_minus_infinity = true}),
+           {.role = Role::full});
+  defs.add(
       define_op<ops::Arange>({.summary = "From `start` up to but not including `end`, in any type. "
                                          "The bounds are sizes, so they may be expressions.",
-                              .infer = infer_arange}));
+                              .infer = infer_arange}),
+      {.role = Role::arange});
 }
 
 }  // namespace runner

@@ -56,30 +56,38 @@ Work embedding_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 
 }  // namespace
 
-void add_row_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::RmsNorm>(
-      {.inputs = {"input", "weight?"},
-       .summary =
-           "Divides by the root mean square over `normalized_shape`, which defaults to the "
-           "weight's shape, or else the last axis. `eps` defaults to 2⁻²³. One floating type.",
-       .infer = infer_norm<ops::RmsNorm>}));
-  defs.push_back(define_op<ops::LayerNorm>(
-      {.inputs = {"input", "weight?", "bias?"},
-       .summary = "Normalises the mean and variance over `normalized_shape`, which defaults to the "
-                  "weight's or bias's shape, or else the last axis. One floating type.",
-       .infer = infer_norm<ops::LayerNorm>}));
-  defs.push_back(define_op<ops::Softmax>(
-      {.inputs = {"input"},
-       .summary = "Floating. A row of nothing but −inf gives NaN, as in PyTorch.",
-       .infer = infer_softmax}));
+void add_norm_and_softmax_ops(OpDefs& defs) {
+  defs.add(
+      define_op<ops::RmsNorm>(
+          {.inputs = {"input", "weight?"},
+           .summary =
+               "Divides by the root mean square over `normalized_shape`, which defaults to the "
+               "weight's shape, or else the last axis. `eps` defaults to 2⁻²³. One floating type.",
+           .infer = infer_norm<ops::RmsNorm>}),
+      {.role = Role::norm, .rounds_once = true});
+  defs.add(
+      define_op<ops::LayerNorm>(
+          {.inputs = {"input", "weight?", "bias?"},
+           .summary =
+               "Normalises the mean and variance over `normalized_shape`, which defaults to the "
+               "weight's or bias's shape, or else the last axis. One floating type.",
+           .infer = infer_norm<ops::LayerNorm>}),
+      {.role = Role::norm, .rounds_once = true});
+  defs.add(define_op<ops::Softmax>(
+               {.inputs = {"input"},
+                .summary = "Floating. A row of nothing but −inf gives NaN, as in PyTorch.",
+                .infer = infer_softmax}),
+           {.role = Role::saturating, .rounds_once = true});
 
-  defs.push_back(define_op<ops::Embedding>(
-      {.inputs = {"input", "weight"},
-       .summary = "The rows of a weight `[rows, width]`, of any type, that the input names. An "
-                  "index outside `[0, rows)` is a fault and gives zeros.",
-       .infer = infer_embedding,
-       .index_use = embedding_indices,
-       .work = embedding_work}));
+  defs.add(
+      define_op<ops::Embedding>(
+          {.inputs = {"input", "weight"},
+           .summary = "The rows of a weight `[rows, width]`, of any type, that the input names. An "
+                      "index outside `[0, rows)` is a fault and gives zeros.",
+           .infer = infer_embedding,
+           .index_use = embedding_indices,
+           .work = embedding_work}),
+      {.role = Role::lookup, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

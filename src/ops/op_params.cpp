@@ -7,6 +7,7 @@
 
 #include "src/base/format.h"
 #include "src/base/suggest.h"
+#include "src/ops/fused/region.h"
 
 namespace runner {
 namespace {
@@ -77,11 +78,17 @@ std::string to_string(const ParamValue& value) {
       value);
 }
 
+bool operator==(const Op& a, const Op& b) {
+  return a.name == b.name && a.params == b.params &&
+         (a.region && b.region ? *a.region == *b.region : a.region == b.region);
+}
+
 std::string to_string(const Op& op) {
   std::vector<std::string> params;
   for (const auto& [name, value] : op.params) {
     if (value.index() != 0) params.push_back(name + "=" + to_string(value));
   }
+  if (op.region) params.push_back(op.region->text());
   return params.empty() ? op.name : text("{}({})", op.name, join(params));
 }
 

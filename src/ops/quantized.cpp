@@ -91,23 +91,29 @@ Types infer_scaled_linear(const Inference& node) {
 }  // namespace
 
 void add_quantised_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::Quantize>(
+  defs.add(define_op<ops::Quantize>(
       {.inputs = {"input"},
        .summary = "Values and scales, and for `int4` also zero points, in groups along the last "
                   "axis. `format` is `int8`, `int4` or `fp8`. See [Quantised "
                   "tensors](#quantised-tensors).",
        .infer = infer_quantize}));
-  defs.push_back(define_op<ops::Dequantize>(
-      {.inputs = {"input", "scales", "zero_points?"},
-       .summary = "(value − zero point) × scale, in the scales' type. The input is i8, f8e4m3, or "
-                  "pairs of int4 in u8.",
-       .infer = infer_dequantize}));
-  defs.push_back(define_op<ops::ScaledLinear>(
-      {.inputs = {"input", "weight", "input_scales", "weight_scales", "bias?"},
-       .summary = "`linear` of two f8e4m3 tensors, each with an f32 scale for each row: `[..., 1]` "
-                  "and `[out, 1]`. The bias and the result have `dtype`.",
-       .infer = infer_scaled_linear,
-       .work = product_work}));
+  defs.add(
+      define_op<ops::Dequantize>(
+          {.inputs = {"input", "scales", "zero_points?"},
+           .summary =
+               "(value − zero point) × scale, in the scales' type. The input is i8, f8e4m3, or "
+               "pairs of int4 in u8.",
+           .infer = infer_dequantize}),
+      {.unpacks = true});
+  defs.add(
+      define_op<ops::ScaledLinear>(
+          {.inputs = {"input", "weight", "input_scales", "weight_scales", "bias?"},
+           .summary =
+               "`linear` of two f8e4m3 tensors, each with an f32 scale for each row: `[..., 1]` "
+               "and `[out, 1]`. The bias and the result have `dtype`.",
+           .infer = infer_scaled_linear,
+           .work = gemm_work}),
+      {.f32_operands = 0b1100});
 }
 
 }  // namespace runner

@@ -98,45 +98,64 @@ OpDef on_one_input(const decltype(OpDef::infer)& infer, const char* summary) {
 }  // namespace
 
 void add_reduction_ops(OpDefs& defs) {
-  defs.push_back(on_one_input<ops::Sum>(
-      infer_sum,
-      "The sum over the axes in the list `dim`, or all of them. Integers and bool give i64."));
-  defs.push_back(on_one_input<ops::Mean>(
-      infer_mean, "The mean over the axes in the list `dim`, or all of them. Floating."));
-  defs.push_back(on_one_input<ops::Prod>(
-      infer_sum,
-      "The product over the axes in the list `dim`, or all of them. Floats accumulate in f64. "
-      "Integers and bool give i64."));
-  defs.push_back(on_one_input<ops::Var>(
-      infer_mean,
-      "The variance over the axes in the list `dim`, or all of them: the squared deviations, "
-      "summed in f64, over max(count − `correction`, 0). Floating."));
-  defs.push_back(on_one_input<ops::Std>(
-      infer_mean, "The square root of `var`, taken before that is rounded. Floating."));
-  defs.push_back(on_one_input<ops::Amax>(infer_extreme,
-                                         "The greatest value over the axes in the list `dim`, or "
-                                         "all of them. NaN wins. No reduced axis may be empty."));
-  defs.push_back(on_one_input<ops::Amin>(infer_extreme,
-                                         "The least value over the axes in the list `dim`, or all "
-                                         "of them. NaN wins. No reduced axis may be empty."));
-  defs.push_back(on_one_input<ops::Max>(
-      infer_indexed_extreme,
-      "The greatest value along the axis `dim`, or of all. With a `dim`, a second output holds the "
-      "i64 indices of the first such values. NaN wins. The axis must not be empty."));
-  defs.push_back(on_one_input<ops::Min>(
-      infer_indexed_extreme,
-      "The least value along the axis `dim`, or of all. With a `dim`, a second output holds the "
-      "i64 indices of the first such values. NaN wins. The axis must not be empty."));
-  defs.push_back(on_one_input<ops::Argmax>(
-      infer_argmax,
-      "The i64 index of the greatest floating or integer value along `dim`, or of all. The first "
-      "of equal values wins, and NaN is the greatest. The axis must not be empty."));
-  defs.push_back(on_one_input<ops::Cumsum>(
-      infer_cumsum, "Running sums along `dim`. Integers and bool give i64."));
-  defs.push_back(on_one_input<ops::Sort>(
-      infer_sort, "Sorted values and their i64 indices. Stable; NaN is the greatest."));
-  defs.push_back(on_one_input<ops::Topk>(
-      infer_topk, "The first `k` values and indices of such a sort as `sort` makes."));
+  defs.add(
+      on_one_input<ops::Sum>(
+          infer_sum,
+          "The sum over the axes in the list `dim`, or all of them. Integers and bool give i64."),
+      {.role = Role::sum, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Mean>(
+               infer_mean, "The mean over the axes in the list `dim`, or all of them. Floating."),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      on_one_input<ops::Prod>(
+          infer_sum,
+          "The product over the axes in the list `dim`, or all of them. Floats accumulate in f64. "
+          "Integers and bool give i64."),
+      {.role = Role::unbounded});
+  defs.add(
+      on_one_input<ops::Var>(
+          infer_mean,
+          "The variance over the axes in the list `dim`, or all of them: the squared deviations, "
+          "summed in f64, over max(count − `correction`, 0). Floating."),
+      {.role = Role::unbounded});
+  defs.add(on_one_input<ops::Std>(
+               infer_mean, "The square root of `var`, taken before that is rounded. Floating."),
+           {.role = Role::unbounded});
+  defs.add(on_one_input<ops::Amax>(infer_extreme,
+                                   "The greatest value over the axes in the list `dim`, or "
+                                   "all of them. NaN wins. No reduced axis may be empty."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Amin>(infer_extreme,
+                                   "The least value over the axes in the list `dim`, or all "
+                                   "of them. NaN wins. No reduced axis may be empty."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Max>(
+               infer_indexed_extreme,
+               "The greatest value along the axis `dim`, or of all. With a `dim`, a second output "
+               "holds the "
+               "i64 indices of the first such values. NaN wins. The axis must not be empty."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Min>(
+               infer_indexed_extreme,
+               "The least value along the axis `dim`, or of all. With a `dim`, a second output "
+               "holds the "
+               "i64 indices of the first such values. NaN wins. The axis must not be empty."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Argmax>(
+               infer_argmax,
+               "The i64 index of the greatest floating or integer value along `dim`, or of all. "
+               "The first "
+               "of equal values wins, and NaN is the greatest. The axis must not be empty."),
+           {.role = Role::predicate});
+  defs.add(on_one_input<ops::Cumsum>(infer_cumsum,
+                                     "Running sums along `dim`. Integers and bool give i64."),
+           {.role = Role::sum, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Sort>(
+               infer_sort, "Sorted values and their i64 indices. Stable; NaN is the greatest."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(on_one_input<ops::Topk>(
+               infer_topk, "The first `k` values and indices of such a sort as `sort` makes."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

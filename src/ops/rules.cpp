@@ -8,10 +8,10 @@ namespace runner {
 OpDefs builtin_ops() {
   OpDefs defs;
   add_elementwise_ops(defs);
-  add_product_ops(defs);
+  add_gemm_ops(defs);
   add_indexing_ops(defs);
   add_reduction_ops(defs);
-  add_row_ops(defs);
+  add_norm_and_softmax_ops(defs);
   add_transformer_ops(defs);
   add_serving_ops(defs);
   add_view_ops(defs);

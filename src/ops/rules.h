@@ -1,17 +1,24 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "runner/op_def.h"
 #include "runner/ops.h"
 #include "src/base/format.h"
 #include "src/ops/inference.h"
+#include "src/ops/traits.h"
 
 // What the built-in ops' shape rules share.
 namespace runner {
 
 using Types = std::vector<ValueType>;
-using OpDefs = std::vector<OpDef>;
+
+struct OpDefs {
+  void add(OpDef def, OpTraits traits = {}) { all.emplace_back(std::move(def), traits); }
+
+  std::vector<std::pair<OpDef, OpTraits>> all;
+};
 
 /// Every built-in op that graphs may use.
 OpDefs builtin_ops();
@@ -19,10 +26,10 @@ OpDefs builtin_ops();
 OpDefs private_ops();
 
 void add_elementwise_ops(OpDefs& defs);
-void add_product_ops(OpDefs& defs);
+void add_gemm_ops(OpDefs& defs);
 void add_indexing_ops(OpDefs& defs);
 void add_reduction_ops(OpDefs& defs);
-void add_row_ops(OpDefs& defs);
+void add_norm_and_softmax_ops(OpDefs& defs);
 void add_transformer_ops(OpDefs& defs);
 void add_view_ops(OpDefs& defs);
 void add_vision_ops(OpDefs& defs);
@@ -50,8 +57,8 @@ Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims&
 /// An OpDef::axis_order that follows the first input which has the result's whole shape.
 Shape order_of_input(const Op& op, std::span<const TensorDesc* const> inputs, const Shape& shape);
 
-/// An OpDef::work for a product over the last axis of its first input.
-Work product_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
-                  Work plain);
+/// An OpDef::work for a GEMM over the last axis of its first input.
+Work gemm_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
+               Work plain);
 
 }  // namespace runner

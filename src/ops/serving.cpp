@@ -136,7 +136,7 @@ Types infer_sample(const Inference& node) {
 }  // namespace
 
 void add_serving_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::PagedKvWrite>(
+  defs.add(define_op<ops::PagedKvWrite>(
       {.inputs = {"key_pages", "value_pages", "key", "value", "slots"},
        .summary = "Writes each token's key and value into its slot of two pools of pages, and "
                   "returns the pools' next versions. See [pages](#paged_kv_write).",
@@ -145,27 +145,31 @@ void add_serving_ops(OpDefs& defs) {
        .index_use = written_slots,
        .writes_part = true,
        .work = cache_write_work}));
-  defs.push_back(define_op<ops::PagedAttention>(
-      {.inputs = {"query", "key_pages", "value_pages", "block_table", "kv_lengths",
-                  "query_offsets?", "attn_mask?"},
-       .summary = "Attention of packed queries over keys and values in the pages that a block "
-                  "table names. One call may mix chunks of prompts with single tokens. See "
-                  "[paged_attention](#paged_attention).",
-       .infer = infer_paged_attention,
-       .index_use = paged_indices,
-       .work = paged_work}));
-  defs.push_back(define_op<ops::RaggedAttention>(
+  defs.add(
+      define_op<ops::PagedAttention>(
+          {.inputs = {"query", "key_pages", "value_pages", "block_table", "kv_lengths",
+                      "query_offsets?", "attn_mask?"},
+           .summary = "Attention of packed queries over keys and values in the pages that a block "
+                      "table names. One call may mix chunks of prompts with single tokens. See "
+                      "[paged_attention](#paged_attention).",
+           .infer = infer_paged_attention,
+           .index_use = paged_indices,
+           .work = paged_work}),
+      {.any_type_operands = 1U << 6U});
+  defs.add(define_op<ops::RaggedAttention>(
       {.inputs = {"query", "key", "value", "query_offsets", "kv_offsets?"},
        .summary = "Attention within each of several sequences that are packed without padding. See "
                   "[ragged_attention](#ragged_attention).",
        .infer = infer_ragged_attention,
        .index_use = ragged_offsets,
        .work = ragged_work}));
-  defs.push_back(define_op<ops::Sample>(
-      {.inputs = {"logits", "seed", "position", "temperature?", "top_k?", "top_p?"},
-       .summary = "Draws an id from each row of logits, after temperature, top-k and top-p. The "
-                  "seed and the position fix the draw. See [sample](#sample).",
-       .infer = infer_sample}));
+  defs.add(define_op<ops::Sample>(
+               {.inputs = {"logits", "seed", "position", "temperature?", "top_k?", "top_p?"},
+                .summary =
+                    "Draws an id from each row of logits, after temperature, top-k and top-p. The "
+                    "seed and the position fix the draw. See [sample](#sample).",
+                .infer = infer_sample}),
+           {.any_type_operands = 0xff});
 }
 
 }  // namespace runner

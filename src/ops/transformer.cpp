@@ -160,16 +160,17 @@ std::optional<IndexUse> mask_values(const Inference& /*node*/, std::size_t /*inp
 }  // namespace
 
 void add_transformer_ops(OpDefs& defs) {
-  defs.push_back(define_op<ops::Attention>(
-      {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?"},
-       .summary =
-           "Scaled dot-product attention, with grouped heads, lengths, a window and a mask. See "
-           "[attention](#attention).",
-       .infer = infer_attention,
-       .axis_order = tokens_before_heads,
-       .index_use = attention_lengths,
-       .work = attention_work}));
-  defs.push_back(define_op<ops::KvCacheWrite>(
+  defs.add(define_op<ops::Attention>(
+               {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?"},
+                .summary = "Scaled dot-product attention, with grouped heads, lengths, a window "
+                           "and a mask. See "
+                           "[attention](#attention).",
+                .infer = infer_attention,
+                .axis_order = tokens_before_heads,
+                .index_use = attention_lengths,
+                .work = attention_work}),
+           {.any_type_operands = 1U << 5U});
+  defs.add(define_op<ops::KvCacheWrite>(
       {.inputs = {"key_cache", "value_cache", "key", "value", "positions"},
        .summary = "Writes keys and values to the slots at their positions, and returns both "
                   "caches' next versions. See [kv_cache_write](#kv_cache_write).",
@@ -178,23 +179,26 @@ void add_transformer_ops(OpDefs& defs) {
        .index_use = cache_positions,
        .writes_part = true,
        .work = cache_write_work}));
-  defs.push_back(define_op<ops::Rope>({.inputs = {"input", "positions?"},
-                                       .summary = "Rotary position embedding. See [rope](#rope).",
-                                       .infer = infer_rope,
-                                       .axis_order = rope_order}));
-  defs.push_back(
-      define_op<ops::RotaryEmbedding>({.inputs = {"input", "cos", "sin"},
-                                       .summary = "Rotary position embedding from tables. See "
-                                                  "[rotary_embedding](#rotary_embedding).",
-                                       .infer = infer_rotary_embedding,
-                                       .axis_order = rotary_order}));
-  defs.push_back(define_op<ops::MaskLengths>(
-      {.inputs = {"mask"},
-       .summary = "Turns a tokenizer's `attention_mask` `[batch, tokens]`, of an integer type or "
-                  "bool, into i32 lengths `[batch]` by counting what is not zero. A row with a "
-                  "zero before a non-zero is a fault.",
-       .infer = infer_mask_lengths,
-       .index_use = mask_values}));
+  defs.add(define_op<ops::Rope>({.inputs = {"input", "positions?"},
+                                 .summary = "Rotary position embedding. See [rope](#rope).",
+                                 .infer = infer_rope,
+                                 .axis_order = rope_order}),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(define_op<ops::RotaryEmbedding>({.inputs = {"input", "cos", "sin"},
+                                            .summary = "Rotary position embedding from tables. See "
+                                                       "[rotary_embedding](#rotary_embedding).",
+                                            .infer = infer_rotary_embedding,
+                                            .axis_order = rotary_order}),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited, .rounds_once = true});
+  defs.add(define_op<ops::MaskLengths>(
+               {.inputs = {"mask"},
+                .summary =
+                    "Turns a tokenizer's `attention_mask` `[batch, tokens]`, of an integer type or "
+                    "bool, into i32 lengths `[batch]` by counting what is not zero. A row with a "
+                    "zero before a non-zero is a fault.",
+                .infer = infer_mask_lengths,
+                .index_use = mask_values}),
+           {.role = Role::predicate});
 }
 
 }  // namespace runner

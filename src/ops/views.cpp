@@ -253,31 +253,40 @@ OpDef view_op(const decltype(OpDef::infer)& infer, const decltype(OpDef::view)& 
 }  // namespace
 
 void add_view_ops(OpDefs& defs) {
-  defs.push_back(view_op<ops::Reshape>(
-      infer_reshape, view_reshape, "A view with another `shape`, in which one size may be −1."));
-  defs.push_back(
+  defs.add(view_op<ops::Reshape>(infer_reshape, view_reshape,
+                                 "A view with another `shape`, in which one size may be −1."),
+           {.role = Role::alias, .sensitivity = Sensitivity::inherited});
+  defs.add(
       view_op<ops::Slice>(infer_slice, view_slice,
                           "A view of `start:end:step` along `dim`. Bounds count from the end if "
-                          "negative, and are clamped. The step is positive."));
-  defs.push_back(
+                          "negative, and are clamped. The step is positive."),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
       view_op<ops::Narrow>(infer_narrow, view_narrow,
-                           "A view of a range along `dim`. One that does not fit is an error."));
-  defs.push_back(view_op<ops::Select>(infer_select, view_select,
-                                      "A view of one `index` along `dim`, without that axis."));
-  defs.push_back(
-      view_op<ops::Split>(infer_split, view_split, "One view for each of `sizes`, along `dim`."));
-  defs.push_back(
-      view_op<ops::Transpose>(infer_transpose, view_transpose, "A view with two axes swapped."));
-  defs.push_back(view_op<ops::Permute>(infer_permute, view_permute,
-                                       "A view with its axes in the order of `dims`."));
-  defs.push_back(
-      view_op<ops::Unsqueeze>(infer_unsqueeze, view_reshape, "A view with a new axis of size 1."));
-  defs.push_back(
+                           "A view of a range along `dim`. One that does not fit is an error."),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(view_op<ops::Select>(infer_select, view_select,
+                                "A view of one `index` along `dim`, without that axis."),
+           {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      view_op<ops::Split>(infer_split, view_split, "One view for each of `sizes`, along `dim`."),
+      {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      view_op<ops::Transpose>(infer_transpose, view_transpose, "A view with two axes swapped."),
+      {.role = Role::alias, .sensitivity = Sensitivity::inherited});
+  defs.add(view_op<ops::Permute>(infer_permute, view_permute,
+                                 "A view with its axes in the order of `dims`."),
+           {.role = Role::alias, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      view_op<ops::Unsqueeze>(infer_unsqueeze, view_reshape, "A view with a new axis of size 1."),
+      {.role = Role::alias, .sensitivity = Sensitivity::inherited});
+  defs.add(
       view_op<ops::Expand>(infer_expand, view_expand,
-                           "A view that repeats axes of size 1. In `size`, −1 keeps the input's."));
-  defs.push_back(
-      view_op<ops::Contiguous>(infer_contiguous, view_contiguous,
-                               "The input if it is contiguous, and otherwise a copy that is."));
+                           "A view that repeats axes of size 1. In `size`, −1 keeps the input's."),
+      {.role = Role::alias, .sensitivity = Sensitivity::inherited});
+  defs.add(view_op<ops::Contiguous>(infer_contiguous, view_contiguous,
+                                    "The input if it is contiguous, and otherwise a copy that is."),
+           {.role = Role::alias, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

@@ -214,26 +214,39 @@ Shape channels_last(std::size_t rank, std::size_t channel_axis) {
 
 void add_vision_ops(OpDefs& defs) {
   add_convolution_ops(defs);
-  defs.push_back(image_op<ops::BatchNorm>(
-      infer_batch_norm, "Normalises each channel by its running statistics, as in inference.",
-      {"input", "running_mean", "running_var", "weight?", "bias?"}));
-  defs.push_back(image_op<ops::GroupNorm>(
-      infer_group_norm, "Normalises each group of channels of each item, then scales and shifts.",
-      {"input", "weight?", "bias?"}));
-  defs.push_back(image_op<ops::MaxPool2d>(infer_pool<ops::MaxPool2d>,
-                                          "The greatest value of each window. NaN wins."));
-  defs.push_back(image_op<ops::AvgPool2d>(infer_pool<ops::AvgPool2d>, "The mean of each window."));
-  defs.push_back(image_op<ops::AdaptiveMaxPool2d>(
-      infer_adaptive_pool, "The greatest value of each of `output_size` windows. NaN wins."));
-  defs.push_back(image_op<ops::AdaptiveAvgPool2d>(infer_adaptive_pool,
-                                                  "The mean of each of `output_size` windows."));
-  defs.push_back(image_op<ops::Interpolate>(
-      infer_interpolate,
-      "Resizes one or two spatial axes: `nearest`, `nearest-exact`, `linear`, `bilinear` or "
-      "`bicubic`."));
-  defs.push_back(image_op<ops::Pad>(
-      infer_pad,
-      "Pads or cuts the last axes of any type: `constant`, `reflect`, `replicate` or `circular`."));
+  // The statistics are folded in f32, and a variance may well exceed f16's range.
+  defs.add(
+      image_op<ops::BatchNorm>(
+          infer_batch_norm, "Normalises each channel by its running statistics, as in inference.",
+          {"input", "running_mean", "running_var", "weight?", "bias?"}),
+      {.role = Role::norm, .f32_operands = 0b11110});
+  defs.add(image_op<ops::GroupNorm>(
+               infer_group_norm,
+               "Normalises each group of channels of each item, then scales and shifts.",
+               {"input", "weight?", "bias?"}),
+           {.role = Role::norm});
+  defs.add(image_op<ops::MaxPool2d>(infer_pool<ops::MaxPool2d>,
+                                    "The greatest value of each window. NaN wins."),
+           {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(image_op<ops::AvgPool2d>(infer_pool<ops::AvgPool2d>, "The mean of each window."),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      image_op<ops::AdaptiveMaxPool2d>(
+          infer_adaptive_pool, "The greatest value of each of `output_size` windows. NaN wins."),
+      {.role = Role::select, .sensitivity = Sensitivity::inherited});
+  defs.add(image_op<ops::AdaptiveAvgPool2d>(infer_adaptive_pool,
+                                            "The mean of each of `output_size` windows."),
+           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      image_op<ops::Interpolate>(
+          infer_interpolate,
+          "Resizes one or two spatial axes: `nearest`, `nearest-exact`, `linear`, `bilinear` or "
+          "`bicubic`."),
+      {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(image_op<ops::Pad>(infer_pad,
+                              "Pads or cuts the last axes of any type: `constant`, `reflect`, "
+                              "`replicate` or `circular`."),
+           {.role = Role::copy, .sensitivity = Sensitivity::inherited});
 }
 
 }  // namespace runner

@@ -1,6 +1,7 @@
 #include <unordered_map>
 
 #include "src/cache/key.h"
+#include "src/ops/fused/region.h"
 #include "src/passes/passes.h"
 
 namespace runner {
@@ -15,6 +16,7 @@ void classify(const FlatGraph& graph, FlatNode& node, Kinds& kinds) {
   for (const Param& param : node.op.params) {
     key.number(param.value.index()).word(to_string(param.value));
   }
+  if (node.op.region) key.word(node.op.region->text());
   for (const Inference::Operand& operand : graph.operands(node)) {
     key.word(operand.type != nullptr ? to_string(*operand.type) : "")
         .number(operand.is_number ? 1 : 0);

@@ -2,9 +2,17 @@
 
 #include "src/context/constants.h"
 #include "src/ops/inference.h"
+#include "src/passes/matcher/rule.h"
 
 namespace runner {
 namespace {
+
+using rewrite::Stage;
+
+FlatGraph fuse(FlatGraph graph, const Context& context, Stage stage) {
+  rewrite::sweep(graph, context, stage);
+  return graph;
+}
 
 FlatGraph upload_constants(FlatGraph graph, const Context& context) {
   for (FlatValue& value : graph.values) {
@@ -17,6 +25,18 @@ FlatGraph upload_constants(FlatGraph graph, const Context& context) {
 
 }  // namespace
 
+FlatGraph apply_rewrites(FlatGraph graph, const Context& context) {
+  // A rule may enable another at a node that the sweep has passed. Real graphs settle in five.
+  constexpr int most_sweeps = 12;
+  for (int count = 0; count < most_sweeps; ++count) {
+    const std::size_t nodes = graph.nodes.size();
+    const bool changed = rewrite::sweep(graph, context, Stage::simplify);
+    graph = remove_dead_nodes(std::move(graph));
+    if (!changed && graph.nodes.size() == nodes) break;
+  }
+  return graph;
+}
+
 FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate,
                      const PassObserver& observer) {
   const auto run = [&](std::string_view name, const auto& pass, const auto&... arguments) {
@@ -27,22 +47,16 @@ FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate
   if (context.options().fuse) {
     // These give other public ops, whose work on constants is then folded.
     run("rewrites", apply_rewrites, context);
-    run("batch norms", fold_batch_norms);
-    run("siblings", merge_sibling_linears);
+    run("siblings", merge_sibling_linears, context);
     run("dead nodes", remove_dead_nodes);
     run("constants", fold_constants, context, evaluate);
     run("dead nodes", remove_dead_nodes);
 
-    run("convolution epilogues", fuse_conv_epilogues);
-    run("GEMM epilogues", fuse_linear_epilogues);
-    run("gating", fuse_gated_activations);
-    run("gated GEMMs", fuse_gated_linears);
-    run("rope and cache writes", fuse_rope_cache_writes);
-    run("QKV GEMMs", fuse_qkv_products);
-    run("quantised weights", fuse_quantised_weights);
-    run("residual norms", fuse_residual_norms);
-    run("norm prologues", fuse_norm_prologues);
-    run("chains", fuse_elementwise_chains, context.options());
+    run("epilogues", fuse, context, Stage::epilogues);
+    run("views", sink_views);
+    run("rope", fuse, context, Stage::rope);
+    run("prologues", fuse, context, Stage::prologues);
+    run("chains", fuse_elementwise_chains, context);
   }
   run("order of writes", order_writes);
   if (context.options().communicator) run("collectives", guard_collectives);

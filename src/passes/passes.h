@@ -27,45 +27,15 @@ FlatGraph remove_dead_nodes(FlatGraph graph);
 /// Computes, once and on the context's device, what depends on constants alone.
 FlatGraph fold_constants(FlatGraph graph, const Context& context, Evaluator evaluate);
 
-/// batch_norm into the convolution before it, where the operands of both follow from constants.
-FlatGraph fold_batch_norms(FlatGraph graph);
-
-/// A convolution, then the sum with a residual, then an activation; or either of the two.
-FlatGraph fuse_conv_epilogues(FlatGraph graph);
-
 /// Linears with constant weights on one input become one, and views of its columns.
-FlatGraph merge_sibling_linears(FlatGraph graph);
+FlatGraph merge_sibling_linears(FlatGraph graph, const Context& context);
 
-/// linear or matmul, then a bias, then an activation, then the sum with a residual; or some of
-/// them.
-FlatGraph fuse_linear_epilogues(FlatGraph graph);
-
-/// activation(a) * b.
-FlatGraph fuse_gated_activations(FlatGraph graph);
-
-/// Such a gating of one half of a linear's columns by the other.
-FlatGraph fuse_gated_linears(FlatGraph graph);
-
-/// rope of the key and the query, and the write into the caches.
-FlatGraph fuse_rope_cache_writes(FlatGraph graph);
-
-/// That, after the linear whose columns are its heads.
-FlatGraph fuse_qkv_products(FlatGraph graph);
-
-/// dequantize of a linear's weight.
-FlatGraph fuse_quantised_weights(FlatGraph graph);
-
-/// A sum, and its norm.
-FlatGraph fuse_residual_norms(FlatGraph graph);
-
-/// rms_norm of a linear's input.
-FlatGraph fuse_norm_prologues(FlatGraph graph);
-
-/// Whether the op may join a chain.
-bool is_elementwise(const Op& op);
+/// Moves each view to just before its first reader, so that it stands in no fusion's way. Views
+/// that nothing reads are dropped.
+FlatGraph sink_views(FlatGraph graph);
 
 /// What is left of elementwise ops, where one result is read only on the way to another.
-FlatGraph fuse_elementwise_chains(FlatGraph graph, const Options& options);
+FlatGraph fuse_elementwise_chains(FlatGraph graph, const Context& context);
 
 /// Moves each writer after all readers of the version that it overwrites. Throws for a cycle.
 FlatGraph order_writes(FlatGraph graph);

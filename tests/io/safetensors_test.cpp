@@ -53,9 +53,9 @@ TEST(Safetensors, WritesStridedTensorsDenselyInTheFormatsLayout) {
   const Tensor matrix = Tensor::from<std::uint8_t>({2, 2}, {'a', 'b', 'c', 'd'});
   const TempDir folder;
   save_safetensors(folder / "t", {{"t", matrix.view(TensorDesc(DType::u8, {2, 2}, {1, 2}))}});
-  std::string header = R"({"__metadata__": {"format": "pt"}, )"
-                       R"("t": {"dtype": "U8", "shape": [2, 2], "data_offsets": [0, 4]}})";
-  header.resize(104, ' ');
+  std::string header = R"({"__metadata__":{"format":"pt"},)"
+                       R"("t":{"dtype":"U8","shape":[2,2],"data_offsets":[0,4]}})";
+  header.resize(88, ' ');
   EXPECT_EQ(test::read_file(folder / "t"), file_of(header, "acbd"));
 }
 

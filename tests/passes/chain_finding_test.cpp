@@ -1,6 +1,7 @@
 #include "passes/flat.h"
 #include "runner/fixtures.h"
-#include "src/ops/fused/chain.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/region.h"
 
 // Which ops become chains. It needs no GPU.
 namespace runner::test {
@@ -14,7 +15,7 @@ class ChainFinding : public testing::Test {
   [[nodiscard]] std::vector<std::string> chains() const {
     std::vector<std::string> found;
     for (const FlatNode& node : after_passes(context, graph).nodes) {
-      if (node.op.name != Chain::name) continue;
+      if (node.op.name != ops::Chain::name) continue;
       std::vector<std::string> names;
       names.reserve(node.parts.size());
       for (const FlatNode& part : node.parts) names.push_back(part.op.name);
@@ -70,7 +71,7 @@ TEST_F(ChainFinding, LeavesAnOpThatAUsersKernelServes) {
 TEST_F(ChainFinding, BoundsTheStepsAndTheInputs) {
   constexpr std::size_t pieces = 100;
   Value value = x;
-  for (std::size_t i = 0; i < pieces * Chain::most_steps; ++i)
+  for (std::size_t i = 0; i < pieces * Region::most_steps; ++i)
     value = graph.add(ops::Maximum{}, {value, value});
   graph.output("long", value);
   EXPECT_EQ(chains().size(), pieces);

@@ -7,7 +7,8 @@
 #include "src/base/json.h"
 #include "src/kernels/cuda/jit/compiler.h"
 #include "src/kernels/cuda/jit/source.h"
-#include "src/ops/fused/chain.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/region.h"
 
 // The generated kernels. The op harness has their layouts.
 namespace runner::test {
@@ -214,7 +215,7 @@ TEST_P(ProbedChains, ADumpOfAnInnerOpIsSoundJson) {
     if (file.path().filename() == "node.json")
       ops.push_back(parse_json(read_file(file.path())).at("op", "").string(""));
   }
-  EXPECT_THAT(ops, ElementsAre(device().is_cuda() ? Chain::name : "sub"));
+  EXPECT_THAT(ops, ElementsAre(device().is_cuda() ? ops::Chain::name : "sub"));
 }
 INSTANTIATE_ON_EACH_DEVICE(ProbedChains);
 
@@ -229,7 +230,7 @@ std::vector<std::string> sources_of(const Graph& graph, std::int64_t size) {
   };
   std::vector<std::string> sources;
   for (const FlatNode& node : flat.nodes) {
-    if (node.op.name != Chain::name) continue;
+    if (node.op.name != ops::Chain::name) continue;
     Case problem{node.op, {}, {desc(node.outputs[0])}};
     for (const ValueId id : node.inputs) problem.inputs.push_back({desc(id), true});
     sources.push_back(jit::ChainSource(problem).whole());

@@ -1,5 +1,5 @@
 #include "runner/fixtures.h"
-#include "src/passes/precision/op_traits.h"
+#include "src/context/registry.h"
 
 // Graph files that are loaded in another type. tests/python/test_precision.py has the numerics of
 // exported modules.
@@ -37,10 +37,16 @@ class Precision : public OnEachDevice {
 };
 INSTANTIATE_ON_EACH_DEVICE(Precision);
 
-TEST(PrecisionTraits, CoverEveryBuiltInOp) {
-  for (const OpDef& def : Context({.device = Device::cpu()}).ops()) {
-    EXPECT_NE(precision::find_traits(def.name), nullptr) << def.name;
+// An op whose definition forgets its traits would always run in 16 bits.
+TEST(PrecisionTraits, LeaveOnlyTheseOpsOpaque) {
+  const Registry registry;
+  std::vector<std::string> opaque;
+  for (const auto& [name, entry] : registry.entries()) {
+    if (!entry.is_private && entry.traits.role == Role::opaque) opaque.push_back(name);
   }
+  EXPECT_THAT(opaque, testing::ElementsAre("attention", "copy_", "dequantize", "kv_cache_write",
+                                           "paged_attention", "paged_kv_write", "quantize",
+                                           "ragged_attention", "sample", "scaled_linear"));
 }
 
 TEST_P(Precision, ReachesIntoCallsAndKeepsTheirPaths) {

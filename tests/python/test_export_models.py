@@ -1,13 +1,14 @@
 """Unmodified models, exported from an example batch of 1 and run at other shapes."""
 
 import copy
+import json
 
 import opsrunner
 import pytest
 import torch
 import transformers
 from export_models import OTHERS, REAL, SEVEN, padded, text
-from exporting import BATCH, TEXT, error, expected, load, nodes, randomised
+from exporting import BATCH, TEXT, error, expected, load, randomised
 
 MODELS = SEVEN | OTHERS
 
@@ -97,6 +98,18 @@ def kernels(context, graph, inputs):
     return [k.op for k in opsrunner.OpsRunner(context, graph).setup(inputs).kernels]
 
 
+def attentions(folder, inputs):
+    """For each attention that runs, whether it is causal, and the shape of any mask."""
+    context = opsrunner.Context("cpu", dump=folder / "dump", dump_nodes="attention")
+    load(context, folder).run(inputs)
+    ran = [json.loads(path.read_text()) for path in folder.glob("dump/*/*/0/*/node.json")]
+    return [
+        (node["params"]["is_causal"], *(x["shape"] for x in node["inputs"][3:] if x))
+        for node in ran
+        if node["op"] == "attention"
+    ]
+
+
 @pytest.mark.parametrize("masked", [False, True])
 def test_bert_has_the_kernels_of_the_built_in_model(masked, cpu, tmp_path):
     model = text(transformers.BertModel, masked, **REAL, intermediate_size=256)
@@ -109,8 +122,7 @@ def test_bert_has_the_kernels_of_the_built_in_model(masked, cpu, tmp_path):
     wanted = [op.replace("mask_lengths", "cast") for op in kernels(cpu, own, inputs)]
     plan = load(cpu, tmp_path).setup(inputs)
     assert sorted(kernel.op for kernel in plan.kernels) == sorted(wanted)
-    masks = {tuple(n["inputs"][3:]) for n in nodes(tmp_path) if n["op"] == "attention"}
-    assert masks == {(None, None, "reshape") if masked else ()}
+    assert attentions(tmp_path, inputs) == [(False, [2, 1, 1, 8]) if masked else (False,)] * 2
 
 
 def test_resnet_has_the_kernels_of_the_built_in_model(cpu, tmp_path):
@@ -127,8 +139,7 @@ def test_gpt2_without_a_mask_is_causal_and_nothing_more(cpu, tmp_path):
     model = text(transformers.GPT2LMHeadModel, masked=False, **REAL)
     module = model.module()
     export(model, module, tmp_path)
-    attentions = [node for node in nodes(tmp_path) if node["op"] == "attention"]
-    assert [(len(n["inputs"]), n["params"]["is_causal"]) for n in attentions] == [(3, True)] * 2
+    assert attentions(tmp_path, model.inputs(2, 5)) == [(True,)] * 2
     weights = opsrunner.load_safetensors(cpu, tmp_path / "weights.safetensors")
     assert list(weights).count("transformer.wte.weight") == 1
     assert "lm_head.weight" not in weights

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from export_models import OTHERS, SEVEN
 from exporting import BATCH, Function, load, named
 from opsrunner.pytorch import _aten, _products, _proof, _written
-from opsrunner.pytorch._ir.values import node
+from opsrunner.pytorch._nodes.values import node
 from torch import nn
 
 X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))

@@ -149,3 +149,24 @@ def test_a_name_stays_text_in_errors_and_reprs():
             mistake()
         shown.append(str(caught.value))
     assert all("a\\x1b[2J\\u202e" in text for text in shown), shown
+
+
+def test_a_graph_lists_its_nodes_and_states_its_requirements(cpu):
+    inner = opsrunner.Graph("inner")
+    inner.output("y", inner.add("reshape", [inner.input("x", "f32", ["n"])], shape=["n//2", 2]))
+    inner.require("n % 2 == 0", "elements come in pairs")
+    graph = opsrunner.Graph()
+    bounded = graph.add("clamp", [graph.input("x", "f32", ["n"]), None, 6.0], "bounded")
+    graph.output("y", *graph.call(inner, [bounded], "pairs"))
+
+    clamp, call = graph.nodes
+    assert (clamp.name, clamp.op, clamp.callee) == ("bounded", "clamp", None)
+    assert [clamp.inputs[0].name, *clamp.inputs[1:]] == ["x", None, 6.0]
+    assert call.outputs[0].shape == ("(n//2)", 2)
+    assert [(node.op, node.params) for node in call.callee.nodes] == [
+        ("reshape", {"shape": ("(n//2)", 2)})
+    ]
+    with pytest.raises(
+        opsrunner.Error, match="pairs: elements come in pairs, but the sizes are n=3"
+    ):
+        opsrunner.OpsRunner(cpu, graph).setup_for({"n": 3})

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "runner/fixtures.h"
+#include "src/core/dim_bounds.h"
 #include "src/core/dim_broadcast.h"
-#include "src/runner/plan/dim_bounds.h"
 
 // Sizes and tensors.
 namespace runner::test {

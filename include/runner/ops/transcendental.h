@@ -42,4 +42,8 @@ struct Atanh {
   static constexpr std::string_view name = "atanh";
 };
 
+struct Atan {
+  static constexpr std::string_view name = "atan";
+};
+
 }  // namespace runner::ops

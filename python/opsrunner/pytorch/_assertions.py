@@ -11,9 +11,9 @@ import torch
 from torch.fx import Node
 
 from ._errors import Unsupported
-from ._ir.arithmetic import COMPARISONS, apply, as_tensor, asserted, cast, scalar
-from ._ir.values import Value
-from ._ir.views import reshape
+from ._nodes.arithmetic import COMPARISONS, apply, as_tensor, asserted, cast, scalar
+from ._nodes.values import Value
+from ._nodes.views import reshape
 from ._trace import Trace
 
 _ATEN = torch.ops.aten

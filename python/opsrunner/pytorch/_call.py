@@ -12,7 +12,7 @@ import torch
 from ._aten import plain_transformers
 from ._eager import Reference
 from ._errors import misuse, refusal
-from ._ir.values import DTYPES
+from ._nodes.values import DTYPES
 from ._places import Places
 from ._products import Products
 from ._state import Snapshot, holds_tensors, kept_generators
@@ -69,7 +69,7 @@ class Call:
         for name, given in inputs.items():
             if isinstance(given, torch.Tensor):
                 if given.dtype not in DTYPES:
-                    known = ", ".join(names[0] for names in DTYPES.values())
+                    known = ", ".join(DTYPES.values())
                     raise misuse(f"the input '{name}' is {given.dtype}; the types are {known}")
                 if given.is_meta or given.layout != torch.strided:
                     raise misuse(f"the input '{name}' must be a dense tensor that holds data")
@@ -134,7 +134,7 @@ class Call:
         with Reference(Products(is_sketch), seed), self.state.journal, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Such as of the variance of no elements.
             outputs = (run or self)(tensors)
-        return {name: tensor.clone() for name, tensor in outputs.items()}
+        return {name: tensor.to("cpu", copy=True) for name, tensor in outputs.items()}
 
     @contextmanager
     def inference(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from ._accuracy import TOLERANCES, relative_error
 from ._call import Call, named_tensors
 from ._errors import misuse
 from ._graph_file import GraphFile
-from ._ir.values import DTYPES
+from ._nodes.values import DTYPES
 from ._trace import Axes, Tensors, trace
 from ._translate import translate
 from ._written import make_runner, run

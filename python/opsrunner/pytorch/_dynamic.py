@@ -10,7 +10,7 @@ import torch
 from ._call import Call
 from ._errors import Unsupported, misuse, refusal
 from ._grid import Grid, Point
-from ._ir.sizes import Size, breach, from_torch, spell, symbol
+from ._nodes.sizes import Size, breach, from_torch, spell, symbol
 from ._places import Place
 from ._trace import Axes, Tensors, Trace
 

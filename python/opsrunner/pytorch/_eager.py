@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from ._products import Products, in_f32
+from ._products import Products, hides_nothing, in_f32
 
 _aten = torch.ops.aten
 _ATTENTION = _aten._scaled_dot_product_flash_attention_for_cpu.default
@@ -48,7 +48,8 @@ def _product(products: Products, op: Any, args: Sequence[Any], kwargs: dict[str,
         return in_f32(op, *args) if is_transposed else products.convolution(op, *args)
     if op is _ATTENTION:
         query, key, value, *options = args
-        if not any(options) and kwargs.get("attn_mask") is None:
+        if not any(options) and hides_nothing(kwargs.get("attn_mask")):
+            kwargs = {**kwargs, "attn_mask": None}
             key, value = products.keys(key), products.keys(value)
         return in_f32(op, query, key, value, *options, **kwargs)
     return None
@@ -67,6 +68,8 @@ class Reference(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if kwargs.get("device") is not None:  # A module may name its GPU.
+            kwargs = {**kwargs, "device": torch.device("cpu")}
         if op.is_view:
             return op(*args, **kwargs)
         if op._schema.is_mutable:

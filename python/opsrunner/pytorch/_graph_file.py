@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ._ir.sizes import spell
-from ._ir.values import DTYPES, Operand, Value
+from ._nodes.sizes import spell
+from ._nodes.values import DTYPES, Operand, Value
 
 _VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
 
@@ -44,21 +44,7 @@ def _number(number: Any) -> Any:
 
 
 def _declaration(name: str, value: Value) -> dict[str, Any]:
-    return {"name": name, "dtype": DTYPES[value.dtype][0], "shape": list(map(spell, value.shape))}
-
-
-def _distinct_nodes(values: Sequence[Value]) -> dict[Value, Value]:
-    """For each result, that of the first node which has the same op and operands."""
-    first: dict[Any, Value] = {}
-    found: dict[Value, Value] = {}
-    for value in values:
-        if value.op not in ("input", "constant"):
-            operands = tuple(
-                (found.get(x, x), x.result) if isinstance(x, Value) else repr(x)
-                for x in value.inputs
-            )
-            found[value] = first.setdefault((value.op, repr(value.params), operands), value)
-    return found
+    return {"name": name, "dtype": DTYPES[value.dtype], "shape": list(map(spell, value.shape))}
 
 
 class GraphFile:
@@ -76,23 +62,26 @@ class GraphFile:
         #: For each node's name, the node of the trace that it comes from.
         self.origins: dict[str, torch.fx.Node | None] = {}
         self._names = _Names()
-        self._results = {value: [self._names.take(value.name)] for value in inputs}
+        self._results = {value: self._names.take(value.name) for value in inputs}
         values = _in_order([*outputs.values(), *assertions])
-        self._first = _distinct_nodes(values)
         constants = [self._constant(value) for value in values if value.op == "constant"]
-        nodes = [value for value, first in self._first.items() if value is first]
+        # A node with two results is written once, for the first of them.
+        computed = (value for value in values if value.op not in ("input", "constant"))
+        nodes = list(dict.fromkeys(value.pair[0] if value.pair else value for value in computed))
         self._kernels = Counter(value.module for value in nodes if value.op not in _VIEWS)
         self._sections: dict[str, Any] = {
             "format": 1,
             "name": name,
             "inputs": [_declaration(value.name, value) for value in inputs],
             "constants": constants,
-            "nodes": self._checks(requirements) + [self._node(value) for value in nodes],
+            "nodes": [self._node(value) for value in nodes],
             "outputs": [{"name": own, "value": self._operand(v)} for own, v in outputs.items()],
         }
         if requirements:
-            port = {"name": "breach", "dtype": "bool", "shape": [0]}
-            self._sections["graphs"] = {"requirement": {"inputs": [port]}}
+            self._sections["requirements"] = [
+                {"condition": f"{size} == 0", "message": f"the export requires {words}"}
+                for words, size in requirements.items()
+            ]
 
     def text(self) -> str:
         """JSON with a line for each entry."""
@@ -106,24 +95,12 @@ class GraphFile:
 
     def _constant(self, value: Value) -> dict[str, Any]:
         name = self._names.take(value.name)
-        self._results[value], self.weights[name] = [name], value.tensor
+        self._results[value], self.weights[name] = name, value.tensor
         return _declaration(name, value)
-
-    def _checks(self, requirements: Mapping[str, int | str]) -> list[dict[str, Any]]:
-        """Setup checks the shapes of a call's operands, though nothing of the call runs."""
-        nodes: list[dict[str, Any]] = []
-        for words, size in requirements.items():
-            breach = self._names.take("breach")
-            params = {"size": [size], "dtype": "bool"}
-            nodes.append({"name": breach, "op": "full", "params": params, "inputs": []})
-            name = self._names.take(f"the export requires {words}")
-            call = {"op": "call", "params": {"graph": "requirement"}}
-            nodes.append({"name": name, **call, "inputs": [breach], "outputs": []})
-        return nodes
 
     def _operand(self, x: Operand) -> Any:
         if isinstance(x, Value):
-            return self._results[self._first.get(x, x)][x.result[0]]
+            return self._results[x]
         return {"number": _number(x)} if isinstance(_number(x), str) else x
 
     def _node(self, value: Value) -> dict[str, Any]:
@@ -136,8 +113,8 @@ class GraphFile:
         if value.params:
             entry["params"] = {key: _number(param) for key, param in value.params.items()}
         entry["inputs"] = [self._operand(x) for x in value.inputs]
-        self._results[value] = [name]
-        if value.result[1] > 1:
-            self._results[value].append(self._names.take(f"{name}:indices"))
-            entry["outputs"] = self._results[value]
+        self._results[value] = name
+        if value.pair:
+            self._results[value.pair[1]] = self._names.take(f"{name}:indices")
+            entry["outputs"] = [self._results[own] for own in value.pair]
         return entry

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from ._errors import Unsupported
-from ._ir.sizes import Scaled, Size
+from ._nodes.sizes import Scaled, Size
 
 #: A value for each dynamic size.
 Point: TypeAlias = Mapping[str, int]

@@ -32,6 +32,11 @@ def in_f32(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     )
 
 
+def hides_nothing(mask: torch.Tensor | None) -> bool:
+    """A module may leave out a mask that its trace has, so a sketch goes by what the mask holds."""
+    return mask is None or bool((mask if mask.dtype == torch.bool else mask == 0).all())
+
+
 @dataclass(frozen=True)
 class Products:
     """A sketch does an eighth of the work, and so computes another function than the module's.
@@ -84,5 +89,5 @@ class Products:
         return in_f32(function, *self.shortened(x, weight, 1 - weight.dim(), 1), *args, **kwargs)
 
     def keys(self, key: torch.Tensor) -> torch.Tensor:
-        """The keys or values of an attention that has no mask."""
+        """The keys or values of an attention whose mask hides nothing."""
         return key[..., :: len(_MIX), :] if self.is_sketch and key.shape[-2] >= _SHORTEST else key

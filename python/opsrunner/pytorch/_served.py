@@ -12,7 +12,7 @@ import torch
 
 from ._dynamic import Conditions, condition_text, is_idle, spelled
 from ._grid import Grid, Point, point_text
-from ._ir.sizes import symbol
+from ._nodes.sizes import symbol
 from ._proof import LARGE_RUN, Proof, Verdict
 from ._trace import quietly
 from ._watching import decisions_at

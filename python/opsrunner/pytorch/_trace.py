@@ -20,7 +20,7 @@ from .._error import Error
 from . import _aten
 from ._call import Call
 from ._errors import refusal, some, summary
-from ._ir.sizes import Size, from_torch, symbol, tidy
+from ._nodes.sizes import Size, from_torch, symbol, tidy
 from ._places import Place, Places, own_name
 from ._symbolic import remembered_arithmetic, short_sizes
 from ._watching import Guards, noting_questions, own_frame, recording, replaced

@@ -10,10 +10,10 @@ from torch.fx import Node
 from . import _aten
 from ._assertions import assertion, data_checks, tensors_read
 from ._errors import Unsupported, refusal
-from ._ir.arithmetic import cast
-from ._ir.sizes import symbol
-from ._ir.values import DTYPES, Value, constant, full
-from ._ir.views import reshape
+from ._nodes.arithmetic import cast
+from ._nodes.sizes import symbol
+from ._nodes.values import DTYPES, Value, constant, full
+from ._nodes.views import reshape
 from ._places import Place, own_name
 from ._trace import Axes, Trace
 
@@ -137,7 +137,7 @@ class _Translation:
                 _claim(found[-1], module_of(check), check)
             except Unsupported as error:
                 self._report(check, str(error))
-        return [value for value in found if not value.uniform]
+        return [value for value in found if not value.number]
 
     def _computed(self, node: Node) -> Any:
         """PyTorch computes what follows from constants alone, if the library cannot."""

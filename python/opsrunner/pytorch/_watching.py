@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from ._call import Call
-from ._ir.sizes import Size, symbol
+from ._nodes.sizes import Size, symbol
 from ._places import Place, Places, innermost
 
 _TORCH = Path(torch.__file__).parent

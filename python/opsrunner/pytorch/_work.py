@@ -10,8 +10,8 @@ from collections.abc import Iterable
 import torch
 
 from ._grid import Grid, Point
-from ._ir.sizes import Size
-from ._ir.values import Value
+from ._nodes.sizes import Size
+from ._nodes.values import Value
 
 #: What it costs to dispatch an op, to widen a weight, and to make an element of a result.
 _NODE, _WEIGHT, _ELEMENT = 2e6, 50, 50
@@ -44,7 +44,7 @@ class Work:
                 self.fixed += _WEIGHT * math.prod(value.shape)
                 continue
             self.fixed += _NODE
-            if value.op not in ("reshape", "permute", "narrow", "slice"):
+            if value.op not in ("reshape", "permute", "narrow", "slice", "expand"):
                 sizes = [2, *value.shape, *_depth(value)]
                 dynamic = tuple(size for size in sizes if not isinstance(size, int))
                 self._terms[dynamic] += math.prod(n for n in sizes if isinstance(n, int))

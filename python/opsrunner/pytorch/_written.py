@@ -1,7 +1,6 @@
 """Running the text of a graph file on the CPU, before it is written."""
 
 import json
-import os
 import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -19,7 +18,8 @@ from .._runner import OpsRunner
 from ._folder import GRAPH
 from ._graph_file import GraphFile
 from ._grid import Point
-from ._products import Products, in_f32
+from ._plain_context import plain_context
+from ._products import Products, hides_nothing, in_f32
 from ._trace import Tensors
 
 #: The most work that is left to the library's reference kernels, which are plain loops.
@@ -39,9 +39,9 @@ def _attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> torch.Tensor:
-    if mask is None and not is_causal:
-        key, value = products.keys(key), products.keys(value)
     tokens, slots = query.shape[2], key.shape[2]
+    if not is_causal and hides_nothing(mask):
+        key, value, mask = products.keys(key), products.keys(value), None
     if is_causal and (mask is not None or tokens != slots):
         seen, is_causal = torch.ones(tokens, slots, dtype=torch.bool).tril(slots - tokens), False
         hidden = False if mask is None or mask.dtype == torch.bool else -torch.inf
@@ -74,15 +74,6 @@ def _by_pytorch(products: Products) -> dict[str, Callable[..., torch.Tensor]]:
     }
 
 
-def _plain_context(fuse: bool) -> Context:
-    """The environment's settings, such as dumps and forced kernels, are for the user's own runs."""
-    hidden = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("OPSRUNNER_")}
-    try:
-        return Context("cpu", fuse=fuse)
-    finally:
-        os.environ.update(hidden)
-
-
 def _shareable(tensor: torch.Tensor) -> torch.Tensor:
     """A weight that is mapped from a checkpoint may lie at any address."""
     return tensor.clone() if tensor.data_ptr() % tensor.element_size() else tensor.resolve_neg()
@@ -107,7 +98,7 @@ class Written:
     def __init__(self, file: GraphFile) -> None:
         self._file = file
         weight_bytes = sum(tensor.nbytes for tensor in file.weights.values())
-        self.context = _plain_context(fuse=weight_bytes <= _MOST_FUSED_BYTES)
+        self.context = plain_context(fuse=weight_bytes <= _MOST_FUSED_BYTES)
         self._runner = make_runner(self.context, file)
         self._node_runners: dict[str, OpsRunner] = {}
 
@@ -124,7 +115,7 @@ class Written:
     ) -> dict[str, torch.Tensor]:
         """Node by node, with the costly ops left to PyTorch."""
         text = json.loads(self._file.text())
-        nodes = [node for node in text["nodes"] if node.get("outputs") != []]
+        nodes = text["nodes"]
         readers = [*(node["inputs"] for node in nodes), [own["value"] for own in text["outputs"]]]
         last = {x: i for i, names in enumerate(readers) for x in names if isinstance(x, str)}
         values, functions = {**self._file.weights, **inputs}, _by_pytorch(products)

@@ -4,6 +4,7 @@
 
 // The arithmetic of the elementwise ops that no GEMM or convolution takes as its epilogue, so those
 // kernels do not include this file. The rules of math_functions.h apply, and NVRTC compiles it too.
+// A family of functions shares one kernel, and lists its ops' names in the order of its kinds.
 namespace runner::math {
 
 struct Trunc {
@@ -12,20 +13,26 @@ struct Trunc {
 };
 
 struct Transcendental {
-  enum Kind : std::uint8_t { exp2, expm1, log2, log10, log1p, tan, sinh, cosh, atanh } kind = exp2;
+  enum Kind : std::uint8_t { exp2, expm1, log2, log10, log1p, tan, sinh, cosh, atanh, atan };
+  static constexpr const char* ops[]{"exp2", "expm1", "log2", "log10", "log1p",
+                                     "tan",  "sinh",  "cosh", "atanh", "atan"};
+  Kind kind = exp2;
 
   RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
     if (kind <= expm1) return kind == exp2 ? exp2f(a) : expm1f(a);
     // CUDA's log10f may be off by two units in the last place, even at a power of ten.
     if (kind == log10) return static_cast<float>(::log10(static_cast<double>(a)));
     if (kind <= log1p) return kind == log2 ? log2f(a) : log1pf(a);
+    if (kind == atan) return atanf(a);
     return kind == tan ? tanf(a) : kind == sinh ? sinhf(a) : kind == cosh ? coshf(a) : atanhf(a);
   }
 };
 
 /// A quotient that is rounded to an integer, or the remainder that goes with it.
 struct Division {
-  enum Kind : std::uint8_t { floor_divide, remainder, trunc_divide, fmod } kind = floor_divide;
+  enum Kind : std::uint8_t { floor_divide, remainder, trunc_divide, fmod };
+  static constexpr const char* ops[]{"floor_divide", "remainder", "trunc_divide", "fmod"};
+  Kind kind = floor_divide;
 
   RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float b) const {
     if (kind == trunc_divide) return truncf(a / b);

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <array>
 #include <concepts>
+#include <iterator>
 #include <string>
-#include <utility>
 
 #include "runner/ops/assertion.h"
 #include "runner/ops/rounding.h"
-#include "runner/ops/transcendental.h"
 #include "src/base/format.h"
 #include "src/kernels/common/elementwise_math.h"
 #include "src/kernels/common/standalone_functions.h"
@@ -26,21 +24,6 @@ inline std::string describe_elementwise_fault(const Case& problem, std::int64_t 
   return problem.has(1) ? text("{}: the value is {}", message, value) : message;
 }
 
-inline constexpr std::array transcendentals{std::pair(ops::Exp2::name, Transcendental::exp2),
-                                            std::pair(ops::Expm1::name, Transcendental::expm1),
-                                            std::pair(ops::Log2::name, Transcendental::log2),
-                                            std::pair(ops::Log10::name, Transcendental::log10),
-                                            std::pair(ops::Log1p::name, Transcendental::log1p),
-                                            std::pair(ops::Tan::name, Transcendental::tan),
-                                            std::pair(ops::Sinh::name, Transcendental::sinh),
-                                            std::pair(ops::Cosh::name, Transcendental::cosh),
-                                            std::pair(ops::Atanh::name, Transcendental::atanh)};
-
-inline constexpr std::array divisions{std::pair(ops::FloorDivide::name, Division::floor_divide),
-                                      std::pair(ops::Remainder::name, Division::remainder),
-                                      std::pair(ops::TruncDivide::name, Division::trunc_divide),
-                                      std::pair(ops::Fmod::name, Division::fmod)};
-
 /// Calls `add` as `for_each_elementwise_op` does, for its ops and for the standalone ones.
 template <class Adder>
 void for_all_elementwise_ops(const Adder& add) {
@@ -50,8 +33,14 @@ void for_all_elementwise_ops(const Adder& add) {
   for_each_elementwise_op(add);
   add(ops::Trunc::name, always(Trunc{}));
   add(ops::Assert::name, always(Assertion{}));
-  for (const auto& [op, kind] : transcendentals) add(op, always(Transcendental{kind}));
-  for (const auto& [op, kind] : divisions) add(op, always(Division{kind}));
+  const auto add_family = [&]<class Family>(Family family) {
+    for (std::size_t i = 0; i < std::size(Family::ops); ++i) {
+      family.kind = static_cast<decltype(family.kind)>(i);
+      add(Family::ops[i], always(family));
+    }
+  };
+  add_family(Transcendental{});
+  add_family(Division{});
 }
 
 }  // namespace runner::math

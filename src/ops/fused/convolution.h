@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runner/ops/vision.h"
+#include "src/ops/fused/activation.h"
 
 // What the vision ops' rules, passes and kernels share.
 namespace runner {
@@ -25,7 +26,7 @@ struct FusedConv {
   std::vector<std::int64_t> dilation{1};
   std::int64_t groups = 1;
   bool transposed = false;
-  std::string activation = "none";  ///< Or "relu", "clamp", "silu", "gelu", "gelu_tanh".
+  Activation activation = Activation::none;
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
   void fields(auto&& field) {
@@ -35,7 +36,7 @@ struct FusedConv {
     field("dilation", dilation);
     field("groups", groups);
     field("transposed", transposed);
-    field("activation", activation);
+    activation_field(field, activation);
     field("low", low);
     field("high", high);
   }

@@ -38,12 +38,12 @@ void add_fused_linear_ops(OpDefs& defs) {
       },
       .writes_part = true,
       .work = fused_work};
-  defs.push_back(define_op<ops::FusedLinear>({.work = fused_work}));
-  defs.push_back(define_op<ops::FusedMatmul>({}));
-  defs.push_back(define_op<ops::RopeCacheWrite>(writes_caches));
-  defs.push_back(define_op<ops::FusedQkv>(writes_caches));
-  defs.push_back(define_op<ops::AddRmsNorm>({}));
-  defs.push_back(define_op<ops::AddLayerNorm>({}));
+  defs.add(define_op<ops::FusedLinear>({.work = fused_work}));
+  defs.add(define_op<ops::FusedMatmul>({}));
+  defs.add(define_op<ops::RopeCacheWrite>(writes_caches));
+  defs.add(define_op<ops::FusedQkv>(writes_caches));
+  defs.add(define_op<ops::AddRmsNorm>({}));
+  defs.add(define_op<ops::AddLayerNorm>({}));
 }
 
 }  // namespace runner

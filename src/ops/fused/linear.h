@@ -6,8 +6,10 @@
 #include <string_view>
 
 #include "runner/op.h"
+#include "src/ops/fused/activation.h"
 
-// The fused ops around products and norms. Graphs cannot name them, and they may change freely.
+// The fused ops around GEMMs and norms. Graphs cannot name them. Tuned choices are stored under
+// their names, parameters and operands, so a change to those needs a migration of the disk cache.
 namespace runner::ops {
 
 /// The operands of the fused ops in this file but the sums with norms. Most may be left out.
@@ -33,12 +35,12 @@ struct At {
 /// activation(linear(rms_norm(input), dequantize(weight), bias)) + residual.
 struct FusedLinear {
   static constexpr std::string_view name = "fused_linear";
-  std::string activation = "none";  ///< "none", "relu", "silu", "gelu" or "gelu_tanh".
+  Activation activation = Activation::none;
   /// If set, the result is the activation of this half of the columns, 0 or 1, times the other.
   std::optional<std::int64_t> gate{};
   std::optional<double> norm_eps{};  ///< Set if there is a norm.
   void fields(auto&& field) {
-    field("activation", activation);
+    activation_field(field, activation);
     field("gate", gate);
     field("norm_eps", norm_eps);
   }

@@ -1,5 +1,4 @@
 #include "src/ops/fused/private_ops.h"
-#include "src/ops/fused/chain.h"
 #include "src/ops/fused/ranks_agree.h"
 #include "src/ops/rules.h"
 #include "src/ops/vision_rules.h"
@@ -9,12 +8,13 @@ namespace runner {
 // A fused op needs no shape rule: those of its parts run.
 OpDefs private_ops() {
   OpDefs defs;
-  defs.push_back(define_op<ops::Relayout>({}));
-  defs.push_back(define_op<Chain>({.axis_order = order_of_input}));
-  defs.push_back(fused_conv_op());
+  defs.add(define_op<ops::Relayout>({}));
+  defs.add(define_op<ops::Chain>({.axis_order = order_of_input}));
+  defs.add(fused_conv_op());
   add_fused_linear_ops(defs);
-  defs.push_back(define_op<ops::Gated>({.axis_order = order_of_input}));
-  defs.push_back(define_op<ops::RanksAgree>(
+  defs.add(define_op<ops::Gated>({.axis_order = order_of_input}),
+           {.elementwise = Elementwise::costly});
+  defs.add(define_op<ops::RanksAgree>(
       {.infer = [](const Inference&) { return Types{{DType::i64}}; }, .collective = true}));
   return defs;
 }

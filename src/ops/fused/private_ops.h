@@ -1,9 +1,10 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
-// Ops that only the runner makes. Graphs cannot name them, and they may change freely.
+#include "src/ops/fused/activation.h"
+
+// Ops that only the runner makes. Graphs cannot name them.
 namespace runner::ops {
 
 /// (input): the same values under the output's strides.
@@ -14,8 +15,13 @@ struct Relayout {
 /// (gate, value): activation(gate) * value.
 struct Gated {
   static constexpr std::string_view name = "gated";
-  std::string activation = "silu";
-  void fields(auto&& field) { field("activation", activation); }
+  Activation activation = Activation::silu;
+  void fields(auto&& field) { activation_field(field, activation); }
+};
+
+/// (loads...): the result of the op's Region.
+struct Chain {
+  static constexpr std::string_view name = "elementwise_chain";
 };
 
 }  // namespace runner::ops

@@ -1,68 +1,84 @@
-#include <algorithm>
-#include <cmath>
+// A convolution takes in a sum with a residual, and then an activation or a clamp.
+#include <utility>
 
 #include "runner/ops.h"
 #include "src/ops/fused/convolution.h"
-#include "src/passes/fuse/fuser.h"
-#include "src/passes/passes.h"
+#include "src/passes/fuse/steps.h"
+#include "src/passes/matcher/rule.h"
 
-namespace runner {
+namespace runner::rewrite {
 namespace {
 
-/// Takes a clamp between numbers, as in ReLU6, into `fused` and its operands.
-bool take_clamp(const Fuser& fuser, std::size_t node, ops::FusedConv& fused,
-                std::vector<ValueId>& inputs) {
-  if (!fuser.is(node, ops::Clamp::name)) return false;
-  std::vector<ValueId> operands = fuser.node(node).inputs;
-  operands.resize(3, no_value);
-  std::array bounds{fused.low, fused.high};
-  for (const std::size_t i : {0, 1}) {
-    if (operands[i + 1] == no_value) continue;
-    const FlatValue& bound = fuser.graph().values[operands[i + 1]];
-    if (!bound.is_number) return false;
-    bounds.at(i) = bound.tensor.to_vector<float>()[0];
-  }
-  if (!(bounds[0] <= bounds[1])) return false;
-  fused.activation = "clamp";
-  fused.low = bounds[0];
-  fused.high = bounds[1];
-  inputs.resize(4, no_value);
-  inputs.insert(inputs.end(), {operands[1], operands[2]});
-  return true;
+constexpr std::size_t residual = 3;
+
+bool is_bare(Match& /*match*/, const FlatNode& node) { return node.entry->traits.is_convolution; }
+
+bool lacks_activation(Match& match, const FlatNode& node) {
+  return is_bare(match, node) || (node.op.name == ops::FusedConv::name &&
+                                  node.op.as<ops::FusedConv>().activation == Activation::none);
 }
+
+ops::FusedConv parameters_of(const FlatNode& conv) {
+  auto fused = conv.op.as<ops::FusedConv>();
+  fused.transposed = fused.transposed || conv.op.name == ops::ConvTranspose2d::name;
+  return fused;
+}
+
+std::optional<Fused> with_residual(Match& match) {
+  const ValueId other = match["other"];
+  if (match.root.op != ops::Add{} || !are_alike(match.graph, match["conv"], other)) return {};
+  // Of two convolutions that are summed, the later one takes the sum.
+  const FlatNode* rival = match.graph.producer(other);
+  if (rival != nullptr && is_bare(match, *rival) && match.graph.uses(other) == 1 &&
+      match.graph.precedes(match["conv"], other)) {
+    return {};
+  }
+  std::vector<ValueId> inputs = match.node("conv").inputs;
+  inputs.resize(residual, no_value);
+  inputs.push_back(other);
+  return Fused{parameters_of(match.node("conv")), std::move(inputs)};
+}
+
+std::optional<Fused> with_activation(Match& match) {
+  ops::FusedConv fused = parameters_of(match.node("conv"));
+  fused.activation = activation_of(match.root.op);
+  return Fused{.op = fused, .inputs = match.node("conv").inputs, .extends = true};
+}
+
+/// A clamp between numbers, as in ReLU6.
+std::optional<Fused> with_clamp(Match& match) {
+  ops::FusedConv fused = parameters_of(match.node("conv"));
+  std::vector<ValueId> inputs = match.node("conv").inputs;
+  inputs.resize(residual + 1, no_value);
+  for (const auto& [id, bound] :
+       {std::pair(match["min"], &fused.low), std::pair(match["max"], &fused.high)}) {
+    inputs.push_back(id);
+    if (id == no_value) continue;
+    if (!match.graph.is_literal(id)) return {};
+    *bound = static_cast<float>(match.graph.number(id).value_or(0));
+  }
+  if (!(fused.low <= fused.high)) return {};
+  fused.activation = Activation::clamp;
+  return Fused{.op = fused, .inputs = std::move(inputs), .extends = true};
+}
+
+const RuleSet rules([] {
+  const Pattern conv = result_of("conv", lacks_activation);
+  return Rules{
+      {.stage = Stage::epilogues,
+       .roots = {ops::Add::name},
+       .pattern = root_with({result_of("conv", is_bare), any("other")}),
+       .fuse = with_residual},
+      {.stage = Stage::epilogues,
+       .roots = activation_ops(),
+       .pattern = root_with({conv}),
+       .fuse = with_activation},
+      {.stage = Stage::epilogues,
+       .roots = {ops::Clamp::name},
+       .pattern = root_with({conv, any("min"), any("max")}),
+       .fuse = with_clamp},
+  };
+});
 
 }  // namespace
-
-FlatGraph fuse_conv_epilogues(FlatGraph graph) {
-  Fuser fuser(std::move(graph));
-  // From the end, so that of two convolutions that are summed, the later one takes the sum.
-  for (std::size_t first = fuser.size(); first-- > 0;) {
-    if (std::ranges::none_of(convolution_ops, [&](auto op) { return fuser.is(first, op); })) {
-      continue;
-    }
-    std::vector<std::size_t> chain{first};
-    std::vector<ValueId> inputs = fuser.node(first).inputs;
-    auto fused = fuser.node(first).op.as<ops::FusedConv>();
-    fused.transposed = fuser.is(first, ops::ConvTranspose2d::name);
-
-    std::optional<std::size_t> next = fuser.only_reader(first);
-    if (next && fuser.is(*next, ops::Add::name) && fuser.node(*next).op.as<ops::Add>().alpha == 1) {
-      if (const auto residual = fuser.equal_partner(first, *next)) {
-        inputs.resize(3, no_value);
-        inputs.push_back(*residual);
-        chain.push_back(*next);
-        next = fuser.only_reader(*next);
-      }
-    }
-    if (const auto activation = next ? fuser.activation(*next) : std::nullopt; next && activation) {
-      fused.activation = *activation;
-      chain.push_back(*next);
-    } else if (next && take_clamp(fuser, *next, fused, inputs)) {
-      chain.push_back(*next);
-    }
-    if (chain.size() > 1) fuser.fuse(chain, fused, std::move(inputs));
-  }
-  return std::move(fuser).finish();
-}
-
-}  // namespace runner
+}  // namespace runner::rewrite

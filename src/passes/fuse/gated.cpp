@@ -1,22 +1,50 @@
+// activation(gate) * value becomes one op, which then joins the linear that makes both operands.
 #include "runner/ops.h"
 #include "src/ops/fused/private_ops.h"
-#include "src/passes/fuse/fuser.h"
-#include "src/passes/passes.h"
+#include "src/passes/fuse/steps.h"
+#include "src/passes/fuse/view_trace.h"
+#include "src/passes/matcher/rule.h"
 
-namespace runner {
+namespace runner::rewrite {
+namespace {
 
-FlatGraph fuse_gated_activations(FlatGraph graph) {
-  Fuser fuser(std::move(graph));
-  const std::vector<FlatNode>& nodes = fuser.graph().nodes;
-  for (std::size_t gate = 0; gate < nodes.size(); ++gate) {
-    const auto activation = fuser.activation(gate);
-    const auto product = activation ? fuser.only_reader(gate) : std::nullopt;
-    if (!activation || !product || !fuser.is(*product, ops::Mul::name)) continue;
-    if (const auto value = fuser.equal_partner(gate, *product)) {
-      fuser.fuse({gate, *product}, ops::Gated{*activation}, {nodes[gate].inputs[0], *value});
-    }
-  }
-  return std::move(fuser).finish();
+bool is_activation(Match& /*match*/, const FlatNode& node) {
+  return activation_of(node.op) != Activation::none;
 }
 
-}  // namespace runner
+std::optional<Fused> gated(Match& match) {
+  if (!are_alike(match.graph, match["gate"], match["value"])) return {};
+  const FlatNode& gate = match.node("gate");
+  return Fused{ops::Gated{activation_of(gate.op)}, {gate.inputs[0], match["value"]}};
+}
+
+/// One half of a linear's columns gates the other.
+std::optional<Fused> gated_linear(Match& match) {
+  const auto gate = claim_views(match, match.root.inputs[0]);
+  const auto value = claim_views(match, match.root.inputs[1]);
+  if (!gate || !value || gate->source != value->source || !is_plain_linear(*gate->source))
+    return {};
+  ValueType half = match.graph.type(gate->source->outputs[0]);
+  if (!half.shape.back().is_static() || !gate->is_columns() || !value->is_columns()) return {};
+  const std::int64_t columns = half.shape.back().value();
+  half.shape.back() = columns / 2;
+  if (match.graph.type(match.result()) != half || 2 * (gate->offset + value->offset) != columns ||
+      (gate->offset != 0 && value->offset != 0)) {
+    return {};
+  }
+  return Fused{ops::FusedLinear{match.root.op.as<ops::Gated>().activation, gate->offset != 0},
+               gate->source->inputs};
+}
+
+const RuleSet rules([] {
+  return Rules{
+      {.stage = Stage::epilogues,
+       .roots = {ops::Mul::name},
+       .pattern = root_with({result_of("gate", is_activation), any("value")}),
+       .fuse = gated},
+      {.stage = Stage::epilogues, .roots = {ops::Gated::name}, .fuse = gated_linear},
+  };
+});
+
+}  // namespace
+}  // namespace runner::rewrite

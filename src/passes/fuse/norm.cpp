@@ -1,42 +1,37 @@
-#include "runner/ops/elementwise.h"
-#include "runner/ops/nn.h"
+// A norm takes in the sum before it, and also writes that sum if other nodes read it.
+#include "runner/ops.h"
 #include "src/ops/fused/linear.h"
-#include "src/passes/fuse/fuser.h"
-#include "src/passes/passes.h"
+#include "src/passes/matcher/rule.h"
 
-namespace runner {
+namespace runner::rewrite {
+namespace {
 
-FlatGraph fuse_residual_norms(FlatGraph graph) {
-  Fuser fuser(std::move(graph));
-  for (std::size_t node = 0; node < fuser.size(); ++node) {
-    const bool centred = fuser.is(node, ops::LayerNorm::name);
-    if (!centred && !fuser.is(node, ops::RmsNorm::name)) continue;
-    const FlatNode& norm = fuser.node(node);
-    const auto sum = fuser.producer(norm.inputs[0]);
-    if (!sum || !fuser.is(*sum, ops::Add::name) || norm.dynamic_params) continue;
-    const FlatNode& add = fuser.node(*sum);
-    const ValueType type = fuser.type(add.outputs[0]);
-    // The second may be broadcast, as a table of positions is.
-    const std::size_t first = fuser.type(add.inputs[0]) == type ? 0 : 1;
-    const ValueType other = fuser.type(add.inputs[1 - first]);
-    if (add.op.as<ops::Add>().alpha != 1 || !(fuser.type(add.inputs[first]) == type) ||
-        other.dtype != type.dtype || other.shape.empty() ||
-        std::count(norm.inputs.begin(), norm.inputs.end(), add.outputs[0]) != 1) {
-      continue;
-    }
-    std::vector<ValueId> outputs = norm.outputs;
-    if (!fuser.only_reader(*sum)) outputs.push_back(add.outputs[0]);
-    std::vector<std::size_t> chain{*sum, node};
-    if (!fuser.close(chain, outputs)) continue;
-    std::vector<ValueId> inputs = norm.inputs;
-    inputs.resize(3, no_value);
-    inputs[0] = add.inputs[first];
-    inputs.push_back(add.inputs[1 - first]);
-    fuser.fuse(chain,
-               ops::with_params(centred ? Op(ops::AddLayerNorm{}) : ops::AddRmsNorm{}, norm.op),
-               std::move(inputs), std::move(outputs));
+std::optional<Fused> with_sum(Match& match) {
+  const FlatNode& norm = match.root;
+  const ValueId sum = norm.inputs[0];
+  const ValueType type = match.graph.type(sum);
+  // The second term may be broadcast, as a table of positions is.
+  const ValueType other = match.graph.type(match["other"]);
+  if (norm.dynamic_params || match.graph.type(match["whole"]) != type ||
+      other.dtype != type.dtype || other.shape.empty()) {
+    return {};
   }
-  return std::move(fuser).finish();
+  const bool centres = norm.op.name == ops::LayerNorm::name;
+  Fused fused{ops::with_params(centres ? Op(ops::AddLayerNorm{}) : ops::AddRmsNorm{}, norm.op),
+              {match["whole"], match["weight"], match["bias"], match["other"]},
+              norm.outputs};
+  if (match.graph.uses(sum) > 1) fused.outputs.push_back(sum);
+  return fused;
 }
 
-}  // namespace runner
+const RuleSet rules([] {
+  const Pattern sum = exactly(ops::Add::name, {any("whole"), any("other")},
+                              [](Match&, const FlatNode& node) { return node.op == ops::Add{}; });
+  return Rules{{.stage = Stage::prologues,
+                .roots = {ops::RmsNorm::name, ops::LayerNorm::name},
+                .pattern = root_with({sum, any("weight"), any("bias")}),
+                .fuse = with_sum}};
+});
+
+}  // namespace
+}  // namespace runner::rewrite

@@ -1,89 +1,125 @@
+// Linears with constant weights on one input become one linear, and views of its columns. This
+// looks at the readers of a value, whereas a rule's pattern looks at what a node reads.
 #include <algorithm>
+#include <map>
 
-#include "runner/ops/elementwise.h"
-#include "runner/ops/indexing.h"
-#include "runner/ops/nn.h"
-#include "runner/ops/views.h"
-#include "src/passes/fuse/fuser.h"
+#include "runner/ops.h"
+#include "src/passes/fuse/steps.h"
 #include "src/passes/passes.h"
 
 namespace runner {
 namespace {
 
-ValueId bias_of(const FlatNode& linear) {
-  return linear.inputs.size() > 2 ? linear.inputs[2] : no_value;
-}
+using rewrite::Editor;
+using rewrite::operand;
 
-/// Whether the product's kernel could do more on its own. An activation that gates is no loss.
-bool has_epilogue(const Fuser& fuser, std::size_t linear) {
-  const auto next = fuser.only_reader(linear);
-  if (!next) return false;
-  if (!fuser.activation(*next)) return fuser.is(*next, ops::Add::name);
-  const auto after = fuser.only_reader(*next);
-  return !after || !fuser.is(*after, ops::Mul::name);
-}
+/// Beyond this, results would live long before their readers, for little gain.
+constexpr std::size_t most_siblings = 8;
 
-bool may_merge(const Fuser& fuser, std::size_t node) {
-  if (!fuser.is(node, ops::Linear::name)) return false;
-  const FlatNode& linear = fuser.node(node);
-  const auto is_whole_constant = [&](ValueId id) {
-    return fuser.graph().values[id].kind == GraphData::Kind::constant;
-  };
-  return is_whole_constant(linear.inputs[1]) && !fuser.is_constant(linear.inputs[0]) &&
-         (bias_of(linear) == no_value || is_whole_constant(bias_of(linear))) &&
-         !fuser.graph().values[linear.outputs[0]].overwritten && !has_epilogue(fuser, node);
-}
+class SiblingFinder {
+ public:
+  explicit SiblingFinder(const FlatGraph& graph) : graph_(graph), readers_(graph.values.size()) {
+    for (const FlatNode& node : graph.nodes) {
+      for (const ValueId id : node.inputs) {
+        if (id != no_value) readers_[id].push_back(&node);
+      }
+    }
+  }
 
-void merge(Fuser& fuser, const std::vector<std::size_t>& siblings) {
-  const std::size_t first = siblings.front();
-  const std::string path = fuser.node(first).path;
-  const bool biased = std::any_of(siblings.begin(), siblings.end(), [&](std::size_t node) {
-    return bias_of(fuser.node(node)) != no_value;
-  });
+  /// Each group, under the result of its first linear.
+  [[nodiscard]] std::map<ValueId, std::vector<FlatNode>> groups() const {
+    std::map<ValueId, std::vector<FlatNode>> all;
+    for (ValueId input = 0; input < std::ssize(readers_); ++input) {
+      std::vector<FlatNode> group;
+      for (const FlatNode* node : readers_[input]) {
+        if (group.size() < most_siblings && node->inputs[0] == input && may_merge(*node)) {
+          group.push_back(*node);
+        }
+      }
+      if (group.size() > 1) all[group[0].outputs[0]] = group;
+    }
+    return all;
+  }
+
+ private:
+  /// Null unless one node reads the result, and only built-in kernels serve that node.
+  [[nodiscard]] const FlatNode* only_reader(const FlatNode& node) const {
+    const std::vector<const FlatNode*>& all = readers_[node.outputs[0]];
+    const bool is_one = all.size() == 1 && all[0]->entry != nullptr && all[0]->entry->is_builtin();
+    return is_one ? all[0] : nullptr;
+  }
+
+  /// Whether the linear's kernel could do more on its own. An activation that gates is no loss.
+  [[nodiscard]] bool has_epilogue(const FlatNode& linear) const {
+    const FlatNode* next = only_reader(linear);
+    if (next == nullptr) return false;
+    if (rewrite::activation_of(next->op) == Activation::none)
+      return next->op.name == ops::Add::name;
+    const FlatNode* after = only_reader(*next);
+    return after == nullptr || after->op.name != ops::Mul::name;
+  }
+
+  [[nodiscard]] bool may_merge(const FlatNode& node) const {
+    if (node.entry == nullptr || node.op.name != ops::Linear::name) return false;
+    const auto is_constant = [&](ValueId id) {
+      return id == no_value || graph_.values[id].kind == GraphData::Kind::constant;
+    };
+    const ValueId base = graph_.values[node.inputs[0]].base;
+    return is_constant(node.inputs[1]) && is_constant(operand(node, 2)) && !is_constant(base) &&
+           !graph_.values[base].overwritten && !graph_.values[node.outputs[0]].overwritten &&
+           !has_epilogue(node);
+  }
+
+  const FlatGraph& graph_;
+  std::vector<std::vector<const FlatNode*>> readers_;
+};
+
+void merge(Editor& editor, const std::vector<FlatNode>& siblings) {
+  const FlatNode& first = siblings.front();
+  const bool biased = std::ranges::any_of(
+      siblings, [](const FlatNode& node) { return operand(node, 2) != no_value; });
+  std::vector<const FlatNode*> nodes;
   std::vector<ValueId> weights;
   std::vector<ValueId> biases;
-  for (const std::size_t node : siblings) {
-    weights.push_back(fuser.node(node).inputs[1]);
-    biases.push_back(bias_of(fuser.node(node)));
+  for (const FlatNode& node : siblings) {
+    nodes.push_back(&node);
+    weights.push_back(node.inputs[1]);
+    biases.push_back(operand(node, 2));
     if (!biased || biases.back() != no_value) continue;
-    const ValueType weight = fuser.type(weights.back());
-    biases.back() = fuser.insert(first, fuser.node(node).path + ":no_bias",
-                                 ops::Full{{weight.shape[0]}, 0, weight.dtype}, {});
+    const ValueType weight = editor.type(weights.back());
+    biases.back() =
+        editor.add(node.path + ":no_bias", ops::Full{{weight.shape[0]}, 0, weight.dtype}, {});
   }
-  const ValueId weight = fuser.insert(first, path + ":weights", ops::Concat{}, weights);
+  const ValueId weight = editor.add(first.path + ":weights", ops::Concat{}, weights);
   const ValueId bias =
-      biased ? fuser.insert(first, path + ":biases", ops::Concat{}, biases) : no_value;
-  const ValueId all =
-      fuser.insert(first, path, ops::Linear{}, {fuser.node(first).inputs[0], weight, bias});
+      biased ? editor.add(first.path + ":biases", ops::Concat{}, biases) : no_value;
+  const ValueId all = editor.add(first.path, ops::Linear{}, {first.inputs[0], weight, bias});
+  editor.merge_paths(all, nodes);
   Dim start = 0;
-  for (std::size_t i = 0; i < siblings.size(); ++i) {
-    if (i > 0) fuser.merge_into_inserted(first, fuser.node(siblings[i]).path);
-    const Dim columns = fuser.type(weights[i]).shape[0];
-    fuser.replace(siblings[i], ops::Narrow{-1, start, columns}, {all});
+  for (const FlatNode& node : siblings) {
+    const Dim columns = editor.shape(node.inputs[1])[0];
+    editor.replace(node.outputs[0], editor.add(node.path, ops::Narrow{-1, start, columns}, {all}));
     start = start + columns;
   }
 }
 
 }  // namespace
 
-FlatGraph merge_sibling_linears(FlatGraph graph) {
-  // A user's kernel would keep the weights from being joined ahead of time.
-  if (graph.registry->public_op(ops::Concat::name).user_stamp != 0) return graph;
-  // Beyond this, results would live long before their readers, for little gain.
-  constexpr std::size_t most_siblings = 8;
-  const auto values = static_cast<ValueId>(graph.values.size());
-  Fuser fuser(std::move(graph));
-  for (ValueId input = 0; input < values; ++input) {
-    std::vector<std::size_t> siblings;
-    for (const std::size_t node : fuser.readers(input)) {
-      if (siblings.size() < most_siblings && may_merge(fuser, node) &&
-          fuser.node(node).inputs[0] == input) {
-        siblings.push_back(node);
-      }
-    }
-    if (siblings.size() > 1) merge(fuser, siblings);
+FlatGraph merge_sibling_linears(FlatGraph graph, const Context& context) {
+  // A user's kernel for `concat` would keep the weights from being joined ahead of time.
+  for (const std::string_view op : {ops::Linear::name, ops::Concat::name}) {
+    if (!graph.registry->public_op(op).is_builtin()) return graph;
   }
-  return std::move(fuser).finish();
+  const auto groups = SiblingFinder(graph).groups();
+  if (groups.empty()) return graph;
+  Editor editor(graph, context);
+  for (FlatNode& node : graph.nodes) {
+    const auto group = node.outputs.empty() ? groups.end() : groups.find(node.outputs[0]);
+    if (group != groups.end()) merge(editor, group->second);
+    editor.append(std::move(node));
+  }
+  editor.finish();
+  return graph;
 }
 
 }  // namespace runner

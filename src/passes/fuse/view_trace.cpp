@@ -6,56 +6,46 @@
 #include "src/core/layout.h"
 #include "src/ops/op_params.h"
 
-namespace runner {
+namespace runner::rewrite {
 namespace {
 
 /// Longer chains are not worth following, and the passes stay linear in the graph.
 constexpr std::size_t most_views = 12;
 
 /// Whether what a view does at one size of the dynamic dimensions tells what it does at any.
-bool is_alike_at_all_sizes(const Fuser& fuser, const FlatNode& view) {
-  const auto is_among = [&](std::initializer_list<std::string_view> names) {
-    return std::find(names.begin(), names.end(), view.op.name) != names.end();
-  };
-  if (is_among({ops::Reshape::name, ops::Transpose::name, ops::Permute::name, ops::Unsqueeze::name,
-                ops::Contiguous::name})) {
-    return true;
-  }
-  if (view.dynamic_params ||
-      !is_among({ops::Slice::name, ops::Narrow::name, ops::Split::name, ops::Select::name})) {
-    return false;
-  }
-  const Dims shape = fuser.type(view.inputs[0]).shape;
+bool is_alike_at_all_sizes(const Editor& graph, const FlatNode& view) {
+  if (view.entry->traits.role == Role::alias) return view.op.name != ops::Expand::name;
+  if (view.dynamic_params) return false;
+  // The other views cut one axis, which they all call `dim`.
+  const Dims shape = graph.shape(view.inputs[0]);
   const std::int64_t dim = view.op.as<ops::Narrow>().dim;
   return shape.at(dim < 0 ? dim + shape.size() : dim).is_static();
 }
 
-std::optional<ViewTrace> follow(const Fuser& fuser, ValueId value) {
+std::optional<ViewTrace> follow(Match& match, ValueId value) {
+  const Editor& graph = match.graph;
   ViewTrace trace;
   std::vector<ValueId> values{value};
-  for (;;) {
-    const auto node = fuser.producer(values.back());
-    if (!node || fuser.node(*node).entry == nullptr || trace.views.size() > most_views) return {};
-    const FlatNode& flat = fuser.node(*node);
-    trace.source = *node;
-    if (!flat.entry->def.view) break;
-    if (!is_alike_at_all_sizes(fuser, flat)) return {};
-    trace.views.push_back(*node);
-    values.push_back(flat.inputs[0]);
+  for (;; ++trace.views) {
+    trace.source = graph.producer(values.back());
+    if (trace.source == nullptr || trace.views > most_views) return {};
+    match.claim(*trace.source);
+    if (!trace.source->entry->def.view) break;
+    if (!is_alike_at_all_sizes(graph, *trace.source)) return {};
+    values.push_back(trace.source->inputs[0]);
   }
   DimValues dims;
-  for (const std::string& name : fuser.graph().dim_names) dims.emplace(name, 5 + 2 * dims.size());
+  for (const std::string& name : graph.dim_names()) dims.emplace(name, 5 + 2 * dims.size());
   const auto desc_of = [&](ValueId id) {
-    const ValueType type = fuser.type(id);
-    return TensorDesc(type.dtype, to_shape(type.shape, dims));
+    return TensorDesc(graph.dtype(id), to_shape(graph.shape(id), dims));
   };
   trace.whole = trace.desc = desc_of(values.back());
-  for (std::size_t i = trace.views.size(); i-- > 0;) {
-    const FlatNode& flat = fuser.node(trace.views[i]);
+  for (std::size_t i = trace.views; i-- > 0;) {
+    const FlatNode& node = graph.maker(values[i]);
     const TensorDesc own = desc_of(values[i]);
-    const auto output = std::find(flat.outputs.begin(), flat.outputs.end(), values[i]);
-    const auto view = flat.entry->def.view(bind_params(flat.op, dims), trace.desc,
-                                           output - flat.outputs.begin(), own.shape);
+    const auto output = std::ranges::find(node.outputs, values[i]) - node.outputs.begin();
+    const auto view =
+        node.entry->def.view(bind_params(node.op, dims), trace.desc, output, own.shape);
     if (!view) return {};
     trace.desc = {own.dtype, own.shape, view->strides};
     trace.offset += view->offset;
@@ -72,39 +62,13 @@ bool ViewTrace::is_columns() const {
   return same_layout(desc, wanted);
 }
 
-std::optional<ViewTrace> trace_views(const Fuser& fuser, ValueId value) {
+std::optional<ViewTrace> claim_views(Match& match, ValueId value) {
   try {
-    return follow(fuser, value);
+    return follow(match, value);
   } catch (const Error&) {
     // The graph does not take these dimensions.
     return std::nullopt;
   }
 }
 
-FlatGraph sink_views(FlatGraph graph) {
-  std::vector<FlatNode*> waiting(graph.values.size());
-  std::vector<FlatNode> nodes;
-  for (FlatNode& node : graph.nodes) {
-    if (node.entry != nullptr && node.entry->def.view) {
-      for (const ValueId id : node.outputs) waiting[id] = &node;
-      continue;
-    }
-    for (std::vector<FlatNode*> stack{&node}; !stack.empty();) {
-      FlatNode& top = *stack.back();
-      const auto input = std::find_if(top.inputs.begin(), top.inputs.end(), [&](ValueId id) {
-        return id != no_value && waiting[id] != nullptr;
-      });
-      if (input != top.inputs.end()) {
-        stack.push_back(waiting[*input]);
-        continue;
-      }
-      for (const ValueId id : top.outputs) waiting[id] = nullptr;
-      nodes.push_back(std::move(top));
-      stack.pop_back();
-    }
-  }
-  graph.nodes = std::move(nodes);
-  return graph;
-}
-
-}  // namespace runner
+}  // namespace runner::rewrite

@@ -2,15 +2,15 @@
 
 #include <optional>
 
-#include "src/passes/fuse/fuser.h"
+#include "src/passes/matcher/match.h"
 
-namespace runner {
+namespace runner::rewrite {
 
 /// How a value lies in the result that it is a view of, were that contiguous. Strides are those at
 /// one odd value for each dynamic dimension, so no two axes agree by chance.
 struct ViewTrace {
-  std::size_t source = 0;            ///< The node that makes the result.
-  std::vector<std::size_t> views{};  ///< The nodes between.
+  const FlatNode* source = nullptr;  ///< The node that makes the result.
+  std::size_t views = 0;             ///< How many nodes lie between.
   TensorDesc whole{};
   TensorDesc desc{};
   std::int64_t offset = 0;
@@ -19,12 +19,8 @@ struct ViewTrace {
   [[nodiscard]] bool is_columns() const;
 };
 
-/// Nothing for a view of an input or a constant, one that needs a copy, and one that cuts a dynamic
-/// axis.
-std::optional<ViewTrace> trace_views(const Fuser& fuser, ValueId value);
+/// Claims the views that lead to the value, and their source. Gives nothing for a view of an input
+/// or a constant, for one that needs a copy, and for one that cuts a dynamic axis.
+std::optional<ViewTrace> claim_views(Match& match, ValueId value);
 
-/// Moves each view to just before its first reader, so that it stands in no fusion's way. Views
-/// that nothing reads are dropped.
-FlatGraph sink_views(FlatGraph graph);
-
-}  // namespace runner
+}  // namespace runner::rewrite

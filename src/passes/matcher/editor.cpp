@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "runner/ops.h"
 #include "src/base/elements.h"
@@ -10,12 +11,15 @@
 #include "src/cache/key.h"
 #include "src/ops/inference.h"
 #include "src/ops/op_params.h"
-#include "src/passes/passes.h"
 
 namespace runner::rewrite {
 
-Editor::Editor(FlatGraph& graph, const Context& context)
-    : graph_(graph), context_(context), old_values_(graph.values.size()), facts_(old_values_) {
+Editor::Editor(FlatGraph& graph, const Context& context, Repeats repeats)
+    : graph_(graph),
+      context_(context),
+      repeats_(repeats),
+      old_values_(graph.values.size()),
+      facts_(old_values_) {
   for (ValueId id = 0; id < std::ssize(facts_); ++id) {
     facts_[id].equal = id;
     facts_[id].is_constant = graph.values[id].kind == GraphData::Kind::constant;
@@ -38,6 +42,11 @@ const FlatNode* Editor::producer(ValueId id) const {
 const FlatNode* Editor::producer(ValueId id, std::string_view op) const {
   const FlatNode* node = producer(id);
   return node != nullptr && node->op.name == op ? node : nullptr;
+}
+
+std::span<const ValueId> Editor::results_of(const std::string& op) const {
+  const auto found = results_.find(op);
+  return found != results_.end() ? std::span(found->second) : std::span<const ValueId>();
 }
 
 ValueId Editor::unwidened(ValueId id) const {
@@ -101,6 +110,12 @@ double Editor::largest(ValueId id) {
   return unknown;
 }
 
+std::optional<Tensor> Editor::contents(ValueId id, std::int64_t most) const {
+  const FlatValue& value = graph_.values[id];
+  if (value.kind != GraphData::Kind::constant || value.tensor.numel() > most) return std::nullopt;
+  return value.tensor.numel() == 0 ? value.tensor : on_host(value.tensor);
+}
+
 ValueId Editor::literal(double number) {
   const float value = narrow_to_float(number);
   return add_value({text("{}", value),
@@ -123,16 +138,9 @@ ValueId Editor::current(ValueId id) const {
   return id;
 }
 
-/// A user's op or kernel may give other values each time.
 bool Editor::is_pure(const FlatNode& node) const {
-  if (node.entry == nullptr || node.entry->user_stamp != 0 || !node.entry->def.writes.empty() ||
-      node.entry->def.collective || node.op.name.find('.') != std::string::npos ||
-      node.op.name == ops::Assert::name) {
-    return false;
-  }
-  const auto is_written = [&](ValueId id) {
-    return id != no_value && graph_.values[graph_.values[id].base].overwritten;
-  };
+  if (node.entry == nullptr || !node.entry->is_builtin() || node.entry->has_effect()) return false;
+  const auto is_written = [&](ValueId id) { return is_overwritten(id); };
   return std::ranges::none_of(node.inputs, is_written) &&
          std::ranges::none_of(node.outputs, is_written);
 }
@@ -155,23 +163,27 @@ std::string Editor::key_of(const FlatNode& node) const {
 }
 
 const FlatNode* Editor::append(FlatNode node) {
+  const bool is_elementwise =
+      node.entry != nullptr && node.entry->traits.elementwise != Elementwise::no;
   for (ValueId& id : node.inputs) {
     id = current(id);
     // An elementwise step is cheaper to repeat inside each reader's chain than to keep in memory,
     // so it is shared only where a reader needs it in memory.
-    if (id != no_value && first_equal(id) != id && !is_elementwise(node.op)) {
+    if (id != no_value && first_equal(id) != id && !is_elementwise) {
       merge_paths(first_equal(id), std::array{producer(id)});
       id = first_equal(id);
       ++facts_[id].uses;
     }
+    if (id != no_value) ++facts_[id].uses_so_far;
   }
   for (const ValueId id : node.outputs) {
+    facts_[id].place = nodes_.size();
     graph_.values[id].base = node.entry->def.view ? graph_.values[node.inputs[0]].base : id;
   }
   FlatNode& own = nodes_.emplace_back(std::move(node));
   if (!is_pure(own)) return nullptr;
 
-  const bool is_constant_node = !own.dynamic_params && own.op.name != ops::Dequantize::name &&
+  const bool is_constant_node = !own.dynamic_params && !own.entry->traits.unpacks &&
                                 std::ranges::all_of(own.inputs, [&](ValueId id) {
                                   return id == no_value || is_constant(id);
                                 });
@@ -179,11 +191,11 @@ const FlatNode* Editor::append(FlatNode node) {
     facts_[id].producer = &own;
     facts_[id].is_constant = is_constant_node;
   }
-  // Each linear unpacks its own quantised weight as it reads it.
-  if (own.op.name == ops::Dequantize::name) return &own;
+  results_[own.op.name].push_back(own.outputs[0]);
+  if (repeats_ == Repeats::kept || own.entry->traits.unpacks) return &own;
   FlatNode& first = *known_nodes_.emplace(key_of(own), &own).first->second;
   if (&first == &own) return &own;
-  if (is_elementwise(own.op) && !is_constant_node) {
+  if (is_elementwise && !is_constant_node) {
     facts_[own.outputs[0]].equal = first.outputs[0];
     return &own;
   }
@@ -218,6 +230,62 @@ void Editor::replace(ValueId id, ValueId with) {
   }
 }
 
+void Editor::count_uses(const FlatNode& node, int change) {
+  for (const ValueId id : node.inputs) {
+    if (id == no_value) continue;
+    facts_[id].uses += change;
+    facts_[id].uses_so_far += change;
+  }
+}
+
+bool Editor::is_closed(std::span<const FlatNode* const> parts, const Fused& fused) const {
+  for (const FlatNode* part : parts) {
+    for (const ValueId id : part->outputs) {
+      std::int64_t inside = 0;
+      for (const FlatNode* reader : parts) inside += std::ranges::count(reader->inputs, id);
+      const bool is_kept = std::ranges::count(fused.outputs, id) > 0;
+      if (inside != (is_kept ? facts_[id].uses_so_far : facts_[id].uses) ||
+          std::ranges::count(fused.inputs, id) > 0) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+const FlatNode* Editor::fuse(std::vector<const FlatNode*> parts, Fused fused) {
+  const auto place_of = [&](const FlatNode* part) { return facts_[part->outputs[0]].place; };
+  std::ranges::sort(parts, {}, place_of);
+  if (fused.outputs.empty()) fused.outputs = parts.back()->outputs;
+  if (!is_closed(parts, fused)) return nullptr;
+
+  const std::size_t place = place_of(parts.back());
+  FlatNode whole{.path = fused.path.empty() ? parts.front()->path : std::move(fused.path),
+                 .entry = &graph_.registry->private_op(fused.op.name),
+                 .op = std::move(fused.op),
+                 .inputs = std::move(fused.inputs),
+                 .outputs = std::move(fused.outputs)};
+  for (const FlatNode* part : parts) {
+    FlatNode taken = std::exchange(nodes_[place_of(part)], {});
+    count_uses(taken, -1);
+    for (const ValueId id : taken.outputs) facts_[id].producer = nullptr;
+    if (fused.extends && !taken.parts.empty()) {
+      std::ranges::move(taken.parts, std::back_inserter(whole.parts));
+    } else {
+      whole.parts.push_back(std::move(taken));
+    }
+  }
+  FlatNode& own = nodes_[place] = std::move(whole);
+  count_uses(own, 1);
+  for (const ValueId id : own.outputs) {
+    // The fused kernel writes each result anew, even one that its parts make as a view.
+    graph_.values[id].base = id;
+    facts_[id].place = place;
+  }
+  for (const ValueId id : own.outputs) facts_[id].producer = is_pure(own) ? &own : nullptr;
+  return &own;
+}
+
 void Editor::merge_paths(ValueId id, std::span<const FlatNode* const> nodes) {
   FlatNode* own = facts_[id].producer;
   if (own == nullptr) return;
@@ -233,8 +301,11 @@ void Editor::merge_paths(ValueId id, std::span<const FlatNode* const> nodes) {
 }
 
 void Editor::finish() {
-  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()),
-                      std::make_move_iterator(nodes_.end()));
+  graph_.nodes.clear();
+  for (FlatNode& node : nodes_) {
+    const bool is_part = node.entry == nullptr && node.inputs.empty();
+    if (!is_part) graph_.nodes.push_back(std::move(node));
+  }
 }
 
 }  // namespace runner::rewrite

@@ -63,6 +63,18 @@ ValueId Match::reshape(ValueId id, const Dims& shape) {
   return graph.shape(id) == shape ? id : add(ops::Reshape{shape}, {id});
 }
 
+ValueId Match::expand(ValueId id, const Dims& shape) {
+  Dims own = graph.shape(id);
+  own.insert(own.begin(), shape.size() - own.size(), 1);
+  // Two expressions may stand for one size, so only the axes of size 1 take the new ones.
+  Dims wanted = own;
+  for (std::size_t axis = 0; axis < own.size(); ++axis) {
+    if (own[axis] == 1) wanted[axis] = shape[axis];
+  }
+  id = reshape(id, own);
+  return wanted == own ? id : add(ops::Expand{wanted}, {id});
+}
+
 void Match::claim(const FlatNode& node) {
   if (std::ranges::count(claimed_, &node) == 0) claimed_.push_back(&node);
 }

@@ -37,9 +37,11 @@ class Match {
   /// These add nothing where the value already is as wanted.
   ValueId cast(ValueId id, DType dtype);
   ValueId reshape(ValueId id, const Dims& shape);
+  ValueId expand(ValueId id, const Dims& shape);
 
   /// Counts a node among those that the replacement makes needless.
   void claim(const FlatNode& node);
+  [[nodiscard]] const std::vector<const FlatNode*>& claimed() const { return claimed_; }
   /// Claims any casts between floating types that lead to `id`, and gives the value before them.
   ValueId claim_casts(ValueId id);
   /// Whether no other node reads what the claimed nodes compute on the way to the root.

@@ -9,9 +9,10 @@
 namespace runner::rewrite {
 namespace {
 
-bool commutes(const Op& op) {
-  return op == ops::Add{} || op.name == ops::Mul::name || op.name == ops::Maximum::name ||
-         op.name == ops::Minimum::name;
+bool commutes(const FlatNode& node) {
+  const OpEntry& entry = *node.entry;
+  return entry.traits.commutes && std::ranges::equal(node.op.params, entry.def.params, {},
+                                                     &Param::value, &ParamDef::initial);
 }
 
 ValueId identity_of(const Editor& graph, ValueId id) {
@@ -23,6 +24,16 @@ bool all_fit(Match& match, std::span<const Pattern> patterns, std::span<const Va
   if (patterns.empty()) return ids.empty() && rest();
   return patterns[0].fits(match, ids.empty() ? no_value : ids[0], [&] {
     return all_fit(match, patterns.subspan(1), ids.subspan(ids.empty() ? 0 : 1), rest);
+  });
+}
+
+bool operands_fit(Match& match, const FlatNode& node, std::span<const Pattern> patterns,
+                  const Rest& rest) {
+  return match.try_claims([&] {
+    match.claim(node);
+    if (all_fit(match, patterns, node.inputs, rest)) return true;
+    return commutes(node) &&
+           all_fit(match, patterns, std::array{node.inputs[1], node.inputs[0]}, rest);
   });
 }
 
@@ -167,12 +178,24 @@ Pattern exactly(std::string_view op, std::vector<Pattern> operands, NodeConditio
               Match& match, ValueId id, const Rest& rest) {
     const FlatNode* node = match.graph.producer(id, op);
     if (node == nullptr || node->outputs[0] != id || (holds && !holds(match, *node))) return false;
-    return match.try_claims([&] {
-      match.claim(*node);
-      if (all_fit(match, patterns, node->inputs, rest)) return true;
-      return commutes(node->op) &&
-             all_fit(match, patterns, std::array{node->inputs[1], node->inputs[0]}, rest);
-    });
+    return operands_fit(match, *node, patterns, rest);
+  }};
+}
+
+Pattern root_with(std::vector<Pattern> operands) {
+  return {[patterns = std::move(operands)](Match& match, ValueId /*id*/, const Rest& rest) {
+    return operands_fit(match, match.root, patterns, rest);
+  }};
+}
+
+Pattern result_of(std::string_view name, NodeCondition condition) {
+  return {[name, holds = std::move(condition)](Match& match, ValueId id, const Rest& rest) {
+    const FlatNode* node = match.graph.producer(id);
+    return node != nullptr && node->outputs[0] == id && holds(match, *node) &&
+           match.try_claims([&] {
+             match.claim(*node);
+             return match.bind(name, id, rest);
+           });
   }};
 }
 

@@ -33,7 +33,12 @@ Pattern named(std::string_view name, Pattern pattern);
 /// The result of this op. Its operands come in either order if the op commutes.
 Pattern exactly(std::string_view op, std::vector<Pattern> operands, NodeCondition condition = {});
 
-/// The same, through any casts between floating types.
+/// The same for the rule's root, whichever of the rule's ops that is.
+Pattern root_with(std::vector<Pattern> operands);
+/// The result of a node that meets the condition, whatever its operands are.
+Pattern result_of(std::string_view name, NodeCondition condition);
+
+/// Like `exactly`, through any casts between floating types.
 Pattern op(std::string_view name, std::vector<Pattern> operands, NodeCondition condition = {});
 
 /// The sum and the difference, with an `alpha` of 1.

@@ -8,6 +8,17 @@
 namespace runner::precision {
 namespace {
 
+/// Which type a floating operand may have.
+enum class OperandType : std::uint8_t { like_result, any, f32 };
+
+OperandType operand_type(const FlatNode& node, std::size_t operand) {
+  const auto is_among = [&](unsigned operands) {
+    return operand < 8 && (operands >> operand & 1U) != 0;
+  };
+  if (is_among(node.entry->traits.any_type_operands)) return OperandType::any;
+  return is_among(node.entry->traits.f32_operands) ? OperandType::f32 : OperandType::like_result;
+}
+
 /// A GEMM with sums this short transforms coordinates, and costs little in f32.
 constexpr std::int64_t most_k_of_coordinates = 8;
 
@@ -115,7 +126,7 @@ class Assignment {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (!is_float(node.inputs[i])) continue;
       Uses& uses = uses_[node.inputs[i]];
-      const OperandType type = operand_type(node.op.name, i);
+      const OperandType type = operand_type(node, i);
       const bool is_norm_weight = op.role == Role::norm && i > 0;
       const bool is_other_type =
           type != OperandType::like_result && node.op.name != ops::Cast::name;
@@ -163,7 +174,7 @@ class Assignment {
   DType operand_dtype(const FlatNode& node, Role role, std::size_t i, DType own) {
     const ValueId id = node.inputs[i];
     if (!is_float_tensor(id)) return id == no_value ? own : dtypes_[id];
-    const OperandType type = operand_type(node.op.name, i);
+    const OperandType type = operand_type(node, i);
     DType dtype = type == OperandType::f32 ? DType::f32 : own;
     if (type == OperandType::any) {
       dtype = !is_weight(id) ? dtypes_[id] : wants_f32(id) ? DType::f32 : own;

@@ -10,6 +10,7 @@
 #include "src/context/context_state.h"
 #include "src/graph/flatten.h"
 #include "src/passes/precision/assignment.h"
+#include "src/passes/rebuilder.h"
 
 namespace runner {
 namespace {
@@ -66,10 +67,13 @@ double saturated(double number, DType dtype) {
 }
 
 /// One graph of the result, under construction.
-class Builder {
+class Builder : public Rebuilder {
  public:
-  Builder(const Context& context, const GraphData& old)
-      : graph(old.name, context), values(old.values.size()), dtypes(old.values.size()), old_(old) {
+  Builder(const Context& context, const GraphData& source, std::span<const DType> arguments)
+      : Rebuilder(context, source, arguments), dtypes(source.values.size()) {
+    for (const auto* ports : {&old.inputs, &old.states}) {
+      for (const ValueId id : *ports) dtypes[id] = values[id].dtype();
+    }
     for (const GraphData::ValueData& value : old.values) names_.insert(value.name);
     for (const GraphData::Node& node : old.nodes) names_.insert(node.name);
   }
@@ -95,18 +99,16 @@ class Builder {
     const Value wide = add(id, "widened", ops::Cast{DType::f32}, {small});
     dtypes[id] = DType::f32;
     return graph.add(ops::Mul{}, {wide, factor}, fresh_name(id, "rescaled"),
-                     {old_.values[id].name})[0];
+                     {old.values[id].name})[0];
   }
 
   void next_node() { widened_.clear(); }
 
-  Graph graph;
-  std::vector<Value> values;
   std::vector<DType> dtypes;
 
  private:
   std::string fresh_name(ValueId source, std::string_view step) {
-    const std::string stem = text("{}:{}", old_.values[source].name, step);
+    const std::string stem = text("{}:{}", old.values[source].name, step);
     std::string name = stem;
     while (!names_.insert(name).second) name = text("{}_{}", stem, ++suffixes_[stem]);
     return name;
@@ -128,7 +130,6 @@ class Builder {
     return add(id, "saturated", ops::Where{}, {is_extreme, clamped, values[id]});
   }
 
-  const GraphData& old_;
   std::unordered_set<std::string> names_;
   std::map<std::string, std::size_t> suffixes_;
   std::map<std::pair<ValueId, DType>, Value> widened_;
@@ -167,15 +168,7 @@ class Converter {
  private:
   /// All but the outputs. `arguments` has the types of the inputs and then the states.
   Builder build(const GraphData& old, std::span<const DType> arguments) {
-    Builder builder(context_, old);
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const bool is_input = i < old.inputs.size();
-      const ValueId id = is_input ? old.inputs[i] : old.states[i - old.inputs.size()];
-      const auto& [name, kind, type, tensor] = old.values[id];
-      builder.dtypes[id] = arguments[i];
-      builder.values[id] = is_input ? builder.graph.input(name, arguments[i], type.shape)
-                                    : builder.graph.state(name, arguments[i], type.shape);
-    }
+    Builder builder(context_, old, arguments);
     for (const ValueId id : old.constants) {
       const auto& [name, kind, type, tensor] = old.values[id];
       const Tensor own = is_convertible(type.dtype) ? weights_.converted(tensor) : tensor;
@@ -183,12 +176,9 @@ class Converter {
       builder.values[id] = builder.graph.constant(name, own);
     }
     for (const GraphData::Node& node : old.nodes) {
-      std::vector<std::string> names;
-      names.reserve(node.outputs.size());
-      for (const ValueId id : node.outputs) names.push_back(old.values[id].name);
-      const std::vector<Value> results =
-          node.callee ? add_call(builder, node, names) : add_op(builder, node, names);
-      for (std::size_t i = 0; i < results.size(); ++i) builder.values[node.outputs[i]] = results[i];
+      const std::vector<std::string> names = builder.output_names(node);
+      builder.bind(node,
+                   node.callee ? add_call(builder, node, names) : add_op(builder, node, names));
       builder.next_node();
     }
     return builder;

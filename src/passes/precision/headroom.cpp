@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "runner/ops.h"
-#include "src/passes/precision/op_traits.h"
 
 namespace runner::precision {
 namespace {
@@ -12,8 +11,7 @@ namespace {
 constexpr double least_gain = 10;
 
 bool is_alias(const FlatNode& node) {
-  const OpTraits* traits = node.entry != nullptr ? find_traits(node.op.name) : nullptr;
-  return traits != nullptr && traits->role == Role::alias;
+  return node.entry != nullptr && node.entry->traits.role == Role::alias;
 }
 
 /// Who reads each value, looking through the views that keep all its elements.

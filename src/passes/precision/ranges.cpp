@@ -275,9 +275,8 @@ bool is_extreme(double number) {
 
 OpTraits Subject::traits(std::size_t node) const {
   const Op& op = written[node]->op;
-  const OpTraits* known = find_traits(op.name);
   const bool narrows = op.name == ops::Cast::name && op.as<ops::Cast>().dtype == target;
-  return known == nullptr || narrows ? OpTraits{} : *known;
+  return narrows ? OpTraits{} : graph.nodes[node].entry->traits;
 }
 
 std::optional<std::int64_t> gemm_k(const FlatGraph& graph, const FlatNode& node) {

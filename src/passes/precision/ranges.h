@@ -5,7 +5,6 @@
 
 #include "src/graph/flat_graph.h"
 #include "src/passes/precision/headroom.h"
-#include "src/passes/precision/op_traits.h"
 #include "src/passes/precision/weights.h"
 
 // The forward half of mixed precision: what the graph tells about the magnitude of each value.

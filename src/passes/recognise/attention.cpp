@@ -4,7 +4,7 @@
 
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
-#include "src/passes/simplify/views.h"
+#include "src/passes/matcher/views.h"
 
 namespace runner::rewrite {
 namespace {

@@ -2,7 +2,7 @@
 // of cosines and sines, so any scaling of the frequencies is served.
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
-#include "src/passes/simplify/views.h"
+#include "src/passes/matcher/views.h"
 
 namespace runner::rewrite {
 namespace {

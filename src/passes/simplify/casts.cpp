@@ -35,13 +35,11 @@ ValueId in_16_bits(Match& match) {
   if (node == nullptr || node->inputs.empty() || match.graph.uses(node->outputs[0]) > 1) {
     return no_value;
   }
-  const std::string& op = node->op.name;
-  const bool is_norm = op == ops::RmsNorm::name || op == ops::LayerNorm::name;
-  const bool is_known = is_norm || op == ops::Softmax::name || op == ops::Gelu::name ||
-                        op == ops::Silu::name || op == ops::RotaryEmbedding::name;
+  const bool is_norm = node->entry->traits.role == Role::norm;
   std::vector<ValueId> inputs = node->inputs;
   inputs[0] = match.graph.unwidened(inputs[0]);
-  if (!is_known || inputs[0] == node->inputs[0] || match.graph.dtype(inputs[0]) != dtype) {
+  if (!node->entry->traits.rounds_once || inputs[0] == node->inputs[0] ||
+      match.graph.dtype(inputs[0]) != dtype) {
     return no_value;
   }
   for (std::size_t i = 1; is_norm && i < inputs.size(); ++i) {

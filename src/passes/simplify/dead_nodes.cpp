@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "runner/ops/assertion.h"
 #include "src/passes/passes.h"
 
 namespace runner {
@@ -9,8 +8,7 @@ FlatGraph remove_dead_nodes(FlatGraph graph) {
   std::vector<bool> needed(graph.values.size());
   std::vector<FlatNode> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const bool live = node->entry == nullptr || !node->entry->def.writes.empty() ||
-                      node->entry->def.collective || node->op.name == ops::Assert::name ||
+    const bool live = node->entry == nullptr || node->entry->has_effect() ||
                       std::any_of(node->outputs.begin(), node->outputs.end(),
                                   [&](ValueId id) -> bool { return needed[id]; });
     if (!live) continue;

@@ -3,7 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "runner/ops/quantized.h"
 #include "src/base/format.h"
 #include "src/cache/key.h"
 #include "src/context/constants.h"
@@ -206,13 +205,10 @@ class Folder {
     return steps;
   }
 
-  /// A user's op or kernel may give other values each time.
-  /// Weights are quantised so that they stay small.
   [[nodiscard]] bool is_foldable(const FlatNode& node) const {
-    if (node.op.name == ops::Dequantize::name) return false;
-    if (node.entry == nullptr || node.dynamic_params || !node.entry->def.writes.empty() ||
-        node.entry->def.collective || node.entry->user_stamp != 0 ||
-        node.op.name.find('.') != std::string::npos) {
+    if (node.entry == nullptr || node.dynamic_params || !node.entry->is_builtin() ||
+        !node.entry->def.writes.empty() || node.entry->def.collective ||
+        node.entry->traits.unpacks) {
       return false;
     }
     const auto is_known = [&](ValueId id) {

@@ -7,7 +7,7 @@
 #include "runner/ops.h"
 #include "src/base/arithmetic.h"
 #include "src/base/buckets.h"
-#include "src/runner/plan/dim_bounds.h"
+#include "src/core/dim_bounds.h"
 #include "src/runner/plan/placement.h"
 
 namespace runner {

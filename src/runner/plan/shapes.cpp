@@ -7,19 +7,8 @@
 namespace runner {
 namespace {
 
-/// A requirement that divides by zero at these sizes does not hold.
-bool holds(const DimCheck& check, const DimValues& dims) try {
-  return check.actual.substitute(dims) == check.declared.substitute(dims);
-} catch (const Error& error) {
-  if (!check.is_requirement || error.code() != Code::shape) throw;
-  return false;
-}
-
 void require(const DimCheck& check, const DimValues& dims) {
-  if (holds(check, dims)) return;
-  if (check.is_requirement) {
-    fail(Code::shape, "{}, but the sizes are {}", check.place, to_string(dims));
-  }
+  if (check.actual.substitute(dims) == check.declared.substitute(dims)) return;
   fail(Code::shape, "{} must have size {}, not {}, at {}", check.place,
        check.declared.substitute(dims), check.actual.substitute(dims), to_string(dims));
 }
@@ -32,6 +21,10 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
       inferred_(graph.kinds),
       types_(graph.values.size()),
       descs_(graph.values.size()) {
+  for (const auto& [condition, message] : graph.requirements) {
+    if (condition.holds(signature.dims)) continue;
+    fail(Code::shape, "{}, but the sizes are {}", message, to_string(signature.dims));
+  }
   for (const DimCheck& check : graph.checks) require(check, signature.dims);
   const auto take = [&](const std::vector<ValueId>& ids, const std::vector<NamedDesc>& descs) {
     for (std::size_t i = 0; i < ids.size(); ++i) {

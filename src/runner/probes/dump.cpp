@@ -11,6 +11,7 @@
 #include "src/base/output_file.h"
 #include "src/formats/graph_fields.h"
 #include "src/graph/node_glob.h"
+#include "src/ops/fused/region.h"
 #include "src/runner/probes/builtin.h"
 
 // docs/debugging.md describes the folders and the files.
@@ -209,6 +210,7 @@ class DumpProbe : public Observer {
                        {"fused", node.fused},
                        {"op", node.op.name},
                        {"params", write_params(node.op)},
+                       {"region", node.op.region ? Json(node.op.region->text()) : Json()},
                        {"kernel", node.kernel},
                        {"choice", node.choice},
                        {"choice_data", watched_.plan.nodes[event.index].kernel->choice.data},

@@ -5,7 +5,8 @@
 #include "src/base/loop.h"
 #include "src/base/masks.h"
 #include "src/device/comparison.h"
-#include "src/ops/fused/chain.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/region.h"
 #include "src/ops/op_params.h"
 #include "src/runner/probes/builtin.h"
 
@@ -125,7 +126,7 @@ class VerifyProbe : public Observer {
   [[nodiscard]] TensorList recompute(const FlatNode& source) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
-    const bool rounds = source.parts.empty() || source.op.name == Chain::name;
+    const bool rounds = source.parts.empty() || source.op.name == ops::Chain::name;
     Graph graph("reference", reference_);
     std::map<ValueId, Operand> values{{no_value, {}}};
     TensorList inputs;

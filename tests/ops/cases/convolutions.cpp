@@ -61,7 +61,7 @@ void tensor_core_cases(Table& table) {
   table.add(ops::Conv1d{{2}, {2}}, conv_inputs(f16, {2, 64, 75}, {24, 64, 5}, 24));
   table.add_chained(same, conv_inputs(f16, {1, 64, 6, 6}, {64, 64, 3, 3}, 64));
 
-  // Large enough for the copy engine.
+  // Large enough for the TMA.
   table.add(same, conv_inputs(f16, {3, 72, 17, 19}, {24, 72, 3, 3}, 24));
   table.add(ops::Conv2d{{2, 3}, {3, 0}, {2, 1}},
             conv_inputs(bf16, {2, 64, 25, 22}, {136, 64, 3, 2}, 0));
@@ -128,7 +128,7 @@ void fused_convolution_cases(Table& table) {
   add(bf16, 3, 72, {.activation = ops::Gelu{}});
   add(f32, 8, 0, {.activation = ops::Gelu{"tanh"}});
 
-  // Large enough for the copy engine, and the first for a block to take several tiles.
+  // Large enough for the TMA, and the first for a block to take several tiles.
   add_block(table, ops::Conv2d{}, conv_inputs(f16, {5, 8, 47, 43}, {72, 8, 1, 1}, 72), 72,
             {{5, 72, 47, 43}, ops::Relu{}});
   add_block(table, ops::Conv2d{{2}}, conv_inputs(bf16, {1, 200, 19, 18}, {40, 200, 1, 1}, 40), 40,

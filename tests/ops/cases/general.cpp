@@ -1,4 +1,7 @@
 #include "ops/cases/tables.h"
+#include "ops/reference/reference.h"
+#include "runner/context.h"
+#include "runner/op_def.h"
 
 namespace runner::test {
 namespace {
@@ -10,18 +13,18 @@ Input special(DType dtype) {
 }
 
 void function_cases(Table& table) {
-  for (const Op& op : std::vector<Op>{
-           ops::Abs{},  ops::Sign{},  ops::Floor{}, ops::Ceil{},       ops::Round{},
-           ops::Exp{},  ops::Log{},   ops::Sqrt{},  ops::Rsqrt{},      ops::Reciprocal{},
-           ops::Sin{},  ops::Cos{},   ops::Erf{},   ops::LogicalNot{}, ops::Trunc{},
-           ops::Exp2{}, ops::Expm1{}, ops::Log2{},  ops::Log10{},      ops::Log1p{},
-           ops::Tan{},  ops::Sinh{},  ops::Cosh{},  ops::Atanh{}}) {
+  // Each function of one operand that has a reference gets these cases.
+  const References references = elementwise_references();
+  for (const OpDef& def : Context({.device = Device::cpu()}).ops()) {
+    if (def.inputs.size() != 1 || !def.params.empty() || !references.contains(def.name)) continue;
+    const Op op(def.name);
     for (const DType dtype : floating_types) {
       for (const Sizes& shape : edge_shapes)
         table.add(op, {tensor(dtype, shape).with(normal(0.5, 4))});
       table.add(op, {special(dtype)}).note("special values");
       table.add(op, {tensor(dtype, {5, 16}).with(normal(0.5, 4)).transposed()});
     }
+    if (def.summary.ends_with("Floating.")) continue;
     for (const DType dtype : integer_types)
       table.add(op, {tensor(dtype, {37}).with(between(dtype == u8 ? 0 : -9, 9))});
   }

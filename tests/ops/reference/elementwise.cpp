@@ -198,6 +198,7 @@ void add_mathematics(References& all) {
   all["sinh"] = pointwise([](auto a, auto, auto) { return std::sinh(a); });
   all["cosh"] = pointwise([](auto a, auto, auto) { return std::cosh(a); });
   all["atanh"] = pointwise([](auto a, auto, auto) { return std::atanh(a); });
+  all["atan"] = pointwise([](auto a, auto, auto) { return std::atan(a); });
   all["pow"] = pointwise([](auto a, auto b, auto) { return std::pow(a, b); }, integer_power);
   all["eq"] = comparison([](auto a, auto b) { return a == b; });
   all["ne"] = comparison([](auto a, auto b) { return a != b; });

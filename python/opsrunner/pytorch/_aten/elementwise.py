@@ -7,20 +7,21 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import (
+from .._nodes.arithmetic import (
     COMPARISONS,
-    FUNCTIONS,
     apply,
     as_tensor,
     cast,
     from_number,
+    function,
     result_type,
     scalar,
     wide,
 )
-from .._ir.sizes import product
-from .._ir.values import Number, Value, rounded
-from .table import Result, translates
+from .._nodes.sizes import product
+from .._nodes.values import Number, Value, rounded
+from .._plain_context import plain_context
+from .table import Result, find, translates
 
 add, sub, mul, div, where = (partial(apply, op) for op in ("add", "sub", "mul", "div", "where"))
 
@@ -46,7 +47,7 @@ def _rounding(op: str, x: Value) -> Value:
     return apply(op, x) if x.dtype.is_floating_point else x
 
 
-for _op in (*FUNCTIONS, "abs", "neg", "relu", "sign", "silu", "logical_not"):
+for _op in ("abs", "neg", "relu", "sign", "silu", "logical_not"):
     translates(_op)(partial(apply, _op))
 for _op in ("floor", "ceil", "round", "trunc"):
     translates(_op)(partial(_rounding, _op))
@@ -61,6 +62,18 @@ for _op, _own in {
     "xor": "ne",
 }.items():
     translates(f"bitwise_{_op}", f"__{_op}__")(partial(_bitwise, _own))
+
+
+def _enter_functions() -> None:
+    """A function that the library has under ATen's name needs no translation of its own."""
+    for op in plain_context().ops().values():
+        aten = getattr(getattr(torch.ops.aten, op.name, None), "default", None)
+        is_function = len(op.inputs) == 1 and not op.params
+        if is_function and aten and torch.Tag.pointwise in aten.tags and not find(aten):
+            translates(op.name)(partial(function, op.name))
+
+
+_enter_functions()
 
 
 def _sum(op: str, x: Any, other: Any, alpha: Any = 1) -> Value:
@@ -87,7 +100,7 @@ def _pow(x: Any, exponent: Any) -> Value:
     exponent = scalar(exponent)
     # But in f16, PyTorch takes these as roots, which differ from powers at -0 and at -inf.
     if isinstance(exponent, float) and abs(exponent) == 0.5 and x.dtype != torch.float16:
-        return apply("sqrt" if exponent > 0 else "rsqrt", x)
+        return function("sqrt" if exponent > 0 else "rsqrt", x)
     return apply("pow", scalar(x), exponent)
 
 
@@ -147,7 +160,9 @@ def _leaky_relu(x: Value, negative_slope: Number) -> Value:
 @translates("elu")
 def _elu(x: Value, alpha: Number, scale: Number, input_scale: Number) -> Value:
     x = wide(x)
-    return mul(where(apply("gt", x, 0), x, mul(apply("expm1", mul(x, input_scale)), alpha)), scale)
+    return mul(
+        where(apply("gt", x, 0), x, mul(function("expm1", mul(x, input_scale)), alpha)), scale
+    )
 
 
 @translates("_to_copy")

@@ -7,15 +7,20 @@ import sympy
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, from_number, scalar
-from .._ir.values import Value, arange, full
-from .._ir.views import expand
+from .._nodes.arithmetic import apply, from_number, scalar
+from .._nodes.values import Value, arange, full
+from .._nodes.views import expand
 from .table import Result, translates
 
 
 @translates("full", "full_like", "new_full")
 def _full(_: Any, fill_value: Any, out: Result, size: Any = None) -> Value:
-    return expand(from_number(fill_value, out.dtype), out.shape)
+    value = from_number(fill_value, out.dtype)
+    return (
+        expand(value, out.shape)
+        if value.number is None
+        else full(out.shape, value.number, out.dtype)
+    )
 
 
 @translates("scalar_tensor")

@@ -6,24 +6,14 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, as_tensor, asserted, cast, from_number, scalar
-from .._ir.formulas import as_range, is_at_least, is_below
-from .._ir.sizes import Size, broadcast, never_negative, product
-from .._ir.values import Value, arange, full, node
-from .._ir.views import expand, narrow, permute, reshape, unexpanded, with_axis
+from .._nodes.arithmetic import apply, asserted, cast, from_number, scalar
+from .._nodes.sizes import Size, broadcast, product
+from .._nodes.values import Value, arange, node
+from .._nodes.views import expand, permute, reshape, with_axis
 from .elementwise import masked_fill
 from .table import Result, translates
 
 Indices = Sequence[Value | None]
-
-
-def _as_view(x: Value, axis: int, index: Value) -> tuple[Value, int | None] | None:
-    """The slices of x that a range of indices names, and the index's axis along which they lie."""
-    found = as_range(index)
-    if found is None or found[2] != 1 or not never_negative(found[1]):
-        return None
-    own, start, _ = found
-    return narrow(x, axis, start, 1 if own is None else index.shape[own]), own
 
 
 @translates("index_select")
@@ -34,15 +24,11 @@ def _index_select(x: Value, dim: int, index: Value, out: Result) -> Value:
 def index_select(x: Value, dim: int, index: Value) -> Value:
     """The index's axes, however many, take the place of `dim`."""
     axis, shape = x.axis(dim), x.resized(dim, *index.shape)
-    if view := _as_view(x, axis, index):
-        sizes = [index.shape[own] if own == view[1] else 1 for own in range(-index.rank, 0)]
-        return expand(reshape(view[0], x.resized(axis, *sizes)), shape)
-    index = unexpanded(index)
     if axis == 0 and x.rank == 2 and x.op == "constant":
-        return expand(node("embedding", [index, x], x.dtype, x.resized(0, *index.shape)), shape)
+        return node("embedding", [index, x], x.dtype, shape)
     flat = reshape(index, [product(index.shape)])
     picked = node("index_select", [x, flat], x.dtype, x.resized(axis, *flat.shape), dim=axis)
-    return expand(reshape(picked, x.resized(axis, *index.shape)), shape)
+    return reshape(picked, shape)
 
 
 @translates("embedding")
@@ -52,8 +38,6 @@ def _embedding(weight: Value, indices: Value) -> Value:
 
 @translates("gather")
 def _gather(x: Value, dim: int, index: Value) -> Value:
-    if x.uniform is not None and index.formula is not None:
-        return full(index.shape, x.uniform, x.dtype)
     operands = [with_axis(x), with_axis(index)]
     return reshape(node("gather", operands, x.dtype, operands[1].shape, dim=dim), index.shape)
 
@@ -71,8 +55,6 @@ def _scatter(x: Value, dim: int, index: Value, src: Any = None, value: Any = Non
 def _one_hot(ids: Value, num_classes: Size) -> Value:
     ids = reshape(ids, (*ids.shape, 1))
     hot = apply("eq", ids, arange(num_classes))
-    if is_at_least(ids, 0) and is_below(ids, num_classes):
-        return hot
     known = apply("logical_and", apply("ge", ids, 0), apply("lt", ids, scalar(num_classes)))
     message = f"one_hot takes ids from 0 to {num_classes - 1}"
     return apply("logical_and", hot, asserted(known, message, ids))
@@ -81,37 +63,21 @@ def _one_hot(ids: Value, num_classes: Size) -> Value:
 def _from_start(index: Value, size: Size) -> Value:
     """A negative index counts from the end in PyTorch, and is a fault in the library."""
     index = cast(index, torch.int64)
-    if is_at_least(index, 0):
-        return index
     return apply("where", apply("lt", index, 0), apply("add", index, scalar(size)), index)
 
 
 def _flat_index(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
     """The index into several axes that are merged. It is -1, a fault, if any is out of range."""
-    flat, inside = as_tensor(0, torch.int64), as_tensor(True, torch.bool)
-    for given, size in zip(indices, sizes, strict=True):
-        index = _from_start(given, size)
-        flat = apply("add", apply("mul", flat, scalar(size)), index)
-        if len(indices) > 1 and not (is_at_least(given, 0) and is_below(given, size)):
-            within = apply("logical_and", apply("ge", index, 0), apply("lt", index, scalar(size)))
-            inside = apply("logical_and", inside, within)
-    return apply("where", inside, flat, -1)
-
-
-def _separable(x: Value, indices: Sequence[Value]) -> Value | None:
-    """x[indices] as a view, where each index is a range along a later axis than the one before."""
-    shape = broadcast(*(index.shape for index in indices))
-    sizes, last = [1] * len(shape), -len(shape) - 1
-    for axis, index in enumerate(indices):
-        view = _as_view(x, axis, index)
-        if view is None or (view[1] is not None and view[1] <= last):
-            return None
-        x = view[0]
-        if view[1] is not None:
-            last = view[1]
-            sizes[last] = x.shape[axis]
-    rest = x.shape[len(indices) :]
-    return expand(reshape(x, (*sizes, *rest)), (*shape, *rest))
+    places = [_from_start(index, size) for index, size in zip(indices, sizes, strict=True)]
+    if len(places) == 1:
+        return places[0]
+    flat = places[0]
+    for place, size in zip(places[1:], sizes[1:], strict=True):
+        flat = apply("add", apply("mul", flat, scalar(size)), place)
+    for place, size in zip(places, sizes, strict=True):
+        within = apply("logical_and", apply("ge", place, 0), apply("lt", place, scalar(size)))
+        flat = apply("where", within, flat, -1)
+    return flat
 
 
 class _Indexed:
@@ -146,11 +112,8 @@ def _index(x: Value, indices: Indices) -> Value:
     if len(indexed.indices) == 1:
         axis = indexed.order[0]
         return index_select(x, axis, _from_start(indexed.indices[0], x.shape[axis]))
-    picked = _separable(indexed.x, indexed.indices)
-    if picked is None:
-        rows, index = indexed.merged()
-        picked = index_select(rows, 0, index)
-    return permute(picked, indexed.placing)
+    rows, index = indexed.merged()
+    return permute(index_select(rows, 0, index), indexed.placing)
 
 
 @translates("index_put")

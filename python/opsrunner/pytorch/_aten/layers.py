@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast, scalar, wide
-from .._ir.sizes import Size
-from .._ir.values import Number, Value, node
-from .._ir.views import along, transpose
+from .._nodes.arithmetic import apply, cast, scalar, wide
+from .._nodes.sizes import Size
+from .._nodes.values import Number, Value, node
+from .._nodes.views import along, transpose
 from .table import Result, translates
 
 

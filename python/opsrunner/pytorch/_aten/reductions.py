@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast, scalar, wide
-from .._ir.formulas import with_formula
-from .._ir.sizes import Size, product
-from .._ir.values import POSITION, Number, Value, full, node
-from .._ir.views import reshape
+from .._nodes.arithmetic import apply, cast, function, scalar, wide
+from .._nodes.sizes import Size, product
+from .._nodes.values import Number, Value, full, node
+from .._nodes.views import reshape
 from .table import Result, translates
 
 Dims = int | Sequence[int] | None
@@ -60,10 +59,9 @@ def _isin(element: Any, test_elements: Value, assume_unique: bool, invert: bool)
 def _with_indices(op: str, x: Value, out: Result, **params: Any) -> list[Value]:
     if x.rank == 0:
         return [x, full([], 0, torch.int64)]
-    results = [node(op, [x], dtype, out.shape, **params) for dtype in (x.dtype, torch.int64)]
-    for i, value in enumerate(results):
-        value.result = (i, 2)
-    return results
+    values, indices = (node(op, [x], own, out.shape, **params) for own in (x.dtype, torch.int64))
+    values.pair = indices.pair = (values, indices)
+    return [values, indices]
 
 
 def _extreme(op: str, x: Value, dim: int, keepdim: bool, out: Result) -> list[Value]:
@@ -104,10 +102,7 @@ def _cumsum(x: Value, dim: int, out: Result) -> Value:
     dtype = x.dtype if x.dtype.is_floating_point else torch.int64
     if x.rank == 0 or x.shape[dim] == 1:
         return x
-    sums = node("cumsum", [x], dtype, x.shape, dim=dim)
-    if isinstance(x.uniform, int):
-        return with_formula(sums, int(x.uniform) * (POSITION[x.axis(dim) - x.rank] + 1))
-    return sums
+    return node("cumsum", [x], dtype, x.shape, dim=dim)
 
 
 def _spread(op: str, x: Value, dim: Dims, correction: Number | None, keepdim: bool) -> Value:
@@ -134,7 +129,7 @@ def _vector_norm(x: Value, ord: Number, dim: Dims, keepdim: bool) -> Value:
     if ord != 0 and all(x.shape[axis] == 1 for axis in _axes(x, dim)):
         ord = 1
     if ord == 2:
-        return apply("sqrt", reduce("sum", apply("mul", x, x), dim, keepdim))
+        return function("sqrt", reduce("sum", apply("mul", x, x), dim, keepdim))
     if ord == 0:
         return reduce("sum", apply("ne", x, 0), dim, keepdim)
     if math.isinf(ord):
@@ -164,5 +159,5 @@ def _softmax_gradient(gradient: Value, output: Value, dim: int, input_dtype: tor
 @translates("_log_softmax")
 def _log_softmax(x: Value, dim: int) -> Value:
     shifted = apply("sub", wide(x), reduce("amax", x, dim, keepdim=True))
-    total = reduce("sum", apply("exp", shifted), dim, keepdim=True)
-    return apply("sub", shifted, apply("log", total))
+    total = reduce("sum", function("exp", shifted), dim, keepdim=True)
+    return apply("sub", shifted, function("log", total))

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from .._errors import Unsupported
-from .._ir.sizes import Shape
+from .._nodes.sizes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,10 +6,10 @@ from typing import Any
 import sympy
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, cast, concat
-from .._ir.sizes import Size, floor_div, never_negative, tidy
-from .._ir.values import Value, arange, node
-from .._ir.views import along, expand, narrow, permute, reshape, select, transpose, with_rank
+from .._nodes.arithmetic import apply, cast, concat
+from .._nodes.sizes import Size, floor_div, never_negative, tidy
+from .._nodes.values import Value, arange, node
+from .._nodes.views import along, expand, narrow, permute, reshape, select, transpose, with_rank
 from .indexing import index_select
 from .table import Result, translates
 
@@ -24,14 +24,6 @@ translates("copy")(lambda x, src: expand(cast(src, x.dtype), x.shape))
 
 @translates("view.default", "_unsafe_view", "squeeze", "unsqueeze")
 def _reshape(x: Value, out: Result, size: Any = None, dim: Any = None) -> Value:
-    # GPT-2 flattens its tokens around each product, which would hide what follows from the fusions.
-    rows = x.source.source if x.op == "linear" and x.source.op == "reshape" else None
-    if (
-        rows
-        and rows.shape == (*out.shape[:-1], x.source.shape[-1])
-        and x.shape[-1] == out.shape[-1]
-    ):
-        return node("linear", [rows, *x.inputs[1:]], x.dtype, out.shape)
     return reshape(x, out.shape)
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import sympy
 
 from .._errors import Unsupported
-from .._ir.arithmetic import apply, scalar, wide
-from .._ir.sizes import Size, floor_div, never_negative, product, tidy
-from .._ir.values import Value, arange, node, rounded
-from .._ir.views import along, narrow, permute, reshape
+from .._nodes.arithmetic import apply, scalar, wide
+from .._nodes.sizes import Size, floor_div, never_negative, product, tidy
+from .._nodes.values import Value, arange, node, rounded
+from .._nodes.views import along, narrow, permute, reshape
 from .indexing import index_select
 from .reductions import reduce
 from .table import Result, translates

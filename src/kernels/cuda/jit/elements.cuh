@@ -3,7 +3,7 @@
 #include "src/kernels/common/math_functions.h"
 
 // Elements in generated kernels, without the toolkit's headers. A value is a float or a math::Int,
-// and conversions follow the `cast` op, as in cuda/any_dtype.cuh.
+// and conversions follow the `cast` op, as in primitives/any_dtype.cuh.
 namespace runner::jit {
 
 template <int bytes>

@@ -10,7 +10,8 @@
 
 #include "src/base/format.h"
 #include "src/kernels/common/standalone_math.h"
-#include "src/ops/fused/chain.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/ops/fused/region.h"
 
 namespace runner::jit {
 namespace {
@@ -58,7 +59,7 @@ std::string call(const Function& function, const std::string& a, const std::stri
 
 /// The step's result before it is rounded. `alone` is the case that its op's own kernel would see,
 /// but for the sizes.
-std::string expression(const Chain::Step& step, const Case& alone) {
+std::string expression(const Region::Step& step, const Case& alone) {
   const auto operand = [&](std::size_t i, bool whole) {
     return text("{}(v{})", whole ? "math::Int" : "float", step.operands[i]);
   };
@@ -90,12 +91,12 @@ std::string expression(const Chain::Step& step, const Case& alone) {
 }
 
 /// Appends the step's result to `values`, in which only types and ranks matter.
-Case take_step(const Chain::Step& step, std::vector<TensorDesc>& values) {
+Case take_step(const Region::Step& step, std::vector<TensorDesc>& values) {
   Case alone{step.op, {}, {}};
   std::size_t rank = 0;
   for (const std::int64_t operand : step.operands) {
-    alone.inputs.push_back(operand == Chain::left_out ? Case::Input{}
-                                                      : Case::Input{values.at(operand), true});
+    alone.inputs.push_back(operand == Region::left_out ? Case::Input{}
+                                                       : Case::Input{values.at(operand), true});
     if (alone.inputs.back().given) rank = std::max(rank, alone.inputs.back().rank());
   }
   alone.outputs = {values.emplace_back(step.dtype, rank == 0 ? Shape{} : Shape{1})};
@@ -127,8 +128,8 @@ ChainSource::ChainSource(const Case& problem) : width(width_for(problem)) {
       body += text("    const auto v{0} = in{0}[e];\n", i);
     }
   }
-  const std::vector<Chain::Step> steps = Chain::decode(problem.op);
-  for (const Chain::Step& step : steps) {
+  const std::vector<Region::Step>& steps = problem.op.region->steps;
+  for (const Region::Step& step : steps) {
     const std::size_t number = values.size();
     const std::string result = expression(step, take_step(step, values));
     body += &step == &steps.back()

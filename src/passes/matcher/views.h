@@ -28,4 +28,26 @@ Pattern reshaped(Pattern source, const NodeCondition& condition = {});
 /// Whether the node's parameter `dim`, a number or a list, names only its operand's last axis.
 bool is_over_last_axis(Match& match, const FlatNode& node);
 
+/// A view that takes every `step`th entry along one axis, from `start` on.
+struct Cut {
+  std::size_t axis = 0;
+  Dim start = 0;
+  std::int64_t step = 1;
+};
+
+/// That of a `narrow`, `slice` or `select` whose start is never negative.
+std::optional<Cut> cut_of(const Editor& graph, const FlatNode& node);
+
+/// An `embedding`, an `index_select` or a `gather`.
+struct Lookup {
+  ValueId source = no_value;
+  ValueId index = no_value;
+  std::size_t axis = 0;
+};
+
+std::optional<Lookup> lookup_of(const Editor& graph, const FlatNode& node);
+
+/// The least tensor of the same rank that is known to broadcast to this one.
+ValueId unexpanded(Match& match, ValueId id);
+
 }  // namespace runner::rewrite

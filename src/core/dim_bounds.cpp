@@ -1,4 +1,4 @@
-#include "src/runner/plan/dim_bounds.h"
+#include "src/core/dim_bounds.h"
 
 #include <algorithm>
 #include <cstdlib>

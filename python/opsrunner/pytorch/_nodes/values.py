@@ -10,28 +10,21 @@ import sympy
 import torch
 
 from .._errors import Unsupported
-from .sizes import Scaled, Shape, Size, spell, tidy
+from .sizes import Shape, Size, spell, tidy
 
 MAX_RANK = 8
 
-#: Each type's name in a graph file and in a safetensors file.
+#: Each type's name in a graph file.
 DTYPES = {
-    torch.float32: ("f32", "F32"),
-    torch.float16: ("f16", "F16"),
-    torch.bfloat16: ("bf16", "BF16"),
-    torch.int8: ("i8", "I8"),
-    torch.uint8: ("u8", "U8"),
-    torch.int32: ("i32", "I32"),
-    torch.int64: ("i64", "I64"),
-    torch.bool: ("bool", "BOOL"),
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.int8: "i8",
+    torch.uint8: "u8",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.bool: "bool",
 }
-
-#: In a formula, `POSITION[axis]` is an element's index along that axis. Axes are negative: they
-#: count from the end, so that broadcasting leaves a formula as it is.
-POSITION = [sympy.Dummy(f"i{i}", integer=True, nonnegative=True) for i in range(MAX_RANK)]
-FORMULA_DTYPES = (torch.int32, torch.int64, torch.bool)
-#: No dynamic size is taken to exceed this, where a formula must not wrap.
-_LONGEST_AXIS = 2**30
 
 Number: TypeAlias = bool | int | float
 _serials = itertools.count()
@@ -50,8 +43,8 @@ class Value:
     shape: Shape
     inputs: tuple["Operand", ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
-    #: Which of the node's results this is, and how many it has.
-    result: tuple[int, int] = (0, 1)
+    #: Set if the node also gives indices, and this is one of its two results.
+    pair: "tuple[Value, Value] | None" = None
     #: That of an input or a constant.
     name: str = ""
     tensor: torch.Tensor | None = None
@@ -59,10 +52,8 @@ class Value:
     module: str | None = None
     #: The node of the trace that it comes from.
     origin: torch.fx.Node | None = None
-    #: What every element is, if that is known.
-    uniform: Number | None = None
-    #: Each element as an expression of its POSITION, if it depends on nothing but that and sizes.
-    formula: Any = None
+    #: What a "full" holds.
+    number: Number | None = None
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
@@ -91,7 +82,7 @@ def _param(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_param(item) for item in value]
     if isinstance(value, torch.dtype):
-        return DTYPES[value][0]
+        return DTYPES[value]
     return spell(value) if isinstance(value, sympy.Basic) else value
 
 
@@ -128,63 +119,15 @@ def full(shape: Sequence[Size], number: Number, dtype: torch.dtype) -> Value:
     else:
         fill_value = int(number) if isinstance(number, bool) else number
         value = node("full", [], dtype, shape, size=shape, fill_value=fill_value, dtype=dtype)
-    value.uniform = number
-    if dtype in FORMULA_DTYPES:
-        value.formula = sympy.sympify(number)
+    value.number = number
     return value
-
-
-def _magnitude(formula: Any, places: dict[Any, int]) -> Any:
-    """A bound on an integer expression's absolute value."""
-    if formula.is_Symbol:
-        return places.get(formula, _LONGEST_AXIS)
-    if formula.is_Number:
-        return abs(formula)
-    if formula.is_Pow and formula.exp.is_negative:
-        return 1
-    parts = [_magnitude(part, places) for part in formula.args]
-    if isinstance(formula, Scaled):
-        return parts[0] * parts[1] / parts[2]
-    if formula.is_Add:
-        return sum(parts)
-    if isinstance(formula, sympy.Max | sympy.Min):
-        return max(parts)
-    return parts[0] ** parts[1] if formula.is_Pow else math.prod(parts)
-
-
-def may_wrap(formula: Any, dtype: torch.dtype, shape: Shape) -> bool:
-    """Whether a formula could leave the range of the type. A formula itself never wraps."""
-    if dtype == torch.bool or not isinstance(formula, sympy.Expr):
-        return False
-    static = [axis for axis in range(-len(shape), 0) if isinstance(shape[axis], int)]
-    places = {POSITION[axis]: shape[axis] for axis in static}
-    return bool(_magnitude(formula, places) > torch.iinfo(dtype).max)
 
 
 def arange(length: Size, start: Size = 0, step: int = 1, dtype: torch.dtype = torch.int64) -> Value:
     start = tidy(start)
-    if length == 1 and isinstance(start, int):
-        return full([1], start, dtype)
     end = tidy(start + step * length)
-    value = node("arange", [], dtype, [length], start=start, end=end, step=step, dtype=dtype)
-    formula = start + step * POSITION[-1] * int(length != 1)
-    if dtype in FORMULA_DTYPES and not may_wrap(formula, dtype, value.shape):
-        value.formula = formula
-    return value
+    return node("arange", [], dtype, [length], start=start, end=end, step=step, dtype=dtype)
 
 
 def constant(name: str, tensor: torch.Tensor) -> Value:
-    """One that follows a pattern, as buffers of positions and causal masks do, gets a formula."""
-    value = Value("constant", tensor.dtype, tuple(tensor.shape), name=name, tensor=tensor)
-    if tensor.dtype not in FORMULA_DTYPES or tensor.numel() == 0 or tensor.dim() > MAX_RANK:
-        return value
-    first = tensor.flatten()[0].item()
-    long_axes = [axis for axis in range(-tensor.dim(), 0) if tensor.shape[axis] > 1]
-    if bool((tensor == first).all()):
-        return full(value.shape, first, tensor.dtype)
-    if tensor.dtype == torch.bool:
-        if long_axes == [-2, -1] and torch.equal(tensor, torch.ones_like(tensor).tril()):
-            value.formula = POSITION[-1] <= POSITION[-2]
-    elif len(long_axes) == 1 and bool((tensor.flatten().diff() == 1).all()):
-        value.formula = first + POSITION[long_axes[0]]
-    return value
+    return Value("constant", tensor.dtype, tuple(tensor.shape), name=name, tensor=tensor)

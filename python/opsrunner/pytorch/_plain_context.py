@@ -1,0 +1,14 @@
+"""The context that the exporter itself uses."""
+
+import os
+
+from .._context import Context
+
+
+def plain_context(fuse: bool = True) -> Context:
+    """The environment's settings, such as dumps and forced kernels, are for the user's own runs."""
+    hidden = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith("OPSRUNNER_")}
+    try:
+        return Context("cpu", fuse=fuse)
+    finally:
+        os.environ.update(hidden)

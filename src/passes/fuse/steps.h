@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "runner/ops/elementwise.h"
+#include "runner/ops/nn.h"
+#include "src/ops/fused/linear.h"
+#include "src/passes/matcher/editor.h"
+
+// The steps that several fusions look for.
+namespace runner::rewrite {
+
+/// Those that an epilogue or a gate can compute.
+inline std::vector<std::string_view> activation_ops() {
+  return {ops::Relu::name, ops::Silu::name, ops::Gelu::name};
+}
+
+inline Activation activation_of(const Op& op) {
+  if (op.name == ops::Relu::name) return Activation::relu;
+  if (op.name == ops::Silu::name) return Activation::silu;
+  if (op.name != ops::Gelu::name) return Activation::none;
+  return op.as<ops::Gelu>().approximate == "tanh" ? Activation::gelu_tanh : Activation::gelu;
+}
+
+/// Whether the two are floating, and of one type and shape.
+inline bool are_alike(const Editor& graph, ValueId a, ValueId b) {
+  return is_floating(graph.dtype(a)) && graph.type(a) == graph.type(b);
+}
+
+inline ValueId operand(const FlatNode& node, std::size_t index) {
+  return index < node.inputs.size() ? node.inputs[index] : no_value;
+}
+
+/// Whether the node is a linear that adds at most a bias.
+inline bool is_plain_linear(const FlatNode& node) {
+  return node.op.name == ops::Linear::name ||
+         (node.op == ops::FusedLinear{} && operand(node, ops::At::residual) == no_value);
+}
+
+}  // namespace runner::rewrite
