@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
-"""Exports real checkpoints in f32, loads them in 16 bits, and compares the error with transformers'.
+"""Exports real checkpoints in f32, loads them in 16 bits, and compares errors with transformers'.
 
     python3 benchmarks/precision.py                      # t5-small and SmolLM2, from Hugging Face
     python3 benchmarks/precision.py google/flan-t5-small --far 1024
 
-A model is a name or a folder, of a causal language model or of an encoder-decoder. Each error is the
-relative L2 error of the logits against transformers in f32. A causal model also runs at positions
-from `--far` on, and an encoder-decoder on that many tokens. It exits with 1 if an error is over twice
-what transformers has when it loads the checkpoint in that type.
+A model is a name or a folder, of a causal language model or of an encoder-decoder. Each error is
+the relative L2 error of the logits against transformers in f32. A causal model also runs at
+positions from `--far` on, and an encoder-decoder on that many tokens. It exits with 1 if an error
+is over twice what transformers has when it loads the checkpoint in that type.
 """
 
 import argparse

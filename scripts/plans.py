@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Records the plans that a build makes, and compares two records, to protect a change to the passes.
+"""Records the plans that a build makes, and compares two records, to guard a change to the passes.
 
     python3 scripts/plans.py record build before.json EXPORT_FOLDER...
     python3 scripts/plans.py compare before.json after.json
