@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(opsrunner VERSION 0.1.0 DESCRIPTION "Runs graphs of tensor operations on NVIDIA GPUs"
+project(opsrunner VERSION 0.2.0 DESCRIPTION "Runs graphs of tensor operations on NVIDIA GPUs"
         LANGUAGES CXX)
 
 set(OPSRUNNER_CUDA AUTO CACHE STRING "Build the GPU backend: AUTO, ON or OFF")

@@ -79,6 +79,13 @@ Files inputs_of(const Flags& flags) {
   if (std::error_code error; fs::is_directory(flags.model, error)) {
     add_checkpoint(flags.model, files);
   }
+  // --keep may replace what it has kept before, but no weights that came there in another way.
+  const fs::path kept = flags.keep;
+  if (std::error_code error;
+      !kept.empty() && fs::exists(kept / "weights.safetensors", error) &&
+      (fs::exists(kept / "graph.json", error) || !fs::exists(kept / "inputs.safetensors", error))) {
+    files.push_back({"a model's file", kept / "weights.safetensors"});
+  }
   for (const std::string& path : flags.weights) files.push_back({"--weights", path});
   for (const std::string& path : flags.inputs) files.push_back({"--inputs", path});
   for (const std::string& path : flags.plugins) files.push_back({"--plugin", path});

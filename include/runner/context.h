@@ -17,7 +17,7 @@
 /// Raised whenever a public struct changes its layout. Each plugin carries the value that it was
 /// compiled with, and `load_plugin` refuses one that has to be compiled again.
 // NOLINTNEXTLINE(misc-definitions-in-headers): weak, so that every binary may define it.
-extern "C" RUNNER_API __attribute__((weak)) const int opsrunner_abi_version = 1;
+extern "C" RUNNER_API __attribute__((weak)) const int opsrunner_abi_version = 2;
 
 namespace runner {
 

@@ -180,9 +180,15 @@ Shape follow_channels(const Op& op, std::span<const TensorDesc* const> inputs, c
   return channels_last(input.rank(), axis);
 }
 
-Work pool_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
-               const TensorDesc& /*output*/, Work plain) {
-  return {plain.bytes, static_cast<std::size_t>(inputs[0]->numel())};
+Work pool_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
+               Work plain) {
+  // An adaptive pool has no such parameter, and its windows hardly overlap.
+  const Dims window = op.as<ops::MaxPool2d>().kernel_size;
+  std::size_t taps = output.numel();
+  for (std::size_t axis = 0; !window.empty() && axis < 2; ++axis) {
+    taps *= std::min(along(window, axis).value(), inputs[0]->shape[inputs[0]->rank() - 2 + axis]);
+  }
+  return {plain.bytes, std::max<std::size_t>(taps, inputs[0]->numel())};
 }
 
 template <class T>

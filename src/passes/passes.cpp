@@ -14,6 +14,19 @@ FlatGraph fuse(FlatGraph graph, const Context& context, Stage stage) {
   return graph;
 }
 
+/// Returns whether anything changed.
+bool apply_rewrites(FlatGraph& graph, const Context& context) {
+  // A rule may enable another at a node that the sweep has passed. Real graphs need a few sweeps.
+  constexpr int most_sweeps = 12;
+  for (int count = 0; count < most_sweeps; ++count) {
+    const std::size_t nodes = graph.nodes.size();
+    const bool changed = rewrite::sweep(graph, context, Stage::simplify);
+    graph = remove_dead_nodes(std::move(graph));
+    if (!changed && graph.nodes.size() == nodes) return count > 0;
+  }
+  return true;
+}
+
 FlatGraph upload_constants(FlatGraph graph, const Context& context) {
   for (FlatValue& value : graph.values) {
     if (value.tensor.numel() == 0) continue;
@@ -25,32 +38,31 @@ FlatGraph upload_constants(FlatGraph graph, const Context& context) {
 
 }  // namespace
 
-FlatGraph apply_rewrites(FlatGraph graph, const Context& context) {
-  // A rule may enable another at a node that the sweep has passed. Real graphs settle in five.
-  constexpr int most_sweeps = 12;
-  for (int count = 0; count < most_sweeps; ++count) {
+FlatGraph simplify(FlatGraph graph, const Context& context, ConstantFolding& fold) {
+  // Some rules need the values of constants, and give new work on constants.
+  constexpr int most_rounds = 4;
+  for (int round = 0; round < most_rounds; ++round) {
+    if (!apply_rewrites(graph, context) && round > 0) break;
     const std::size_t nodes = graph.nodes.size();
-    const bool changed = rewrite::sweep(graph, context, Stage::simplify);
-    graph = remove_dead_nodes(std::move(graph));
-    if (!changed && graph.nodes.size() == nodes) break;
+    graph = fold(std::move(graph));
+    if (graph.nodes.size() == nodes) break;
   }
   return graph;
 }
 
 FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate,
                      const PassObserver& observer) {
-  const auto run = [&](std::string_view name, const auto& pass, const auto&... arguments) {
+  const auto run = [&](std::string_view name, auto&& pass, auto&&... arguments) {
     graph = pass(std::move(graph), arguments...);
     if (observer) observer(name, graph);
   };
   run("dead nodes", remove_dead_nodes);
   if (context.options().fuse) {
-    // These give other public ops, whose work on constants is then folded.
-    run("rewrites", apply_rewrites, context);
+    ConstantFolding fold(graph, context, evaluate);
+    run("rewrites", simplify, context, fold);
     run("siblings", merge_sibling_linears, context);
     run("dead nodes", remove_dead_nodes);
-    run("constants", fold_constants, context, evaluate);
-    run("dead nodes", remove_dead_nodes);
+    run("constants", fold);
 
     run("epilogues", fuse, context, Stage::epilogues);
     run("views", sink_views);

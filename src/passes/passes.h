@@ -13,19 +13,36 @@ namespace runner {
 using Evaluator = Tensor (*)(const Context& context, FlatGraph graph);
 using PassObserver = std::function<void(std::string_view pass, const FlatGraph& result)>;
 
+/// Computes, once and on the context's device, what depends on constants alone. It may be applied
+/// to a graph several times, and has one budget for all of those.
+class ConstantFolding {
+ public:
+  /// What is left. Beyond it, values are computed in each run.
+  struct Budget {
+    double bytes = 0;
+    double broadcast_work = 0;
+  };
+
+  ConstantFolding(const FlatGraph& graph, const Context& context, Evaluator evaluate);
+
+  FlatGraph operator()(FlatGraph graph);
+
+ private:
+  const Context& context_;
+  Evaluator evaluate_;
+  Budget budget_;
+};
+
 /// All of them, in order. The result has its constants on the context's device.
 FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate,
                      const PassObserver& observer = {});
 
-/// Applies the rules in `simplify/` and `recognise/` until none fits, and computes equal nodes
-/// once.
-FlatGraph apply_rewrites(FlatGraph graph, const Context& context);
+/// Applies the rules in `simplify/` and `recognise/` and folds constants, in turn, until neither
+/// changes anything. Equal nodes are computed once.
+FlatGraph simplify(FlatGraph graph, const Context& context, ConstantFolding& fold);
 
 /// Drops the nodes that lead to no output, write or collective.
 FlatGraph remove_dead_nodes(FlatGraph graph);
-
-/// Computes, once and on the context's device, what depends on constants alone.
-FlatGraph fold_constants(FlatGraph graph, const Context& context, Evaluator evaluate);
 
 /// Linears with constant weights on one input become one, and views of its columns.
 FlatGraph merge_sibling_linears(FlatGraph graph, const Context& context);

@@ -68,6 +68,12 @@ TEST_P(Constants, ThatTakeLongToComputeAreLeftToTheRunsOrRefused) {
   const Value square = graph.add(ops::Expand{{8192, 8192}}, {constant({1}, {1})});
   use(graph.add(ops::Sum{}, {graph.add(ops::Matmul{}, {square, square})}, "sum"));
   EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'sum'", "2^32");
+
+  graph = Graph();
+  const Value image = graph.add(ops::Full{{1, 1, 600, 600}, 1}, {});
+  use(graph.add(ops::AvgPool2d{.kernel_size = {599}, .stride = {1}, .padding = {299}}, {image},
+                "pool"));
+  EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'pool'", "2^32");
 }
 
 TEST_P(Constants, OnlySoManyBytesAreFolded) {

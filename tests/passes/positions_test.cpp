@@ -57,6 +57,25 @@ TEST_P(Positions, AnIndexBeyondItsSourceStaysAFault) {
               testing::ThrowsMessage<Error>(testing::HasSubstr("index_select")));
 }
 
+TEST_P(Positions, ARangeBeyondATableIsRefusedEvenIfTheTableIsAllAlike) {
+  input({"tokens"});
+  graph.output(
+      "y", graph.add(ops::IndexSelect{}, {integers({4}, {0, 0, 0, 0}), range("tokens")}, "types"));
+  const OpsRunner runner(context, graph);
+  EXPECT_NO_THROW(static_cast<void>(runner.setup_for({{"tokens", 4}})));
+  EXPECT_THAT([&] { return runner.setup_for({{"tokens", 5}}); },
+              testing::ThrowsMessage<Error>(testing::StartsWith("types: its positions")));
+}
+
+TEST_P(Positions, ALookupOfNothingIsNeverOutOfRange) {
+  dims = {{"past", 5}, {"tokens", 0}};
+  const Value x = input({"tokens", 3});
+  input({"past"});
+  graph.output("late", op<ops::Embedding>(range("tokens", "past"), weight({4, 3})));
+  graph.output("bad", op<ops::Embedding>(expand(integers({1}, {9}), {"tokens"}), weight({4, 3})));
+  EXPECT_THAT(ops_for(op<ops::IndexSelect>(x, full({"tokens"}, 0, i64))), Contains("index_select"));
+}
+
 TEST_P(Positions, AMaskThatIsGatheredAtEachPlaceIsItself) {
   const Value mask = input({"batch", "tokens"});
   const Value rows = mul(reshape(range("batch"), {"batch", 1}), range(1, "tokens"));

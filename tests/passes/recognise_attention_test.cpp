@@ -136,7 +136,7 @@ TEST_P(RecogniseAttention, ARowThatAFiniteNumberHidesGetsEqualWeights) {
   start(f16);
   const Value logits = scores(heads(), heads());
   const Value hidden = op<ops::Ne>(input({"batch", 1, "tokens", 1}, i32), 0);
-  EXPECT_THAT(ops_for(attend(op<ops::Where>(hidden, -1e4, logits), heads())),
+  EXPECT_THAT(ops_for(attend(op<ops::Where>(hidden, -65504.0, logits), heads())),
               ElementsAre("ne", "where", "attention"));
 }
 
@@ -222,6 +222,64 @@ TEST_P(RecogniseAttention, NoCausalMaskInANearMiss) {
   }
   masked([&] { return op<ops::Le>(keys("slots"), queries()); }, "slots");
   EXPECT_FALSE(params().is_causal);
+}
+
+TEST_P(RecogniseAttention, RotaryEmbeddingsOnALastAxisOfTwo) {
+  const auto member = [&](const Value& pairs, std::int64_t which) {
+    return op(ops::Select{-1, which}, {pairs});
+  };
+  const auto in_pairs = [&](const Value& x) { return reshape(x, {"batch", 4, "tokens", 8, 2}); };
+  start(f16);
+  const Value x = heads();
+  Value pairs = in_pairs(x);
+  EXPECT_THAT(ops_for(turned(x, interleave(op<ops::Neg>(member(pairs, 1)), member(pairs, 0)))),
+              ElementsAre("rotary_embedding"));
+  start(f16);
+  pairs = in_pairs(heads());
+  EXPECT_THAT(
+      ops_for(turned(heads(), interleave(op<ops::Neg>(member(pairs, 1)), member(pairs, 0)))),
+      Not(Contains("rotary_embedding")));
+  start(f16);
+  pairs = in_pairs(heads());
+  const Value a = member(pairs, 0);
+  const Value b = member(pairs, 1);
+  const Value cos = input({"tokens", 8});
+  const Value sin = input({"tokens", 8});
+  EXPECT_THAT(ops_for(interleave(sub(mul(a, cos), mul(b, sin)), add(mul(b, cos), mul(a, sin)))),
+              ElementsAre("rotary_embedding"));
+}
+
+TEST_P(RecogniseAttention, AFiniteFillBesideABiasOnlyIfItRoundsScoresAway) {
+  for (const double fill : {-1e4, -1e9, -3e38}) {
+    start(bf16);
+    // The first key is padding, and is all that the first query sees.
+    const Value padding = op<ops::Where>(op<ops::Eq>(keys(), 0), -3e38, 0.0);
+    const Value logits = add(scores(heads(), heads()), cast(padding, bf16));
+    const Value hidden = op<ops::Where>(op<ops::Le>(keys(), queries()), logits, fill);
+    EXPECT_EQ(std::ranges::count(ops_for(attend(hidden, heads())), "attention"), fill < -1e30);
+  }
+}
+
+TEST_P(RecogniseAttention, ScoresThatAreShiftedAndBoundedBelow) {
+  start(bf16);
+  const Value biased = sub(scores(heads(), heads()), input({"tokens", "tokens"}));
+  const Value logits = op<ops::Maximum>(biased, -3e38);
+  const Value greatest = op(ops::Amax{std::vector<std::int64_t>{-1}, true}, {logits});
+  EXPECT_THAT(ops_for(attend(sub(logits, greatest), heads())), Contains("attention"));
+}
+
+TEST_P(RecogniseAttention, ATriangleOfOnesIsCausalAndAnyOtherBufferIsNot) {
+  for (const bool is_triangle : {true, false}) {
+    std::vector<float> ones(81);
+    for (std::size_t i = 0; i < ones.size(); ++i) ones[i] = i % 9 <= i / 9 ? 1 : 0;
+    ones[28] = is_triangle ? 1 : 0;
+    start(f16);
+    const Value buffer = graph.constant("ones", Tensor::from({9, 9}, ones));
+    const Value cut = op(ops::Narrow{1, 0, "tokens"}, {op(ops::Narrow{0, 0, "tokens"}, {buffer})});
+    const Value logits = scores(heads(), heads());
+    ops_for(attend(op<ops::Where>(op<ops::Eq>(cut, 0), -infinity, logits), heads()));
+    EXPECT_EQ(params().is_causal, is_triangle);
+  }
 }
 
 }  // namespace

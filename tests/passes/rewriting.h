@@ -51,9 +51,9 @@ class Rewriting : public OnEachDevice {
     expect_same_values();
     FlatGraph flat =
         Flattener(detail::ContextState::of(context).registry()).finish(*snapshot(graph));
-    flat = apply_rewrites(remove_dead_nodes(std::move(flat)), context);
-    verify_graph(flat);
-    rewritten = remove_dead_nodes(fold_constants(std::move(flat), context, evaluate));
+    ConstantFolding fold(flat, context, evaluate);
+    rewritten = simplify(remove_dead_nodes(std::move(flat)), context, fold);
+    verify_graph(rewritten);
     std::vector<std::string> names;
     for (const FlatNode& node : rewritten.nodes) {
       if (node.entry != nullptr && !node.entry->def.view) names.push_back(node.op.name);

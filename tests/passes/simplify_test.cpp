@@ -90,5 +90,58 @@ TEST_P(Simplify, LeavesOtherFactorsOfAConvolution) {
               ElementsAre("conv2d", "mul", "add"));
 }
 
+TEST_P(Simplify, AScaleStaysOutOfAWeightThatCannotHoldIt) {
+  const auto constant = [&](const Shape& shape, float value) {
+    return graph.constant(text("c{}", graph.constants().size()),
+                          Tensor::from<float>(shape, {value}).cpu(f16));
+  };
+  for (const auto& [size, factor, folds] :
+       {std::tuple(100.F, 10.F, true), {100.F, 1000.F, false}, {1e-3F, 1e-3F, false}}) {
+    for (const bool is_norm : {false, true}) {
+      start(f16);
+      const Value x = mul(input({1, 1, 4, 4}), 1 / (size * std::max(factor, 1.F)));
+      const Value y = op<ops::Conv2d>(x, constant({1, 1, 1, 1}, size));
+      const Value scaled =
+          is_norm ? op<ops::BatchNorm>(y, constant({1}, 0), constant({1}, 1), constant({1}, factor))
+                  : mul(y, constant({1, 1, 1}, factor));
+      EXPECT_EQ(ops_for(scaled).back() == "conv2d", folds) << size << " by " << factor;
+    }
+  }
+}
+
+TEST_P(Simplify, TwoNormsOfOneInputAreFoundInAnyOrder) {
+  const Value x = input({"tokens", 8});
+  const auto spread = [&] {
+    return op(ops::Mean{std::vector<std::int64_t>{-1}, true}, {mul(x, x)});
+  };
+  std::vector<Value> norms{spread(), spread()};
+  for (Value& own : norms) own = mul(mul(x, op<ops::Rsqrt>(add(own, 1e-6))), weight({8}));
+  EXPECT_THAT(ops_for(add(norms[0], norms[1])), testing::Not(testing::Contains("mean")));
+}
+
+TEST_P(Simplify, ALayerNormFromMoments) {
+  const Value x = input({"tokens", 8});
+  const auto mean = [&](const Value& of) {
+    return op(ops::Mean{std::vector<std::int64_t>{-1}, true}, {of});
+  };
+  const Value centre = mean(x);
+  const Value variance = op<ops::Maximum>(0.0, sub(mean(mul(x, x)), mul(centre, centre)));
+  const Value factor = mul(op<ops::Rsqrt>(add(variance, 1e-6)), weight({8}));
+  EXPECT_THAT(ops_for(add(mul(sub(x, centre), factor), weight({8}))), ElementsAre("layer_norm"));
+}
+
+TEST_P(Simplify, TheSquareOfARootIsNotItsOperand) {
+  const Value x = op<ops::Abs>(input({5}));
+  const Value square = op<ops::Pow>(op<ops::Sqrt>(x), 2);
+  EXPECT_THAT(ops_for(mul(square, op<ops::Sigmoid>(x))), testing::Contains("sqrt"));
+}
+
+TEST_P(Simplify, ANormWhoseWeightWaitsForAReaderOfItsSumRuns) {
+  const Value sum = add(input({2, 4}), input({2, 4}));
+  const Value old = op<ops::Exp>(input({4}));
+  graph.output("norm", op<ops::RmsNorm>(sum, op<ops::Copy>(old, input({4}))));
+  EXPECT_THAT(ops_for(mul(sum, old)), testing::Contains("rms_norm"));
+}
+
 }  // namespace
 }  // namespace runner::test

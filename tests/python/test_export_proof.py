@@ -94,6 +94,15 @@ def test_a_faulty_translation_is_refused(translation, words, monkeypatch, tmp_pa
     assert f"in block.odd (Function), {place_of(function)}" in message
 
 
+def test_a_query_that_sees_no_key_refuses_nothing(tmp_path):
+    def attend(x, seen):
+        return (x @ x.mT).masked_fill(~seen, -math.inf).softmax(-1) @ x
+
+    seen = torch.tensor([[False, False], [True, False]])
+    opsrunner.export(Function(attend), {"x": torch.randn(2, 8), "seen": seen}, tmp_path)
+    assert (tmp_path / "graph.json").exists()
+
+
 def test_a_refusal_leaves_the_earlier_export(tmp_path):
     opsrunner.export(nn.Linear(4, 4), {"x": X}, tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}

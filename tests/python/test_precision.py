@@ -137,6 +137,21 @@ CASES = {
     "a mask for attention": (attend, seeded(1, 1, 2, 8), HIDDEN.long()),
     "integer features": (lambda n: n.float()[None] @ torch.full((5, 2), 1e-2), FAR),
     "a weighted mean of positions": (lambda x, p: x @ p.float() / 100, seeded(2, 5).abs(), FAR),
+    "a bound just below 1": (lambda p: torch.logit(p, 1e-6), torch.tensor([1.0, 0.25, 0])),
+    "a bound by where": (lambda p: (1 - torch.where(p > 0.9999, 0.9999, p)).log(), torch.ones(2)),
+    "a masked mean by a product": (
+        lambda m, x: m.float() @ x / m.sum(),
+        torch.ones(1, 4096).bool(),
+        torch.full((4096, 2), 20.0),
+    ),
+    "a count by a product": (
+        lambda m: m.float() @ torch.ones(301, 1) == 301,
+        torch.ones(1, 301).bool(),
+    ),
+    "positions by a product": (
+        lambda m: (m.float() @ torch.ones(301, 301).triu()).sin(),
+        torch.ones(1, 301).bool(),
+    ),
     "a matrix of tiny weights": (lambda x: rms_norm(x @ TINY * 1e6), LARGE),
 }
 

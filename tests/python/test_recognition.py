@@ -1,6 +1,7 @@
 """Exports of unmodified models, whose norms, rope and attention are written out."""
 
 from collections import Counter
+from pathlib import Path
 
 import opsrunner
 import pytest
@@ -67,3 +68,15 @@ def test_llama_has_nearly_the_kernels_of_the_built_in_model(cpu, tmp_path):
         graph = opsrunner.models.Llama(cpu, tmp_path, dtype).graph()
         built_in = ops_of(opsrunner.OpsRunner(cpu, graph), inputs)
         assert ops_of(load(cpu, tmp_path, dtype), inputs).total() <= 1.15 * built_in.total()
+
+
+def test_an_export_of_the_first_release_gains_the_same(cpu, tmp_path):
+    model = text(hf.LlamaForCausalLM, masked=False, **DECODER)
+    module, inputs = model.module(), model.inputs(2, 9)
+    module.save_pretrained(tmp_path)
+    weights = {**module.state_dict(), **dict(module.named_buffers())}
+    path = Path(__file__).parents[1] / "compatibility/format1/llama_export.json"
+    runner = opsrunner.OpsRunner(cpu, opsrunner.load_graph(cpu, path, weights))
+    built_in = opsrunner.OpsRunner(cpu, opsrunner.models.Llama(cpu, tmp_path).graph())
+    assert ops_of(runner, inputs).total() <= 1.15 * ops_of(built_in, inputs).total()
+    assert error(runner.run(inputs)["logits"], expected(module, inputs)["logits"]) < 1e-4

@@ -93,6 +93,14 @@ TEST_F(UserFiles, AWriteProtectedFileIsNotReplaced) {
   expect_kept("old", "run g.json --random 1 --out old");
 }
 
+TEST_F(UserFiles, KeepReplacesOnlyTheWeightsThatItKept) {
+  command.expect(0, "run g.json --device cpu --random 2 --keep kept");
+  command.folder.write("model/weights.safetensors", "trained");
+  expect_kept("model/weights.safetensors", "run g.json --random 1 --keep model");
+  command.folder.write("kept/graph.json", small_graph);
+  expect_kept("kept/weights.safetensors", "run kept/graph.json --random 3 --keep kept");
+}
+
 TEST_F(UserFiles, TwoOutputsDoNotShareAFile) {
   fs::create_symlink("a", command.folder / "dangling");
   expect_kept("a", "plan g.json --svg a --dot ./a");

@@ -45,6 +45,8 @@ class Gap:
         if wanted.is_floating_point():
             self._steady &= ~(~found.isfinite() & ~wanted.isfinite() & (found != -wanted))
             self._steady &= ~_both_masked(found.double(), wanted.double())
+            # Attention gives zeros for a row that is all masked, and a written softmax gives NaN.
+            self._steady &= ~wanted.isnan()
             if tolerance > TOLERANCES[torch.float32]:  # The export may overflow less.
                 self._steady &= wanted.isfinite()
 

@@ -20,7 +20,12 @@ std::optional<Fused> with_sum(Match& match) {
   Fused fused{ops::with_params(centres ? Op(ops::AddLayerNorm{}) : ops::AddRmsNorm{}, norm.op),
               {match["whole"], match["weight"], match["bias"], match["other"]},
               norm.outputs};
-  if (match.graph.uses(sum) > 1) fused.outputs.push_back(sum);
+  if (match.graph.uses(sum) == 1) return fused;
+  // The sum's other readers would wait for the weights, which may in turn wait for those readers.
+  for (const ValueId id : {match["weight"], match["bias"]}) {
+    if (match.graph.is_result(id) && !match.graph.is_constant(id)) return {};
+  }
+  fused.outputs.push_back(sum);
   return fused;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_set>
 #include <utility>
 
 #include "runner/ops.h"
@@ -13,6 +14,10 @@
 #include "src/ops/op_params.h"
 
 namespace runner::rewrite {
+
+float rounded(DType dtype, double number) {
+  return Tensor::from<float>({}, {narrow_to_float(number)}).cpu(dtype).to_vector<float>()[0];
+}
 
 Editor::Editor(FlatGraph& graph, const Context& context, Repeats repeats)
     : graph_(graph),
@@ -65,12 +70,25 @@ Tensor Editor::on_host(const Tensor& tensor) const {
   return host.view(tensor.desc()).cpu();
 }
 
-std::optional<double> Editor::number(ValueId id) {
-  if (id == no_value || !is_constant(id)) return std::nullopt;
-  const FlatValue& value = graph_.values[id];
-  if (!std::ranges::all_of(value.type.shape, [](const Dim& size) { return size == 1; })) {
-    return std::nullopt;
+ValueId Editor::source_of(ValueId id) const {
+  // A bound keeps the pass linear in the graph.
+  for (int count = 0; count < 16; ++count) {
+    const FlatNode* node = producer(id);
+    if (node == nullptr || (!node->entry->def.view && unwidened(id) == id)) break;
+    id = node->inputs[0];
   }
+  return id;
+}
+
+std::optional<double> Editor::number(ValueId id) {
+  const auto is_single = [&](ValueId own) {
+    return std::ranges::all_of(graph_.values[own].type.shape,
+                               [](const Dim& size) { return size == 1; });
+  };
+  if (id == no_value || !is_constant(id) || !is_single(id)) return std::nullopt;
+  id = source_of(id);
+  if (!is_single(id)) return std::nullopt;
+  const FlatValue& value = graph_.values[id];
   if (value.kind == GraphData::Kind::constant) {
     if (!numbers_.contains(id)) {
       const Tensor host = on_host(value.tensor);
@@ -83,22 +101,20 @@ std::optional<double> Editor::number(ValueId id) {
   }
   const FlatNode* node = producer(id);
   if (node == nullptr) return std::nullopt;
-  if (node->entry->def.view || unwidened(id) != id) return number(node->inputs[0]);
   if (node->op.name != ops::Full::name || !is_float(id)) return std::nullopt;
-  const float filled = narrow_to_float(node->op.as<ops::Full>().fill_value);
-  return Tensor::from<float>({}, {filled}).cpu(dtype(id)).to_vector<float>()[0];
+  return rounded(dtype(id), node->op.as<ops::Full>().fill_value);
 }
 
 double Editor::largest(ValueId id) {
   const double unknown = std::numeric_limits<double>::infinity();
   if (!is_constant(id)) return unknown;
+  id = source_of(id);
   if (graph_.values[id].kind == GraphData::Kind::constant) {
     const Tensor host = on_host(graph_.values[id].tensor);
     return finite_range(host.data(), host.dtype(), host.numel()).largest();
   }
   const FlatNode* node = producer(id);
   if (node == nullptr) return unknown;
-  if (node->entry->def.view || unwidened(id) != id) return largest(node->inputs[0]);
   if (node->op != ops::Add{}) return unknown;
   for (const std::size_t i : {0, 1}) {
     if (const auto term = number(node->inputs[i])) {
@@ -114,6 +130,23 @@ std::optional<Tensor> Editor::contents(ValueId id, std::int64_t most) const {
   const FlatValue& value = graph_.values[id];
   if (value.kind != GraphData::Kind::constant || value.tensor.numel() > most) return std::nullopt;
   return value.tensor.numel() == 0 ? value.tensor : on_host(value.tensor);
+}
+
+std::optional<std::vector<float>> Editor::elements(ValueId id) const {
+  for (int count = 0; count < 4 && producer(id) != nullptr; ++count) {
+    const FlatNode& node = *producer(id);
+    const bool keeps_order =
+        node.op.name == ops::Reshape::name || node.op.name == ops::Unsqueeze::name;
+    if (!keeps_order) return std::nullopt;
+    id = node.inputs[0];
+  }
+  const std::optional<Tensor> host = contents(id, std::numeric_limits<std::int64_t>::max());
+  if (!host) return std::nullopt;
+  return host->numel() == 0 ? std::vector<float>() : host->to_vector<float>();
+}
+
+void Editor::require(Condition condition, std::string message) {
+  graph_.requirements.push_back({std::move(condition), std::move(message)});
 }
 
 ValueId Editor::literal(double number) {
@@ -173,6 +206,7 @@ const FlatNode* Editor::append(FlatNode node) {
       merge_paths(first_equal(id), std::array{producer(id)});
       id = first_equal(id);
       ++facts_[id].uses;
+      facts_[id].is_shared = true;
     }
     if (id != no_value) ++facts_[id].uses_so_far;
   }
@@ -200,7 +234,11 @@ const FlatNode* Editor::append(FlatNode node) {
     return &own;
   }
   if (!own.entry->def.view && !is_constant_node) first.merged.push_back(own.path);
-  for (std::size_t i = 0; i < own.outputs.size(); ++i) replace(own.outputs[i], first.outputs[i]);
+  for (std::size_t i = 0; i < own.outputs.size(); ++i) {
+    replace(own.outputs[i], first.outputs[i]);
+    // A rule that tries the same replacement again repeats its own nodes.
+    if (std::cmp_less(own.outputs[i], old_values_)) facts_[first.outputs[i]].is_shared = true;
+  }
   return nullptr;
 }
 
@@ -289,10 +327,7 @@ const FlatNode* Editor::fuse(std::vector<const FlatNode*> parts, Fused fused) {
 void Editor::merge_paths(ValueId id, std::span<const FlatNode* const> nodes) {
   FlatNode* own = facts_[id].producer;
   if (own == nullptr) return;
-  const auto merge = [&](const std::string& path) {
-    if (path != own->path && std::ranges::count(own->merged, path) == 0)
-      own->merged.push_back(path);
-  };
+  const auto merge = [&](const std::string& path) { own->merged.push_back(path); };
   for (const FlatNode* node : nodes) {
     if (node == own || node->entry->def.view) continue;
     merge(node->path);
@@ -304,7 +339,13 @@ void Editor::finish() {
   graph_.nodes.clear();
   for (FlatNode& node : nodes_) {
     const bool is_part = node.entry == nullptr && node.inputs.empty();
-    if (!is_part) graph_.nodes.push_back(std::move(node));
+    if (is_part) continue;
+    if (!node.merged.empty()) {
+      std::unordered_set<std::string> seen{node.path};
+      std::erase_if(node.merged,
+                    [&](const std::string& path) { return !seen.insert(path).second; });
+    }
+    graph_.nodes.push_back(std::move(node));
   }
 }
 

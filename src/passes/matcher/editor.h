@@ -13,6 +13,9 @@
 
 namespace runner::rewrite {
 
+/// What a tensor of a floating type holds for the number.
+float rounded(DType dtype, double number);
+
 /// A private op that takes the place of some nodes. Those become its parts.
 struct Fused {
   Op op;
@@ -42,6 +45,8 @@ class Editor {
   [[nodiscard]] std::int64_t rank(ValueId id) const {
     return std::ssize(graph_.values[id].type.shape);
   }
+  /// What it is a view of, or itself.
+  [[nodiscard]] ValueId base(ValueId id) const { return graph_.values[id].base; }
   /// Whether it is f32, f16 or bf16.
   [[nodiscard]] bool is_float(ValueId id) const;
   /// Whether it is written as a number, which counts for less in type promotion.
@@ -50,6 +55,12 @@ class Editor {
   [[nodiscard]] bool is_constant(ValueId id) const { return facts_[id].is_constant; }
   /// Never less than the operands that read it.
   [[nodiscard]] int uses(ValueId id) const { return facts_[id].uses; }
+  /// Whether it stands for several values that the graph computes alike.
+  [[nodiscard]] bool is_shared(ValueId id) const { return facts_[id].is_shared; }
+  /// Whether a node makes it.
+  [[nodiscard]] bool is_result(ValueId id) const {
+    return id != no_value && graph_.values[id].kind == GraphData::Kind::result;
+  }
   /// Whether a node so far reads it.
   [[nodiscard]] bool is_read(ValueId id) const { return facts_[id].uses_so_far > 0; }
   /// Whether a node turns it, or what it is a view of, into its next version.
@@ -83,6 +94,9 @@ class Editor {
   double largest(ValueId id);
   /// A dense copy on the host, if the value is a constant itself and has at most so many elements.
   [[nodiscard]] std::optional<Tensor> contents(ValueId id, std::int64_t most) const;
+  /// The elements of a floating constant, or of a reshape of one. A value that still has to be
+  /// folded has none yet.
+  [[nodiscard]] std::optional<std::vector<float>> elements(ValueId id) const;
   ValueId literal(double number);
 
   /// Adds one of the graph's own nodes. Returns it, unless it repeats an earlier one or rules must
@@ -92,6 +106,8 @@ class Editor {
   ValueId add(std::string path, const Op& op, std::vector<ValueId> inputs);
   /// Later nodes read `with` in place of `id`.
   void replace(ValueId id, ValueId with);
+  /// Makes setup refuse the sizes that break the condition.
+  void require(Condition condition, std::string message);
   /// Puts one node where the last of `parts` stands, and returns it. Returns null and changes
   /// nothing if another node reads a result that would be gone, or would read one too early.
   const FlatNode* fuse(std::vector<const FlatNode*> parts, Fused fused);
@@ -113,12 +129,15 @@ class Editor {
     int uses = 0;
     int uses_so_far = 0;
     bool is_constant = false;
+    bool is_shared = false;
   };
 
   ValueId add_value(FlatValue value);
   void count_uses(const FlatNode& node, int change);
   [[nodiscard]] bool is_closed(std::span<const FlatNode* const> parts, const Fused& fused) const;
   [[nodiscard]] bool is_pure(const FlatNode& node) const;
+  /// The value before any views and widening casts.
+  [[nodiscard]] ValueId source_of(ValueId id) const;
   [[nodiscard]] ValueId current(ValueId id) const;
   [[nodiscard]] std::string key_of(const FlatNode& node) const;
   [[nodiscard]] Tensor on_host(const Tensor& tensor) const;

@@ -75,10 +75,6 @@ std::optional<Formula> of_whole_numbers(const Tensor& host) {
   return holds ? std::optional(formula) : std::nullopt;
 }
 
-float rounded(DType dtype, float value) {
-  return Tensor::from<float>({}, {value}).cpu(dtype).to_vector<float>()[0];
-}
-
 }  // namespace
 
 std::optional<Formula> Formulas::of(ValueId id) {
@@ -126,20 +122,15 @@ ValueId Formulas::source_of_lookup(const FlatNode& node) {
   const std::optional<Lookup> lookup = lookup_of(graph_, node);
   const std::optional<Formula> index = lookup ? of(lookup->index) : std::nullopt;
   if (!lookup || !index || !index->never_negative()) return no_value;
-  // An index that is surely beyond the source stays a fault.
   const Formula room = index->scaled(-1, graph_.shape(lookup->source)[lookup->axis] - 1);
-  const auto is_static = [](const Dims& list) {
-    return std::ranges::all_of(list, &Dim::is_static);
-  };
-  const bool is_known = room.offset.is_static() && is_static(room.steps) && is_static(room.shape);
-  return is_known && !room.never_negative() ? no_value : lookup->source;
+  return room.never_negative() ? lookup->source : no_value;
 }
 
 std::optional<Formula> Formulas::of_node(const FlatNode& node, ValueId id) {
   const std::string& op = node.op.name;
   const Dims shape = graph_.shape(id);
   const bool is_truth = graph_.dtype(id) == DType::boolean;
-  if (node.entry->def.view) return of_view(node, id);
+  if (node.entry->def.view) return of_view(node, id, of(node.inputs[0]));
   if (op == ops::Full::name) {
     if (is_truth) return Formula::truth(shape, node.op.as<ops::Full>().fill_value != 0);
     return Formula{shape, integer_param(node.op, "fill_value").value_or(0)};
@@ -159,8 +150,18 @@ std::optional<Formula> Formulas::of_node(const FlatNode& node, ValueId id) {
   return op.starts_with("logical_") ? of_logic(node) : of_comparison(node);
 }
 
-std::optional<Formula> Formulas::of_view(const FlatNode& node, ValueId id) {
-  std::optional<Formula> source = of(node.inputs[0]);
+std::optional<Formula> Formulas::nonzero(ValueId id, int views) {
+  if (const FlatNode* node = graph_.producer(id)) {
+    if (!node->entry->def.view || views == 8) return {};
+    return of_view(*node, id, nonzero(node->inputs[0], views + 1));
+  }
+  const std::optional<Tensor> host = graph_.contents(id, most_constant_elements);
+  if (!host || host->numel() == 0) return {};
+  return of_truths(host->cpu(DType::boolean));
+}
+
+std::optional<Formula> Formulas::of_view(const FlatNode& node, ValueId id,
+                                         std::optional<Formula> source) {
   if (!source) return {};
   const Dims shape = graph_.shape(id);
   if (source->varying_axes().empty()) return Formula{shape, source->offset};
@@ -233,17 +234,24 @@ std::optional<Formula> Formulas::of_integers(const FlatNode& node) {
 
 std::optional<Formula> Formulas::of_comparison(const FlatNode& node) {
   if (node.entry->traits.elementwise == Elementwise::no) return {};
+  const std::string& op = node.op.name;
+  const bool is_equality = op == ops::Eq::name || op == ops::Ne::name;
   const std::optional<Formula> a = operand(node, 0, false);
+  // A causal mask is often a triangle of ones that is compared with 0.
+  if (!a && is_equality && graph_.number(node.inputs[1]) == 0) {
+    std::optional<Formula> ones = nonzero(node.inputs[0]);
+    if (ones) ones = ones->broadcast(graph_.shape(node.outputs[0]));
+    return ones && op == ops::Eq::name ? ones->negated() : ones;
+  }
   const std::optional<Formula> b = a ? operand(node, 1, false) : std::nullopt;
   if (!a || !b) return {};
   const Formula at_least = a->plus(b->scaled(-1));
   const Formula at_most = at_least.scaled(-1);
-  const std::string& op = node.op.name;
   if (op == ops::Ge::name) return at_least;
   if (op == ops::Le::name) return at_most;
   if (op == ops::Lt::name) return at_least.negated();
   if (op == ops::Gt::name) return at_most.negated();
-  if (op != ops::Eq::name && op != ops::Ne::name) return {};
+  if (!is_equality) return {};
   // Where one of the two always holds, equality is the other.
   const bool first = at_least.never_negative();
   if (!first && !at_most.never_negative()) return {};
@@ -285,8 +293,7 @@ std::optional<double> Formulas::uniform_float(ValueId id) {
   if (node->entry->def.view) return uniform(node->inputs[0]);
   const std::string& op = node->op.name;
   const DType dtype = graph_.dtype(id);
-  if (op == ops::Full::name)
-    return rounded(dtype, narrow_to_float(node->op.as<ops::Full>().fill_value));
+  if (op == ops::Full::name) return rounded(dtype, node->op.as<ops::Full>().fill_value);
   if (const ValueId source = source_of_lookup(*node); source != no_value) return uniform(source);
 
   const bool is_binary = node->op == ops::Add{} || node->op == ops::Sub{} || op == ops::Mul::name;

@@ -24,14 +24,16 @@ class Formulas {
  private:
   std::optional<Formula> of_constant(ValueId id);
   std::optional<Formula> of_node(const FlatNode& node, ValueId id);
-  std::optional<Formula> of_view(const FlatNode& node, ValueId id);
+  std::optional<Formula> of_view(const FlatNode& node, ValueId id, std::optional<Formula> source);
+  /// Where a view of a constant of any type is not zero.
+  std::optional<Formula> nonzero(ValueId id, int views = 0);
   std::optional<Formula> of_concat(const FlatNode& node);
   std::optional<Formula> of_integers(const FlatNode& node);
   std::optional<Formula> of_comparison(const FlatNode& node);
   std::optional<Formula> of_logic(const FlatNode& node);
   /// An operand in the shape of the node's result, as an integer or as a bool.
   std::optional<Formula> operand(const FlatNode& node, std::size_t index, bool as_truth);
-  /// What a lookup reads, if its indices follow from sizes alone. Otherwise `no_value`.
+  /// What a lookup reads, if its indices are surely within that. Otherwise `no_value`.
   ValueId source_of_lookup(const FlatNode& node);
   std::optional<double> uniform_float(ValueId id);
 

@@ -100,7 +100,12 @@ bool Match::try_claims(const Rest& attempt) {
 bool Match::is_exclusive() const {
   return std::ranges::all_of(claimed_, [&](const FlatNode* node) {
     const ValueId id = node->outputs[0];
-    if (node == &root || node->entry->def.view || graph.is_constant(id)) return true;
+    if (node == &root || graph.is_constant(id) || graph.is_shared(id)) return true;
+    // A view of an operand costs nothing, but one of an inner step keeps that step alive.
+    if (node->entry->def.view &&
+        std::ranges::count(claimed_, graph.producer(graph.base(id))) == 0) {
+      return true;
+    }
     std::int64_t inside = 0;
     for (const FlatNode* reader : claimed_) inside += std::ranges::count(reader->inputs, id);
     return inside >= graph.uses(id);

@@ -68,7 +68,12 @@ class Factoring {
       const FlatNode* node = match_.graph.producer(id);
       if (node == nullptr || !match_.graph.is_float(id)) return false;
       const std::vector<Power> parts = parts_of(*node);
-      if (parts.empty()) return false;
+      // Nor is the square of a root its operand, where that is negative.
+      const auto is_whole = [](double exponent) { return exponent == std::round(exponent); };
+      if (parts.empty() ||
+          (!is_whole(parts[0].exponent) && is_whole(parts[0].exponent * power.exponent))) {
+        return false;
+      }
       match_.claim(*node);
       for (const Power& part : parts) open.push_back({part.base, part.exponent * power.exponent});
       const double sign = node->op.name == ops::Neg::name ? std::pow(-1, power.exponent) : 1;

@@ -1,6 +1,7 @@
 #include "src/passes/precision/assignment.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "runner/ops.h"
 #include "src/ops/inference.h"
@@ -137,6 +138,13 @@ class Assignment {
     }
   }
 
+  /// Whether 16 bits would take a bound such as 1 - 1e-6 for the integer that it is meant to
+  /// exclude.
+  [[nodiscard]] bool is_nearly_whole(double bound) const {
+    const double gap = std::abs(bound - std::round(bound));
+    return gap > 0 && gap <= std::abs(bound) * (target_ == DType::f16 ? 0x1p-11 : 0x1p-8);
+  }
+
   [[nodiscard]] bool computes_in_f32(const FlatNode& node, Role role) const {
     if (role == Role::opaque) return false;
     if (role == Role::gemm) return is_f32_gemm(node);
@@ -158,6 +166,7 @@ class Assignment {
       if (id == no_value) return false;
       // A mask that arrives in 16 bits is compared with the extreme of that type.
       if (role == Role::predicate && ranges_[id].extreme && ranges_[id].uniform) return false;
+      if (role == Role::predicate && is_nearly_whole(ranges_[id].uniform.value_or(0))) return true;
       // An operand that is in f32 for this node's sake must not be narrowed on the way.
       const bool is_f32 = is_weight(id) || (is_float_tensor(id) && dtypes_[id] == DType::f32);
       return overflows(id) || (is_f32 && wants_f32(id));

@@ -74,6 +74,7 @@ class RangeInference {
         if (reads_floats) range = {.largest = unbounded, .constant = result.constant};
         range.largest = std::min(range.largest, greatest_of(dtype));
       }
+      range.indicator = range.indicator || dtype == DType::boolean;
       range.origin = traits.role == Role::alias ? ranges_[node.inputs[0]].origin : id;
     }
   }
@@ -113,6 +114,7 @@ class RangeInference {
       // Bytes hold pixels or quantised values; wider integers hold ids, positions and counts.
       const double largest = greatest_of(value.type.dtype);
       return {.largest = largest,
+              .indicator = value.type.dtype == DType::boolean,
               .from_activations = !is_constant && largest > 1 && largest < unbounded,
               .constant = is_constant};
     }
@@ -169,8 +171,10 @@ class RangeInference {
     Range range = ordinary();
     range.squared = a.origin == b.origin || (is_ordinary(a) && is_ordinary(b));
     range.tiny = underflows(a) || underflows(b);
+    // With a mask for an operand, a GEMM is a sum or a count of any length.
     const auto holds_integers = [](const Range& operand) {
-      return !operand.constant && !operand.from_activations && operand.needs_f32();
+      return !operand.constant &&
+             (operand.indicator || (!operand.from_activations && operand.needs_f32()));
     };
     const bool of_integers = holds_integers(a) || holds_integers(b);
     range.gemm_needs_f32 = of_integers || range.tiny;
@@ -212,6 +216,7 @@ class RangeInference {
       case Role::alias:
         return operand(0);
       case Role::copy:
+        range.indicator = node.entry->def.view && operand(0).indicator;
         return range;
       case Role::select:
         range.oversized.reset();

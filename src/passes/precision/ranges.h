@@ -26,6 +26,7 @@ struct Range {
   bool squared = false;         ///< It is a product of two activations, or a sum of such.
   bool extreme = false;         ///< It may hold the least or greatest value of f32 or bf16.
   bool gemm_needs_f32 = false;  ///< It is the result of a GEMM whose operands 16 bits cannot hold.
+  bool indicator = false;       ///< It is a bool, or a cast of one.
   bool from_activations = false;    ///< Otherwise it follows from integers, sizes and constants.
   bool constant = false;            ///< It can be computed when the runner is made.
   double magnitude = 0;             ///< The true largest one, of a constant or a copy of it.

@@ -1,17 +1,16 @@
 // Recognises attention that is written as a matmul, then scales, biases and masks, a softmax and
-// another matmul. It also takes a query's scale and the repetition of grouped heads into the op.
+// another matmul.
 #include <cmath>
 
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
 #include "src/passes/matcher/views.h"
+#include "src/passes/recognise/hidden_scores.h"
 
 namespace runner::rewrite {
 namespace {
 
 constexpr std::size_t most_steps = 8;
-/// A score that is replaced by this or less gets no weight beside any other.
-constexpr double most_hidden_score = -1e4;
 /// Added in f32, it rounds any score away, so a row of such scores gets equal weights.
 constexpr double absorbing_bias = -1e30;
 
@@ -30,7 +29,10 @@ bool is_step(Match& match, const FlatNode& node, std::size_t scores) {
            std::equal(before.end() - 2, before.end(), after.end() - 2);
   }
   if (before != after) return false;
-  if (node.op == ops::Add{}) {
+  if (op == ops::Maximum::name) {
+    return match.graph.number(node.inputs[1 - scores]).value_or(0) <= absorbing_bias;
+  }
+  if (node.op == ops::Add{} || (node.op == ops::Sub{} && scores == 0)) {
     const ValueId bias = node.inputs[1 - scores];
     return match.graph.is_float(bias) && !match.graph.is_literal(bias);
   }
@@ -70,27 +72,32 @@ class Scoring {
   bool take(const Step& step) {
     const FlatNode& node = *step.node;
     if (node.op.name == ops::Reshape::name) return true;
-    if (node.op.name == ops::Where::name) {
-      hide(node, step.scores == 1);
+    if (node.op.name == ops::Where::name) return hide(node, step.scores == 1);
+    // It would tell the hidden scores of a row apart.
+    if (stands_for_) return false;
+    const ValueId other = node.inputs[1 - step.scores];
+    if (node.op.name == ops::Maximum::name) {
+      if (bias_ == no_value) return false;
+      const double bound = number_in(node, 1 - step.scores);
+      greatest_fill_ = std::max(greatest_fill_, bound);
+      bias_ = match_.add(ops::Maximum{}, {wide(bias_), match_.graph.literal(bound)});
       return true;
     }
-    // It would tell the hidden scores of a row apart.
-    if (absorbs_) return false;
-    const ValueId other = node.inputs[1 - step.scores];
-    if (node.op.name == ops::Add::name) {
+    if (node.op.name == ops::Add::name || node.op.name == ops::Sub::name) {
       const ValueId term = unreshaped(match_.graph.unwidened(other), node);
-      const DType dtype = match_.graph.dtype(node.outputs[0]);
-      bias_ = bias_ == no_value
-                  ? term
-                  : match_.add(ops::Add{}, {match_.cast(bias_, dtype), match_.cast(term, dtype)});
+      if (bias_ != no_value) {
+        bias_ = match_.add(node.op, {wide(bias_), wide(term)});
+      } else {
+        bias_ = node.op.name == ops::Add::name ? term : match_.add(ops::Neg{}, {term});
+      }
       return true;
     }
     const double factor = match_.graph.number(other).value_or(1);
     scale = node.op.name == ops::Mul::name ? scale * factor : scale / factor;
-    if (bias_ != no_value) {
-      bias_ = match_.add(node.op, {match_.cast(bias_, DType::f32), match_.graph.literal(factor)});
-    }
-    return true;
+    greatest_fill_ =
+        node.op.name == ops::Mul::name ? greatest_fill_ * factor : greatest_fill_ / factor;
+    if (bias_ != no_value) bias_ = match_.add(node.op, {wide(bias_), match_.graph.literal(factor)});
+    return greatest_fill_ <= absorbing_bias;
   }
 
   /// In a type that attention on queries of `dtype` takes.
@@ -102,15 +109,31 @@ class Scoring {
   double scale = 1;
 
  private:
-  void hide(const FlatNode& where, bool keeps_true) {
-    const ValueId condition = unreshaped(where.inputs[0], where);
-    const double fill = match_.graph.number(where.inputs[keeps_true ? 2 : 1]).value_or(0);
-    absorbs_ = absorbs_ || std::isfinite(fill);
-    const ValueId hidden = match_.graph.literal(std::isfinite(fill) ? absorbing_bias : fill);
+  ValueId wide(ValueId id) { return match_.cast(id, DType::f32); }
+
+  /// An operand of one element, as the node's result holds it.
+  double number_in(const FlatNode& node, std::size_t operand) {
+    return rounded(match_.graph.dtype(node.outputs[0]),
+                   match_.graph.number(node.inputs[operand]).value_or(0));
+  }
+
+  /// A fill is added to the score, not put in its place, so it must be large enough to round the
+  /// score away. A smaller one gets a stand-in, which serves only if nothing else is added.
+  bool hide(const FlatNode& where, bool keeps_true) {
+    double fill = number_in(where, keeps_true ? 2 : 1);
+    if (fill > absorbing_bias) {
+      if (bias_ != no_value && stands_for_ != fill) return false;
+      stands_for_ = std::exchange(fill, absorbing_bias);
+    } else if (stands_for_ && std::isfinite(fill)) {
+      return false;
+    }
+    greatest_fill_ = std::max(greatest_fill_, fill);
+    const ValueId hidden = match_.graph.literal(fill);
     ValueId kept = bias_ == no_value ? match_.graph.literal(0) : bias_;
-    if (bias_ != no_value && std::isfinite(fill)) kept = match_.cast(kept, DType::f32);
-    bias_ = match_.add(ops::Where{},
-                       {condition, keeps_true ? kept : hidden, keeps_true ? hidden : kept});
+    if (bias_ != no_value && std::isfinite(fill)) kept = wide(kept);
+    bias_ = match_.add(ops::Where{}, {unreshaped(where.inputs[0], where),
+                                      keeps_true ? kept : hidden, keeps_true ? hidden : kept});
+    return true;
   }
 
   /// An operand of `node`, for scores in the matmul's own shape.
@@ -127,7 +150,8 @@ class Scoring {
   Match& match_;
   Dims shape_;
   ValueId bias_ = no_value;
-  bool absorbs_ = false;
+  std::optional<double> stands_for_;  ///< The fill that has a stand-in.
+  double greatest_fill_ = -HUGE_VAL;
 };
 
 /// Where a GPU has only its fallback kernel for attention, the matmuls are quicker.
@@ -186,75 +210,31 @@ ValueId attention(Match& match) {
   return match.cast(rank == 4 ? result : match.reshape(result, wanted.shape), wanted.dtype);
 }
 
-ValueId with_scale_of_query(Match& match) {
-  auto op = match.root.op.as<ops::Attention>();
-  std::vector<ValueId> inputs = match.root.inputs;
-  const double factor = match.number("factor").value_or(1);
-  const Dim size = match.graph.shape(inputs[0]).back();
-  if (factor == 1 || !(factor > 0) || !size.is_static() ||
-      match.graph.type(match["query"]) != match.graph.type(inputs[0])) {
-    return no_value;
-  }
-  op.scale = factor * op.scale.value_or(1 / std::sqrt(size.value()));
-  if (!std::isnormal(static_cast<float>(*op.scale))) return no_value;
-  inputs[0] = match["query"];
-  return match.add_main(op, inputs);
-}
-
-/// Keys or values before each head was repeated for its group of queries.
-ValueId unrepeated(Match& match, ValueId id) {
-  const Dims whole = match.graph.shape(id);
-  const FlatNode* reshape = match.graph.producer(id, ops::Reshape::name);
-  const FlatNode* expand =
-      match.graph.producer(reshape != nullptr ? reshape->inputs[0] : id, ops::Expand::name);
-  if (expand == nullptr) return no_value;
-  const Dims once = match.graph.shape(expand->inputs[0]);
-  const Dims many = match.graph.shape(expand->outputs[0]);
-  if (reshape == nullptr) {
-    return once == Dims{whole[0], 1, whole[2], whole[3]} ? expand->inputs[0] : no_value;
-  }
-  if (many.size() != 5 || once != Dims{whole[0], many[1], 1, whole[2], whole[3]} ||
-      many != Dims{whole[0], many[1], many[2], whole[2], whole[3]} ||
-      many[1] * many[2] != whole[1]) {
-    return no_value;
-  }
-  return match.reshape(expand->inputs[0], {whole[0], many[1], whole[2], whole[3]});
-}
-
-ValueId with_grouped_heads(Match& match) {
-  std::vector<ValueId> inputs = match.root.inputs;
-  const Dim heads = match.graph.shape(inputs[1])[1];
-  for (const std::size_t i : {1, 2}) {
-    inputs[i] = unrepeated(match, inputs[i]);
-    if (inputs[i] == no_value) return no_value;
-  }
-  const Dim fewer = match.graph.shape(inputs[1])[1];
-  if (fewer == heads || fewer != match.graph.shape(inputs[2])[1]) return no_value;
-  return match.add_main(match.root.op, inputs);
+/// The op subtracts each row's maximum itself.
+ValueId unshifted_softmax(Match& match) {
+  Dims rows = match.graph.shape(match["x"]);
+  rows.back() = 1;
+  if (match.graph.shape(match["greatest"]) != rows) return no_value;
+  return match.add_main(match.root.op, {match.cast(match["x"], match.graph.dtype(match.result()))});
 }
 
 const RuleSet rules([] {
+  const Pattern greatest = named("greatest", op(ops::Amax::name, {value("x")}, is_over_last_axis));
   const Pattern weights = op(ops::Softmax::name, {any("scores")}, is_over_last_axis);
   const auto keeps_rows = [](Match& match, const FlatNode& node) {
     return is_step(match, node, 0);
   };
-  const auto of_query = [](const Pattern& query) {
-    return exactly(ops::Attention::name, {query, any("key"), any("value"), any("kv_lengths"),
-                                          any("query_lengths"), any("mask")});
-  };
   return Rules{
+      {.roots = {ops::Softmax::name},
+       .needs = ops::Amax::name,
+       .pattern = exactly(ops::Softmax::name, {minus(value("x"), greatest)}, is_over_last_axis),
+       .replace = unshifted_softmax},
       {.roots = {ops::Matmul::name},
        .needs = ops::Softmax::name,
        .pattern = exactly(
            ops::Matmul::name,
            {either({weights, op(ops::Reshape::name, {weights}, keeps_rows)}), value("value")}),
        .replace = attention},
-      {.roots = {ops::Attention::name},
-       .pattern = of_query(product({value("query")}, "factor")),
-       .replace = with_scale_of_query},
-      {.roots = {ops::Attention::name},
-       .pattern = of_query(any("query")),
-       .replace = with_grouped_heads},
   };
 });
 

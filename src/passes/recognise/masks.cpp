@@ -6,11 +6,21 @@
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
 #include "src/passes/matcher/views.h"
+#include "src/passes/recognise/hidden_scores.h"
 
 namespace runner::rewrite {
 namespace {
 
 constexpr int most_depth = 8;
+
+/// Whether the node only puts axes of size 1 in front, as broadcasting would.
+bool only_adds_axes(Match& match, const FlatNode& node) {
+  if (node.op.name != ops::Reshape::name && node.op.name != ops::Unsqueeze::name) return false;
+  Dims from = match.graph.shape(node.inputs[0]);
+  const Dims to = match.graph.shape(node.outputs[0]);
+  if (from.size() < to.size()) from.insert(from.begin(), to.size() - from.size(), 1);
+  return from == to;
+}
 
 /// A mask, as conditions that must all hold for a query to see a key.
 class Conditions {
@@ -28,8 +38,8 @@ class Conditions {
         node != nullptr && std::ranges::all_of(node->inputs, [&](ValueId input) {
           return input != no_value && match_.graph.dtype(input) == DType::boolean;
         });
-    if (of_truths &&
-        (op == ops::Expand::name || op == (truth ? ops::LogicalAnd::name : ops::LogicalOr::name))) {
+    if (of_truths && (op == ops::Expand::name || only_adds_axes(match_, *node) ||
+                      op == (truth ? ops::LogicalAnd::name : ops::LogicalOr::name))) {
       for (const ValueId input : node->inputs) split(input, truth, depth + 1);
     } else if (of_truths && op == ops::LogicalNot::name) {
       split(node->inputs[0], !truth, depth + 1);
@@ -106,7 +116,8 @@ ValueId with_plainer_mask(Match& match) {
   if (match["kv_lengths"] != no_value || match["query_lengths"] != no_value) return no_value;
   const std::optional<double> fill = match.number("fill");
   const bool is_additive = fill.has_value();
-  if (is_additive ? !(*fill <= -1e4) : match.graph.dtype(match["visible"]) != DType::boolean) {
+  if (is_additive ? !(*fill <= most_hidden_score)
+                  : match.graph.dtype(match["visible"]) != DType::boolean) {
     return no_value;
   }
   Conditions conditions(match, match.root.op.as<ops::Attention>());
@@ -131,10 +142,9 @@ ValueId with_smaller_mask(Match& match) {
 }
 
 const RuleSet rules([] {
-  const Pattern additive =
-      either({exactly(ops::Where::name, {any("visible"), near(0), number("fill")}),
-              exactly(ops::Where::name, {any("hidden"), number("fill"), near(0)})});
-  const Pattern mask = either({additive, exactly(ops::Expand::name, {additive}), any("visible")});
+  const Pattern additive = either({op(ops::Where::name, {any("visible"), near(0), number("fill")}),
+                                   op(ops::Where::name, {any("hidden"), number("fill"), near(0)})});
+  const Pattern mask = either({additive, reshaped(additive, only_adds_axes), any("visible")});
   const auto has_mask = [](Match&, const FlatNode& node) { return node.inputs.size() == 6; };
   return Rules{{.roots = {ops::Attention::name},
                 .pattern = exactly(ops::Attention::name,

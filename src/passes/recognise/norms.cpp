@@ -97,6 +97,9 @@ const RuleSet rules([] {
   const Pattern x = value("x");
   const Pattern square = product({{x, 2}});
   const Pattern deviation = minus(x, of_rows("mean", ops::Mean::name, x));
+  // The variance as the mean of the squares less the square of the mean.
+  const Pattern moments = minus(of_rows("spread", ops::Mean::name, square),
+                                product({{of_rows("mean", ops::Mean::name, x), 2}}));
   const auto scaled = [](const Pattern& top, const Pattern& spread) {
     const Factor root{either({plus(spread, number("eps")), spread}), -0.5};
     return either({product({top, root}), product({top, root, value("weight")})});
@@ -113,7 +116,10 @@ const RuleSet rules([] {
       rule(ops::Mean::name, scaled(x, of_rows("spread", ops::Mean::name, square)), false),
       rule(ops::Sum::name, scaled(x, product({of_rows("spread", ops::Sum::name, square)}, "share")),
            false),
-      rule(ops::Var::name, scaled(deviation, of_rows("spread", ops::Var::name, x)), true),
+      rule(ops::Var::name,
+           scaled(deviation, of_rows("spread", ops::Var::name, either({x, deviation}))), true),
+      rule(ops::Mean::name, scaled(deviation, either({moments, op(ops::Relu::name, {moments})})),
+           true),
       {.roots = {ops::RmsNorm::name},
        .pattern = op(ops::RmsNorm::name, {deviation, any("weight")}, has_one_axis),
        .replace = centred},

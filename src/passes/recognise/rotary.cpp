@@ -24,6 +24,49 @@ bool adds_last_axis(Match& match, const FlatNode& node) {
   return match.graph.shape(node.outputs[0]) == shape;
 }
 
+/// One of the two elements along the last axis of "pairs", which keeps that axis.
+Pattern column(std::int64_t which) {
+  return {[=, pairs = value("pairs")](Match& match, ValueId id, const Rest& rest) {
+    const auto part = columns_of(match.graph, match.graph.unwidened(id));
+    return part && part->of == 2 && part->count == 1 && part->start == which &&
+           match.graph.rank(id) > 1 && pairs.fits(match, part->source, rest);
+  }};
+}
+
+/// The same without that axis.
+Pattern member(std::int64_t which) {
+  const Pattern selected{[=, pairs = value("pairs")](Match& match, ValueId id, const Rest& rest) {
+    const FlatNode* node = match.graph.producer(match.graph.unwidened(id), ops::Select::name);
+    const std::optional<Cut> cut = node != nullptr ? cut_of(match.graph, *node) : std::nullopt;
+    return cut && cut->start == which && cut->axis > 0 &&
+           std::cmp_equal(cut->axis, match.graph.rank(id)) &&
+           match.graph.shape(node->inputs[0]).back() == 2 &&
+           pairs.fits(match, node->inputs[0], rest);
+  }};
+  return either(
+      {selected, op(ops::Reshape::name, {column(which)}, [](Match& match, const FlatNode& node) {
+         Dims shape = match.graph.shape(node.outputs[0]);
+         shape.emplace_back(1);
+         return match.graph.shape(node.inputs[0]) == shape;
+       })});
+}
+
+/// What is rotated. If the pattern bound both "x" and "pairs", the latter must be a view of the
+/// former.
+ValueId rotated_input(Match& match) {
+  const ValueId x = match["x"];
+  const ValueId pairs = match["pairs"];
+  if (pairs == no_value) return x;
+  Dims shape = match.graph.shape(pairs);
+  shape.pop_back();
+  shape.back() = 2 * shape.back();
+  if (x == no_value) return match.reshape(pairs, shape);
+  const FlatNode* view = match.graph.producer(pairs, ops::Reshape::name);
+  const bool fits = view != nullptr && match.graph.shape(x) == shape &&
+                    match.graph.first_equal(match.graph.unwidened(view->inputs[0])) == x;
+  return fits ? x : no_value;
+}
+
 bool joins_last_axes(Match& match, const FlatNode& node) {
   Dims shape = match.graph.shape(node.inputs[0]);
   if (shape.size() < 2) return false;
@@ -33,13 +76,18 @@ bool joins_last_axes(Match& match, const FlatNode& node) {
   return match.graph.shape(node.outputs[0]) == shape;
 }
 
+Pattern unsqueezed(const Pattern& source) { return reshaped(source, adds_last_axis); }
+
+/// Two values whose last axes have size 1, taken in turn.
+Pattern stacked(const Pattern& first, const Pattern& second) {
+  return op(ops::Reshape::name, {op(ops::Concat::name, {first, second}, is_over_last_axis)},
+            joins_last_axes);
+}
+
 /// Pairs that are put together again.
 Pattern paired(bool interleaved, const Pattern& first, const Pattern& second) {
-  if (!interleaved) return op(ops::Concat::name, {first, second}, is_over_last_axis);
-  const Pattern stacked =
-      op(ops::Concat::name, {reshaped(first, adds_last_axis), reshaped(second, adds_last_axis)},
-         is_over_last_axis);
-  return op(ops::Reshape::name, {stacked}, joins_last_axes);
+  return interleaved ? stacked(unsqueezed(first), unsqueezed(second))
+                     : op(ops::Concat::name, {first, second}, is_over_last_axis);
 }
 
 /// The table with one entry for each pair, if it has the same entry for both elements. A cast to 16
@@ -83,7 +131,9 @@ ValueId for_pairs(Match& match, ValueId table, bool interleaved, int depth = 0) 
 /// `columns` is what each table must have for each pair: 1 or 2.
 std::function<ValueId(Match&)> rotated(bool interleaved, std::int64_t columns) {
   return [=](Match& match) {
-    const Dims shape = match.graph.shape(match["x"]);
+    const ValueId x = rotated_input(match);
+    if (x == no_value) return no_value;
+    const Dims shape = match.graph.shape(x);
     std::array tables{match["cos"], match["sin"]};
     for (const ValueId table : tables) {
       const Dims own = match.graph.shape(table);
@@ -101,12 +151,12 @@ std::function<ValueId(Match&)> rotated(bool interleaved, std::int64_t columns) {
       if (halves[0] != no_value && halves[1] != no_value) tables = halves;
     }
     const DType wanted = match.graph.dtype(match.result());
-    const DType dtype = promote(match.graph.dtype(match["x"]), wanted);
+    const DType dtype = promote(match.graph.dtype(x), wanted);
     const bool are_narrow =
         match.graph.dtype(tables[0]) == dtype && match.graph.dtype(tables[1]) == dtype;
     for (ValueId& table : tables) table = match.cast(table, are_narrow ? dtype : DType::f32);
     const ValueId result = match.add_main(ops::RotaryEmbedding{.interleaved = interleaved},
-                                          {match.cast(match["x"], dtype), tables[0], tables[1]});
+                                          {match.cast(x, dtype), tables[0], tables[1]});
     return match.cast(result, wanted);
   };
 }
@@ -131,20 +181,26 @@ const RuleSet rules([] {
     return op(ops::Mul::name, {a, value(table)});
   };
   Rules all;
-  for (const bool interleaved : {false, true}) {
-    const Pattern a = of_pairs(interleaved, 0);
-    const Pattern b = of_pairs(interleaved, 1);
+  const auto add_rules = [&](bool interleaved, const Pattern& a, const Pattern& b,
+                             const Pattern& swapped) {
     all.push_back({.roots = {ops::Add::name},
                    .needs = ops::Concat::name,
-                   .pattern = plus(times(paired(interleaved, product({b}, -1), a), "sin"),
-                                   times(value("x"), "cos")),
+                   .pattern = plus(times(swapped, "sin"), times(value("x"), "cos")),
                    .replace = rotated(interleaved, 2)});
     all.push_back({.roots = {interleaved ? ops::Reshape::name : ops::Concat::name},
                    .needs = ops::Concat::name,
                    .pattern = paired(interleaved, minus(times(a, "cos"), times(b, "sin")),
                                      plus(times(b, "cos"), times(a, "sin"))),
                    .replace = rotated(interleaved, 1)});
+  };
+  for (const bool interleaved : {false, true}) {
+    const Pattern a = of_pairs(interleaved, 0);
+    const Pattern b = of_pairs(interleaved, 1);
+    add_rules(interleaved, a, b, paired(interleaved, product({b}, -1), a));
   }
+  add_rules(
+      true, member(0), member(1),
+      stacked(unsqueezed(product({member(1)}, -1)), either({column(0), unsqueezed(member(0))})));
   const Pattern turned =
       exactly(ops::RotaryEmbedding::name, {any("turned"), any("cos"), any("sin")});
   all.push_back({.roots = {ops::Concat::name},

@@ -4,6 +4,7 @@
 
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
+#include "src/passes/simplify/scaled_weights.h"
 
 namespace runner::rewrite {
 namespace {
@@ -33,9 +34,33 @@ ValueId scaled_weight(Match& match, const FlatNode& conv, ValueId scale) {
   return match.reshape(match.add(ops::Mul{}, {filters, match.reshape(scale, per_channel)}), shape);
 }
 
+/// Whether the new weight and bias fit their type.
+bool fits_type(Match& match, ValueId weight, ValueId bias) {
+  const std::size_t channels = match.graph.shape(match["mean"])[0].value();
+  const auto read = [&](ValueId id, float otherwise) -> std::optional<std::vector<float>> {
+    return id == no_value ? std::vector(channels, otherwise) : match.graph.elements(id);
+  };
+  const auto mean = read(match["mean"], 0);
+  const auto variance = read(match["variance"], 1);
+  const auto shift = read(match["shift"], 0);
+  auto scales = read(match["gain"], 1);
+  auto biases = read(bias, 0);
+  if (!mean || !variance || !shift || !scales || !biases) return false;
+  const auto eps = static_cast<float>(match.root.op.as<ops::BatchNorm>().eps);
+  for (std::size_t i = 0; i < channels; ++i) {
+    scales->at(i) /= std::sqrt(variance->at(i) + eps);
+    biases->at(i) = (biases->at(i) - mean->at(i)) * scales->at(i) + shift->at(i);
+  }
+  return largest_of(*biases) <= greatest_finite(match.graph.dtype(weight)) &&
+         may_scale(match.graph, weight, largest_of(*scales));
+}
+
 ValueId folded(Match& match) {
-  if (!has_constant_terms(match.graph, match.root)) return no_value;
   const FlatNode& conv = match.node("conv");
+  const ValueId old_bias = conv.inputs.size() > 2 ? conv.inputs[2] : no_value;
+  if (!has_constant_terms(match.graph, match.root) || !fits_type(match, conv.inputs[1], old_bias)) {
+    return no_value;
+  }
   const auto wide = [&](ValueId id, double otherwise = 0) {
     return id == no_value ? match.graph.literal(otherwise) : match.cast(id, DType::f32);
   };
@@ -44,8 +69,7 @@ ValueId folded(Match& match) {
   const ValueId scale =
       match.add(ops::Div{}, {wide(match["gain"], 1), match.add(ops::Sqrt{}, {variance})});
 
-  const ValueId old_bias = wide(conv.inputs.size() > 2 ? conv.inputs[2] : no_value);
-  ValueId bias = match.add(ops::Sub{}, {old_bias, wide(match["mean"])});
+  ValueId bias = match.add(ops::Sub{}, {wide(old_bias), wide(match["mean"])});
   bias = match.add(ops::Mul{}, {bias, scale});
   if (match["shift"] != no_value) bias = match.add(ops::Add{}, {bias, wide(match["shift"])});
 

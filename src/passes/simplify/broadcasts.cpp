@@ -25,7 +25,8 @@ ValueId on_small_operands(Match& match) {
 
 ValueId small_embedding(Match& match) {
   const ValueId ids = unexpanded(match, match.root.inputs[0]);
-  if (ids == match.root.inputs[0]) return no_value;
+  // A constant id that is out of range is no fault where it is expanded to no elements.
+  if (ids == match.root.inputs[0] || match.graph.is_constant(ids)) return no_value;
   return expanded(match, match.add_main(match.root.op, {ids, match.root.inputs[1]}));
 }
 

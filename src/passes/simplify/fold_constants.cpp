@@ -24,11 +24,7 @@ constexpr std::size_t spare_bytes = 1 << 20;
 constexpr double most_broadcast_work = 0x1p32;
 constexpr double folded_broadcast_work = 0x1p28;
 
-/// What is left for a graph's folding. Beyond it, values are computed in each run.
-struct Budget {
-  double bytes = 0x1p28;
-  double broadcast_work = folded_broadcast_work;
-};
+using Budget = ConstantFolding::Budget;
 
 double elements_of(const ValueType& type) {
   double count = 1;
@@ -65,7 +61,7 @@ class Recipe {
       bytes += static_cast<double>(value.tensor.bytes());
     }
     if (size_in_bytes(type) > 2 * bytes + spare_bytes) return std::nullopt;
-    const double work = broadcast_work(4 * bytes + spare_bytes);
+    const double work = broadcast_work(4 * bytes);
     if (work > most_broadcast_work) {
       fail(Code::limit,
            "'{}' follows from constants alone, but takes {:.3g} elements to compute, above the "
@@ -85,7 +81,8 @@ class Recipe {
   }
 
  private:
-  /// The work of the nodes that read or write more than `plain` elements.
+  /// The work of the nodes that touch more than about `plain` elements, or that do far more
+  /// operations than a GEMM on so many.
   [[nodiscard]] double broadcast_work(double plain) const {
     double total = 0;
     for (const FlatNode& node : part_.nodes) {
@@ -96,10 +93,11 @@ class Recipe {
           if (id != no_value) most = std::max(most, elements_of(part_.values[id].type));
         }
       }
-      if (most <= plain) continue;
-      total += most;
+      const bool is_large = most > plain + spare_bytes;
+      if (is_large) total += most;
       // A GEMM does far more than read its operands, but 16 operations cost about one element.
-      if (most <= most_broadcast_work) total += static_cast<double>(operations(node)) / 16;
+      const double count = most <= most_broadcast_work ? static_cast<double>(operations(node)) : 0;
+      if (is_large || count > 4096 * plain) total += count / 16;
     }
     return total;
   }
@@ -152,18 +150,14 @@ class Recipe {
 
 class Folder {
  public:
-  Folder(FlatGraph& graph, const Context& context, Evaluator evaluate)
+  Folder(FlatGraph& graph, const Context& context, Evaluator evaluate, Budget& budget)
       : graph_(graph),
         context_(context),
         evaluate_(evaluate),
         producers_(graph.values.size()),
         steps_(graph.values.size()),
-        tried_(graph.values.size()) {
-    // A weight may be folded with a norm, joined with its siblings, or widened to f32.
-    for (const FlatValue& value : graph.values) {
-      budget_.bytes += 4 * static_cast<double>(value.tensor.bytes());
-    }
-  }
+        tried_(graph.values.size()),
+        budget_(budget) {}
 
   void run() {
     for (const FlatNode& node : graph_.nodes) {
@@ -241,15 +235,22 @@ class Folder {
   /// How many nodes lie behind each of those; for a view, only as far as its base.
   std::vector<std::size_t> steps_;
   std::vector<char> tried_;
-  Budget budget_;
+  Budget& budget_;
 };
 
 }  // namespace
 
-FlatGraph fold_constants(FlatGraph graph, const Context& context, Evaluator evaluate) {
-  const gpu::RelaxedCapture relaxed(context.device().is_cuda());
-  Folder(graph, context, evaluate).run();
-  return graph;
+ConstantFolding::ConstantFolding(const FlatGraph& graph, const Context& context, Evaluator evaluate)
+    : context_(context), evaluate_(evaluate), budget_{0x1p28, folded_broadcast_work} {
+  // A weight may be folded with a norm, joined with its siblings, or widened to f32.
+  for (const FlatValue& value : graph.values)
+    budget_.bytes += 4 * static_cast<double>(value.tensor.bytes());
+}
+
+FlatGraph ConstantFolding::operator()(FlatGraph graph) {
+  const gpu::RelaxedCapture relaxed(context_.device().is_cuda());
+  Folder(graph, context_, evaluate_, budget_).run();
+  return remove_dead_nodes(std::move(graph));
 }
 
 }  // namespace runner

@@ -22,7 +22,7 @@ bool keeps_zeros(Match& match, double zero) {
   for (int step = 0; step < 4; ++step) {
     const FlatNode* node = match.graph.producer(id);
     const Role role = node != nullptr ? node->entry->traits.role : Role::opaque;
-    if (role != Role::alias && role != Role::cast) return role == Role::gemm || role == Role::sum;
+    if (role != Role::alias) return role == Role::gemm || role == Role::sum;
     id = node->inputs[0];
   }
   return false;

@@ -1,6 +1,7 @@
 // Arithmetic whose elements follow from their positions becomes one `full` or `arange`, and a
 // lookup at such positions becomes a view.
 #include "runner/ops.h"
+#include "src/base/format.h"
 #include "src/passes/matcher/rule.h"
 #include "src/passes/matcher/views.h"
 
@@ -40,19 +41,42 @@ ValueId from_nothing(Match& match) {
   return match.expand(match.reshape(line, range->shape), shape);
 }
 
-/// Setup then refuses the sizes at which an index would have been a fault in every run.
+/// The shape of the view that a lookup is, before it is expanded to the result's.
+std::optional<Dims> view_shape(Match& match, const Lookup& lookup, const Range& range) {
+  Dims shape = match.graph.shape(lookup.source);
+  if (match.root.op.name != ops::Gather::name) {
+    const auto place = shape.erase(shape.begin() + static_cast<std::int64_t>(lookup.axis));
+    shape.insert(place, range.shape.begin(), range.shape.end());
+    return shape;
+  }
+  // A gather must take the same range of every row.
+  shape[lookup.axis] = range.length;
+  const bool fits =
+      range.shape[lookup.axis] == range.length && shape == match.graph.shape(lookup.index);
+  return fits ? std::optional(shape) : std::nullopt;
+}
+
+/// Setup then refuses the sizes at which the range exceeds its source.
 ValueId lookup_as_view(Match& match) {
   const std::optional<Lookup> lookup = lookup_of(match.graph, match.root);
   const std::optional<Range> range = lookup ? range_of(match.graph, lookup->index) : std::nullopt;
   if (!lookup || !range || range->step != 1 || min(range->start, 0) != 0) return no_value;
-  Dims shape = match.graph.shape(lookup->source);
-  const auto axis = static_cast<std::int64_t>(lookup->axis);
-  const Dim room = shape[axis] - range->start - range->length;
-  if (min(room, -1) == room) return no_value;
-  shape.insert(shape.erase(shape.begin() + axis), range->shape.begin(), range->shape.end());
-  const ValueId view =
-      match.add_main(ops::Narrow{axis, range->start, range->length}, {lookup->source});
-  return match.expand(match.reshape(view, shape), match.graph.shape(match.result()));
+  const Dim size = match.graph.shape(lookup->source)[lookup->axis];
+  const Dim end = range->start + range->length;
+  // An index without elements is never out of range, so the shortest view must surely fit.
+  const Dim shortest = range->length.is_static() ? end : range->start;
+  const std::optional<Dims> shape = view_shape(match, *lookup, *range);
+  if (!shape || min(size, shortest) != shortest || min(size - end, -1) == size - end)
+    return no_value;
+  if (min(size, end) != end) {
+    match.graph.require(
+        {end, Condition::Relation::le, size},
+        text("{}: its positions must lie within its source, which requires {} <= {}",
+             match.root.path, end, size));
+  }
+  const ops::Narrow view{static_cast<std::int64_t>(lookup->axis), range->start, range->length};
+  return match.expand(match.reshape(match.add_main(view, {lookup->source}), *shape),
+                      match.graph.shape(match.result()));
 }
 
 const RuleSet rules([] {
@@ -60,7 +84,8 @@ const RuleSet rules([] {
       {.roots = {ops::Cumsum::name, ops::Concat::name, ops::Gather::name, ops::IndexSelect::name},
        .roots_with = is_elementwise,
        .replace = from_nothing},
-      {.roots = {ops::Embedding::name, ops::IndexSelect::name}, .replace = lookup_as_view},
+      {.roots = {ops::Embedding::name, ops::IndexSelect::name, ops::Gather::name},
+       .replace = lookup_as_view},
   };
 });
 

@@ -128,12 +128,16 @@ bool keeps_arithmetic(const Descriptor& engine, const Case& problem) {
   const auto notes = engine.get<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const bool exact_f32 = problem.outputs[0].dtype == DType::f32 && !problem.tf32;
+  // Tensor cores take a depthwise filter as a diagonal matrix, whose zeros pass a NaN to other
+  // channels.
+  const ConvShape shape(problem);
+  const bool is_depthwise = shape.groups > 1 && shape.group_inputs == 1;
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
            note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
            note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
-           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && exact_f32);
+           (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && (exact_f32 || is_depthwise));
   });
 }
 
