@@ -70,10 +70,10 @@ TEST_P(Constants, ThatTakeLongToComputeAreLeftToTheRunsOrRefused) {
   EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'sum'", "2^32");
 
   graph = Graph();
-  const Value image = graph.add(ops::Full{{1, 1, 600, 600}, 1}, {});
-  use(graph.add(ops::AvgPool2d{.kernel_size = {599}, .stride = {1}, .padding = {299}}, {image},
+  const Value image = graph.add(ops::Full{{1, 1, 500, 500}, 1}, {});
+  use(graph.add(ops::AvgPool2d{.kernel_size = {499}, .stride = {1}, .padding = {249}}, {image},
                 "pool"));
-  EXPECT_ERROR(OpsRunner(context, graph), Code::limit, "'pool'", "2^32");
+  EXPECT_THAT(paths(), ElementsAre("pool", "use"));
 }
 
 TEST_P(Constants, OnlySoManyBytesAreFolded) {
