@@ -12,6 +12,8 @@ ifeq ($(sanitized),)
 test_deps := python
 test_flags := -DPython_EXECUTABLE="$(CURDIR)/.deps/python/bin/python" \
   -DOPSRUNNER_PYTHON=$$(test -f .deps/python/installed.txt && echo ON || echo OFF)
+else
+test_deps := sanitizers
 endif
 
 .PHONY: all deps configure demo docs test lint format clean

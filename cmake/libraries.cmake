@@ -97,7 +97,12 @@ if(with_cuda)
 endif()
 
 runner_sources(sources src/kernels/cpu)
-if(NOT OPSRUNNER_SANITIZE)
+if(OPSRUNNER_SANITIZE)
+  # Optimising instrumented code takes long, and pays only where the tests spend their time.
+  foreach(target opsrunner_base opsrunner_kernels_layer opsrunner_mem_solver_layer)
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
+else()
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 endif()
 # wgmma exists in sm_90a alone. The driver prefers that code to sm_90's.
@@ -117,7 +122,7 @@ set_property(SOURCE src/kernels/cuda/jit/source.cpp PROPERTY INCLUDE_DIRECTORIES
 # Its instructions exist in sm_90a alone, whose code the driver prefers to any other.
 set_property(SOURCE src/kernels/cuda/conv/conv_warpgroup.cu PROPERTY COMPILE_OPTIONS
              -gencode=arch=compute_90a,code=sm_90a)
-set_property(SOURCE src/context/build_info.cpp src/kernels/builtin.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE src/device/build_info.cpp src/kernels/builtin.cpp PROPERTY COMPILE_DEFINITIONS
              RUNNER_WITH_NCCL=${with_nccl} RUNNER_WITH_MPI=${with_mpi}
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
              RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")

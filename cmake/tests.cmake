@@ -3,6 +3,9 @@ find_package(GTest CONFIG REQUIRED)
 
 # Test bodies are long and run once, so optimising them further costs more than it saves.
 set(quick_to_compile "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>")
+if(OPSRUNNER_SANITIZE)
+  set(quick_to_compile "")
+endif()
 set(folders_that_see_internals runner passes reliability threads mem_solver)
 
 runner_sources(sources tests/support)
@@ -54,6 +57,10 @@ foreach(folder IN LISTS folders)
     runner_program(${target} ${sources})
   endif()
   target_link_libraries(${target} PRIVATE test_support GTest::gmock_main ${CMAKE_DL_LIBS})
+  # These compute their references in loops of their own.
+  if(OPSRUNNER_SANITIZE AND folder MATCHES "^(ops|mem_solver)$")
+    target_compile_options(${target} PRIVATE -O1)
+  endif()
   runner_precompile(${target} gmock/gmock.h)
   add_dependencies(tests ${target})
   add_test(NAME ${folder} COMMAND ${target} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

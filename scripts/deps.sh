@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Gets what is missing, and says so. Usage: scripts/deps.sh [build] [test] [python] [lint] [fuzz]
+# Gets what is missing, and says so.
+# Usage: scripts/deps.sh [build] [test] [python] [sanitizers] [lint] [fuzz]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -139,8 +140,14 @@ for_python() {
     do_without scripts/test-requirements.txt "the Python tests are skipped"
 }
 
+for_sanitizers() {
+  need "program:clang++-$llvm:clang-$llvm"
+  need "clang_runtime:libclang_rt.asan:libclang-rt-$llvm-dev"
+}
+
 for_lint() {
-  need "program:clang-format-$llvm:clang-format-$llvm" "program:clang-tidy-$llvm:clang-tidy-$llvm"
+  need "program:clang-format-$llvm:clang-format-$llvm" "program:clang-tidy-$llvm:clang-tidy-$llvm" \
+    "program:clang++-$llvm:clang-$llvm"
   make_venv "$venv"
   need python_header:Python.h:python3-dev
   install_requirements "$venv" scripts/lint-requirements.txt

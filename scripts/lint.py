@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,11 @@ ROOT = Path(__file__).resolve().parent.parent
 LLVM = 22  # scripts/deps.sh installs this version.
 SOURCES = (".cpp", ".cu")
 HEADERS = (".h", ".cuh")
+#: Parsing these takes longer than checking most files, so they are precompiled.
+COMMON_HEADERS = (
+    *("algorithm", "array", "chrono", "cmath", "filesystem", "functional", "map", "memory"),
+    *("mutex", "optional", "span", "string", "unordered_map", "variant", "vector"),
+)
 
 
 def project_files(paths: list[str]) -> list[str]:
@@ -35,7 +41,7 @@ class Tidy:
     That also serves the files which this build leaves out, and those that nvcc compiles.
     """
 
-    def __init__(self, build: Path) -> None:
+    def __init__(self, build: Path, scratch: Path) -> None:
         flags: dict[str, None] = {}
         self.toolkit: Path | None = None
         for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -45,6 +51,17 @@ class Tidy:
             elif "nanobind" not in entry["command"]:
                 flags |= {word: None for word in words if word.startswith(("-I", "-isystem", "-D"))}
         self.flags = ["-std=c++20", "-Wall", "-Wextra", *flags]
+        self.for_sources = self.precompiled(scratch / "sources.h", COMMON_HEADERS)
+        self.for_tests = self.precompiled(scratch / "tests.h", (*COMMON_HEADERS, "gmock/gmock.h"))
+
+    def precompiled(self, path: Path, headers: tuple[str, ...]) -> list[str]:
+        """The flags that include these headers."""
+        path.write_text("".join(f"#include <{header}>\n" for header in headers))
+        command = [f"clang++-{LLVM}", "-xc++-header", "-fpch-instantiate-templates", *self.flags]
+        # clang-tidy defines this macro, and refuses a header that was compiled without it.
+        command += ["-Xclang", "-setup-static-analyzer", str(path), "-o", f"{path}.pch"]
+        subprocess.run(command, check=True)
+        return ["-include-pch", f"{path}.pch"]
 
     def lacks_headers_for(self, file: str) -> bool:
         if "/cudnn_" in file:
@@ -58,7 +75,7 @@ class Tidy:
         return "/cuda/" in file and "-DRUNNER_WITH_CUDA=1" not in self.flags
 
     def check(self, file: str) -> subprocess.CompletedProcess[str]:
-        language = ["-xc++"]
+        language = ["-xc++", *(self.for_tests if file.startswith("tests/") else self.for_sources)]
         if file.endswith((".cu", ".cuh")):
             # The host pass parses device code too.
             language = ["-xcuda", "--cuda-host-only", f"--cuda-path={self.toolkit}"]
@@ -120,8 +137,10 @@ def main() -> int:
         "ruff check": run([*ruff, "check"], python),
         "ruff format": run([*ruff, "format", "--check"], python),
         "mypy": run([sys.executable, "-m", "mypy"], typed),
-        "clang-tidy": Tidy(ROOT / arguments.build).check_all(units, arguments.jobs),
     }
+    with tempfile.TemporaryDirectory() as scratch:
+        tidy = Tidy(ROOT / arguments.build, Path(scratch))
+        results["clang-tidy"] = tidy.check_all(units, arguments.jobs)
     failed = [name for name, clean in results.items() if not clean]
     print(f"lint: {', '.join(failed)} found faults" if failed else "lint: clean")
     return 1 if failed else 0

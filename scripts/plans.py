@@ -29,7 +29,7 @@ def plan_of_export(build: Path, folder: Path, size: int, device: str) -> Plan:
     shapes = (port["shape"] for port in json.loads(graph.read_text())["inputs"])
     names = {n for shape in shapes for n in shape if isinstance(n, str) and n.isidentifier()}
     flags = [f"--dim={name}={size}" for name in sorted(names)]
-    files = [graph, "--weights", folder / "weights.safetensors"]
+    files: list[str | Path] = [graph, "--weights", folder / "weights.safetensors"]
     plan = output_of(build / "bin/opsrunner", "plan", *files, *flags, "--json", "--device", device)
     kernels = [f"{k['op']} {k['kernel']}:{k['choice']}" for k in plan["kernels"]]
     return {"kernels": kernels, "workspace_bytes": plan["workspace_bytes"]}
@@ -54,7 +54,7 @@ def is_no_worse(name: str, before: Plan, after: Plan | None) -> bool:
         print(f"{name}: the same")
         return True
     print(f"{name}: {kernels} to {new_kernels} kernels, {workspace} to {new_workspace} bytes")
-    changes = Counter(after["kernels"])
+    changes: Counter[str] = Counter(after["kernels"])
     changes.subtract(before["kernels"])
     for kernel, change in sorted(changes.items()):
         if change:

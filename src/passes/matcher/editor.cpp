@@ -298,7 +298,7 @@ const FlatNode* Editor::fuse(std::vector<const FlatNode*> parts, Fused fused) {
   if (!is_closed(parts, fused)) return nullptr;
 
   const std::size_t place = place_of(parts.back());
-  FlatNode whole{.path = fused.path.empty() ? parts.front()->path : std::move(fused.path),
+  FlatNode whole{.path = fused.path.empty() ? parts.front()->path : fused.path,
                  .entry = &graph_.registry->private_op(fused.op.name),
                  .op = std::move(fused.op),
                  .inputs = std::move(fused.inputs),

@@ -245,8 +245,8 @@ std::optional<Formula> Formulas::of_comparison(const FlatNode& node) {
   }
   const std::optional<Formula> b = a ? operand(node, 1, false) : std::nullopt;
   if (!a || !b) return {};
-  const Formula at_least = a->plus(b->scaled(-1));
-  const Formula at_most = at_least.scaled(-1);
+  Formula at_least = a->plus(b->scaled(-1));
+  Formula at_most = at_least.scaled(-1);
   if (op == ops::Ge::name) return at_least;
   if (op == ops::Le::name) return at_most;
   if (op == ops::Lt::name) return at_least.negated();
