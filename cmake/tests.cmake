@@ -1,18 +1,17 @@
 # One executable for each folder of tests/, and the programs that those start.
 find_package(GTest CONFIG REQUIRED)
 
-# Test bodies are long and run once, so optimising them further costs more than it saves.
-set(quick_to_compile "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>")
-if(OPSRUNNER_SANITIZE)
-  set(quick_to_compile "")
-endif()
+# Test bodies are long and run once, so optimising them costs more than it saves. No second build
+# needs them either, so precompiled headers gain more than the compiler cache does.
+set(quick_to_compile "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+set(CMAKE_CXX_COMPILER_LAUNCHER "")
 set(folders_that_see_internals runner passes reliability threads mem_solver)
 
 runner_sources(sources tests/support)
 add_library(test_support STATIC ${sources})
 target_include_directories(test_support PUBLIC tests)
 target_compile_definitions(test_support PUBLIC OPSRUNNER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(test_support PUBLIC ${quick_to_compile})
+target_compile_options(test_support PRIVATE ${quick_to_compile})
 target_link_libraries(test_support PUBLIC opsrunner_base opsrunner_backends GTest::gmock
                       GTest::gtest)
 
@@ -58,10 +57,12 @@ foreach(folder IN LISTS folders)
   endif()
   target_link_libraries(${target} PRIVATE test_support GTest::gmock_main ${CMAKE_DL_LIBS})
   # These compute their references in loops of their own.
-  if(OPSRUNNER_SANITIZE AND folder MATCHES "^(ops|mem_solver)$")
-    target_compile_options(${target} PRIVATE -O1)
+  if(folder MATCHES "^(ops|mem_solver)$")
+    target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1>")
+  else()
+    target_compile_options(${target} PRIVATE ${quick_to_compile})
   endif()
-  runner_precompile(${target} gmock/gmock.h)
+  runner_precompile(${target} gmock/gmock.h runner/runner.h src/base/format.h)
   add_dependencies(tests ${target})
   add_test(NAME ${folder} COMMAND ${target} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   string(APPEND test_binaries "bin/${target}\n")

@@ -9,13 +9,18 @@ HOSTS_TARGETS = "".join(f"add_custom_target({name})\n" for name in ("runner", "m
 
 
 def test_a_consumer_fetches_a_git_url_and_builds_only_the_libraries(build, tmp_path):
-    (dlpack,) = re.findall(r"(?m)^OPSRUNNER_DLPACK.*", (build / "CMakeCache.txt").read_text())
+    same = r"(?m)^(?:OPSRUNNER_DLPACK\w+|OPSRUNNER_WERROR|CMAKE_BUILD_TYPE|CMAKE_CXX_COMPILER):.*"
+    flags = [f"-D{line}" for line in re.findall(same, (build / "CMakeCache.txt").read_text())]
+    flags += ["-DOPSRUNNER_CUDA=OFF"]
     url = commit_copy(tmp_path / "origin").as_uri()
-    # Precompiled headers are quicker than a compiler cache that cannot hit.
-    quick = ["-DOPSRUNNER_CUDA=OFF", "-DCMAKE_CXX_COMPILER_LAUNCHER="]
     lists = recipe("FetchContent") + HOSTS_TARGETS
-    flags = [f"-DOPSRUNNER_URL={url}", f"-D{dlpack}", *quick]
-    consumer = configure(tmp_path / "consumer", lists, SMALLEST, *flags)
+    fetching = configure(tmp_path / "consumer", lists, SMALLEST, f"-DOPSRUNNER_URL={url}", *flags)
+
+    # The compiler cache has seen it all, given the same flags and a build folder in the sources.
+    fetched = fetching / "_deps/opsrunner-src"
+    consumer = fetched / "build"
+    flags += [f"-DFETCHCONTENT_SOURCE_DIR_OPSRUNNER={fetched}", f"-DOPSRUNNER_URL={url}"]
+    run("cmake", "-GNinja", "-S", fetching.parent, "-B", consumer, *flags)
     assert "bf16[7, 1024]" in build_and_run(consumer)
     assert not (consumer / "_deps/opsrunner-build/bin").exists()
     run("cmake", "--install", consumer, "--prefix", tmp_path / "prefix")
