@@ -46,7 +46,7 @@ int bench_command(const Flags& flags) {
                      "solver {:.2f}); workspace {}\n\n",
                      setup_ms, 1e3 * setup.inference, 1e3 * setup.choice, 1e3 * setup.tuning,
                      1e3 * setup.solver, format_bytes(plan.workspace_bytes()))
-              << kernel_table(nodes, by_kernel, roofline);
+              << kernel_table(nodes, by_kernel, roofline) << fallback_notes(nodes);
     return succeeded;
   }
   std::vector<double> floors;

@@ -63,7 +63,8 @@ std::string bench_json(const Graph& graph, Device device, const Plan& plan,
                        {"ms", times.kernels_ms[i]},
                        {"bytes", nodes[i].bytes},
                        {"operations", nodes[i].operations},
-                       {"floor_ms", times.floors_ms[i]}});
+                       {"floor_ms", times.floors_ms[i]},
+                       {"fallback_reasons", nodes[i].fallback_reasons}});
   }
   return headed(graph, device, plan,
                 {{"ms", times.launches_ms[times.launches_ms.size() / 2]},
@@ -170,7 +171,8 @@ std::string plan_json(const Graph& graph, Device device, const Plan& plan,
                {"choice", node.choice},
                {"scratch_bytes", node.scratch_bytes},
                {"inputs", json_tensors(node.inputs)},
-               {"outputs", json_tensors(node.outputs)}};
+               {"outputs", json_tensors(node.outputs)},
+               {"fallback_reasons", node.fallback_reasons}};
     if (!candidates.empty()) entry["candidates"] = candidates[kernels.size()];
     kernels.push_back(std::move(entry));
   }

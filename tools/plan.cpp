@@ -72,7 +72,9 @@ int plan_command(const Flags& flags) {
   if (flags.json) {
     std::cout << plan_json(graph, context.device(), plan, candidates);
   } else {
-    std::cout << title << "\n\n" << kernel_list(plan, candidates) << '\n' << buffer_list(plan);
+    std::cout << title << "\n\n"
+              << kernel_list(plan, candidates) << '\n'
+              << buffer_list(plan) << fallback_notes(plan.kernels());
   }
   return succeeded;
 }

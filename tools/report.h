@@ -33,4 +33,7 @@ inline std::string heading(const Graph& graph, Device device, const Plan& plan) 
 
 inline std::string label_of(const KernelNodeInfo& node) { return node.kernel + ":" + node.choice; }
 
+/// A paragraph for each fallback kernel and set of reasons. Empty if no node runs on a fallback.
+std::string fallback_notes(const std::vector<KernelNodeInfo>& nodes);
+
 }  // namespace runner::tools

@@ -139,6 +139,8 @@ struct KernelDef {
   /// It waits for the kernel before it (griddepcontrol.wait) before it touches any memory but
   /// constants, so it may start early. It must not end without having waited.
   bool dependent_launch = false;
+  /// It is slow, and only there so that every case runs. A plan says why a node has landed on it.
+  bool fallback = false;
 };
 
 }  // namespace runner

@@ -77,6 +77,8 @@ struct KernelNodeInfo {
   /// The least that it must move through memory, and its arithmetic, with any lengths at full.
   std::size_t bytes = 0;
   std::size_t operations = 0;
+  /// If the kernel is a slow fallback, why each of the op's other kernels does not run instead.
+  std::vector<std::string> fallback_reasons{};
 };
 
 /// Kernels, offsets and a workspace size for one set of input descriptors. Immutable, and usable

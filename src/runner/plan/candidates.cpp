@@ -164,6 +164,18 @@ std::shared_ptr<const ReadyKernel> Candidates::restore(const std::string& kernel
   return nullptr;
 }
 
+std::vector<std::string> Candidates::reasons_for_fallback() {
+  for (const auto& def : entry_->kernels) {
+    if (def->fallback) continue;
+    ReadyKernels found;
+    collect(def, 1, any_choice, 1, found);
+    if (!found.empty())
+      decline(*def, "it takes the case, but FORCE, tuning or priority passed it over");
+  }
+  if (reasons_.empty()) reasons_.emplace_back("the op has no other kernel on this device");
+  return reasons_;
+}
+
 void Candidates::decline(const KernelDef& def, std::string_view reason) {
   const std::string line = text("{}: {}", def.name, reason);
   if (reasons_.empty() || reasons_.back() != line) reasons_.push_back(line);

@@ -19,6 +19,7 @@ struct ReadyKernel {
   std::vector<std::size_t> copies;
   Prepared prepared;
   Counter* launches = nullptr;
+  std::vector<std::string> fallback_reasons{};  ///< As in KernelNodeInfo.
 
   [[nodiscard]] std::string label() const { return def->name + ":" + choice.name; }
 };
@@ -39,6 +40,9 @@ class Candidates {
   std::shared_ptr<const ReadyKernel> named(const std::string& name);
   /// A stored decision. Null if that kernel is gone or declines.
   std::shared_ptr<const ReadyKernel> restore(const std::string& kernel, const Choice& choice);
+
+  /// Why each kernel that is no fallback does not run the case. It is never empty.
+  std::vector<std::string> reasons_for_fallback();
 
   /// Throws the error for a case that nothing took, with each kernel's reason.
   [[noreturn]] void refuse() const;

@@ -60,7 +60,8 @@ KernelNodeInfo describe(const PlanData& plan, const KernelNode& node) {
                       {},
                       {},
                       work.bytes,
-                      work.operations};
+                      work.operations,
+                      kernel.fallback_reasons};
   std::size_t ref = node.first_ref;
   for (const Case::Input& input : kernel.problem.inputs) {
     if (input.given) info.inputs.push_back({input, name_of(plan, plan.refs[ref].buffer)});

@@ -67,7 +67,10 @@ class Selection {
     return state_.prepared.get(key, options.cache_global, state_.prepared_tally, [&] {
       if (fresh_ == nullptr) fresh_ = candidates().restore(decision.kernel, decision.choice);
       if (fresh_ == nullptr) fresh_ = search();
-      return fresh_;
+      if (fresh_ == nullptr || !fresh_->def->fallback) return fresh_;
+      ReadyKernel explained = *fresh_;
+      explained.fallback_reasons = candidates().reasons_for_fallback();
+      return std::make_shared<const ReadyKernel>(std::move(explained));
     });
   }
 

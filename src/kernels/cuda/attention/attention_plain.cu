@@ -181,7 +181,8 @@ void add_fallback_attention_kernel(KernelDefs& defs) {
                     .prepare = prepare,
                     .launch = launch,
                     .describe_fault = describe_attention_fault,
-                    .dependent_launch = true});
+                    .dependent_launch = true,
+                    .fallback = true});
   }
 }
 

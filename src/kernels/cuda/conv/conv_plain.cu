@@ -71,8 +71,9 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 
 void add_fallback_conv_kernel(KernelDefs& defs) {
   add_for_convolutions(
-      defs, own_kernel<Params>("cuda.conv_plain", "",
-                               {.priority = 0, .supports = supports, .prepare = prepare}));
+      defs, own_kernel<Params>(
+                "cuda.conv_plain", "",
+                {.priority = 0, .supports = supports, .prepare = prepare, .fallback = true}));
 }
 
 }  // namespace runner::cuda
