@@ -1,12 +1,8 @@
 #pragma once
 
-#include <vector>
-
-#include "runner/kernel.h"
+#include "src/kernels/kernel_defs.h"
 
 namespace runner {
-
-using KernelDefs = std::vector<KernelDef>;
 
 /// The kernels that this build has for a backend.
 KernelDefs builtin_kernels(Backend backend);

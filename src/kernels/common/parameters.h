@@ -8,7 +8,7 @@
 
 #include "runner/ops/nn.h"
 #include "runner/ops/transformer.h"
-#include "src/kernels/builtin.h"
+#include "src/kernels/kernel_defs.h"
 
 // What the kernels of both backends share to read an op's parameters and to describe its faults.
 namespace runner {

@@ -4,7 +4,7 @@
 
 #include "runner/ops/rotary.h"
 #include "src/base/loop.h"
-#include "src/kernels/builtin.h"
+#include "src/kernels/kernel_defs.h"
 
 namespace runner {
 

@@ -5,7 +5,7 @@
 
 #include "runner/ops/serving.h"
 #include "runner/ops/transformer.h"
-#include "src/kernels/builtin.h"
+#include "src/kernels/kernel_defs.h"
 
 // What the serving ops' kernels share across the backends.
 namespace runner {

@@ -1,7 +1,7 @@
 #include "src/base/loop.h"
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/serving.h"
 #include "src/kernels/cuda/primitives/vector_copy.cuh"
+#include "src/kernels/kernel_defs.h"
 
 // kv_cache_write and paged_kv_write. A dense cache is treated as one page per sequence.
 namespace runner::cuda {

@@ -1,5 +1,5 @@
-#include "src/kernels/builtin.h"
 #include "src/kernels/cuda/attention/rope_heads.cuh"
+#include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
 namespace {

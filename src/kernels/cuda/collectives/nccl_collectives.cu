@@ -2,9 +2,9 @@
 #include "src/device/cuda/check.h"
 #include "src/device/cuda/stubs.h"
 #include "src/device/nccl/ranks.h"
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/collectives.h"
 #include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/kernel_defs.h"
 #include "src/kernels/services.h"
 
 RUNNER_STUB(nccl, ncclAllGather)

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/conv_shape.h"
 #include "src/kernels/common/elementwise_math.h"
 #include "src/kernels/cuda/primitives/launch.cuh"
 #include "src/kernels/cuda/primitives/mma.cuh"
+#include "src/kernels/kernel_defs.h"
 
 // What our own convolution kernels share.
 namespace runner::cuda {

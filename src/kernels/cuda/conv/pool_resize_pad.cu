@@ -1,6 +1,6 @@
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/image_math.h"
 #include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/kernel_defs.h"
 #include "src/ops/fused/convolution.h"
 
 // Pooling, interpolation and padding. Where the channels are innermost, a thread takes a vector.

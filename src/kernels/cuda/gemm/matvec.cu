@@ -1,7 +1,7 @@
 #include <bit>
 
-#include "src/kernels/builtin.h"
 #include "src/kernels/cuda/gemm/matvec.cuh"
+#include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #include "runner/ops/vision.h"
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/image_math.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/kernel_defs.h"
 
 // batch_norm and group_norm, in any layout.
 namespace runner::cuda {

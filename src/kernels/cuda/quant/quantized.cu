@@ -1,10 +1,10 @@
 // quantize, dequantize, and a fallback for scaled_linear where cuBLASLt declines. All their tensors
 // are contiguous and aligned.
 #include "runner/ops/quantized.h"
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/quantization.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/row_reduction.cuh"
+#include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
 namespace {

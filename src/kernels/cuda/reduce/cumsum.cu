@@ -1,9 +1,9 @@
 #include <bit>
 
-#include "src/kernels/builtin.h"
 #include "src/kernels/common/addressing.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
+#include "src/kernels/kernel_defs.h"
 
 // A scan in which up to 32 lanes of a warp take each line. Lines that are too few to fill the GPU
 // are cut into parts (reduce-then-scan): a first launch sums each part, and a second scans each

@@ -2,11 +2,11 @@
 
 #include <numeric>
 
-#include "src/kernels/builtin.h"
 #include "src/kernels/cuda/gemm/epilogue.cuh"
 #include "src/kernels/cuda/gemm/sm90/selection.h"
 #include "src/kernels/cuda/primitives/tma.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
+#include "src/kernels/kernel_defs.h"
 
 // What the split-K and the persistent GEMM share: their operands, pipeline and host-side checks.
 namespace runner::cuda::sm90 {
