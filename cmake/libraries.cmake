@@ -8,6 +8,7 @@ find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
 find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 find_path(OPSRUNNER_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 find_path(OPSRUNNER_CSV_INCLUDE_DIR libfccp/csv.h REQUIRED)
+find_path(OPSRUNNER_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 # Distributions carry DLPack 0.6, which has no versioned tensors. 1.1 added the 8-bit floats.
 function(runner_check_dlpack result folder)
@@ -83,7 +84,7 @@ foreach(layer IN LISTS layers)
   target_sources(opsrunner_objects INTERFACE $<TARGET_OBJECTS:${target}>)
 endforeach()
 target_include_directories(opsrunner_formats_layer SYSTEM PRIVATE "${OPSRUNNER_CSV_INCLUDE_DIR}"
-                           "${OPSRUNNER_DLPACK_INCLUDE_DIR}")
+                           "${OPSRUNNER_DLPACK_INCLUDE_DIR}" "${OPSRUNNER_PROTOZERO_INCLUDE_DIR}")
 
 # These use instructions that only sm_90 has, so they are built for it alone.
 if(with_cuda)

@@ -69,7 +69,8 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 if(TARGET io_tests)
-  target_include_directories(io_tests SYSTEM PRIVATE "${OPSRUNNER_DLPACK_INCLUDE_DIR}")
+  target_include_directories(io_tests SYSTEM PRIVATE "${OPSRUNNER_DLPACK_INCLUDE_DIR}"
+                             "${OPSRUNNER_PROTOZERO_INCLUDE_DIR}")
 endif()
 
 # The linker sends CUDA's functions through the wrappers that this file defines.

@@ -120,6 +120,7 @@ for_build() {
   need header:fmt/format.h:libfmt-dev header:spdlog/spdlog.h:libspdlog-dev \
     header:nlohmann/json.hpp:nlohmann-json3-dev header:CLI/CLI.hpp:libcli11-dev \
     header:utf8cpp/utf8.h:libutfcpp-dev header:libfccp/csv.h:libfccp-dev \
+    header:protozero/pbf_reader.hpp:libprotozero-dev \
     header:gtest/gtest.h:libgtest-dev header:gmock/gmock.h:libgmock-dev
   get_headers dlpack "$tvm_ffi" tvm_ffi/3rdparty/dlpack/include "CMake must find another copy"
   if has_toolkit; then

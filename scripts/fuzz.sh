@@ -1,19 +1,19 @@
 #!/usr/bin/env bash
-# Fuzzes the readers of files. Usage: scripts/fuzz.sh SECONDS [graph|safetensors|csv|cache|settings]...
+# Fuzzes the readers of files. Usage: scripts/fuzz.sh SECONDS [graph|onnx|safetensors|csv|cache|settings]...
 # Each reader's corpus, and any input that breaks it, are kept in build-fuzz/work.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 seconds=${1:?how many seconds for each reader}
 shift
-(($#)) || set -- graph safetensors csv cache settings
+(($#)) || set -- graph onnx safetensors csv cache settings
 scripts/deps.sh build fuzz
 cmake --preset fuzz >/dev/null
 cmake --build --preset fuzz --parallel "${JOBS:-$(nproc)}" --target opsrunner_fuzz
 
 stored=tests/compatibility/format1
 work=build-fuzz/work
-mkdir -p "$work"/{graph,safetensors,csv,cache,settings}
+mkdir -p "$work"/{graph,onnx,safetensors,csv,cache,settings}
 cp configs/*.json tests/fuzz/*.json "$stored/graph.json" "$work/graph"
 python3 tests/fuzz/seeds.py "$work/graph"
 cp "$stored"/*.safetensors "$work/safetensors"
@@ -28,7 +28,10 @@ FUZZ_FOLDER=$(mktemp -d)
 trap 'rm -rf "$FUZZ_FOLDER"' EXIT
 for reader in "$@"; do
   echo "=== $reader"
-  if [[ $reader == cache ]]; then
+  if [[ $reader == onnx ]]; then
+    scripts/deps.sh python
+    .deps/python/bin/python tests/fuzz/onnx_seeds.py "$work/onnx"
+  elif [[ $reader == cache ]]; then
     FUZZ_READER=cache build-fuzz/bin/opsrunner_fuzz -runs=1 2>/dev/null
     mv "$FUZZ_FOLDER"/cache/* "$work/cache"
   fi

@@ -120,7 +120,8 @@ class CommandLine {
   }
 
   void add_model(const Grammar& grammar, const char* dim_help = "A dimension's size; may repeat") {
-    grammar.positional("MODEL", flags_.model, "A graph file or a Hugging Face folder");
+    grammar.positional("MODEL", flags_.model,
+                       "A graph file, an ONNX file or a Hugging Face folder");
     add_loading(grammar);
     grammar.words("--inputs", "F", flags_.inputs,
                   "A safetensors file of inputs and states; may repeat");

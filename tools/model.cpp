@@ -1,5 +1,7 @@
 #include "tools/model.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <cmath>
 #include <system_error>
@@ -7,6 +9,7 @@
 #include "measure/tables.h"
 #include "runner/models/bert.h"
 #include "runner/models/resnet.h"
+#include "runner/onnx.h"
 #include "src/base/fnv.h"
 #include "src/base/json.h"
 #include "src/base/suggest.h"
@@ -34,6 +37,11 @@ RandomOptions weight_distribution(std::string_view name, const Shape& shape) {
 
 }  // namespace
 
+bool is_onnx_file(const fs::path& path) {
+  std::error_code error;
+  return ::strcasecmp(path.extension().c_str(), ".onnx") == 0 && !fs::is_directory(path, error);
+}
+
 Tensor clone(const Context& context, const Tensor& tensor, DType dtype) {
   Tensor result = context.empty(dtype, tensor.shape());
   copy(result, tensor.cpu(dtype));
@@ -51,6 +59,10 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
            path / "weights.safetensors");
     }
     family_ = models::read_family(path);
+  } else if (is_onnx_file(path)) {
+    if (!flags.weights.empty())
+      fail(Code::argument, "{} has its own weights; leave out --weights", path);
+    is_onnx_ = true;
   } else if (path.extension() == ".safetensors") {
     fail(Code::argument, "{} holds only tensors; give its folder, or a graph file and --weights",
          path);
@@ -72,6 +84,8 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
 }
 
 Graph Model::build(const Context& context, std::optional<DType> dtype) {
+  if (is_onnx_)
+    return quantize_linears(context, load_onnx(context, flags_.model, dtype), quantization_);
   if (!family_) {
     return quantize_linears(context, load_graph(context, flags_.model, weights(context), dtype),
                             quantization_);

@@ -21,6 +21,8 @@ class Model {
 
   [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] bool is_folder() const { return family_.has_value(); }
+  /// Whether it is a graph file, whose weights lie elsewhere.
+  [[nodiscard]] bool is_graph_file() const { return !family_ && !is_onnx_; }
   /// The tensors of --inputs, on the CPU.
   [[nodiscard]] const TensorMap& given() const { return given_; }
 
@@ -49,10 +51,14 @@ class Model {
   std::optional<DType> dtype_;
   Quantization quantization_ = Quantization::none;
   std::optional<models::Family> family_;
+  bool is_onnx_ = false;
   std::vector<SafetensorsFile> files_;
   TensorMap given_;
   TensorMap kept_;  ///< For the reference, and for --keep.
 };
+
+/// Whether MODEL is an ONNX file, by its extension in any case.
+bool is_onnx_file(const std::filesystem::path& path);
 
 /// A contiguous copy on the context's device, which shares no memory with `tensor`.
 Tensor clone(const Context& context, const Tensor& tensor, DType dtype);

@@ -10,8 +10,10 @@
 #include <set>
 #include <system_error>
 
+#include "runner/onnx.h"
 #include "runner/options.h"
 #include "src/base/json.h"
+#include "tools/model.h"
 
 namespace runner::tools {
 namespace {
@@ -79,6 +81,10 @@ Files inputs_of(const Flags& flags) {
   if (std::error_code error; fs::is_directory(flags.model, error)) {
     add_checkpoint(flags.model, files);
   }
+  if (is_onnx_file(flags.model)) {
+    for (const fs::path& path : onnx_data_files(flags.model))
+      files.push_back({"a model's file", path});
+  }
   // --keep may replace what it has kept before, but no weights that came there in another way.
   const fs::path kept = flags.keep;
   if (std::error_code error;
@@ -127,7 +133,7 @@ Files outputs_of(const Flags& flags) {
               {"the setting trace", settings.trace}};
   if (flags.keep.empty()) return files;
   files.push_back({"--keep", fs::path(flags.keep) / "inputs.safetensors"});
-  if (std::error_code error; !fs::is_directory(flags.model, error)) {
+  if (std::error_code error; !fs::is_directory(flags.model, error) && !is_onnx_file(flags.model)) {
     files.push_back({"--keep", fs::path(flags.keep) / "weights.safetensors"});
   }
   return files;

@@ -106,7 +106,7 @@ int run_command(const Flags& flags) {
     std::error_code reported_below;
     create_directories(folder, reported_below);
     save_safetensors(folder / "inputs.safetensors", given);
-    if (!model.is_folder())
+    if (model.is_graph_file())
       save_safetensors(folder / "weights.safetensors",
                        model.is_quantised() ? model.kept() : graph.constants());
   }

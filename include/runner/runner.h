@@ -13,6 +13,7 @@
 #include "runner/io.h"
 #include "runner/kernel.h"
 #include "runner/observer.h"
+#include "runner/onnx.h"
 #include "runner/op_def.h"
 #include "runner/ops.h"
 #include "runner/ops_runner.h"

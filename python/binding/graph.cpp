@@ -2,6 +2,7 @@
 
 #include "binding.h"
 #include "runner/io.h"
+#include "runner/onnx.h"
 
 namespace runner::python {
 namespace {
@@ -135,6 +136,12 @@ void bind_graph(nb::module_& module) {
         return load_graph(context, path, weights, dtype_from(dtype));
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  module.def(
+      "load_onnx",
+      [](const Context& context, const Path& path, const std::optional<std::string>& dtype) {
+        return load_onnx(context, path, dtype_from(dtype));
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
   module.def("save_graph", save_graph, WithoutGil());
   module.def("load_safetensors", load_safetensors, WithoutGil());
   module.def("save_safetensors", save_safetensors, WithoutGil());

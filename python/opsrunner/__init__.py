@@ -7,7 +7,7 @@ from . import _core, models
 from ._context import Context, OpInfo
 from ._core import Value
 from ._error import Error
-from ._files import load_graph, load_safetensors, save_graph, save_safetensors
+from ._files import load_graph, load_onnx, load_safetensors, save_graph, save_safetensors
 from ._graph import Graph, Node, Port
 from ._plan import Enqueued, Execution, KernelInfo, Plan
 from ._runner import OpsRunner
@@ -35,6 +35,7 @@ __all__ = [
     "Tensor",
     "Value",
     "load_graph",
+    "load_onnx",
     "load_safetensors",
     "models",
     "save_graph",

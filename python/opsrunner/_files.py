@@ -1,4 +1,4 @@
-"""Graph files and safetensors, which docs/graph-files.md describes."""
+"""Graph files and safetensors, which docs/graph-files.md describes, and ONNX files."""
 
 from collections.abc import Mapping
 
@@ -40,6 +40,11 @@ def load_graph(
     else:
         tensors = _core.load_safetensors(context._core, weights)
     return wrap_graph(_core.load_graph(context._core, path, tensors, optional_dtype_name(dtype)))
+
+
+def load_onnx(context: Context, path: PathLike, dtype: object = None) -> Graph:
+    """Reads an ONNX file with its weights. A `dtype` converts it as in `load_graph`."""
+    return wrap_graph(_core.load_onnx(context._core, path, optional_dtype_name(dtype)))
 
 
 def save_graph(path: PathLike, graph: Graph) -> None:

@@ -24,4 +24,6 @@ std::string_view utf8_text(std::string_view bytes) {
        static_cast<unsigned char>(*bad));
 }
 
+bool is_utf8(std::string_view bytes) { return utf8::is_valid(bytes.begin(), bytes.end()); }
+
 }  // namespace runner

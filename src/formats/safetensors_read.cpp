@@ -1,64 +1,19 @@
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "runner/io.h"
+#include "src/base/mapped_file.h"
 #include "src/base/read_file.h"
 #include "src/base/suggest.h"
 #include "src/formats/safetensors_header.h"
 
 namespace runner {
-namespace {
-
-/// A private mapping: a tensor in it can be written, and the file stays as it is.
-class Mapping {
- public:
-  explicit Mapping(const std::filesystem::path& path) {
-    // Without O_NONBLOCK, opening a pipe would wait for a writer.
-    const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) refuse(errno);
-    struct stat status{};
-    const bool regular = ::fstat(file, &status) == 0 && S_ISREG(status.st_mode);
-    if (regular && status.st_size > 0) {
-      size_ = static_cast<std::size_t>(status.st_size);
-      data_ = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
-    }
-    const int error = errno;
-    ::close(file);
-    if (!regular) fail(Code::io, "cannot read it: it is not a regular file");
-    if (data_ == MAP_FAILED) refuse(error);
-  }
-  ~Mapping() {
-    if (data_ != nullptr) ::munmap(data_, size_);
-  }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-
-  [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(data_); }
-  [[nodiscard]] std::string_view view() const { return {static_cast<const char*>(data_), size_}; }
-
- private:
-  [[noreturn]] static void refuse(int error) {
-    fail(Code::io, "cannot read it: {}", std::generic_category().message(error));
-  }
-
-  void* data_ = nullptr;
-  std::size_t size_ = 0;
-};
-
-}  // namespace
 
 struct SafetensorsFile::State {
   explicit State(const std::filesystem::path& file)
       : path(file), mapping(file), entries(safetensors::read_header(mapping.view())) {}
 
   std::filesystem::path path;
-  Mapping mapping;
+  MappedFile mapping;
   safetensors::Entries entries;
 };
 

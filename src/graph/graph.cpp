@@ -4,10 +4,10 @@
 #include <mutex>
 #include <optional>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "src/base/fork.h"
 #include "src/base/format.h"
+#include "src/base/unique_names.h"
 #include "src/context/context_state.h"
 #include "src/graph/flatten.h"
 #include "src/graph/graph_data.h"
@@ -16,25 +16,11 @@ namespace runner {
 namespace {
 
 /// Hands out names that are unique within one graph.
-class Names {
- public:
-  [[nodiscard]] bool taken(const std::string& name) const { return names_.contains(name); }
-
+struct Names : UniqueNames {
   void require_free(const std::string& name, std::string_view what, const GraphData& graph) const {
     if (name.empty()) fail(Code::graph, "{}: {} needs a name", graph.name, what);
     if (taken(name)) fail(Code::graph, "{}: the name '{}' is used twice", graph.name, name);
   }
-
-  /// `stem`, or `stem_1`, `stem_2`, ... if that is taken.
-  std::string take(const std::string& stem) {
-    std::string name = stem;
-    while (!names_.insert(name).second) name = text("{}_{}", stem, ++suffixes_[stem]);
-    return name;
-  }
-
- private:
-  std::unordered_set<std::string> names_;
-  std::unordered_map<std::string, std::size_t> suffixes_;
 };
 
 }  // namespace

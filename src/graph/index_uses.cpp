@@ -35,6 +35,8 @@ std::vector<std::optional<IndexUse>> index_uses(const FlatGraph& graph, const Di
     for (const ValueId output : node->outputs) {
       const std::optional<IndexUse>& use = uses[output];
       if (use && (def.view || def.name == ops::Cast::name)) tighten(uses[node->inputs[0]], *use);
+      // As in where(i < 0, i + size, i), which counts negative indices from the end.
+      if (use && def.name == ops::Where::name) tighten(uses[node->inputs[2]], *use);
     }
     if (!def.index_use) continue;
     const auto operands = graph.operands(*node);

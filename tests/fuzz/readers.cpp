@@ -78,6 +78,14 @@ void read_graph(std::string_view bytes) {
   run_if_small(context, graph);
 }
 
+void read_onnx(std::string_view bytes) {
+  static const Context context({.device = Device::cpu(), .log = LogLevel::off, .cache_global = 64});
+  const Graph graph = load_onnx(context, as_file(bytes));
+  const std::string saved = graph_to_json(graph);
+  require(surely([&] { return graph_from_json(context, saved, graph.constants()) == graph; }));
+  run_if_small(context, graph);
+}
+
 void read_safetensors(std::string_view bytes) {
   const SafetensorsFile file(as_file(bytes));
   for (const std::string& name : file.names()) {
@@ -137,13 +145,11 @@ void read_settings(std::string_view bytes) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace runner::test;
-  static const auto reader = std::map<std::string, void (*)(std::string_view)>{
-      {"graph", read_graph},
-      {"safetensors", read_safetensors},
-      {"csv", read_csv},
-      {"cache", read_cache},
-      {"settings",
-       read_settings}}.at(std::getenv("FUZZ_READER"));
+  static const auto reader =
+      std::map<std::string, void (*)(std::string_view)>{
+          {"graph", read_graph}, {"onnx", read_onnx},   {"safetensors", read_safetensors},
+          {"csv", read_csv},     {"cache", read_cache}, {"settings", read_settings}}
+          .at(std::getenv("FUZZ_READER"));
   try {
     reader({reinterpret_cast<const char*>(data), size});
   } catch (const runner::Error& error) {

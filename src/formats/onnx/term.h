@@ -1,0 +1,83 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "runner/op.h"
+
+// Values during an import, and the notation in which translations compute with them.
+namespace runner::onnx {
+
+class Builder;
+struct Known;
+
+/// A tensor of the graph that is being built, or an operand that is left out.
+class Term {
+ public:
+  Term() = default;
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  /// These throw if it is left out.
+  [[nodiscard]] Builder& builder() const;
+  [[nodiscard]] DType dtype() const;
+  [[nodiscard]] Dims shape() const;
+  [[nodiscard]] std::int64_t rank() const { return std::ssize(shape()); }
+  /// An axis, counted from the start. Throws if there is no such axis.
+  [[nodiscard]] std::int64_t axis(std::int64_t given) const;
+  [[nodiscard]] Dim dim(std::int64_t given) const { return shape()[axis(given)]; }
+  /// Null unless its elements follow from constants and sizes.
+  [[nodiscard]] const Known* known() const;
+
+ private:
+  friend class Builder;
+  Builder* builder_ = nullptr;
+  std::size_t id_ = 0;
+};
+
+using Terms = std::vector<Term>;
+
+/// An operand: a term or a number.
+struct Arg {
+  Arg(Term term = {}) : held(term) {}
+  template <std::integral T>
+  Arg(T number) : held(static_cast<std::int64_t>(number)) {}
+  Arg(double number) : held(number) {}
+
+  std::variant<Term, std::int64_t, double> held;
+};
+
+using Args = std::vector<Arg>;
+
+/// Adds one of our ops. At least one operand must be a term.
+Term emit(const Op& op, const Args& args);
+Term emit(const char* op, const Args& args);
+Terms emit_all(std::size_t outputs, const Op& op, const Args& args);
+
+Term operator+(const Arg& a, const Arg& b);
+Term operator-(const Arg& a, const Arg& b);
+Term operator*(const Arg& a, const Arg& b);
+Term operator/(const Arg& a, const Arg& b);
+Term where(const Term& condition, const Arg& a, const Arg& b);
+
+/// These add nothing where the term already is as wanted.
+Term cast(const Term& x, DType dtype);
+Term reshape(const Term& x, const Dims& shape);
+Term expand(const Term& x, const Dims& shape);
+Term permute(const Term& x, const std::vector<std::int64_t>& axes);
+Term narrow(const Term& x, std::int64_t axis, const Dim& start, const Dim& length);
+
+Term transpose(const Term& x, std::int64_t a = -2, std::int64_t b = -1);
+Term unsqueeze(const Term& x, std::int64_t axis);
+Term flip(const Term& x, std::int64_t axis);
+/// A vector as a tensor of this rank, in which it lies along `axis`.
+Term along(const Term& vector, std::int64_t axis, std::int64_t rank);
+
+/// The product of the sizes from `first` up to `end`, or up to the last.
+Dim product(const Dims& sizes, std::size_t first = 0, std::size_t end = SIZE_MAX);
+/// `first`, `first + 1` and so on, up to `end`.
+std::vector<std::int64_t> axes_from(std::int64_t first, std::int64_t end);
+
+}  // namespace runner::onnx
