@@ -9,7 +9,7 @@ import onnx
 import opsrunner
 import pytest
 
-HEADER = '<ir_version: 9, opset_import: ["" : 18, "acme" : 1]>'
+HEADER = '<ir_version: 9, opset_import: ["" : 23, "acme" : 1]>'
 X = np.array([[1, -2, 3]], np.float32)
 
 
@@ -137,6 +137,20 @@ def test_an_index_beyond_its_axis_is_a_fault(cpu, tmp_path, index):
     with pytest.raises(opsrunner.Error) as caught:
         run(cpu, path, x=np.zeros((2, 3), np.float32), i=np.array(index))
     assert caught.value.code == "data"
+
+
+def test_edge_values_of_pow_sign_and_attention(cpu, tmp_path):
+    path = save(tmp_path / "m.onnx", "m (int64[3] x, float[3] e) => (int64[] y) { y = Pow(x, e) }")
+    assert run(cpu, path, x=np.array([3, 9, 2]), e=np.float32([20, 0.5, -1])) == [3**20, 3, 0]
+    path = save(tmp_path / "m.onnx", "m (float[2] x) => (float[] y) { y = Sign(x) }")
+    np.testing.assert_equal(run(cpu, path, x=np.float32([np.nan, -2])), [np.nan, -1])
+    path = save(
+        tmp_path / "m.onnx",
+        """m (float[1, 1, 2, 1] x, bool[2, 2] seen) => (float[] y) {
+        y = Attention<softcap = 2.0>(x, x, x, seen) }""",
+    )
+    seen = np.array([[False, False], [True, False]])
+    assert run(cpu, path, x=np.ones((1, 1, 2, 1), np.float32), seen=seen) == [[[[0], [1]]]]
 
 
 def test_one_error_lists_every_missing_op_with_its_nodes(cpu, tmp_path):

@@ -44,6 +44,17 @@ BODIES = {
         for mode in ("nearest", "linear", "cubic")
         for coordinates in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
     },
+    "many same layers": WEIGHT
+    + " h0 = Identity(x)"
+    + "".join(
+        f' h{i + 1} = Conv<auto_pad = "SAME_UPPER", strides = [2, 2], group = 4>(h{i}, w)'
+        for i in range(8)
+    )
+    + " y = Identity(h8)",
+    "a length from floats": """
+        size = Shape(x)  real = Cast<to = 1>(size)  two = Constant<value_float = 2.0>()
+        half = Div(real, two)  quarter = Div(half, two)  more = Add(quarter, half)  least = Max(more, two)
+        whole = Cast<to = 7>(least)  y = ConstantOfShape<value = float[1] {1}>(whole)""",
     "backward slice": """
         starts = Constant<value_ints = [-2, 100]>()  ends = Constant<value_ints = [-9223372036854775807, 3]>()
         axes = Constant<value_ints = [2, -1]>()  steps = Constant<value_ints = [-2, -1]>()
@@ -146,6 +157,17 @@ def test_ops_at_dynamic_sizes(context, tmp_path, name):
 )
 def test_older_opsets(context, tmp_path, opset, body):
     expect_agreement(context, save_body(tmp_path / "m.onnx", body, opset), images())
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_nearest_pixels_at_ties(context, tmp_path, coordinates, rounding):
+    body = f"""sizes = Constant<value_ints = [1, 4, 2, 19]>()
+        y = Resize<coordinate_transformation_mode = "{coordinates}", nearest_mode = "{rounding}">(x, , , sizes)"""
+    samples = [
+        {"x": RANDOM.standard_normal((1, 4, n // 2, n), dtype=np.float32)} for n in range(2, 30)
+    ]
+    expect_agreement(context, save_body(tmp_path / "m.onnx", body), samples)
 
 
 def sentences():

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "runner/ops.h"
+#include "src/base/arithmetic.h"
 #include "src/base/elements.h"
 #include "src/base/loop.h"
 
@@ -51,6 +52,7 @@ Maybe on_reals(const std::string& op, double a, double b, bool gives_bool) {
                                     {"sqrt", std::sqrt(a)},
                                     {"reciprocal", 1 / a},
                                     {"floor", std::floor(a)},
+                                    {"round", std::nearbyint(a)},
                                     {"ceil", std::ceil(a)},
                                     {"pow", std::pow(a, b)},
                                     {"maximum", a > b || std::isnan(a) ? a : b},
@@ -71,6 +73,8 @@ Maybe on_integers(const std::string& op, const Number& a, const Number& b) {
   if (op == "abs") return is_nonnegative(a) ? a : Number{max(x, 0 - x), 1, true};
   if (op == "maximum" || op == "logical_or") return Number{max(x, y), 1, sizes};
   if (op == "minimum") return Number{min(x, y), 1, sizes};
+  if (op == "relu") return Number{is_nonnegative(a) ? x : max(x, 0), 1, true};
+  if (op == "pow" && (y == 2 || y == 3)) return Number{x * x * (y == 3 ? x : 1), 1, sizes};
   if (op == "logical_not") return Number{1 - x};
   if (op == "ge" || op == "gt") return Number{at_least(a, b, op == "gt" ? 1 : 0)};
   if (op == "le" || op == "lt") return Number{at_least(b, a, op == "lt" ? 1 : 0)};
@@ -88,12 +92,20 @@ Maybe on_fractions(const std::string& op, const Number& a, const Number& b) {
   const bool sizes = is_nonnegative(a) && is_nonnegative(b);
   if (op == "floor") return Number{a.whole / a.divisor, 1, sizes};
   if (op == "ceil") return Number{(a.whole + a.divisor - 1) / a.divisor, 1, sizes};
-  if (op == "mul" && a.divisor == 1) return Number{a.whole * b.whole, b.divisor, sizes};
-  if (op == "mul" && b.divisor == 1 && std::has_single_bit<std::uint64_t>(a.divisor))
-    return Number{a.whole * b.whole, a.divisor, sizes};
-  if (op == "div" && a.divisor == 1 && b.is_static() && b.whole.value() > 0)
-    return Number{a.whole * b.divisor, b.whole.value(), sizes};
-  return a.divisor == 1 && b.divisor == 1 ? on_integers(op, a, b) : Maybe();
+  if (a.divisor == 1 && b.divisor == 1 && op != "div") return on_integers(op, a, b);
+  // Any other quotient is rounded, so it can only be followed into `floor`, `ceil` and a cast.
+  if (!std::has_single_bit<std::uint64_t>(a.divisor) ||
+      !std::has_single_bit<std::uint64_t>(b.divisor))
+    return {};
+  if (op == "mul") return Number{a.whole * b.whole, checked_multiply(a.divisor, b.divisor), sizes};
+  if (op == "div" && b.is_static() && b.whole.value() > 0)
+    return Number{a.whole * b.divisor, checked_multiply(a.divisor, b.whole.value()), sizes};
+  if (op != "add" && op != "sub" && op != "maximum" && op != "minimum") return {};
+  const std::int64_t common = std::max(a.divisor, b.divisor);
+  Maybe result = on_integers(op, {a.whole * (common / a.divisor), 1, a.is_size},
+                             {b.whole * (common / b.divisor), 1, b.is_size});
+  result->divisor = common;
+  return result;
 }
 
 Maybe converted(const Number& x, DType dtype) {
@@ -183,6 +195,14 @@ std::optional<Numbers> joined_or_selected(const Op& op, std::span<const Known* c
   return all;
 }
 
+const char* step_of_reduction(const Op& op) {
+  for (const auto& [name, step] :
+       {std::pair("sum", "add"), {"prod", "mul"}, {"amax", "maximum"}, {"amin", "minimum"}}) {
+    if (op.name == name) return step;
+  }
+  return nullptr;
+}
+
 std::optional<Numbers> elements_of(const OpEntry& entry, const Op& op,
                                    std::span<const Known* const> operands, std::size_t output,
                                    const TensorDesc& result) {
@@ -203,12 +223,11 @@ std::optional<Numbers> elements_of(const OpEntry& entry, const Op& op,
     const auto range = op.as<ops::Arange>();
     for (std::size_t i = 0; i < count; ++i)
       take(converted({range.start + Dim(i) * range.step}, result.dtype));
-  } else if (op.name == ops::Prod::name || op.name == ops::Sum::name) {
-    if (count != 1 || is_floating(result.dtype)) return {};
-    const bool adds = op.name == ops::Sum::name;
-    all.push_back({adds ? 0 : 1});
-    for (const Number& x : operands[0]->elements)
-      all[0] = *on_integers(adds ? "add" : "mul", all[0], x);
+  } else if (const char* step = step_of_reduction(op)) {
+    const Numbers& terms = operands[0]->elements;
+    if (count != 1 || terms.empty() || is_floating(result.dtype)) return {};
+    all.push_back(terms[0]);
+    for (std::size_t i = 1; i < terms.size(); ++i) all[0] = *on_integers(step, all[0], terms[i]);
   } else if (entry.traits.elementwise != Elementwise::no) {
     std::vector<Numbers> spread;
     for (const Known* operand : operands) spread.push_back(broadcast(*operand, result.shape));

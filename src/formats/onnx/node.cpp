@@ -6,7 +6,8 @@ namespace runner::onnx {
 namespace {
 
 [[noreturn]] void refuse_contents(const Node& node, std::size_t input, std::string_view source) {
-  fail(Code::unsupported, "its input '{}' must follow from {}, and not from data",
+  fail(Code::unsupported,
+       "its input '{}' must follow from {}, by arithmetic that size expressions can hold",
        node.proto.inputs.at(input), source);
 }
 

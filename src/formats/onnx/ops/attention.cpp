@@ -65,6 +65,9 @@ Terms attention(const Node& node) {
       node.has("scale") ? node.real("scale", 1) : 1 / std::sqrt(query.dim(3).value());
   const double cap = node.real("softcap", 0);
   const bool causal = node.flag("is_causal");
+  // ONNX and ONNX Runtime line up the queries in different ways here.
+  if (causal && node.optional(6) && query.dim(2) != key.dim(2))
+    unsupported("is_causal with nonpad_kv_seqlen over a longer cache");
   if (cap == 0 && !node.wants(3)) {
     // Our op lines up the last query with the last key.
     const bool aligns = causal && by_head(node, node[1], "kv_num_heads").dim(2) == query.dim(2);
@@ -82,7 +85,9 @@ Terms attention(const Node& node) {
   stages.push_back(emit("softmax", {stages[2]}));
   const std::int64_t shown = node.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown > 3) unsupported("qk_matmul_output_mode={}", shown);
-  const Term result = emit("matmul", {stages[3], for_each_query_head(value, query.dim(1))});
+  const Term is_blind = emit("eq", {emit(ops::Amax{Integers{-1}, true}, {stages[2]}), -infinity});
+  const Term result =
+      emit("matmul", {where(is_blind, 0, stages[3]), for_each_query_head(value, query.dim(1))});
   return {like_input(node, result), key, value, stages[shown]};
 }
 

@@ -35,7 +35,10 @@ struct Window {
   void pad_automatically(const Term& x) {
     for (std::size_t axis = 0; axis < axes && keeps_size(); ++axis) {
       const Dim size = x.shape()[axis + 2];
-      share_padding(axis, max((size - 1) / strides[axis] * strides[axis] + reach(axis) - size, 0));
+      const Dim total = (size - 1) / strides[axis] * strides[axis] + reach(axis) - size;
+      // Without a `max`, the padded size cancels, and does not grow from layer to layer.
+      const bool covers = reach(axis).is_static() && reach(axis).value() >= strides[axis];
+      share_padding(axis, covers ? total : reach(axis) == 1 ? 0 : max(total, 0));
     }
   }
 

@@ -49,6 +49,17 @@ Term clip(const Node& node) {
   return limited("minimum", limited("maximum", node[0], low), high);
 }
 
+Term power(const Node& node) {
+  const Term base = node[0];
+  const Term exponent = node[1];
+  const Term plain = cast(emit("pow", {base, exponent}), base.dtype());
+  if (is_floating(base.dtype()) || !is_floating(exponent.dtype())) return plain;
+  // A whole power of an integer may have more digits than f32.
+  const Term whole = cast(emit("relu", {exponent}), DType::i64);
+  return where(emit("eq", {whole, exponent}), cast(emit("pow", {base, whole}), base.dtype()),
+               plain);
+}
+
 Term is_infinite(const Node& node) {
   const Term x = node[0];
   const auto equals = [&](const char* flag, double value) {
@@ -161,7 +172,6 @@ void add_elementwise_ops(Translations& all) {
                                       {"Relu", "relu"},
                                       {"Round", "round"},
                                       {"Sigmoid", "sigmoid"},
-                                      {"Sign", "sign"},
                                       {"Sin", "sin"},
                                       {"Sinh", "sinh"},
                                       {"Sqrt", "sqrt"},
@@ -191,7 +201,10 @@ void add_elementwise_ops(Translations& all) {
   all["Mod"] = [](const Node& n) {
     return emit(n.flag("fmod") ? "fmod" : "remainder", {n[0], n[1]});
   };
-  all["Pow"] = [](const Node& n) { return cast(emit("pow", {n[0], n[1]}), n[0].dtype()); };
+  all["Pow"] = power;
+  all["Sign"] = [](const Node& n) {
+    return where(emit("ne", {n[0], n[0]}), n[0], emit("sign", {n[0]}));
+  };
   all["Where"] = [](const Node& n) { return where(n[0], n[1], n[2]); };
   all["Clip"] = clip;
   all["IsNaN"] = [](const Node& n) { return emit("ne", {n[0], n[0]}); };

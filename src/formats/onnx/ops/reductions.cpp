@@ -41,6 +41,11 @@ Term widened(const Term& x) { return is_floating(x.dtype()) ? cast(x, DType::f32
 
 Term squares(const Term& x, const Integers& axes) { return sum(widened(x) * widened(x), axes); }
 
+Term l2_norm(const Term& x, const Integers& axes) {
+  if (!is_floating(x.dtype())) unsupported("the norm of integers");
+  return emit("sqrt", {squares(x, axes)});
+}
+
 Term log_sum_exp(const Term& x, const Integers& axes) {
   const Term wide = cast(x, DType::f32);
   const Term greatest = extreme<ops::Amax, 1>(wide, axes);
@@ -118,8 +123,7 @@ void add_reduction_ops(Translations& all) {
            {"ReduceLogSumExp", log_sum_exp},
            {"ReduceL1",
             [](const Term& x, const Integers& axes) { return sum(emit("abs", {x}), axes); }},
-           {"ReduceL2",
-            [](const Term& x, const Integers& axes) { return emit("sqrt", {squares(x, axes)}); }},
+           {"ReduceL2", l2_norm},
            {"ReduceLogSum", [](const Term& x, const Integers& axes) {
               return emit("log", {sum(widened(x), axes)});
             }}}) {

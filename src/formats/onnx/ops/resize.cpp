@@ -121,9 +121,10 @@ class Resize {
                             coordinates_ == "align_corners"};
   }
 
-  [[nodiscard]] Term as_real(const Dim& size) const {
-    return cast(reshape(node_.builder.sizes({size}, false), {}), DType::f32);
+  [[nodiscard]] Term as_integer(const Dim& size) const {
+    return reshape(node_.builder.sizes({size}, false), {});
   }
+  [[nodiscard]] Term as_real(const Dim& size) const { return cast(as_integer(size), DType::f32); }
 
   /// Where each result lies along the input's axis.
   [[nodiscard]] Term places(const Axis& axis) const {
@@ -146,7 +147,36 @@ class Resize {
     return emit(ops::IndexSelect{axis.index}, {x, cast(inside(index, axis), DType::i64)});
   }
 
+  /// The nearest pixels for a scale of `up / down`, in integers, which decide ties exactly.
+  [[nodiscard]] Term exact_nearest(const Axis& axis, const Dim& up, const Dim& down) const {
+    // Result i lies at (i * slope + offset) / unit.
+    Dim slope = 2 * down;
+    Dim offset = coordinates_ == "asymmetric" ? 0 : down - up;
+    Dim unit = max(2 * up, 1);
+    if (coordinates_ == "half_pixel_symmetric") offset = offset + axis.from * up - axis.to * down;
+    if (coordinates_ == "pytorch_half_pixel") offset = offset * min(max(axis.to - 1, 0), 1);
+    if (coordinates_ == "align_corners") {
+      slope = 2 * (axis.from - 1);
+      offset = 0;
+      unit = 2 * max(axis.to - 1, 1);
+    }
+    if (rounding_ == "ceil") offset = offset + unit - 1;
+    if (rounding_.starts_with("round"))
+      offset = offset + unit / 2 - (rounding_ == "round_prefer_floor" ? 1 : 0);
+    const Term scaled = node_.builder.range(0, axis.to) * as_integer(slope) + as_integer(offset);
+    return emit("clamp",
+                {emit("floor_divide", {scaled, as_integer(unit)}), 0, as_integer(axis.from - 1)});
+  }
+
   [[nodiscard]] Term nearest(const Term& x, const Axis& axis) const {
+    const auto fraction = axis.scale ? as_fraction(*axis.scale) : std::nullopt;
+    // PyTorch's mode, and the old op, divide in f32 wherever they are implemented.
+    const bool divides = coordinates_ == "asymmetric" && rounding_ == "floor";
+    if (!divides && (!axis.scale || fraction)) {
+      return emit(ops::IndexSelect{axis.index},
+                  {x, fraction ? exact_nearest(axis, fraction->whole, fraction->divisor)
+                               : exact_nearest(axis, axis.to, axis.from)});
+    }
     const Term own = places(axis);
     // The old op rounds up when it shrinks an axis.
     if (is_old_ && axis.scale < 1) return taken(x, axis, emit("ceil", {own}));

@@ -209,7 +209,7 @@ Term slice(const Node& node) {
   if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size())
     fail(Code::shape, "its starts, ends, axes and steps differ in number");
   for (std::size_t i = 0; i < axes.size(); ++i)
-    x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
+    x = slice_axis(x, axes[i], starts[i], ends[i], std::clamp(steps[i], -open_bound, open_bound));
   return x;
 }
 
