@@ -82,7 +82,8 @@ def test_another_spelling_of_a_size_does_not_make_the_heads_dynamic(cpu, tmp_pat
         tmp_path / "m.onnx",
         """m (float[1, 8, t] x) => (float[] y) {
         p = MaxPool<kernel_shape = [3], strides = [2]>(x)  r = Transpose<perm = [0, 2, 1]>(p)
-        t = Shape<start = 2>(x)  c = Constant<value_ints = [3]>()  two = Constant<value_ints = [2]>()
+        t = Shape<start = 2>(x)  c = Constant<value_ints = [3]>()
+        two = Constant<value_ints = [2]>()
         one = Constant<value_ints = [1]>()  rest = Constant<value_ints = [-1, 4]>()
         less = Sub(t, c)  half = Div(less, two)  n = Add(half, one)
         shape = Concat<axis = 0>(n, rest)  y = Reshape(r, shape) }""",

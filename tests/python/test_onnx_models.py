@@ -26,11 +26,13 @@ BODIES = {
     "same conv": f"""{WEIGHT} {BIAS}
         y = Conv<auto_pad = "SAME_LOWER", strides = [2, 3], group = 4>(x, w, b)""",
     "uneven transposed conv": f"""{WEIGHT} {BIAS}
-        y = ConvTranspose<strides = [2, 2], pads = [1, 0, 0, 2], output_padding = [1, 0], group = 4>(x, w, b)""",
-    "same max pool": 'y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 2], strides = [2, 2]>(x)',
+        y = ConvTranspose<strides = [2, 2], pads = [1, 0, 0, 2], output_padding = [1,
+            0], group = 4>(x, w, b)""",
+    "same max pool": """
+        y = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 2], strides = [2, 2]>(x)""",
     **{
-        f"uneven {op} {counts}": f"""y = {op}<kernel_shape = [3, 3], strides = [2, 3], ceil_mode = 1,
-            pads = [0, 2, 1, 0] {counts}>(x)"""
+        f"uneven {op} {counts}": f"""y = {op}<kernel_shape = [3, 3], strides = [2, 3],
+            ceil_mode = 1, pads = [0, 2, 1, 0] {counts}>(x)"""
         for op, counts in [
             ("MaxPool", ""),
             ("AveragePool", ""),
@@ -53,29 +55,34 @@ BODIES = {
     + " y = Identity(h8)",
     "a length from floats": """
         size = Shape(x)  real = Cast<to = 1>(size)  two = Constant<value_float = 2.0>()
-        half = Div(real, two)  quarter = Div(half, two)  more = Add(quarter, half)  least = Max(more, two)
+        half = Div(real, two)  quarter = Div(half, two)  more = Add(quarter, half)
+        least = Max(more, two)
         whole = Cast<to = 7>(least)  y = ConstantOfShape<value = float[1] {1}>(whole)""",
     "backward slice": """
-        starts = Constant<value_ints = [-2, 100]>()  ends = Constant<value_ints = [-9223372036854775807, 3]>()
+        starts = Constant<value_ints = [-2, 100]>()
+        ends = Constant<value_ints = [-9223372036854775807, 3]>()
         axes = Constant<value_ints = [2, -1]>()  steps = Constant<value_ints = [-2, -1]>()
         y = Slice(x, starts, ends, axes, steps)""",
     "slice beyond the end": """
         starts = Constant<value_ints = [6, -8]>()  ends = Constant<value_ints = [14, -1]>()
         axes = Constant<value_ints = [2, 3]>()  y = Slice(x, starts, ends, axes)""",
     "padding to a multiple": """
-        size = Shape(x)  four = Constant<value_int = 4>()  rest = Mod(size, four)  lack = Sub(four, rest)
+        size = Shape(x)  four = Constant<value_int = 4>()  rest = Mod(size, four)
+        lack = Sub(four, rest)
         after = Mod(lack, four)  none = Sub(size, size)  pads = Concat<axis = 0>(none, after)
         y = Pad(x, pads)""",
     "negative quotients": """
-        size = Shape(x)  ten = Constant<value_int = 10>()  less = Sub(size, ten)  three = Constant<value_int = 3>()
+        size = Shape(x)  ten = Constant<value_int = 10>()  less = Sub(size, ten)
+        three = Constant<value_int = 3>()
         quotient = Div(less, three)  rest = Mod<fmod = 1>(less, three)  small = Less(less, rest)
         picked = Where(small, quotient, rest)  y = Cast<to = 1>(picked)""",
     "a size as a scale": """
-        size = Shape<start = -1>(x)  real = Cast<to = 1>(size)  root = Sqrt(real)  y = Div(x, root)""",
+        size = Shape<start = -1>(x)  real = Cast<to = 1>(size)  root = Sqrt(real)
+        y = Div(x, root)""",
     "negative indices": """
         index = Constant<value = int64[2, 2] {-1, 0, 2, -3}>()  y = Gather<axis = 2>(x, index)""",
     **{
-        equation: f'y = Einsum<equation = "{equation}">({", ".join("x" * (equation.count(",") + 1))})'
+        equation: f'y = Einsum<equation = "{equation}">(x{", x" * equation.count(",")})'
         for equation in (
             "bchw->wb",
             "bcij,bckj->bcik",
@@ -89,8 +96,10 @@ BODIES = {
     "bias gelu": f"{BIAS} {LAST} y = com.microsoft.BiasGelu(order, b)",
     "quick gelu": "y = com.microsoft.QuickGelu(x)",
     **{
-        op: f"""{BIAS} {LAST} shape = Constant<value_ints = [0, -1, 4]>()  rows = Reshape(order, shape)
-            skip = Neg(rows)  twice = Mul(rows, rows)  y = com.microsoft.{op}(twice, skip, {terms})"""
+        op: f"""{BIAS} {LAST} shape = Constant<value_ints = [0, -1, 4]>()
+        rows = Reshape(order, shape)
+            skip = Neg(rows)  twice = Mul(rows, rows)
+            y = com.microsoft.{op}(twice, skip, {terms})"""
         for op, terms in [
             ("SkipLayerNormalization", "b, b, b"),
             ("SkipSimplifiedLayerNormalization", "b, b"),
@@ -147,7 +156,8 @@ def test_ops_at_dynamic_sizes(context, tmp_path, name):
         (11, "y = LogSoftmax<axis = 2>(x)"),
         (
             11,
-            "u = Unsqueeze<axes = [0, -1]>(x)  s = Squeeze<axes = [0]>(u)  y = ReduceSum<axes = [1]>(s)",
+            "u = Unsqueeze<axes = [0, -1]>(x)  s = Squeeze<axes = [0]>(u)"
+            "  y = ReduceSum<axes = [1]>(s)",
         ),
         (10, "s = Constant<value = float[4] {1, 1, 0.5, 0.75}>()  y = Resize(x, s)"),
         (9, 's = Constant<value = float[4] {1, 1, 2, 3}>()  y = Upsample<mode = "linear">(x, s)'),
@@ -163,7 +173,8 @@ def test_older_opsets(context, tmp_path, opset, body):
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
 def test_nearest_pixels_at_ties(context, tmp_path, coordinates, rounding):
     body = f"""sizes = Constant<value_ints = [1, 4, 2, 19]>()
-        y = Resize<coordinate_transformation_mode = "{coordinates}", nearest_mode = "{rounding}">(x, , , sizes)"""
+        y = Resize<coordinate_transformation_mode = "{coordinates}",
+            nearest_mode = "{rounding}">(x, , , sizes)"""
     samples = [
         {"x": RANDOM.standard_normal((1, 4, n // 2, n), dtype=np.float32)} for n in range(2, 30)
     ]

@@ -63,7 +63,7 @@ Term Builder::full(const Dims& shape, double value, DType dtype) {
   return add(ops::Full{shape, value, dtype}, {})[0];
 }
 
-void Builder::require(Condition condition, std::string message) {
+void Builder::require(Condition condition, std::string_view message) {
   requirements_.push_back({std::move(condition), text("{}: {}", node_, message)});
 }
 

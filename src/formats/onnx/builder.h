@@ -28,7 +28,7 @@ class Builder {
   Term range(const Dim& start, const Dim& end, std::int64_t step = 1, DType dtype = DType::i64);
   Term full(const Dims& shape, double value, DType dtype);
   Terms add(const Op& op, const Args& args, std::size_t outputs = 1);
-  void require(Condition condition, std::string message);
+  void require(Condition condition, std::string_view message);
 
   /// The steps until `end_node` stand for one ONNX node. The last of them that does more than move
   /// or convert its operand takes its name, and the others are named as in `name:reshape`.
