@@ -23,7 +23,7 @@ TEST(Fallbacks, AreNamedWithTheReasonOfEachOtherKernel) {
     EXPECT_THAT(output("--dim n=3 --json"), HasSubstr(R"("acme.pairs: the size is odd")"));
     EXPECT_THAT(output("--dim n=4"), Not(HasSubstr("fallback")));
     EXPECT_THAT(output("--dim n=4", "OPSRUNNER_FORCE=second=acme.slow"),
-                HasSubstr("second runs on acme.slow, a slow fallback:\n  acme.pairs: it takes"));
+                HasSubstr("second runs on acme.slow, a slow fallback:\n  FORCE names it\n"));
   }
 }
 

@@ -169,8 +169,7 @@ std::vector<std::string> Candidates::reasons_for_fallback() {
     if (def->fallback) continue;
     ReadyKernels found;
     collect(def, 1, any_choice, 1, found);
-    if (!found.empty())
-      decline(*def, "it takes the case, but FORCE, tuning or priority passed it over");
+    if (!found.empty()) decline(*def, "it takes the case, but tuning or priority passed it over");
   }
   if (reasons_.empty()) reasons_.emplace_back("the op has no other kernel on this device");
   return reasons_;

@@ -69,7 +69,9 @@ class Selection {
       if (fresh_ == nullptr) fresh_ = search();
       if (fresh_ == nullptr || !fresh_->def->fallback) return fresh_;
       ReadyKernel explained = *fresh_;
-      explained.fallback_reasons = candidates().reasons_for_fallback();
+      // Someone who forces a fallback may want to keep the other kernels' libraries from loading.
+      explained.fallback_reasons = forced_.empty() ? candidates().reasons_for_fallback()
+                                                   : std::vector<std::string>{"FORCE names it"};
       return std::make_shared<const ReadyKernel>(std::move(explained));
     });
   }
