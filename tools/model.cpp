@@ -62,7 +62,6 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   } else if (is_onnx_file(path)) {
     if (!flags.weights.empty())
       fail(Code::argument, "{} has its own weights; leave out --weights", path);
-    is_onnx_ = true;
   } else if (path.extension() == ".safetensors") {
     fail(Code::argument, "{} holds only tensors; give its folder, or a graph file and --weights",
          path);
@@ -83,12 +82,13 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   }
 }
 
+bool Model::is_graph_file() const { return !family_ && !is_onnx_file(flags_.model); }
+
 Graph Model::build(const Context& context, std::optional<DType> dtype) {
-  if (is_onnx_)
-    return quantize_linears(context, load_onnx(context, flags_.model, dtype), quantization_);
   if (!family_) {
-    return quantize_linears(context, load_graph(context, flags_.model, weights(context), dtype),
-                            quantization_);
+    const Graph graph = is_graph_file() ? load_graph(context, flags_.model, weights(context), dtype)
+                                        : load_onnx(context, flags_.model, dtype);
+    return quantize_linears(context, graph, quantization_);
   }
   const bool masked = given_.contains("attention_mask");
   if (family_ == models::Family::llama) {

@@ -22,7 +22,7 @@ class Model {
   [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] bool is_folder() const { return family_.has_value(); }
   /// Whether it is a graph file, whose weights lie elsewhere.
-  [[nodiscard]] bool is_graph_file() const { return !family_ && !is_onnx_; }
+  [[nodiscard]] bool is_graph_file() const;
   /// The tensors of --inputs, on the CPU.
   [[nodiscard]] const TensorMap& given() const { return given_; }
 
@@ -51,7 +51,6 @@ class Model {
   std::optional<DType> dtype_;
   Quantization quantization_ = Quantization::none;
   std::optional<models::Family> family_;
-  bool is_onnx_ = false;
   std::vector<SafetensorsFile> files_;
   TensorMap given_;
   TensorMap kept_;  ///< For the reference, and for --keep.

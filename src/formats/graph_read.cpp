@@ -72,9 +72,7 @@ class GraphReader {
  public:
   GraphReader(const Context& context, const WeightSource& weights, std::optional<DType> dtype)
       : context_(context), weights_(weights), target_(dtype) {
-    if (dtype && !precision::is_convertible(*dtype)) {
-      fail(Code::argument, "a graph converts to f32, f16 or bf16, not to {}", *dtype);
-    }
+    if (dtype) require_precision(*dtype);
     for (const OpDef& def : context.ops()) ops_.emplace(def.name, def);
   }
 

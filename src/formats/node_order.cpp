@@ -1,11 +1,10 @@
 #include "src/formats/node_order.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
+#include "src/formats/dependency_order.h"
 #include "src/graph/graph_data.h"
 
 namespace runner {
@@ -30,7 +29,7 @@ FileNode read_node(const JsonField& json, std::size_t index) {
   return node;
 }
 
-void link(std::vector<FileNode>& nodes, const ValuesByName& declared) {
+Producers link(const std::vector<FileNode>& nodes, const ValuesByName& declared) {
   std::unordered_map<std::string_view, std::size_t> makers;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string& name : nodes[i].outputs) {
@@ -45,31 +44,30 @@ void link(std::vector<FileNode>& nodes, const ValuesByName& declared) {
       }
     }
   }
-  for (FileNode& node : nodes) {
+  Producers producers;
+  for (const FileNode& node : nodes) {
+    std::vector<std::size_t>& own = producers.emplace_back();
     for (const JsonField& input : node.json.at("inputs", node.what).array("a node's inputs")) {
       const auto maker = input.is_string() ? makers.find(input.string("")) : makers.end();
-      if (maker != makers.end()) node.producers.push_back(maker->second);
+      if (maker != makers.end()) own.push_back(maker->second);
     }
   }
+  return producers;
 }
 
-struct Visit {
-  std::size_t node = 0;
-  std::size_t next_producer = 0;
-};
-
-[[noreturn]] void refuse_cycle(const std::vector<FileNode>& nodes, const std::vector<Visit>& path,
-                               std::size_t start) {
+[[noreturn]] void refuse_cycle(const std::vector<FileNode>& nodes,
+                               std::span<const std::size_t> cycle) {
   std::vector<std::string> steps;
-  for (auto visit = std::ranges::find(path, start, &Visit::node); visit != path.end(); ++visit) {
+  for (const std::size_t node : cycle) {
     if (steps.size() == named_in_cycle) {
-      steps.push_back(text("{} more", path.end() - visit));
+      steps.push_back(text("{} more", cycle.size() - named_in_cycle));
       break;
     }
-    steps.push_back(nodes[visit->node].what);
+    steps.push_back(nodes[node].what);
   }
-  steps.push_back(nodes[start].what);
-  nodes[start].json.refuse(Code::graph, "there is a cycle: {}", join(steps, " needs "));
+  const FileNode& start = nodes[cycle.front()];
+  steps.push_back(start.what);
+  start.json.refuse(Code::graph, "there is a cycle: {}", join(steps, " needs "));
 }
 
 }  // namespace
@@ -82,34 +80,11 @@ std::vector<FileNode> ordered_nodes(const std::vector<JsonField>& nodes,
   std::vector<FileNode> all;
   all.reserve(nodes.size());
   for (const JsonField& json : nodes) all.push_back(read_node(json, all.size()));
-  link(all, declared);
-
-  // Depth first, with a stack of its own: a chain may be a million nodes long.
-  enum class Mark : std::uint8_t { unseen, open, done };
-  std::vector<Mark> marks(all.size(), Mark::unseen);
+  const auto refuse = [&](std::span<const std::size_t> cycle) { refuse_cycle(all, cycle); };
   std::vector<FileNode> ordered;
   ordered.reserve(all.size());
-  std::vector<Visit> path;
-  const auto enter = [&](std::size_t node) {
-    if (marks[node] == Mark::open) refuse_cycle(all, path, node);
-    if (marks[node] == Mark::done) return;
-    marks[node] = Mark::open;
-    path.push_back({node});
-  };
-  for (std::size_t first = 0; first < all.size(); ++first) {
-    enter(first);
-    while (!path.empty()) {
-      Visit& visit = path.back();
-      FileNode& node = all[visit.node];
-      if (visit.next_producer < node.producers.size()) {
-        enter(node.producers[visit.next_producer++]);
-      } else {
-        marks[visit.node] = Mark::done;
-        ordered.push_back(std::move(node));
-        path.pop_back();
-      }
-    }
-  }
+  for (const std::size_t node : dependency_order(link(all, declared), refuse))
+    ordered.push_back(std::move(all[node]));
   return ordered;
 }
 

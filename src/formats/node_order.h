@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -18,7 +17,6 @@ struct FileNode {
   std::string name{};  ///< Empty if the file gives none.
   std::string what{};  ///< For messages: "node 'act'".
   std::vector<std::string> outputs{};
-  std::vector<std::size_t> producers{};  ///< The nodes whose outputs it reads.
 };
 
 /// The nodes, each after those whose outputs it reads and otherwise in the file's order.

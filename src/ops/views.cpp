@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "src/base/loop.h"
+#include "src/core/sizes.h"
 #include "src/ops/rules.h"
 
 namespace runner {
@@ -12,20 +13,9 @@ std::size_t resolve(std::int64_t dim, std::size_t rank) {
   return dim < 0 ? rank + dim : static_cast<std::size_t>(dim);
 }
 
-/// Counts a negative index from the end, also where its sign is not known yet.
-Dim from_start(const Dim& index, const Dim& size) {
-  return index + size * min(max(0 - index, 0), 1);
-}
-
 Dim clamp_bound(const Dim& bound, const Dim& size) {
   if (surely_negative(bound)) return max(size + bound, 0);
   return min(max(from_start(bound, size), 0), size);
-}
-
-Dim product(const Dims& dims) {
-  Dim result = 1;
-  for (const Dim& dim : dims) result = result * dim;
-  return result;
 }
 
 Types infer_reshape(const Inference& node) {

@@ -66,24 +66,24 @@ void run_if_small(const Context& context, const Graph& graph) {
   static_cast<void>(runner.run(inputs, states));
 }
 
+void use(const Context& context, const Graph& graph) {
+  const std::string saved = graph_to_json(graph);
+  require(surely([&] { return graph_from_json(context, saved, graph.constants()) == graph; }));
+  run_if_small(context, graph);
+}
+
 void read_graph(std::string_view bytes) {
   static const Context context({.device = Device::cpu(), .log = LogLevel::off, .cache_global = 64});
   const WeightSource zeros = [](const std::string& /*name*/, const TensorDesc& desc) {
     if (desc.bytes() > small_bytes) throw Error(Code::limit, "too large to be quick");
     return context.zeros(desc.dtype, desc.shape);
   };
-  const Graph graph = graph_from_json(context, bytes, zeros);
-  const std::string saved = graph_to_json(graph);
-  require(surely([&] { return graph_from_json(context, saved, graph.constants()) == graph; }));
-  run_if_small(context, graph);
+  use(context, graph_from_json(context, bytes, zeros));
 }
 
 void read_onnx(std::string_view bytes) {
   static const Context context({.device = Device::cpu(), .log = LogLevel::off, .cache_global = 64});
-  const Graph graph = load_onnx(context, as_file(bytes));
-  const std::string saved = graph_to_json(graph);
-  require(surely([&] { return graph_from_json(context, saved, graph.constants()) == graph; }));
-  run_if_small(context, graph);
+  use(context, load_onnx(context, as_file(bytes)));
 }
 
 void read_safetensors(std::string_view bytes) {

@@ -7,6 +7,7 @@
 #include "src/base/unique_names.h"
 #include "src/context/context_state.h"
 #include "src/core/layout.h"
+#include "src/ops/op_params.h"
 
 namespace runner::onnx {
 namespace {
@@ -21,6 +22,22 @@ std::optional<TensorDesc> small_desc(const ValueType& type) {
   for (const Dim& size : type.shape) count *= static_cast<double>(size.value());
   if (count > max_known) return {};
   return TensorDesc(type.dtype, to_shape(type.shape));
+}
+
+/// `value_of` is asked about each term that is not left out.
+template <class ValueOf>
+std::vector<Operand> operands_of(const Args& args, const ValueOf& value_of) {
+  const auto operand = [&]<class T>(const T& held) -> Operand {
+    if constexpr (std::is_same_v<T, Term>) {
+      return held ? value_of(held) : Value();
+    } else {
+      return held;
+    }
+  };
+  std::vector<Operand> operands;
+  operands.reserve(args.size());
+  for (const Arg& arg : args) operands.push_back(std::visit(operand, arg.held));
+  return operands;
 }
 
 }  // namespace
@@ -49,10 +66,14 @@ Term Builder::constant(const Weight& weight) {
   return keep(std::move(item));
 }
 
-Term Builder::sizes(const Dims& values, bool are_sizes) {
+Term Builder::sizes(const Dims& values) {
   Known known{{DType::i64, {std::ssize(values)}}, {}};
-  for (const Dim& value : values) known.elements.push_back({value, 1, are_sizes});
+  for (const Dim& value : values) known.elements.push_back({value, 1, true});
   return keep({.type = {DType::i64, {values.size()}}, .known = std::move(known)});
+}
+
+Term Builder::integer(const Dim& value, bool is_size) {
+  return keep({.type = {DType::i64}, .known = Known{{DType::i64, {}}, {{value, 1, is_size}}}});
 }
 
 Term Builder::range(const Dim& start, const Dim& end, std::int64_t step, DType dtype) {
@@ -67,20 +88,14 @@ void Builder::require(Condition condition, std::string_view message) {
   requirements_.push_back({std::move(condition), text("{}: {}", node_, message)});
 }
 
-Operand Builder::typed(const Arg& arg) {
-  if (const auto* whole = std::get_if<std::int64_t>(&arg.held)) return *whole;
-  if (const auto* real = std::get_if<double>(&arg.held)) return *real;
-  const Term& term = std::get<Term>(arg.held);
-  if (!term) return {};
+Value Builder::typed(const Term& term) {
   Item& item = items_[term.id_];
   if (!item.typed) item.typed = shapes_.add(ops::Full{item.type.shape, 0, item.type.dtype}, {});
   return item.typed;
 }
 
 Terms Builder::add(const Op& op, const Args& args, std::size_t outputs) {
-  std::vector<Operand> operands;
-  operands.reserve(args.size());
-  for (const Arg& arg : args) operands.push_back(typed(arg));
+  const auto operands = operands_of(args, [&](const Term& term) { return typed(term); });
   Step step{text("{}:{}", node_, op.name), op, args, {}};
   for (const Value& value : shapes_.add(op, operands, "", std::vector<std::string>(outputs)))
     step.results.push_back(keep({{value.dtype(), value.shape()}, value}));
@@ -102,17 +117,11 @@ void Builder::follow(const Step& step) {
       operands.push_back(&numbers.emplace_back(Known{{DType::f32, {}}, {number}}));
     }
   }
+  // A view's bounds may be dynamic even though its shape is not.
+  if (has_dynamic_params(step.op)) return;
   for (std::size_t i = 0; i < step.results.size(); ++i) {
     Item& item = items_[step.results[i].id_];
-    // A view's bounds may be dynamic even though its shape is not.
-    const auto is_dynamic = [](const Param& param) {
-      const Dim* size = std::get_if<Dim>(&param.value);
-      const Dims* all = std::get_if<Dims>(&param.value);
-      return (size != nullptr && !size->is_static()) ||
-             (all != nullptr && !std::ranges::all_of(*all, &Dim::is_static));
-    };
-    const auto desc = small_desc(item.type);
-    if (desc && std::ranges::none_of(step.op.params, is_dynamic))
+    if (const auto desc = small_desc(item.type))
       item.known = evaluate(registry_->public_op(step.op.name), step.op, operands, i, *desc);
   }
 }
@@ -183,16 +192,7 @@ class Builder::Writer {
   }
 
   void write(const Step& step) {
-    std::vector<Operand> operands;
-    for (const Arg& arg : step.args) {
-      if (const Term* term = std::get_if<Term>(&arg.held)) {
-        operands.emplace_back(*term ? value_of(*term) : Value());
-      } else if (const auto* whole = std::get_if<std::int64_t>(&arg.held)) {
-        operands.emplace_back(*whole);
-      } else {
-        operands.emplace_back(std::get<double>(arg.held));
-      }
-    }
+    const auto operands = operands_of(step.args, [&](const Term& term) { return value_of(term); });
     std::vector<std::string> names;
     names.reserve(step.results.size());
     for (const Term& result : step.results) names.push_back(name_of(result, step.name));

@@ -23,8 +23,10 @@ class Builder {
 
   Term input(const std::string& name, const ValueType& type);
   Term constant(const Weight& weight);
-  /// A vector of i64.
-  Term sizes(const Dims& values, bool are_sizes = true);
+  /// A vector of i64 that are never negative.
+  Term sizes(const Dims& values);
+  /// An i64 of rank 0. It may be negative unless `is_size`.
+  Term integer(const Dim& value, bool is_size = true);
   Term range(const Dim& start, const Dim& end, std::int64_t step = 1, DType dtype = DType::i64);
   Term full(const Dims& shape, double value, DType dtype);
   Terms add(const Op& op, const Args& args, std::size_t outputs = 1);
@@ -61,7 +63,7 @@ class Builder {
   };
 
   Term keep(Item item);
-  Operand typed(const Arg& arg);
+  Value typed(const Term& term);
   void follow(const Step& step);
 
   const Context& context_;

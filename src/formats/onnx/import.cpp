@@ -11,7 +11,6 @@
 #include "src/formats/onnx/survey.h"
 #include "src/ops/inference.h"
 #include "src/passes/precision/convert.h"
-#include "src/passes/precision/weights.h"
 
 // Walks a model's nodes, inlining its functions and the branches that an If takes.
 namespace runner {
@@ -230,8 +229,7 @@ class Importer {
 
 Graph load_onnx(const Context& context, const std::filesystem::path& path,
                 std::optional<DType> dtype) {
-  if (dtype && !precision::is_convertible(*dtype))
-    fail(Code::argument, "a graph converts to f32, f16 or bf16, not to {}", *dtype);
+  if (dtype) require_precision(*dtype);
   return in_file(path, [&] {
     const MappedFile file(path);
     const onnx::ModelProto model = onnx::parse_model(file.view());

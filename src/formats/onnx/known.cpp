@@ -8,6 +8,7 @@
 #include "src/base/arithmetic.h"
 #include "src/base/elements.h"
 #include "src/base/loop.h"
+#include "src/ops/rules.h"
 
 namespace runner::onnx {
 namespace {
@@ -19,11 +20,8 @@ bool is_nonnegative(const Number& x) { return x.is_size || max(x.whole, 0) == x.
 
 /// 1 if a >= b, and otherwise 0.
 Dim at_least(const Number& a, const Number& b, int margin = 0) {
-  const auto lies_below = [](const Number& x, std::int64_t bound) {
-    return x.is_static() && x.whole.value() < bound;
-  };
-  if (is_nonnegative(a) && lies_below(b, 1 - margin)) return 1;
-  if (is_nonnegative(b) && lies_below(a, margin)) return 0;
+  if (is_nonnegative(a) && surely_below(b.whole, 1 - margin)) return 1;
+  if (is_nonnegative(b) && surely_below(a.whole, margin)) return 0;
   return min(max(a.whole - b.whole + (1 - margin), 0), 1);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
@@ -10,6 +11,8 @@
 
 // What the translation of an ONNX op is given, and the table of translations.
 namespace runner::onnx {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 using Integers = std::vector<std::int64_t>;
 using Attributes = std::map<std::string, const AttributeProto*, std::less<>>;

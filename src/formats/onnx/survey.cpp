@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "src/base/format.h"
+#include "src/formats/dependency_order.h"
 #include "src/graph/graph_data.h"
 
 namespace runner::onnx {
@@ -109,28 +110,20 @@ std::vector<const NodeProto*> in_data_flow_order(const std::vector<NodeProto>& n
     for (const std::string& name : nodes[i].outputs) makers.emplace(name, i);
   }
   makers.erase("");
-  // Depth first. A cycle ends at a node that is already open, which then reads an unknown name.
-  std::vector<const NodeProto*> order;
-  std::vector<bool> opened(nodes.size());
-  std::vector<std::pair<std::size_t, std::vector<std::string_view>>> stack;
-  const auto open = [&](std::size_t i) {
-    if (opened[i]) return;
-    opened[i] = true;
-    add_reads(nodes[i], stack.emplace_back(i, 0).second);
-  };
-  for (std::size_t first = 0; first < nodes.size(); ++first) {
-    for (open(first); !stack.empty();) {
-      auto& [index, reads] = stack.back();
-      if (reads.empty()) {
-        order.push_back(&nodes[index]);
-        stack.pop_back();
-        continue;
-      }
-      const auto maker = makers.find(reads.back());
-      reads.pop_back();
-      if (maker != makers.end()) open(maker->second);
+  Producers producers(nodes.size());
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    std::vector<std::string_view> reads;
+    add_reads(nodes[i], reads);
+    for (const std::string_view name : reads) {
+      if (const auto maker = makers.find(name); maker != makers.end())
+        producers[i].push_back(maker->second);
     }
   }
+  std::vector<const NodeProto*> order;
+  order.reserve(nodes.size());
+  // One node of a cycle then reads an unknown name, and is refused for that.
+  for (const std::size_t i : dependency_order(producers, [](auto /*cycle*/) {}))
+    order.push_back(&nodes[i]);
   return order;
 }
 

@@ -82,13 +82,6 @@ Term along(const Term& vector, std::int64_t axis, std::int64_t rank) {
   return reshape(vector, shape);
 }
 
-Dim product(const Dims& sizes, std::size_t first, std::size_t end) {
-  Dim result = 1;
-  for (std::size_t axis = first; axis < std::min(end, sizes.size()); ++axis)
-    result = result * sizes[axis];
-  return result;
-}
-
 std::vector<std::int64_t> axes_from(std::int64_t first, std::int64_t end) {
   std::vector<std::int64_t> axes(std::max<std::int64_t>(end - first, 0));
   std::iota(axes.begin(), axes.end(), first);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runner/op.h"
+#include "src/core/sizes.h"
 
 // Values during an import, and the notation in which translations compute with them.
 namespace runner::onnx {
@@ -75,8 +76,6 @@ Term flip(const Term& x, std::int64_t axis);
 /// A vector as a tensor of this rank, in which it lies along `axis`.
 Term along(const Term& vector, std::int64_t axis, std::int64_t rank);
 
-/// The product of the sizes from `first` up to `end`, or up to the last.
-Dim product(const Dims& sizes, std::size_t first = 0, std::size_t end = SIZE_MAX);
 /// `first`, `first + 1` and so on, up to `end`.
 std::vector<std::int64_t> axes_from(std::int64_t first, std::int64_t end);
 

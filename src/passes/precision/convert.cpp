@@ -281,6 +281,11 @@ class Converter {
 
 }  // namespace
 
+void require_precision(DType target) {
+  if (!precision::is_convertible(target))
+    fail(Code::argument, "a graph converts to f32, f16 or bf16, not to {}", target);
+}
+
 Graph convert_precision(const Context& context, const Graph& graph, DType target) {
   const auto data = snapshot(graph);
   return Converter(context, *data, target).convert(*data);

@@ -1,14 +1,11 @@
 // Attention and rotary embeddings.
 #include <cmath>
-#include <limits>
 
 #include "runner/ops.h"
 #include "src/formats/onnx/node.h"
 
 namespace runner::onnx {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// [batch, heads, tokens, size], from that or from [batch, tokens, heads * size].
 Term by_head(const Node& node, const Term& x, const char* heads) {

@@ -1,6 +1,5 @@
 // Convolutions and pooling, over one or two spatial axes.
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "runner/ops.h"
@@ -160,8 +159,7 @@ Term max_pool(const Node& node) {
   const Pooling pool(node);
   const DType dtype = node[0].dtype();
   Term x = is_floating(dtype) ? node[0] : cast(node[0], DType::f32);
-  if (!pool.own_padding)
-    x = padded(x, pool.before, pool.needed, -std::numeric_limits<double>::infinity());
+  if (!pool.own_padding) x = padded(x, pool.before, pool.needed, -infinity);
   const ops::MaxPool2d op{for_image(pool.taps, 1),
                           for_image(Dims(pool.strides.begin(), pool.strides.end()), 1),
                           for_image(pool.own_padding.value_or(Integers{0}), 0),

@@ -1,13 +1,10 @@
 // Arithmetic, comparisons, activations, casts and quantisation.
-#include <limits>
 
 #include "runner/ops.h"
 #include "src/formats/onnx/node.h"
 
 namespace runner::onnx {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 Term softplus(const Term& x) {
   return emit("relu", {x}) + emit("log1p", {emit("exp", {emit("neg", {emit("abs", {x})})})});

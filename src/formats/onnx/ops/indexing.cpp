@@ -9,7 +9,7 @@ namespace runner::onnx {
 namespace {
 
 Term from_start(const Term& index, const Dim& size) {
-  const Term whole = reshape(index.builder().sizes({size}), {});
+  const Term whole = index.builder().integer(size);
   return where(emit("lt", {index, 0}), index + whole, index);
 }
 
@@ -50,7 +50,7 @@ std::pair<Term, Term> rows_and_places(const Term& x, const Term& tuples, std::in
   Term places = unsqueeze(x.builder().range(0, batch), 1);
   Term is_valid;
   for (std::int64_t axis = batch_axes; axis < end; ++axis) {
-    const Term size = reshape(x.builder().sizes({shape[axis]}), {});
+    const Term size = x.builder().integer(shape[axis]);
     const Term own = from_start(emit(ops::Select{2, axis - batch_axes}, {all}), shape[axis]);
     const Term fits = emit("logical_and", {emit("ge", {own, 0}), emit("lt", {own, size})});
     is_valid = is_valid ? emit("logical_and", {is_valid, fits}) : fits;

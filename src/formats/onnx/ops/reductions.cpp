@@ -1,14 +1,11 @@
 // Reductions, scans, softmax and top-k.
 #include <algorithm>
-#include <limits>
 
 #include "runner/ops.h"
 #include "src/formats/onnx/node.h"
 
 namespace runner::onnx {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// Reduces over the axes, and keeps them.
 using Reduce = Term (*)(const Term&, const Integers&);
@@ -33,7 +30,7 @@ Term mean(const Term& x, const Integers& axes) {
   if (is_floating(x.dtype())) return over<ops::Mean>(x, axes);
   Dim count = 1;
   for (const std::int64_t axis : axes) count = count * x.dim(axis);
-  return emit("trunc_divide", {sum(x, axes), reshape(x.builder().sizes({count}), {})});
+  return emit("trunc_divide", {sum(x, axes), x.builder().integer(count)});
 }
 
 /// Squares and exponentials may not fit 16 bits, even if the result does.
@@ -72,7 +69,7 @@ Term place_of(const Node& node) {
   const bool last = node.flag("select_last_index");
   const Term index =
       emit_all(2, T{axis, node.flag("keepdims", true)}, {last ? flip(node[0], axis) : node[0]})[1];
-  return last ? reshape(node.builder.sizes({node[0].dim(axis) - 1}, false), {}) - index : index;
+  return last ? node.builder.integer(node[0].dim(axis) - 1, false) - index : index;
 }
 
 Term running_sums(const Node& node) {

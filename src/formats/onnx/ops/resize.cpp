@@ -122,7 +122,7 @@ class Resize {
   }
 
   [[nodiscard]] Term as_integer(const Dim& size) const {
-    return reshape(node_.builder.sizes({size}, false), {});
+    return node_.builder.integer(size, false);
   }
   [[nodiscard]] Term as_real(const Dim& size) const { return cast(as_integer(size), DType::f32); }
 

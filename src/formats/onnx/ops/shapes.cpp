@@ -192,7 +192,7 @@ Term slice_axis(const Term& x, std::int64_t axis, const Dim& start, const Dim& e
   const auto place = [&](const Dim& bound, const Dim& least) {
     const Dim counted = is_open(bound, 1)    ? size
                         : is_open(bound, -1) ? least
-                                             : bound + size * min(max(0 - bound, 0), 1);
+                                             : from_start(bound, size);
     return min(max(counted, least), size - 1);
   };
   return emit(ops::IndexSelect{axis},
@@ -301,7 +301,7 @@ void add_shape_ops(Translations& all) {
     return expand(reshape(value, {}), n.dims(0));
   };
   all["Shape"] = shape_of;
-  all["Size"] = [](const Node& n) { return reshape(n.builder.sizes({product(n[0].shape())}), {}); };
+  all["Size"] = [](const Node& n) { return n.builder.integer(product(n[0].shape())); };
   all["Reshape"] = reshaped;
   all["Flatten"] = flatten;
   all["Squeeze"] = squeeze;
