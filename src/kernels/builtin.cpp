@@ -24,13 +24,17 @@ KernelDefs builtin_kernels(Backend backend) {
 #if RUNNER_WITH_CUDA
   cuda::add_image_kernels(defs);
   cuda::add_channel_norm_kernels(defs);
+  cuda::add_nhwc_group_norm_kernel(defs);
   cuda::add_fallback_conv_kernel(defs);
+  cuda::add_depthwise_conv_kernel(defs);
+  cuda::add_gemv_conv_kernel(defs);
   cuda::add_few_channel_conv_kernel(defs);
   cuda::add_implicit_gemm_conv_kernel(defs);
   cuda::add_warpgroup_conv_kernel(defs);
   cuda::add_cache_write_kernels(defs);
   cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);
+  cuda::add_transpose_kernel(defs);
   cuda::add_jit_kernel(defs);
   cuda::add_matvec_kernels(defs);
   cuda::add_empty_gemm_kernels(defs);
@@ -40,6 +44,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_softmax_kernel(defs);
   cuda::add_argmax_kernel(defs);
   cuda::add_reduction_kernels(defs);
+  cuda::add_column_sum_kernel(defs);
   cuda::add_cumsum_kernel(defs);
   cuda::add_sort_kernels(defs);
   cuda::add_selection_kernels(defs);
@@ -49,9 +54,12 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_mask_lengths_kernel(defs);
   cuda::add_fallback_attention_kernel(defs);
   cuda::add_flash_attention_kernels(defs);
+  cuda::add_f32_attention_kernel(defs);
   cuda::sm90::add_split_k_gemm_kernel(defs);
   cuda::sm90::add_persistent_gemm_kernel(defs);
   cuda::add_cublaslt_kernels(defs);
+  cuda::add_unaligned_gemm_kernel(defs);
+  cuda::add_patch_conv_kernel(defs);
 #endif
 #if RUNNER_WITH_CUDNN
   cudnn::add_engine_conv_kernel(defs);

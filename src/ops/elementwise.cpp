@@ -219,6 +219,11 @@ void add_elementwise_ops(OpDefs& defs) {
                                                                            .sensitivity = inherited,
                                                                            .elementwise = costly,
                                                                            .rounds_once = true});
+  defs.add(arithmetic<ops::Hardswish>(one, refuse, "input × clamp(input + 3, 0, 6) / 6."),
+           {.role = Role::bounded,
+            .sensitivity = inherited,
+            .elementwise = costly,
+            .rounds_once = true});
   defs.add(arithmetic<ops::Sigmoid>(one, give_f32, "1 / (1 + exp(−input))."),
            {Role::saturating, never, costly});
   defs.add(arithmetic<ops::Tanh>(one, give_f32, "The hyperbolic tangent."),

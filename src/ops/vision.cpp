@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "src/ops/fused/group_norm.h"
 #include "src/ops/op_params.h"
 #include "src/ops/vision_rules.h"
 
@@ -216,6 +217,10 @@ Shape channels_last(std::size_t rank, std::size_t channel_axis) {
   }
   order.push_back(static_cast<std::int64_t>(channel_axis));
   return order;
+}
+
+OpDef fused_group_norm_op() {
+  return define_op<ops::FusedGroupNorm>({.axis_order = follow_channels});
 }
 
 void add_vision_ops(OpDefs& defs) {

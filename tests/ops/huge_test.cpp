@@ -1,4 +1,4 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "ops/cases/tables.h"
 #include "ops/harness/compare.h"
@@ -41,6 +41,26 @@ TEST(HugeTensors, HaveARightLastRowOnTheGpu) {
     actual.load(bytes_of(y), offsets({actual.size()}, {1}));
     EXPECT_EQ(compare(actual, expected, reference.exact), "") << to_string(op);
   }
+}
+
+TEST(HugeTensors, HaveRightRowsInEachBatchOfAnUnalignedGemm) {
+  SKIP_WITHOUT_GPU();
+  constexpr Index rows = 1501;
+  constexpr Index columns = 50'257;
+  const auto rows_by = [&](const std::string& kernel) {
+    const Context context({.device = Device::cuda(), .force = {{"linear", kernel}}});
+    const TensorList inputs{{"x", context.empty(f16, {rows, 16})},
+                            {"weight", context.empty(f16, {columns, 16})}};
+    Graph graph;
+    graph.output("y", graph.add(ops::Linear{}, {graph.input("x", f16, {rows, 16}),
+                                                graph.input("weight", f16, {columns, 16})}));
+    random_fill(inputs[0], 1);
+    random_fill(inputs[1], 2);
+    const Tensor y = OpsRunner(context, graph).run(inputs)[0];
+    return y.view({f16, {rows / 125 + 1, columns}, {125 * columns, 1}}).cpu().to_vector<float>();
+  };
+  EXPECT_THAT(rows_by("cuda.gemm_unaligned"),
+              testing::Pointwise(testing::FloatNear(0.04), rows_by("cublaslt.matmul")));
 }
 
 }  // namespace

@@ -163,7 +163,10 @@ Value GraphMaker::convolutions(const Value& x) {
     y = leak(add(ops::Conv2d{.padding = {side / 2}, .groups = groups},
                  {y, weight({channels, depth, side, side}, 0, deviation),
                   dice_.one_in(2) ? weight({channels}, 0, 0.3F) : Value()}));
-    if (!dice_.one_in(3)) {
+    if (dice_.one_in(5)) {
+      y = leak(add(ops::GroupNorm{dice_.pick<std::int64_t>({1, 2}), 0.1},
+                   {y, weight({channels}, 1, 0.1F), weight({channels}, 0, 0.3F)}));
+    } else if (!dice_.one_in(3)) {
       const Value variance = add(ops::Exp{}, {weight({channels}, 0, 0.3F)});
       y = leak(add(ops::BatchNorm{}, {y, weight({channels}, 0, 0.3F), variance,
                                       dice_.one_in(4) ? Value() : weight({channels}, 1, 0.1F),

@@ -139,6 +139,11 @@ TEST_P(Recognise, Activations) {
     x = rows(type);
     EXPECT_THAT(ops_for(div(1, rising(op<ops::Exp>(op<ops::Neg>(x))))), ElementsAre("sigmoid"));
     EXPECT_THAT(ops_for(op<ops::Clamp>(rows(type), 0)), ElementsAre("relu"));
+    x = rows(type);
+    EXPECT_THAT(ops_for(mul(x, div(op<ops::Clamp>(add(x, 3), 0, 6), 6))), ElementsAre("hardswish"));
+    x = cast(rows(type), f32);
+    const Value capped = op<ops::Clamp>(op<ops::Clamp>(add(x, 3), 0), Value(), 6);
+    EXPECT_THAT(ops_for(cast(div(mul(x, capped), 6), type)), ElementsAre("hardswish"));
   }
 }
 
@@ -147,6 +152,8 @@ TEST_P(Recognise, NoActivationInANearMiss) {
   EXPECT_THAT(ops_for(mul(mul(x, 0.5), add(1, op<ops::Erf>(div(x, 1.41))))), Not(Contains("gelu")));
   x = rows(f32);
   EXPECT_THAT(ops_for(mul(x, add(1, op<ops::Erf>(div(x, 1.4142135))))), Not(Contains("gelu")));
+  x = rows(f32);
+  EXPECT_THAT(ops_for(mul(x, div(op<ops::Clamp>(add(x, 3), 1, 6), 6))), Not(Contains("hardswish")));
   x = rows(f32);
   EXPECT_THAT(ops_for(mul(x, op<ops::Sigmoid>(mul(x, 1.702)))), Not(Contains("silu")));
   x = rows(f32);

@@ -64,6 +64,10 @@ struct Silu {
   static constexpr std::string_view name = "silu";
 };
 
+struct Hardswish {
+  static constexpr std::string_view name = "hardswish";
+};
+
 /// (input)
 struct Sigmoid {
   static constexpr std::string_view name = "sigmoid";

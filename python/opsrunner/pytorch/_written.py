@@ -69,6 +69,7 @@ def _by_pytorch(products: Products) -> dict[str, Callable[..., torch.Tensor]]:
         "group_norm": partial(in_f32, _group_norm),
         "gelu": F.gelu,
         "silu": F.silu,
+        "hardswish": F.hardswish,
         "relu": F.relu,
         "permute": torch.permute,
     }

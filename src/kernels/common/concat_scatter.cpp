@@ -1,60 +1,32 @@
-#include <algorithm>
 #include <numeric>
 
 #include "src/kernels/common/addressing.h"
+#include "src/kernels/common/inner_kernel.h"
 #include "src/ops/fused/private_ops.h"
 
 // concat and scatter for either backend, built on that backend's copy kernel.
 namespace runner {
 namespace {
 
-/// The copy kernel, prepared as one step of another kernel.
-class CopyStep {
- public:
-  CopyStep(std::shared_ptr<const KernelDef> copy, Case outer, const TensorDesc& from,
-           const TensorDesc& to)
-      : copy_(std::move(copy)), problem_(std::move(outer)) {
-    problem_.op = ops::Relayout{};
-    problem_.inputs = {{from, true, false}};
-    problem_.outputs = {to};
-    if (from.numel() > 0) prepared_ = copy_->prepare(problem_, {});
-  }
-
-  void launch(const Arguments& outer, const void* from, void* to, Stream stream) const {
-    if (prepared_.data == nullptr) return;
-    copy_->launch({problem_,
-                   outer.choice,
-                   {&from, 1},
-                   {&to, 1},
-                   nullptr,
-                   prepared_.data.get(),
-                   outer.fault,
-                   outer.dependent},
-                  stream);
-  }
-
- private:
-  std::shared_ptr<const KernelDef> copy_;
-  Case problem_;
-  Prepared prepared_;
-};
+InnerKernel copy_step(const std::shared_ptr<const KernelDef>& copy, const Case& outer,
+                      const TensorDesc& from, const TensorDesc& to) {
+  return {copy, inner_case(outer, ops::Relayout{}, {from}, to)};
+}
 
 struct Part {
-  CopyStep step;
+  InnerKernel step;
   std::size_t offset;
 };
 
 Prepared prepare_concat(const std::shared_ptr<const KernelDef>& copy, const Case& problem) {
   const std::size_t axis = reduced_axis(problem).value_or(0);
   const TensorDesc& output = problem.outputs[0];
-  Case outer = problem;
-  outer.inputs.clear();
   std::vector<Part> parts;
   std::size_t offset = 0;
   for (const Case::Input& input : problem.inputs) {
     TensorDesc to(output.dtype, input.shape, output.strides);
     to.alignment = std::gcd(offset, output.alignment);
-    parts.push_back({{copy, outer, input, to}, offset});
+    parts.push_back({copy_step(copy, problem, input, to), offset});
     offset += input.shape[axis] * output.strides[axis] * size_of(output.dtype);
   }
   return Prepared::of(std::move(parts));
@@ -63,7 +35,7 @@ Prepared prepare_concat(const std::shared_ptr<const KernelDef>& copy, const Case
 void launch_concat(const Arguments& arguments, Stream stream) {
   const auto& parts = arguments.data<std::vector<Part>>();
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    parts[i].step.launch(arguments, arguments.inputs[i],
+    parts[i].step.launch(arguments, arguments.inputs.subspan(i),
                          arguments.output<char>(0) + parts[i].offset, stream);
   }
 }
@@ -71,8 +43,8 @@ void launch_concat(const Arguments& arguments, Stream stream) {
 /// A scatter copies its input to the output, casts a scalar `src` into scratch if the types differ,
 /// and then writes the indexed elements.
 struct Scattering {
-  CopyStep input;
-  std::optional<CopyStep> number;
+  InnerKernel input;
+  std::optional<InnerKernel> number;
   Prepared indexed;
 };
 
@@ -81,17 +53,17 @@ KernelDef scatter_kernel(const std::shared_ptr<const KernelDef>& copy, const Ker
   def.op = ops::Scatter::name;
   def.prepare = [copy, prepare = indexed.prepare](const Case& problem, const Choice& choice) {
     const TensorDesc& output = problem.outputs[0];
-    Scattering steps{
-        {copy, problem, problem.inputs[0], output}, std::nullopt, prepare(problem, choice)};
+    Scattering steps{copy_step(copy, problem, problem.inputs[0], output), std::nullopt,
+                     prepare(problem, choice)};
     if (problem.inputs[2].dtype == output.dtype) return Prepared::of(std::move(steps));
-    steps.number.emplace(copy, problem, problem.inputs[2], TensorDesc(output.dtype, {}));
+    steps.number = copy_step(copy, problem, problem.inputs[2], TensorDesc(output.dtype, {}));
     return Prepared::of(std::move(steps), size_of(output.dtype));
   };
   def.launch = [launch = indexed.launch](const Arguments& arguments, Stream stream) {
     const auto& steps = arguments.data<Scattering>();
-    steps.input.launch(arguments, arguments.inputs[0], arguments.outputs[0], stream);
+    steps.input.launch(arguments, arguments.inputs, arguments.outputs[0], stream);
     if (steps.number)
-      steps.number->launch(arguments, arguments.inputs[2], arguments.scratch, stream);
+      steps.number->launch(arguments, arguments.inputs.subspan(2), arguments.scratch, stream);
     const std::array<const void*, 3> inputs{arguments.inputs[0], arguments.inputs[1],
                                             steps.number ? arguments.scratch : arguments.inputs[2]};
     launch({arguments.problem, arguments.choice, inputs, arguments.outputs, nullptr,
@@ -104,9 +76,7 @@ KernelDef scatter_kernel(const std::shared_ptr<const KernelDef>& copy, const Ker
 }  // namespace
 
 void add_copying_kernels(KernelDefs& defs, const KernelDef& indexed) {
-  const auto copy = std::make_shared<const KernelDef>(
-      *std::find_if(defs.begin(), defs.end(),
-                    [](const KernelDef& def) { return def.op == ops::Relayout::name; }));
+  const auto copy = kernel_among(defs, ops::Relayout::name);
   defs.push_back({.name = copy->backend == Backend::cpu ? "cpu.concat" : "cuda.concat",
                   .op = std::string(ops::Concat::name),
                   .backend = copy->backend,

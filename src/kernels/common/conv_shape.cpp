@@ -17,6 +17,8 @@ ConvActivation activation_of(const ops::FusedConv& conv) {
       return {};
     case Activation::relu:
       return {Kind::clamp, 0};
+    case Activation::hardswish:
+      return {Kind::hardswish};
     case Activation::silu:
       return {Kind::silu};
     case Activation::gelu:
@@ -77,13 +79,15 @@ Support after_channels_last_copy(const Case& problem, std::size_t input) {
   return Support::after_copy_of(input, channels_last_order(problem, input));
 }
 
-Support with_packed_operands(const Case& problem) {
-  for (const std::size_t i : {1, 3}) {
-    if (problem.has(i) && !is_channels_last(problem, i))
-      return after_channels_last_copy(problem, i);
-  }
+Support with_packed_epilogue(const Case& problem) {
+  if (problem.has(3) && !is_channels_last(problem, 3)) return after_channels_last_copy(problem, 3);
   const bool dense_bias = !problem.has(2) || is_plain(problem.inputs[2]);
   return dense_bias ? Support::yes() : Support::after_copy_of(2);
+}
+
+Support with_packed_operands(const Case& problem) {
+  return is_channels_last(problem, 1) ? with_packed_epilogue(problem)
+                                      : after_channels_last_copy(problem, 1);
 }
 
 bool fits_32_bits(const Case& problem) {

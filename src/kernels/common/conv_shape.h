@@ -12,7 +12,7 @@ namespace runner {
 /// The activation that follows a convolution's bias and residual.
 struct ConvActivation {
   /// A ReLU is a clamp.
-  enum class Kind : std::uint8_t { none, clamp, silu, gelu, gelu_tanh };
+  enum class Kind : std::uint8_t { none, clamp, hardswish, silu, gelu, gelu_tanh };
   Kind kind = Kind::none;
   float low = -HUGE_VALF;
   float high = HUGE_VALF;
@@ -70,7 +70,9 @@ struct ConvShape {
 bool is_channels_last(const Case& problem, std::size_t input);
 /// Asks for a channels-last copy of an operand.
 Support after_channels_last_copy(const Case& problem, std::size_t input);
-/// Asks for channels-last copies of the weight and the residual, and a dense bias, where needed.
+/// Asks for a channels-last copy of the residual, and a dense bias, where needed.
+Support with_packed_epilogue(const Case& problem);
+/// The same, and for a channels-last weight.
 Support with_packed_operands(const Case& problem);
 /// Whether 32-bit indices reach every tensor of the case, with room for its padding.
 bool fits_32_bits(const Case& problem);

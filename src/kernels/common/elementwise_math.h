@@ -97,6 +97,7 @@ void for_each_elementwise_op(const Adder& add) {
     return problem.op.as<ops::Gelu>().approximate == "tanh" ? use(GeluTanh{}) : use(Gelu{});
   });
   add(ops::Silu::name, always(Silu{}));
+  add(ops::Hardswish::name, always(Hardswish{}));
   add(ops::Sigmoid::name, always(Sigmoid{}));
   add(ops::Tanh::name, always(Tanh{}));
   add(ops::Cast::name, always(Identity{}));

@@ -84,7 +84,7 @@ Padding::Padding(const Case& problem)
 
 ChannelNorm::ChannelNorm(const Case& problem) {
   const auto op = problem.op.as<ops::GroupNorm>();
-  const bool grouped = problem.op.name == ops::GroupNorm::name;
+  const bool grouped = problem.op.name != ops::BatchNorm::name;
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& output = problem.outputs[0];
   const std::int64_t channels = output.shape[1] / op.num_groups;

@@ -97,6 +97,12 @@ struct Silu {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(a, a); }
 };
 
+struct Hardswish {
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    return a * (fminf(fmaxf(a + 3, 0), 6) * (1.F / 6));
+  }
+};
+
 struct Sigmoid {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(1, a); }
 };

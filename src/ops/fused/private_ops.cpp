@@ -11,6 +11,7 @@ OpDefs private_ops() {
   defs.add(define_op<ops::Relayout>({}));
   defs.add(define_op<ops::Chain>({.axis_order = order_of_input}));
   defs.add(fused_conv_op());
+  defs.add(fused_group_norm_op());
   add_fused_linear_ops(defs);
   defs.add(define_op<ops::Gated>({.axis_order = order_of_input}),
            {.elementwise = Elementwise::costly});

@@ -41,7 +41,8 @@ std::optional<Fused> with_residual(Match& match) {
 
 std::optional<Fused> with_activation(Match& match) {
   ops::FusedConv fused = parameters_of(match.node("conv"));
-  fused.activation = activation_of(match.root.op);
+  fused.activation =
+      match.root.op == ops::Hardswish{} ? Activation::hardswish : activation_of(match.root.op);
   return Fused{.op = fused, .inputs = match.node("conv").inputs, .extends = true};
 }
 
@@ -64,13 +65,15 @@ std::optional<Fused> with_clamp(Match& match) {
 
 const RuleSet rules([] {
   const Pattern conv = result_of("conv", lacks_activation);
+  std::vector<std::string_view> activations = activation_ops();
+  activations.push_back(ops::Hardswish::name);
   return Rules{
       {.stage = Stage::epilogues,
        .roots = {ops::Add::name},
        .pattern = root_with({result_of("conv", is_bare), any("other")}),
        .fuse = with_residual},
       {.stage = Stage::epilogues,
-       .roots = activation_ops(),
+       .roots = activations,
        .pattern = root_with({conv}),
        .fuse = with_activation},
       {.stage = Stage::epilogues,

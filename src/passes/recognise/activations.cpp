@@ -29,7 +29,17 @@ const RuleSet rules([] {
   const Pattern polynomial = either({product({plus(x, product({{x, 3}}, cubic))}, slope),
                                      product({x, plus(near(1), product({{x, 2}}, cubic))}, slope)});
   const Pattern logistic = plus(near(1), op(ops::Exp::name, {product({x}, -1)}));
+  const Pattern shifted = plus(x, near(3));
+  const Pattern absent{
+      [](Match&, ValueId id, const Rest& rest) { return id == no_value && rest(); }};
+  const Pattern relu6 =
+      either({op(ops::Clamp::name, {shifted, near(0), near(6)}),
+              op(ops::Clamp::name, {op(ops::Relu::name, {shifted}), absent, near(6)})});
   return Rules{
+      {.roots = products,
+       .needs = ops::Clamp::name,
+       .pattern = product({x, relu6}, 1. / 6),
+       .replace = by(ops::Hardswish{})},
       {.roots = products,
        .needs = ops::Erf::name,
        .pattern = gelu(ops::Erf::name, product({x}, 1 / std::numbers::sqrt2)),

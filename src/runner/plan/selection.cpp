@@ -3,6 +3,7 @@
 #include "src/base/format.h"
 #include "src/cache/key.h"
 #include "src/context/case_key.h"
+#include "src/ops/fused/private_ops.h"
 #include "src/runner/plan/tuner.h"
 
 namespace runner {
@@ -39,6 +40,11 @@ Lru<Decision>* local_tier() {
   return &tier;
 }
 
+/// Ranks would have to measure a collective together, and a copy's layouts settle its kernel.
+bool is_tunable(const OpEntry& entry) {
+  return !entry.def.collective && entry.def.name != ops::Relayout::name;
+}
+
 class Selection {
  public:
   Selection(const Context& context, const OpEntry& entry, const Case& problem,
@@ -50,7 +56,7 @@ class Selection {
         case_key_(case_key(problem)),
         forced_(request.forced),
         fused_(request.fused),
-        measures_(state_.options.tune == Tune::measure && !entry.def.collective),
+        measures_(state_.options.tune == Tune::measure && is_tunable(entry)),
         may_measure_(request.may_measure) {}
 
   Ready select() {
@@ -154,7 +160,9 @@ class Selection {
   Ready from_disk(Candidates& asked) {
     const auto& kernels = entry_.kernels;
     const bool has_options = kernels.size() > 1 || (kernels.size() == 1 && kernels[0]->choices);
-    const auto bytes = state_.disk && has_options ? state_.disk->read(disk_key()) : std::nullopt;
+    const auto bytes = state_.disk && has_options && is_tunable(entry_)
+                           ? state_.disk->read(disk_key())
+                           : std::nullopt;
     if (!bytes) return nullptr;
     KeyReader reader(*bytes);
     const Decision stored{reader.word(), {reader.word(), reader.numbers()}};

@@ -256,6 +256,10 @@ void prefill_cases(Table& table) {
   for (const Index size : {8, 80, 7, 33, 96, 256, 512, 1, 20}) {
     add(table, rota.next(), {.tokens = 35, .slots = 35, .size = size, .causal = true});
   }
+  for (const Index size : {4, 12, 72, 132, 512}) {
+    add(table, f32, {.tokens = 35, .slots = 70, .size = size, .causal = size % 8 == 0});
+  }
+  add(table, f32, {.heads = 1, .kv_heads = 1, .tokens = 16, .slots = 9000, .size = 16});
   for (const Problem& p : std::vector<Problem>{
            {.tokens = 40, .slots = 40, .size = 32, .value_size = 5},
            {.tokens = 40, .slots = 40, .size = 64, .value_size = 128},

@@ -77,6 +77,76 @@ void tensor_core_cases(Table& table) {
 
 }  // namespace
 
+/// Every chunk of taps and every stride, with rows that end within a thread's pixels.
+void depthwise_cases(Table& table) {
+  TypeRota types;
+  const auto add = [&](ops::Conv2d op, const Sizes& image, Index height, Index width) -> OpCase& {
+    op.groups = image[1];
+    const bool even = table.cases.size() % 2 == 0;
+    return table.add(op, conv_inputs(types.next(), image, {image[1], 1, height, width},
+                                     even ? image[1] : 0, even));
+  };
+  for (const Index taps : {2, 3, 5, 7, 9}) {
+    for (const Index stride : {1, 2}) add({{stride}, {taps / 2}}, {2, 8, 6, 19}, taps, taps);
+  }
+  add({{3, 4}, {2, 1}}, {1, 12, 11, 14}, 4, 5);
+  add({{1}, {2, 3}, {2, 3}}, {1, 4, 7, 29}, 3, 3);
+  add({{2}, {4}, {2}}, {1, 4, 7, 29}, 5, 5);
+  add({{1}, {6}, {6}}, {1, 4, 3, 4}, 3, 3);
+  add({.padding = {1}}, {2, 144, 3, 5}, 3, 3);
+  add({.padding = {1}}, {1, 256, 1, 1}, 3, 3);
+  add({.padding = {2}}, {2, 6, 5, 9}, 5, 5);
+  add({{2}, {1}}, {1, 3, 5, 9}, 3, 3);
+  add({.padding = {1}}, {1, 8, 5, 9}, 3, 3).inputs[0].layout = {};
+  for (const Index taps : {4, 31}) {
+    table.add(ops::Conv1d{.padding = {taps - 1}, .groups = 16},
+              conv_inputs(types.next(), {2, 16, 37}, {16, 1, taps}, 16));
+  }
+  // The stride rules out the FFT, which spreads a NaN over the image.
+  Input& planted = add({{2}}, {1, 4, 4, 20}, 2, 4).note("NaN").inputs[0];
+  planted = planted.with(plant(not_a_number, {29}));
+  const ops::Conv2d same{.padding = {1}, .groups = 8};
+  table.add_layouts(same, conv_inputs(f16, {2, 8, 4, 5}, {8, 1, 3, 3}, 8, false), 4);
+  table.add_chained(same, conv_inputs(bf16, {2, 8, 4, 5}, {8, 1, 3, 3}, 8));
+  for (const Op& activation :
+       std::vector<Op>{{}, ops::Relu{}, ops::Silu{}, ops::Hardswish{}, ops::Gelu{}}) {
+    add_block(table, same, conv_inputs(types.next(), {2, 8, 4, 11}, {8, 1, 3, 3}, 8), 8,
+              {{2, 8, 4, 11}, activation});
+  }
+}
+
+/// Convolutions that are plain GEMMs: small ones of 1 x 1, and those of patches.
+void gemm_convolution_cases(Table& table) {
+  TypeRota types;
+  for (const Index channels : {1, 6, 20, 64, 333, 1152}) {
+    table.add(ops::Conv2d{},
+              conv_inputs(types.next(), {3, channels, 1, 1}, {7, channels, 1, 1}, 7));
+    add_block(table, ops::Conv2d{},
+              conv_inputs(types.next(), {2, channels, 3, 2}, {10, channels, 1, 1}, 0), 10,
+              {{2, 10, 3, 2}, ops::Silu{}});
+  }
+  table.add(ops::Conv2d{}, conv_inputs(f16, {40, 28, 1, 1}, {200, 28, 1, 1}, 200));
+  table.add(ops::Conv1d{}, conv_inputs(bf16, {2, 12, 5}, {3, 12, 1}, 3));
+
+  for (const Layout& layout : {Layout{}, channels_last()}) {
+    const auto add = [&](const Sizes& image, const Sizes& weight, Index biases) {
+      table
+          .add(ops::Conv2d{{weight[2], weight[3]}},
+               conv_inputs(types.next(), image, weight, biases))
+          .inputs[0]
+          .layout = layout;
+    };
+    add({2, 3, 32, 48}, {24, 3, 16, 16}, 24);
+    add({1, 3, 30, 17}, {9, 3, 14, 14}, 0);
+    add({2, 1, 9, 9}, {8, 1, 2, 4}, 8);
+    add({1, 8, 4, 6}, {16, 8, 2, 2}, 16);
+  }
+  table.add(ops::Conv1d{{8}}, conv_inputs(f16, {2, 5, 43}, {16, 5, 8}, 16));
+  table.add(ops::Conv2d{{2}}, conv_inputs(f32, {5, 4, 4}, {3, 5, 2, 2}, 3));
+  table.add_layouts(ops::Conv2d{{4}}, conv_inputs(f16, {2, 5, 8, 8}, {8, 5, 4, 4}, 8, false), 4);
+  table.add_chained(ops::Conv2d{{4}}, conv_inputs(bf16, {2, 5, 8, 8}, {8, 5, 4, 4}, 8));
+}
+
 void convolution_cases(Table& table) {
   tensor_core_cases(table);
   for (const DType dtype : floating_types) {
@@ -126,6 +196,7 @@ void fused_convolution_cases(Table& table) {
   add(f16, 8, 72, {.activation = ops::Clamp{}, .bounds = {1, -1}});
   add(f16, 64, 72, {result, ops::Silu{}});
   add(bf16, 3, 72, {.activation = ops::Gelu{}});
+  add(f16, 3, 72, {.activation = ops::Hardswish{}});
   add(f32, 8, 0, {.activation = ops::Gelu{"tanh"}});
 
   // Large enough for the TMA, and the first for a block to take several tiles.
@@ -133,6 +204,8 @@ void fused_convolution_cases(Table& table) {
             {{5, 72, 47, 43}, ops::Relu{}});
   add_block(table, ops::Conv2d{{2}}, conv_inputs(bf16, {1, 200, 19, 18}, {40, 200, 1, 1}, 40), 40,
             {{1, 40, 10, 9}, ops::Silu{}});
+  add_block(table, ops::Conv2d{}, conv_inputs(f16, {1, 200, 19, 18}, {40, 200, 1, 1}, 40), 40,
+            {.activation = ops::Hardswish{}});
 
   add_block(table, same, conv_inputs(f16, {1, 16, 4, 4}, {8, 16, 3, 3}, 8), 8,
             {{1, 8, 4, 4}, ops::Relu{}})

@@ -99,8 +99,8 @@ void binary_cases(Table& table) {
 }
 
 void unary_cases(Table& table) {
-  const std::vector<Op> all{ops::Neg{},  ops::Relu{},    ops::Gelu{}, ops::Gelu{"tanh"},
-                            ops::Silu{}, ops::Sigmoid{}, ops::Tanh{}};
+  const std::vector<Op> all{ops::Neg{},  ops::Relu{},      ops::Gelu{},    ops::Gelu{"tanh"},
+                            ops::Silu{}, ops::Hardswish{}, ops::Sigmoid{}, ops::Tanh{}};
   for (const DType dtype : floating_types) {
     for (const Op& op : all) {
       for (const Sizes& shape : std::vector<Sizes>{{}, {1}})

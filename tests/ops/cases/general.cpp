@@ -216,6 +216,11 @@ void reduction_cases(Table& table) {
     if (!is_floating(dtype)) continue;
     table.add(ops::Mean{Sizes{1}}, {values({3, 0})});
     table.add_layouts(ops::Sum{Sizes{1}}, {values({3, 8, 40})}, 2);
+    for (const Sizes& shape : std::vector<Sizes>{{1, 49, 8}, {3, 130, 24}, {2, 1501, 72}}) {
+      table.add(ops::Sum{Sizes{1}}, {values(shape)});
+      table.add(ops::Mean{Sizes{0, 1}, true}, {values(shape)});
+    }
+    table.add_chained(ops::Mean{Sizes{1}}, {values({2, 1501, 72})});
     table.add(ops::Var{Sizes{1}, false, 0}, {values({3, 0})});
     table.add(ops::Var{Sizes{1}, false, 7.5}, {values({3, 4})}).note("no degree of freedom");
     table.add(ops::Var{}, {tensor(dtype, {999}).with(normal(4, 1000))}).note("a large mean");

@@ -41,6 +41,7 @@ void pooling_cases(Table& table) {
   }
   table.add(stem, {pixels(f16, {1, 8, 5, 6}).with(normal(1, -10))}).note("all negative");
   table.add(ops::AdaptiveAvgPool2d{{1}}, {tensor(f32, {1, 2, 150, 130}).with(normal(1, 3))});
+  table.add(ops::AdaptiveAvgPool2d{{1}}, {pixels(f16, {2, 72, 40, 41}).with(normal(1, 3))});
   table.add(ops::AdaptiveAvgPool2d{{0, 2}}, {tensor(f32, {1, 2, 5, 3})});
   table.add_chained(stem, {pixels(bf16, {2, 8, 9, 9})});
 }
@@ -110,6 +111,24 @@ void channel_norm_cases(Table& table) {
   table.add_layouts(ops::GroupNorm{2, 0.1}, {x, term, term}, 4);
   table.add_chained(ops::BatchNorm{}, five);
   table.add_chained(ops::GroupNorm{2}, {x, Input{}, term});
+
+  // Groups that straddle vectors, a short last span, one channel to a group, and one group.
+  TypeRota types;
+  for (const auto& [channels, groups] :
+       std::vector<std::pair<Index, Index>>{{200, 20}, {72, 72}, {96, 32}, {240, 4}, {136, 1}}) {
+    const Input terms = tensor(f32, {channels});
+    table.add(ops::GroupNorm{groups}, {pixels(types.next(), {2, channels, 13, 9}), terms, terms});
+  }
+  table.add(ops::GroupNorm{1}, {pixels(f16, {1, 2056, 2, 2})});
+  table.add(ops::GroupNorm{8}, {tensor(bf16, {2, 8, 3000}).transposed()});
+  table.add(ops::GroupNorm{2}, {pixels(f32, {1, 8, 41, 43}).with(normal(1, 10))});
+  table.add(ops::GroupNorm{4}, {pixels(f16, {2, 8, 20, 20}).with(plant(not_a_number, {900}))})
+      .note("NaN");
+  for (const Op& activation :
+       std::vector<Op>{ops::Relu{}, ops::Silu{}, ops::Gelu{}, ops::Gelu{"tanh"}}) {
+    for (const Input& image : {x, x.laid({}), pixels(f16, {1, 16, 50, 47})})
+      table.add_graph({image, term, term}, {{ops::GroupNorm{4}, {0, 1, 2}}, {activation, {3}}});
+  }
 }
 
 }  // namespace runner::test

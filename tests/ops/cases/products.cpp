@@ -132,6 +132,21 @@ void linear_cases(Table& table) {
           1, 0, 2};
     }
     table.add(op, linear_inputs(dtype, {1}, 576, 1536, constant));
+    // Rows of results that start at every offset within a vector.
+    for (const Index out : {9, 66, 135}) {
+      table.add(op, linear_inputs(dtype, {2, 9}, 264, out, ++turn));
+    }
+    table.add_layouts(op, linear_inputs(dtype, {9}, 16, 21, biased | constant), 2);
+    table.add_chained(op, linear_inputs(dtype, {70}, 128, 2051, biased));
+    for (const bool has_bias : {false, true}) {
+      std::vector<Step> steps{{ops::Matmul{}, {0, 1}}};
+      if (has_bias) steps.push_back({ops::Add{}, {3, 2}});
+      table.add_graph(
+          {tensor(dtype, {2, 9, 16}), tensor(dtype, {16, 21}).constant(), tensor(dtype, {21})},
+          steps);
+    }
+    add_epilogue(table, linear_inputs(dtype, {9}, 16, 21, plain), Op(), true).inputs[3].shape = {
+        21};
   }
   table.add(op, linear_inputs(bf16, {1}, 2048, 3072, constant));
   table.add(op, linear_inputs(bf16, {8}, 2048, 3072, constant));

@@ -32,6 +32,8 @@ void matmul_cases(Table& table);
 void fused_cases(Table& table);
 void convolution_cases(Table& table);
 void fused_convolution_cases(Table& table);
+void depthwise_cases(Table& table);
+void gemm_convolution_cases(Table& table);
 void pooling_cases(Table& table);
 void resizing_cases(Table& table);
 void channel_norm_cases(Table& table);
@@ -93,6 +95,8 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"prefill", prefill_cases},
     {"convolution", convolution_cases},
     {"fused_convolution", fused_convolution_cases},
+    {"depthwise", depthwise_cases},
+    {"gemm_convolution", gemm_convolution_cases},
     {"pooling", pooling_cases},
     {"resizing", resizing_cases},
     {"channel_norm", channel_norm_cases},

@@ -45,6 +45,7 @@ void view_cases(Table& table) {
     table.add(ops::Unsqueeze{}, {tensor(dtype, {})});
     table.add(ops::Select{0, 4}, {tensor(dtype, {5})});
     table.add(ops::Transpose{1, 2}, {tensor(dtype, {2, 8, 65, 64})});
+    table.add(ops::Permute{{3, 0, 2, 1}}, {tensor(dtype, {2, 70, 3, 17}).laid({.padding = 5})});
     table.add(ops::Permute{{7, 0, 5, 2, 3, 6, 1, 4}}, {tensor(dtype, {2, 3, 2, 1, 2, 3, 2, 2})});
     table.add_chained(ops::Slice{2, 1, 9}, {x});
     table.add_graph({x}, {{ops::Transpose{0, 2}, {0}},

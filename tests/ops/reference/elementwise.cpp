@@ -235,6 +235,8 @@ References elementwise_references() {
                          [](auto a, auto, auto) { return multiply_add(0, a, -1); }, true);
   all["relu"] = pointwise(relu, relu, true);
   all["gelu"] = {gelu};
+  all["hardswish"] =
+      pointwise([](auto a, auto, auto) { return a * std::clamp<double>(a + 3, 0, 6) / 6; });
   all["silu"] = pointwise([](auto a, auto, auto) { return a * sigmoid(a); });
   all["sigmoid"] = pointwise([](auto a, auto, auto) { return sigmoid(a); });
   all["tanh"] = pointwise([](auto a, auto, auto) { return std::tanh(a); });

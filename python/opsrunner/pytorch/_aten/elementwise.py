@@ -47,7 +47,7 @@ def _rounding(op: str, x: Value) -> Value:
     return apply(op, x) if x.dtype.is_floating_point else x
 
 
-for _op in ("abs", "neg", "relu", "sign", "silu", "logical_not"):
+for _op in ("abs", "neg", "relu", "sign", "silu", "hardswish", "logical_not"):
     translates(_op)(partial(apply, _op))
 for _op in ("floor", "ceil", "round", "trunc"):
     translates(_op)(partial(_rounding, _op))

@@ -61,6 +61,7 @@ auto with_half_type(DType dtype, const Visitor& visit) {
 /// Not inlined, since an epilogue would hold dozens of copies.
 __device__ __noinline__ inline float smooth_activation(ConvActivation::Kind kind, float x) {
   if (kind == ConvActivation::Kind::silu) return math::Silu{}(x, x);
+  if (kind == ConvActivation::Kind::hardswish) return math::Hardswish{}(x, x);
   return kind == ConvActivation::Kind::gelu ? math::Gelu{}(x, x) : math::GeluTanh{}(x, x);
 }
 
@@ -68,6 +69,25 @@ __device__ __noinline__ inline float smooth_activation(ConvActivation::Kind kind
 __device__ inline float activated(const ConvActivation& activation, float x) {
   if (activation.kind > ConvActivation::Kind::clamp) return smooth_activation(activation.kind, x);
   return x < activation.low ? activation.low : x > activation.high ? activation.high : x;
+}
+
+/// Applies the activation to N values, and rounds them. The short ones are inlined.
+template <class T, int N>
+__device__ Pack<T, N> activated_pack(const ConvActivation& activation, float (&values)[N]) {
+  if (activation.kind == ConvActivation::Kind::silu) {
+#pragma unroll
+    for (float& value : values) value = math::Silu{}(value, value);
+  } else if (activation.kind == ConvActivation::Kind::hardswish) {
+#pragma unroll
+    for (float& value : values) value = math::Hardswish{}(value, value);
+  } else if (activation.kind != ConvActivation::Kind::none) {
+#pragma unroll
+    for (float& value : values) value = activated(activation, value);
+  }
+  Pack<T, N> pack;
+#pragma unroll
+  for (int e = 0; e < N; ++e) pack.set(e, values[e]);
+  return pack;
 }
 
 /// Rounds two values to T and then clamps them as a pair, which gives the same as clamping first.

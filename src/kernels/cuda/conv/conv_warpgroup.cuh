@@ -214,6 +214,9 @@ class WarpgroupConvBlock {
     if (p_.activation.kind == ConvActivation::Kind::silu) {
 #pragma unroll
       for (float& value : values) value = math::Silu{}(value, value);
+    } else if (p_.activation.kind == ConvActivation::Kind::hardswish) {
+#pragma unroll
+      for (float& value : values) value = math::Hardswish{}(value, value);
     }
     const auto word = [&](int i) { return clamp(values[2 * i], values[2 * i + 1]); };
 #pragma unroll

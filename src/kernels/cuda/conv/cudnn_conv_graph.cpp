@@ -80,6 +80,7 @@ Descriptor activation_of(const ConvActivation& activation) {
   if (activation.kind == Kind::silu) return pointwise(CUDNN_POINTWISE_SWISH_FWD);
   if (activation.kind == Kind::gelu) return pointwise(CUDNN_POINTWISE_GELU_FWD);
   if (activation.kind == Kind::gelu_tanh) return pointwise(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
+  if (activation.kind == Kind::hardswish) throw Error(Code::unsupported, "cuDNN has no hardswish");
   // Only cuDNN's reference engine promises that its ReLU keeps a NaN, and that is 50 times slower.
   throw Error(Code::unsupported, "cuDNN may clamp a NaN to 0");
 }

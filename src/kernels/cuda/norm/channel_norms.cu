@@ -1,6 +1,6 @@
 #include "runner/ops/vision.h"
 #include "src/kernels/common/image_math.h"
-#include "src/kernels/cuda/primitives/any_dtype.cuh"
+#include "src/kernels/cuda/norm/channel_terms.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 #include "src/kernels/kernel_defs.h"
 
@@ -12,22 +12,12 @@ constexpr int threads = 256;
 /// group_norm cuts a group into at most 32 slices, each of at least this many packs.
 constexpr int64_t min_slice = 4 * threads;
 
-/// An optional operand with a value for each channel.
-struct PerChannel {
-  const void* data = nullptr;
-  DType dtype = DType::f32;
-  int64_t stride = 0;
-
-  [[nodiscard]] __device__ float at(int64_t channel, float absent) const {
-    return data == nullptr ? absent : load_any<float>(data, dtype, channel * stride);
-  }
-};
-
 struct Params {
   ChannelNorm op;            ///< Its loop `within` counts packs.
   int64_t channel_step = 0;  ///< The channel stride between the elements of a pack.
   int slices = 1;
   int64_t slice = 0;
+  Activation activation = Activation::none;
   PerChannel terms[4]{};
   const void* input = nullptr;
   void* output = nullptr;
@@ -125,14 +115,15 @@ __global__ void __launch_bounds__(threads) normalise_groups(const __grid_constan
     const float mean = warp_reduce(own.x * (size / count), Sum{});
     const float squares = warp_reduce(own.y + size * (own.x - mean) * (own.x - mean), Sum{});
     const float scale = rsqrtf(squares / count + p.op.eps);
-    for_slice<T, N>(p, item, [&](Pack<T, N> pack, int64_t to, int64_t first) {
+    for_slice<T, N>(p, item, [&](const Pack<T, N>& pack, int64_t to, int64_t first) {
+      float values[N];
 #pragma unroll
       for (int e = 0; e < N; ++e) {
         const int64_t channel = first + e * p.channel_step;
-        pack.set(e,
-                 (pack[e] - mean) * scale * p.terms[0].at(channel, 1) + p.terms[1].at(channel, 0));
+        values[e] =
+            (pack[e] - mean) * scale * p.terms[0].at(channel, 1) + p.terms[1].at(channel, 0);
       }
-      store_pack(static_cast<T*>(p.output) + to, pack);
+      store_activated(p.activation, values, static_cast<T*>(p.output) + to);
     });
   }
 }
@@ -180,10 +171,8 @@ Prepared prepare_packs(const Case& problem, Params p) {
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   Params p{ChannelNorm(problem)};
   p.channel_step = p.op.within.inner_strides()[2];
-  for (std::size_t i = 1; i < problem.inputs.size(); ++i) {
-    if (problem.has(i))
-      p.terms[i - 1] = {nullptr, problem.inputs[i].dtype, problem.inputs[i].strides[0]};
-  }
+  p.activation = problem.op.as<ops::FusedGroupNorm>().activation;
+  for (std::size_t i = 0; i < 4; ++i) p.terms[i] = PerChannel::of(problem, i + 1);
   return with_float_type(problem.inputs[0].dtype, [&]<class T>(T) {
     return has_vectors(problem, p.op, vector_width<T>)
                ? prepare_packs<T, vector_width<T>>(problem, p)
@@ -202,8 +191,9 @@ void launch(const Arguments& arguments, Stream stream) {
 }  // namespace
 
 void add_channel_norm_kernels(KernelDefs& defs) {
-  for (const std::string_view op : {ops::BatchNorm::name, ops::GroupNorm::name}) {
-    defs.push_back({.name = text("cuda.{}", op),
+  for (const std::string_view op :
+       {ops::BatchNorm::name, ops::GroupNorm::name, ops::FusedGroupNorm::name}) {
+    defs.push_back({.name = op == ops::BatchNorm::name ? "cuda.batch_norm" : "cuda.group_norm",
                     .op = std::string(op),
                     .priority = 0,
                     .supports = any_strides,
