@@ -88,7 +88,8 @@ target_include_directories(opsrunner_formats_layer SYSTEM PRIVATE "${OPSRUNNER_C
 
 # These use instructions that only sm_90 has, so they are built for it alone.
 if(with_cuda)
-  runner_sources(sources src/kernels/cuda/gemm/sm90)
+  runner_sources(sources src/kernels/cuda)
+  list(FILTER sources INCLUDE REGEX "/sm90/")
   add_library(opsrunner_sm90 STATIC ${sources})
   set_target_properties(opsrunner_sm90 PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
   target_compile_options(opsrunner_sm90 PRIVATE
@@ -117,12 +118,10 @@ set_property(SOURCE src/kernels/cuda/attention/cudnn_sdpa.cpp PROPERTY COMPILE_O
 runner_embed(generated/jit_headers.inc src/kernels/cuda/jit/prelude.cuh include/runner/dtype.h
              src/kernels/common/power_of_two.h src/kernels/common/math_functions.h
              src/kernels/common/standalone_functions.h src/kernels/cuda/jit/params.h
-             src/kernels/cuda/jit/elements.cuh src/kernels/cuda/jit/packs.cuh)
+             src/kernels/cuda/jit/elements.cuh src/kernels/cuda/jit/packs.cuh
+             src/kernels/cuda/jit/rows.cuh)
 set_property(SOURCE src/kernels/cuda/jit/source.cpp PROPERTY INCLUDE_DIRECTORIES
              "${CMAKE_CURRENT_BINARY_DIR}/generated")
-# Its instructions exist in sm_90a alone, whose code the driver prefers to any other.
-set_property(SOURCE src/kernels/cuda/conv/conv_warpgroup.cu PROPERTY COMPILE_OPTIONS
-             -gencode=arch=compute_90a,code=sm_90a)
 set_property(SOURCE src/device/build_info.cpp src/kernels/builtin.cpp PROPERTY COMPILE_DEFINITIONS
              RUNNER_WITH_NCCL=${with_nccl} RUNNER_WITH_MPI=${with_mpi}
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"

@@ -16,6 +16,12 @@ runner_sources(sources benchmarks/workloads)
 runner_program(opsrunner_workloads ${sources})
 runner_link(opsrunner_workloads opsrunner_cli11 opsrunner_measure opsrunner_backends)
 
+# The cost models are plain arithmetic, which this program compiles in to fit them without a GPU.
+runner_sources(sources benchmarks/policies)
+runner_sources(models src/kernels/cuda/policy)
+runner_program(opsrunner_policies ${sources} ${models})
+runner_link(opsrunner_policies opsrunner_cli11)
+
 file(GLOB sources CONFIGURE_DEPENDS benchmarks/*_bench.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)

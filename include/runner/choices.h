@@ -20,4 +20,7 @@ struct MeasuredChoice {
 /// operands, without any copy that a choice needs of them. The plan's own choices stay.
 RUNNER_API std::vector<MeasuredChoice> measure_choices(const Plan& plan, std::size_t kernel_node);
 
+/// The same with every `error` left at 0, which is far quicker for large results.
+RUNNER_API std::vector<MeasuredChoice> time_choices(const Plan& plan, std::size_t kernel_node);
+
 }  // namespace runner

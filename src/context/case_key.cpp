@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runner/ops/transformer.h"
 #include "src/ops/fused/region.h"
 
 namespace runner {
@@ -29,6 +30,13 @@ void write_param(KeyWriter& key, const ParamValue& value) {
       value);
 }
 
+/// Stored keys of format 1 have no `softcap`, which is attention's last parameter.
+std::span<const Param> keyed_params(const Op& op) {
+  const bool is_unset = !op.params.empty() && op.params.back().value.index() == 0 &&
+                        op.params.back().name == "softcap" && op.name == ops::Attention::name;
+  return {op.params.data(), op.params.size() - (is_unset ? 1 : 0)};
+}
+
 }  // namespace
 
 void write_desc(KeyWriter& key, const TensorDesc& desc) {
@@ -41,8 +49,9 @@ std::string case_key(const Case& problem) {
   std::string bytes;
   bytes.reserve(usual_bytes);
   KeyWriter key(bytes);
-  key.word(problem.op.name).number(problem.op.params.size());
-  for (const Param& param : problem.op.params) write_param(key, param.value);
+  const std::span<const Param> params = keyed_params(problem.op);
+  key.word(problem.op.name).number(params.size());
+  for (const Param& param : params) write_param(key, param.value);
   if (problem.op.region) key.word(problem.op.region->text());
   key.number(problem.inputs.size());
   for (const Case::Input& input : problem.inputs) {

@@ -68,6 +68,10 @@ using Event = std::shared_ptr<void>;
 Event create_event();
 /// In a capture, it is recorded at each replay.
 void record(const Event& event, Stream stream);
+/// Within a capture: `mark` stands for the work on its stream so far, which `follow` makes later
+/// work on another stream wait for. That stream joins the capture.
+Event mark(Stream stream);
+void follow(Stream stream, const Event& event);
 double milliseconds_between(const Event& start, const Event& stop);
 
 /// NVTX ranges, which nest on the calling thread and need no GPU.

@@ -27,6 +27,8 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_nhwc_group_norm_kernel(defs);
   cuda::add_fallback_conv_kernel(defs);
   cuda::add_depthwise_conv_kernel(defs);
+  cuda::add_tiled_depthwise_conv_kernel(defs);
+  cuda::add_grouped_conv_kernel(defs);
   cuda::add_gemv_conv_kernel(defs);
   cuda::add_few_channel_conv_kernel(defs);
   cuda::add_implicit_gemm_conv_kernel(defs);
@@ -35,7 +37,8 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);
   cuda::add_transpose_kernel(defs);
-  cuda::add_jit_kernel(defs);
+  cuda::add_chain_kernel(defs);
+  cuda::add_row_region_kernel(defs);
   cuda::add_matvec_kernels(defs);
   cuda::add_empty_gemm_kernels(defs);
   cuda::add_quantised_kernels(defs);
@@ -55,8 +58,11 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_fallback_attention_kernel(defs);
   cuda::add_flash_attention_kernels(defs);
   cuda::add_f32_attention_kernel(defs);
+  cuda::add_short_attention_kernel(defs);
+  cuda::sm90::add_persistent_attention_kernel(defs);
   cuda::sm90::add_split_k_gemm_kernel(defs);
   cuda::sm90::add_persistent_gemm_kernel(defs);
+  cuda::sm90::add_tile_gemm_kernel(defs);
   cuda::add_cublaslt_kernels(defs);
   cuda::add_unaligned_gemm_kernel(defs);
   cuda::add_patch_conv_kernel(defs);
@@ -70,6 +76,12 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_nccl_kernels(defs);
 #endif
   return defs;
+}
+
+void compile_ahead([[maybe_unused]] std::span<const Case> regions) {
+#if RUNNER_WITH_CUDA
+  cuda::compile_regions(regions);
+#endif
 }
 
 }  // namespace runner

@@ -7,6 +7,10 @@ namespace runner {
 /// The kernels that this build has for a backend.
 KernelDefs builtin_kernels(Backend backend);
 
+/// Compiles the generated kernels of these cases side by side, so that preparing them later does
+/// not compile one after the other. Of a case's tensors, only the types and shapes matter.
+void compile_ahead(std::span<const Case> regions);
+
 namespace cpu {
 void add_convolution_kernels(KernelDefs& defs);
 void add_image_kernels(KernelDefs& defs);
@@ -27,6 +31,8 @@ void add_channel_norm_kernels(KernelDefs& defs);
 void add_nhwc_group_norm_kernel(KernelDefs& defs);
 void add_fallback_conv_kernel(KernelDefs& defs);
 void add_depthwise_conv_kernel(KernelDefs& defs);
+void add_tiled_depthwise_conv_kernel(KernelDefs& defs);
+void add_grouped_conv_kernel(KernelDefs& defs);
 void add_gemv_conv_kernel(KernelDefs& defs);
 void add_few_channel_conv_kernel(KernelDefs& defs);
 void add_implicit_gemm_conv_kernel(KernelDefs& defs);
@@ -51,20 +57,26 @@ void add_mask_lengths_kernel(KernelDefs& defs);
 void add_fallback_attention_kernel(KernelDefs& defs);
 void add_flash_attention_kernels(KernelDefs& defs);
 void add_f32_attention_kernel(KernelDefs& defs);
+void add_short_attention_kernel(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
 void add_rope_cache_kernel(KernelDefs& defs);
-void add_jit_kernel(KernelDefs& defs);
+void add_chain_kernel(KernelDefs& defs);
+void add_row_region_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);
 // These two are built on the kernels of cuBLASLt and on the copy kernel, so they come after those.
 void add_unaligned_gemm_kernel(KernelDefs& defs);
 void add_patch_conv_kernel(KernelDefs& defs);
 void add_cudnn_attention_kernel(KernelDefs& defs);
 void add_nccl_kernels(KernelDefs& defs);
+
+void compile_regions(std::span<const Case> regions);
 }  // namespace cuda
 
 namespace cuda::sm90 {
 void add_split_k_gemm_kernel(KernelDefs& defs);
 void add_persistent_gemm_kernel(KernelDefs& defs);
+void add_tile_gemm_kernel(KernelDefs& defs);
+void add_persistent_attention_kernel(KernelDefs& defs);
 }  // namespace cuda::sm90
 
 namespace cudnn {

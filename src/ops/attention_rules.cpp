@@ -34,8 +34,11 @@ ValueType attention_result(const Inference& node, std::size_t query_rank, std::s
   if (params.sliding_window && *params.sliding_window < 1) {
     fail(Code::graph, "sliding_window must be at least 1, not {}", *params.sliding_window);
   }
-  if (params.sliding_window && !params.is_causal) {
+  if (params.sliding_window && !params.is_causal && node.op().name != ops::Attention::name) {
     fail(Code::graph, "sliding_window needs is_causal");
+  }
+  if (params.softcap && !(*params.softcap >= 1e-6 && *params.softcap <= 1e6)) {
+    fail(Code::graph, "softcap must lie between 1e-6 and 1e6, not {}", *params.softcap);
   }
   ValueType result = node.input(0);
   result.shape.back() = node.input(2).shape.back();
@@ -59,8 +62,8 @@ void require_attention_mask(const Inference& node, std::size_t index, const Dims
 
 std::size_t attended_pairs(const Op& op, std::size_t queries, std::size_t keys) {
   const auto params = op.as<ops::Attention>();
-  if (!params.is_causal) return queries * keys;
-  const std::size_t window = params.sliding_window.value_or(keys);
+  const std::size_t window = std::min<std::size_t>(params.sliding_window.value_or(keys), keys);
+  if (!params.is_causal) return queries * std::min(keys, 2 * window - 1);
   // Those of the first `count` positions of a sequence.
   const auto up_to = [&](std::size_t count) {
     const std::size_t growing = std::min(count, window);

@@ -18,8 +18,15 @@ Types infer_attention(const Inference& node) {
     node.require_rank(lengths, 1);
     node.require_size(lengths, 0, query[batch], "the query's batch");
   }
-  require_attention_mask(node, 5,
-                         {query[batch], query[heads], query[tokens], node.input(1).shape[tokens]});
+  const Dim& slots = node.input(1).shape[tokens];
+  Dims scores{query[batch], query[heads], query[tokens], slots};
+  // The mask repeats along the batch.
+  if (node.has(5) && node.input(5).shape.size() == scores.size()) {
+    const Dim& period = node.input(5).shape[batch];
+    if (period != 0 && !surely_differ(query[batch] % period, 0)) scores[batch] = period;
+  }
+  require_attention_mask(node, 5, scores);
+  require_attention_mask(node, 6, {query[batch], 1, 1, slots});
   return {std::move(result)};
 }
 
@@ -161,15 +168,16 @@ std::optional<IndexUse> mask_values(const Inference& /*node*/, std::size_t /*inp
 
 void add_transformer_ops(OpDefs& defs) {
   defs.add(define_op<ops::Attention>(
-               {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?"},
-                .summary = "Scaled dot-product attention, with grouped heads, lengths, a window "
-                           "and a mask. See "
+               {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?",
+                           "key_mask?"},
+                .summary = "Scaled dot-product attention, with grouped heads, lengths, a window, "
+                           "a soft cap and masks. See "
                            "[attention](#attention).",
                 .infer = infer_attention,
                 .axis_order = tokens_before_heads,
                 .index_use = attention_lengths,
                 .work = attention_work}),
-           {.any_type_operands = 1U << 5U});
+           {.any_type_operands = 1U << 5U | 1U << 6U});
   defs.add(define_op<ops::KvCacheWrite>(
       {.inputs = {"key_cache", "value_cache", "key", "value", "positions"},
        .summary = "Writes keys and values to the slots at their positions, and returns both "

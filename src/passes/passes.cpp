@@ -67,8 +67,11 @@ FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate
     run("epilogues", fuse, context, Stage::epilogues);
     run("views", sink_views);
     run("rope", fuse, context, Stage::rope);
+    run("rows", fuse_row_regions, context);
     run("prologues", fuse, context, Stage::prologues);
     run("chains", fuse_elementwise_chains, context);
+    if (context.options().overflow == Overflow::off)
+      run("activations", fuse, context, Stage::activations);
   }
   run("order of writes", order_writes);
   if (context.options().communicator) run("collectives", guard_collectives);

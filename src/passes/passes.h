@@ -51,6 +51,9 @@ FlatGraph merge_sibling_linears(FlatGraph graph, const Context& context);
 /// that nothing reads are dropped.
 FlatGraph sink_views(FlatGraph graph);
 
+/// Norms, reductions and copies of rows, with each other and the elementwise ops around them.
+FlatGraph fuse_row_regions(FlatGraph graph, const Context& context);
+
 /// What is left of elementwise ops, where one result is read only on the way to another.
 FlatGraph fuse_elementwise_chains(FlatGraph graph, const Context& context);
 

@@ -49,7 +49,7 @@ TEST_F(ChainFinding, EndsWhereAnotherOpOrTheCallerReads) {
 TEST_F(ChainFinding, LeavesCostlyWorkOnASmallerTensorOutside) {
   const Value wave = graph.add(ops::Sin{}, {graph.add(ops::Neg{}, {row})});
   graph.output("y", graph.add(ops::Mul{}, {x, graph.add(ops::Add{}, {wave, 1})}));
-  EXPECT_THAT(chains(), ElementsAre("neg sin", "add mul"));
+  EXPECT_THAT(chains(), ElementsAre("neg sin add"));
 }
 
 TEST_F(ChainFinding, ReadsAStateBeforeItIsWritten) {

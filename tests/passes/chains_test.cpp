@@ -2,11 +2,10 @@
 #include <cmath>
 #include <set>
 
-#include "passes/flat.h"
+#include "passes/sources.h"
 #include "runner/fixtures.h"
 #include "src/base/json.h"
 #include "src/kernels/cuda/jit/compiler.h"
-#include "src/kernels/cuda/jit/source.h"
 #include "src/ops/fused/private_ops.h"
 #include "src/ops/fused/region.h"
 
@@ -220,24 +219,6 @@ TEST_P(ProbedChains, ADumpOfAnInnerOpIsSoundJson) {
 INSTANTIATE_ON_EACH_DEVICE(ProbedChains);
 
 #if RUNNER_WITH_CUDA
-/// The source for each chain of the graph, with every dynamic size at `size`.
-std::vector<std::string> sources_of(const Graph& graph, std::int64_t size) {
-  const FlatGraph flat = after_passes(Context({.device = Device::cpu()}), graph);
-  DimValues dims;
-  for (const std::string& name : flat.dim_names) dims.emplace(name, size);
-  const auto desc = [&](ValueId id) {
-    return TensorDesc(flat.values[id].type.dtype, to_shape(flat.values[id].type.shape, dims));
-  };
-  std::vector<std::string> sources;
-  for (const FlatNode& node : flat.nodes) {
-    if (node.op.name != ops::Chain::name) continue;
-    Case problem{node.op, {}, {desc(node.outputs[0])}};
-    for (const ValueId id : node.inputs) problem.inputs.push_back({desc(id), true});
-    sources.push_back(jit::ChainSource(problem).whole());
-  }
-  return sources;
-}
-
 TEST(Nvrtc, TheSourceHoldsNoNameSizeOrInclude) {
   const std::vector<std::string> sources = sources_of(between_softmaxes(), 1);
   ASSERT_EQ(sources.size(), 1);

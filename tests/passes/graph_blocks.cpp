@@ -10,9 +10,10 @@ namespace runner::test {
 void GraphMaker::add_blocks(std::size_t count) {
   using Self = GraphMaker;
   for (std::size_t i = 0; i < count; ++i) {
-    const auto block = dice_.pick({&Self::epilogue, &Self::gated_mlp, &Self::residual_norm,
-                                   &Self::attention, &Self::chain, &Self::chain, &Self::views,
-                                   &Self::with_state, &Self::call, &Self::convolutions});
+    const auto block =
+        dice_.pick({&Self::epilogue, &Self::gated_mlp, &Self::residual_norm, &Self::attention,
+                    &Self::chain, &Self::chain, &Self::views, &Self::with_state, &Self::call,
+                    &Self::convolutions, &Self::rows, &Self::branches, &Self::masked_attention});
     const Value result = (this->*block)(recent());
     pool_.push_back(result);
   }
@@ -77,6 +78,43 @@ Value GraphMaker::attention(const Value& x) {
   Value y = add(ops::Attention{!dice_.one_in(3)}, {qkv[0], qkv[1], qkv[2], lengths});
   y = add(ops::Reshape{{"batch", "tokens", heads * size}}, {add(ops::Transpose{1, 2}, {y})});
   return residual(linear(y, width_of(x)), x);
+}
+
+Value GraphMaker::branches(const Value& x) {
+  std::vector<Operand> ends;
+  for (std::size_t left = 2 + dice_.below(3); left > 0; --left) {
+    Value y = x;
+    for (std::size_t depth = 1 + dice_.below(3); depth > 0; --depth)
+      y = norm(activation(linear(y, 24)));
+    ends.emplace_back(y);
+  }
+  return linear(add(ops::Concat{2}, ends), some_width());
+}
+
+/// Written out, with a soft cap, a band, a bias and a mask of keys, or some of those.
+Value GraphMaker::masked_attention(const Value& x) {
+  std::vector<Value> qkv = projections(norm(x), {32, 32, 32});
+  if (dice_.one_in(2)) qkv[0] = leak(add(ops::Mul{}, {qkv[0], 0.5}));
+  for (Value& value : qkv)
+    value = add(ops::Transpose{1, 2}, {add(ops::Reshape{{"batch", "tokens", 2, 16}}, {value})});
+  Value scores =
+      add(ops::Mul{}, {add(ops::Matmul{}, {qkv[0], add(ops::Transpose{}, {qkv[1]})}), 0.25});
+  if (dice_.one_in(2))
+    scores = add(ops::Mul{}, {add(ops::Tanh{}, {add(ops::Div{}, {scores, 2})}), 2});
+  if (dice_.one_in(2)) {
+    const Value bias = port("bias", dtype_, {2, "tokens", "tokens"});
+    scores = add(
+        ops::Add{},
+        {scores, add(ops::Add{}, {bias, port("keys_bias", dtype_, {"batch", 1, 1, "tokens"})})});
+  } else {
+    const Value places = add(ops::Arange{.end = "tokens"}, {});
+    const Value distance =
+        add(ops::Abs{}, {add(ops::Sub{}, {add(ops::Unsqueeze{1}, {places}), places})});
+    scores = add(ops::Where{}, {add(ops::Le{}, {distance, 3}), scores, -HUGE_VAL});
+  }
+  const Value y = add(ops::Matmul{}, {add(ops::Softmax{}, {scores}), qkv[2]});
+  const Value merged = add(ops::Reshape{{"batch*tokens", 32}}, {add(ops::Transpose{1, 2}, {y})});
+  return residual(add(ops::Reshape{x.shape()}, {linear(merged, width_of(x))}), x);
 }
 
 Value GraphMaker::chain_step(const Value& x, const Value& earlier) {
@@ -157,7 +195,7 @@ Value GraphMaker::convolutions(const Value& x) {
   Value y = image;
   for (std::size_t left = 1 + dice_.below(2); left > 0; --left) {
     const auto side = dice_.pick<std::int64_t>({1, 3});
-    const auto groups = dice_.pick<std::int64_t>({1, 1, 1, channels});
+    const auto groups = dice_.pick<std::int64_t>({1, 1, 2, channels});
     const std::int64_t depth = channels / groups;
     const float deviation = 1 / std::sqrt(static_cast<float>(depth * side * side));
     y = leak(add(ops::Conv2d{.padding = {side / 2}, .groups = groups},

@@ -71,13 +71,18 @@ class GraphMaker {
   Value residual(const Value& x, const Value& other);
   Value chain_step(const Value& x, const Value& earlier);
 
-  // The blocks, in graph_blocks.cpp.
+  // The blocks, in graph_blocks.cpp and row_blocks.cpp.
   Value epilogue(const Value& x);
   Value gated_mlp(const Value& x);
   Value residual_norm(const Value& x);
   Value attention(const Value& x);
   Value chain(const Value& x);
   Value views(const Value& x);
+  Value moved_rows(const Value& x);
+  Value row_step(const Value& x);
+  Value rows(const Value& x);
+  Value branches(const Value& x);
+  Value masked_attention(const Value& x);
   Value convolutions(const Value& x);
   Value with_state(const Value& x);
   Value call(const Value& x);

@@ -129,11 +129,13 @@ TEST_P(RandomGraphs, AgreeAcrossFusionSolversLaunchModesAndBackends) {
   for (const auto& [op, times] : fusions) std::puts(text("{:6} of {}", times, op).c_str());
 
   if (count < usual_count) return;
-  for (const char* op : {"elementwise_chain", "fused_linear", "fused_matmul", "fused_qkv", "gated",
-                         "rope_cache_write", "add_rms_norm", "add_layer_norm", "fused_conv"})
+  for (const char* op :
+       {"elementwise_chain", "fused_linear", "fused_matmul", "fused_qkv", "gated",
+        "rope_cache_write", "add_rms_norm", "add_layer_norm", "fused_conv", "row_region"})
     EXPECT_GT(fusions[op], 0) << op;
   if (!device().is_cuda()) return;
   EXPECT_GT(fused[0].statistics().launches["nvrtc.chain"], 0);
+  EXPECT_GT(fused[0].statistics().launches["nvrtc.rows"], 0);
   EXPECT_EQ(fused[0].statistics().captures, 0);
   EXPECT_EQ(fused.back().statistics().captures, count);
 }

@@ -143,7 +143,7 @@ TEST_P(RecogniseAttention, ARowThatAFiniteNumberHidesGetsEqualWeights) {
 TEST_P(RecogniseAttention, NoAttentionInANearMiss) {
   const std::vector<std::function<Value(const Value&)>> weights{
       [&](const Value& s) { return op(ops::Softmax{-2}, {s}); },
-      [&](const Value& s) { return op<ops::Softmax>(op<ops::Tanh>(s)); },
+      [&](const Value& s) { return op<ops::Softmax>(op<ops::Tanh>(op<ops::Tanh>(s))); },
       [&](const Value& s) { return op<ops::Softmax>(mul(s, -1)); },
       [&](const Value& s) { return op<ops::Softmax>(mul(s, input({4, 1, 1}))); },
       [&](const Value& s) {
@@ -203,6 +203,71 @@ TEST_P(RecogniseAttention, CausalMasksAndWindows) {
   // A query that sees no key attends to all of them then.
   masked([&] { return op<ops::Where>(padded(), 0.0, -1e30); });
   EXPECT_FALSE(params().is_causal);
+}
+
+TEST_P(RecogniseAttention, WindowsToBothSides) {
+  const auto distance = [&] { return op<ops::Abs>(sub(queries(), keys())); };
+  EXPECT_THAT(masked([&] { return op<ops::Le>(distance(), 2); }), ElementsAre("attention"));
+  EXPECT_EQ(params().sliding_window, 3);
+  EXPECT_FALSE(params().is_causal);
+  EXPECT_THAT(masked([&] { return op<ops::Where>(op<ops::Ge>(distance(), 2), -infinity, 0.0); }),
+              ElementsAre("attention"));
+  EXPECT_EQ(params().sliding_window, 2);
+  const auto band = [&](std::int64_t behind, std::int64_t ahead) {
+    return masked([&] {
+      return op<ops::LogicalAnd>(op<ops::Ge>(keys(), queries(-behind)),
+                                 op<ops::Le>(keys(), queries(ahead)));
+    });
+  };
+  EXPECT_THAT(band(2, 2), ElementsAre("attention"));
+  band(2, 1);
+  EXPECT_EQ(params().sliding_window, std::nullopt);
+  masked([&] { return op<ops::Gt>(distance(), 2); });
+  EXPECT_EQ(params().sliding_window, std::nullopt);
+}
+
+TEST_P(RecogniseAttention, SoftCaps) {
+  const auto capped = [&](const Value& logits) { return mul(op<ops::Tanh>(div(logits, 4)), 4); };
+  EXPECT_THAT(
+      ops_for(attend(add(capped(mul(scores(heads(), heads()), 0.5)), input({"tokens", "tokens"})),
+                     heads())),
+      ElementsAre("attention"));
+  EXPECT_EQ(params().softcap, 4);
+  EXPECT_EQ(params().scale, 0.5);
+  start(f32);
+  EXPECT_THAT(
+      ops_for(attend(capped(add(scores(heads(), heads()), input({"tokens", "tokens"}))), heads())),
+      Not(Contains("attention")));
+}
+
+TEST_P(RecogniseAttention, NoMaskIsWrittenOutForTheWholeBatch) {
+  const auto bias = [&](DType type) { return input({1, 4, "tokens", "tokens"}, type); };
+  const auto by_key = [&](DType type) { return input({"batch", 1, 1, "tokens"}, type); };
+  EXPECT_THAT(masked([&] { return add(bias(f16), by_key(f16)); }), ElementsAre("attention"));
+  EXPECT_THAT(masked([&] { return op<ops::LogicalAnd>(by_key(boolean), bias(boolean)); }),
+              ElementsAre("attention"));
+  masked([&] { return op<ops::Where>(by_key(boolean), bias(f32), -3e38); });
+  EXPECT_EQ(node("attention").inputs.size(), 7);
+  // The bias would still count in a row whose keys are all hidden.
+  masked([&] { return op<ops::Where>(by_key(boolean), bias(f16), -65504.0); });
+  EXPECT_EQ(node("attention").inputs.size(), 6);
+
+  start(f16);
+  const auto windows = [&] { return input({"3*batch", 2, 5, 16}); };
+  static_cast<void>(input({"batch"}));
+  const Value logits =
+      reshape(add(scores(windows(), windows()), input({2, 5, 5})), {"batch", 3, 2, 5, 5});
+  ops_for(attend(reshape(add(logits, input({3, 1, 5, 5})), {"3*batch", 2, 5, 5}), windows()));
+  EXPECT_EQ(rewritten.values[node("attention").inputs[5]].type.shape[0], 3);
+}
+
+TEST_P(RecogniseAttention, AQueryThatIsScaledBeforeItsHeadsAreSplit) {
+  const Value query =
+      op(ops::Transpose{1, 2},
+         {reshape(mul(input({"batch", "tokens", 64}), 0.5), {"batch", "tokens", 4, 16})});
+  EXPECT_THAT(ops_for(op(ops::Attention{.scale = 1}, {query, heads(), heads()})),
+              ElementsAre("attention"));
+  EXPECT_EQ(params().scale, 0.5);
 }
 
 TEST_P(RecogniseAttention, NoCausalMaskInANearMiss) {

@@ -17,7 +17,8 @@ struct PagedKvWrite {
 
 /// (query [tokens, heads, size], key_pages and value_pages [pages, page_size, kv_heads, size],
 /// block_table [batch, max_pages], kv_lengths [batch], query_offsets [batch + 1]?, attn_mask?)
-/// Without offsets, each sequence has one token. The parameters are those of `Attention`.
+/// Without offsets, each sequence has one token. The parameters are those of `Attention`, without
+/// its soft cap.
 struct PagedAttention {
   static constexpr std::string_view name = "paged_attention";
   bool is_causal = false;
@@ -31,7 +32,8 @@ struct PagedAttention {
 };
 
 /// (query [tokens, heads, size], key and value [kv_tokens, kv_heads, size], query_offsets
-/// [batch + 1], kv_offsets [batch + 1]?) The parameters are those of `Attention`.
+/// [batch + 1], kv_offsets [batch + 1]?) The parameters are those of `Attention`, without its soft
+/// cap.
 struct RaggedAttention {
   static constexpr std::string_view name = "ragged_attention";
   bool is_causal = false;

@@ -8,17 +8,20 @@
 namespace runner::ops {
 
 /// (query [batch, heads, tokens, size], key and value [batch, kv_heads, slots, size],
-/// kv_lengths [batch]?, query_lengths [batch]?, attn_mask?)
+/// kv_lengths [batch]?, query_lengths [batch]?, attn_mask?, key_mask?)
 struct Attention {
   static constexpr std::string_view name = "attention";
   bool is_causal = false;         ///< The last query lines up with the last key.
   std::optional<double> scale{};  ///< 1 / sqrt(size) if left out.
-  /// A causal query sees at most this many keys, its own among them.
+  /// A query sees only the keys that are fewer than this many places from its own.
   std::optional<std::int64_t> sliding_window{};
+  /// The scaled scores become softcap * tanh(score / softcap), before any mask.
+  std::optional<double> softcap{};
   void fields(auto&& field) {
     field("is_causal", is_causal);
     field("scale", scale);
     field("sliding_window", sliding_window);
+    field("softcap", softcap);
   }
 };
 

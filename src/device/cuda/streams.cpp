@@ -91,6 +91,16 @@ void record(const Event& event, Stream stream) {
         "recording an event");
 }
 
+Event mark(Stream stream) {
+  Event event = create_event();
+  check(cudaEventRecord(static_cast<cudaEvent_t>(event.get()), stream), "recording an event");
+  return event;
+}
+
+void follow(Stream stream, const Event& event) {
+  check(cudaStreamWaitEvent(stream, static_cast<cudaEvent_t>(event.get())), "ordering two streams");
+}
+
 double milliseconds_between(const Event& start, const Event& stop) {
   const RelaxedCapture relaxed;
   float elapsed = 0;

@@ -48,6 +48,8 @@ Replay capture(const std::function<void(Stream)>&) { refuse(); }
 void launch(const Replay&, Stream) { refuse(); }
 Event create_event() { refuse(); }
 void record(const Event&, Stream) { refuse(); }
+Event mark(Stream) { refuse(); }
+void follow(Stream, const Event&) { refuse(); }
 double milliseconds_between(const Event&, const Event&) { refuse(); }
 void push_range(const std::string&) {}
 void pop_range() {}

@@ -45,7 +45,10 @@ AttentionShape::AttentionShape(const Case& problem)
   const auto& given = problem.inputs;
   const auto if_given = [&](std::size_t i) { return problem.has(i) ? i : Inputs::absent; };
   if (problem.op.name == ops::Attention::name) {
-    inputs = {.kv_lengths = if_given(3), .query_lengths = if_given(4), .mask = if_given(5)};
+    inputs = {.kv_lengths = if_given(3),
+              .query_lengths = if_given(4),
+              .mask = if_given(problem.has(5) ? 5 : 6),
+              .key_mask = problem.has(5) ? if_given(6) : Inputs::absent};
     batch = given[0].shape[0];
     tokens = given[0].shape[2];
     kv_heads = given[1].shape[1];
@@ -55,6 +58,8 @@ AttentionShape::AttentionShape(const Case& problem)
     value = dense_strides(given[2]);
     output = dense_strides(problem.outputs[0]);
     if (masked()) mask = mask_strides(given[inputs.mask]);
+    if (mask.item != 0) mask_period = std::max<std::int64_t>(given[inputs.mask].shape[0], 1);
+    if (has_two_masks()) key_mask = mask_strides(given[inputs.key_mask]);
   } else {
     if (problem.op.name == ops::PagedAttention::name) {
       inputs = {
@@ -78,12 +83,16 @@ AttentionShape::AttentionShape(const Case& problem)
     query = token_strides(given[0], packed());
     output = token_strides(problem.outputs[0], packed());
     if (masked()) mask = token_strides(given[inputs.mask], packed());
+    mask_period = std::max<std::int64_t>(batch, 1);
   }
   // The three ops' parameters have the same names.
   const auto params = problem.op.as<ops::Attention>();
   scale = static_cast<float>(params.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(size, 1))));
   causal = params.is_causal;
-  if (params.sliding_window.value_or(slots) < slots) window = params.sliding_window.value_or(0);
+  softcap = static_cast<float>(params.softcap.value_or(0));
+  const std::int64_t farthest = causal ? slots : std::max(slots, tokens);
+  if (params.sliding_window.value_or(farthest) < farthest)
+    window = params.sliding_window.value_or(0);
 }
 
 std::string describe_attention_fault(const Case& problem, std::int64_t value, std::uint8_t code) {

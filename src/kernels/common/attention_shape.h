@@ -25,7 +25,8 @@ struct AttentionShape {
     std::size_t query_offsets = absent;
     std::size_t kv_offsets = absent;
     std::size_t block_table = absent;
-    std::size_t mask = absent;
+    std::size_t mask = absent;  ///< The first of the two masks that is given.
+    std::size_t key_mask = absent;
   };
 
   explicit AttentionShape(const Case& problem);
@@ -34,6 +35,12 @@ struct AttentionShape {
   [[nodiscard]] bool packed() const { return inputs.query_offsets != Inputs::absent; }
   [[nodiscard]] bool paged() const { return inputs.block_table != Inputs::absent; }
   [[nodiscard]] bool masked() const { return inputs.mask != Inputs::absent; }
+  [[nodiscard]] bool has_two_masks() const { return inputs.key_mask != Inputs::absent; }
+  [[nodiscard]] bool has_lengths() const {
+    return inputs.kv_lengths != Inputs::absent || inputs.query_lengths != Inputs::absent;
+  }
+  /// Whether more is done to the scores than scaling them.
+  [[nodiscard]] bool adjusts_scores() const { return masked() || softcap > 0; }
 
   std::int64_t batch = 0;
   std::int64_t heads = 0;
@@ -45,10 +52,12 @@ struct AttentionShape {
   std::int64_t value_size = 0;
   std::int64_t pages = 0;
   std::int64_t page_size = 0;
-  std::int64_t window = 0;  ///< 0 if there is none, or none that could hide a key.
+  std::int64_t window = 0;       ///< 0 if there is none, or none that could hide a key.
+  std::int64_t mask_period = 1;  ///< The mask repeats after so many sequences.
   float scale = 0;
+  float softcap = 0;  ///< 0 if there is none.
   bool causal = false;
-  OperandStrides query, key, value, output, mask;
+  OperandStrides query, key, value, output, mask, key_mask;
   Inputs inputs;
 };
 

@@ -2,34 +2,12 @@
 
 #include <algorithm>
 
-#include "src/base/elements.h"
 #include "src/core/layout.h"
 
 namespace runner {
 namespace {
 
 std::size_t spatial_axes(const Case& problem) { return problem.inputs[1].rank() - 2; }
-
-ConvActivation activation_of(const ops::FusedConv& conv) {
-  using Kind = ConvActivation::Kind;
-  switch (conv.activation) {
-    case Activation::none:
-      return {};
-    case Activation::relu:
-      return {Kind::clamp, 0};
-    case Activation::hardswish:
-      return {Kind::hardswish};
-    case Activation::silu:
-      return {Kind::silu};
-    case Activation::gelu:
-      return {Kind::gelu};
-    case Activation::gelu_tanh:
-      return {Kind::gelu_tanh};
-    case Activation::clamp:
-      break;
-  }
-  return {Kind::clamp, narrow_to_float(conv.low), narrow_to_float(conv.high)};
-}
 
 Shape channels_last_order(const Case& problem, std::size_t input) {
   const auto rank = static_cast<std::int64_t>(problem.inputs[input].rank());
@@ -45,7 +23,7 @@ Shape channels_last_order(const Case& problem, std::size_t input) {
 }  // namespace
 
 ConvShape::ConvShape(const Case& problem) {
-  const auto conv = problem.op.as<ops::FusedConv>();
+  const ops::FusedConv conv = ops::fused_conv_of(problem.op);
   const std::size_t axes = spatial_axes(problem);
   const auto axis = [&](std::size_t i) {
     return Axis{along(conv.stride, i), along(conv.padding, i), along(conv.dilation, i)};
@@ -60,8 +38,8 @@ ConvShape::ConvShape(const Case& problem) {
   groups = conv.groups;
   group_inputs = input.channels / groups;
   group_outputs = output.channels / groups;
-  transposed = conv.transposed || problem.op.name == ops::ConvTranspose2d::name;
-  activation = activation_of(conv);
+  transposed = conv.transposed;
+  activation = EpilogueActivation::of(problem.op);
 }
 
 bool is_channels_last(const Case& problem, std::size_t input) {

@@ -1,22 +1,13 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "runner/kernel.h"
+#include "src/kernels/common/epilogue_activation.h"
 #include "src/kernels/common/image.h"
 #include "src/ops/fused/convolution.h"
 
 namespace runner {
-
-/// The activation that follows a convolution's bias and residual.
-struct ConvActivation {
-  /// A ReLU is a clamp.
-  enum class Kind : std::uint8_t { none, clamp, hardswish, silu, gelu, gelu_tanh };
-  Kind kind = Kind::none;
-  float low = -HUGE_VALF;
-  float high = HUGE_VALF;
-};
 
 /// The sizes in a case of any convolution, fused or not. conv1d has a height of 1.
 struct ConvShape {
@@ -36,7 +27,7 @@ struct ConvShape {
   std::int64_t group_outputs = 0;
   std::int64_t bias_stride = 0;
   bool transposed = false;
-  ConvActivation activation;
+  EpilogueActivation activation;
 
   [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t taps() const {
     return weight.height * weight.width;

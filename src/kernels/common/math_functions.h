@@ -78,12 +78,6 @@ struct Gelu {
   }
 };
 
-struct GeluTanh {
-  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
-    return 0.5F * a * (1 + tanhf(0.79788456F * (a + 0.044715F * a * a * a)));
-  }
-};
-
 /// a / (1 + e^-x).
 RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
 #ifdef __CUDA_ARCH__
@@ -92,6 +86,13 @@ RUNNER_HOST_DEVICE inline float over_logistic(float a, float x) {
   return a / (1 + expf(-x));
 #endif
 }
+
+struct GeluTanh {
+  /// (1 + tanh(u)) / 2 is the logistic function of 2u, which takes half the instructions.
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    return over_logistic(a, a * (1.59576912F + 0.0713548163F * a * a));
+  }
+};
 
 struct Silu {
   RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return over_logistic(a, a); }

@@ -4,11 +4,13 @@
 
 namespace runner {
 
+bool is_matmul(const Case& problem) { return problem.op.name.ends_with(ops::Matmul::name); }
+
 MatmulShape::MatmulShape(const Case& problem) {
   const TensorDesc& a = problem.inputs[0];
   const TensorDesc& b = problem.inputs[1];
   const TensorDesc& out = problem.outputs[0];
-  const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
+  const bool is_linear = !is_matmul(problem);
   k = a.shape.back();
   a_k = a.strides.back();
   b_k = b.strides.back();

@@ -7,6 +7,9 @@
 
 namespace runner {
 
+/// Whether the case is of `matmul`, fused or not, whose second operand is [K, N] and not [N, K].
+bool is_matmul(const Case& problem);
+
 /// linear or matmul as a batched GEMM: out[rows, columns] = a[rows, k] * b[k, columns]. Batch axes
 /// along which `b` is broadcast are merged into the rows where strides allow.
 struct MatmulShape {

@@ -71,11 +71,15 @@ struct Sequence {
 
   /// The keys that a query sees, before the mask is applied.
   [[nodiscard]] Extent visible(std::int64_t token) const {
-    const std::int64_t end = shape.causal
-                                 ? std::max<std::int64_t>(token + 1 + keys.count - queries.count, 0)
-                                 : keys.count;
-    const std::int64_t count = shape.window > 0 ? std::min(shape.window, end) : end;
-    return {end - count, count};
+    const auto key_at = [&](std::int64_t distance) {
+      return std::clamp<std::int64_t>(token + keys.count - queries.count + distance, 0, keys.count);
+    };
+    const bool has_window = shape.window > 0;
+    const std::int64_t first = has_window ? key_at(1 - shape.window) : 0;
+    const std::int64_t end = shape.causal ? key_at(1)
+                             : has_window ? key_at(shape.window)
+                                          : keys.count;
+    return {first, end - first};
   }
 
   [[nodiscard]] std::int64_t page_of(std::int64_t slot) const {
@@ -110,13 +114,21 @@ struct Sequence {
   }
 
   [[nodiscard]] float bias(std::int64_t head, std::int64_t token, std::int64_t slot) const {
-    if (!shape.masked()) return 0;
-    const DType dtype = arguments.problem.inputs[shape.inputs.mask].dtype;
-    const auto value = load_element<float>(
-        arguments.inputs[shape.inputs.mask], dtype,
-        offset_of(shape.mask, item, head, queries.first + token) + slot * shape.mask.element);
-    if (dtype != DType::boolean) return value;
-    return value != 0 ? 0 : -INFINITY;
+    const auto term = [&](std::size_t input, const AttentionShape::OperandStrides& strides,
+                          std::int64_t own_item) {
+      if (!arguments.problem.has(input)) return 0.F;
+      const DType dtype = arguments.problem.inputs[input].dtype;
+      const auto value = load_element<float>(
+          arguments.inputs[input], dtype,
+          offset_of(strides, own_item, head, queries.first + token) + slot * strides.element);
+      return dtype != DType::boolean ? value : value != 0 ? 0 : -INFINITY;
+    };
+    return term(shape.inputs.mask, shape.mask, item % shape.mask_period) +
+           term(shape.inputs.key_mask, shape.key_mask, item);
+  }
+
+  [[nodiscard]] float capped(float score) const {
+    return shape.softcap > 0 ? shape.softcap * std::tanh(score / shape.softcap) : score;
   }
 
   /// Computes one query's result, with an online softmax.
@@ -134,7 +146,8 @@ struct Sequence {
       const float added = bias(head, token, slot);
       if (added == -INFINITY) continue;
       const float score =
-          shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size) + added;
+          capped(shape.scale * dot(query, row(1, head / shape.group(), slot, buffer), shape.size)) +
+          added;
       const float rescale = score > row_max ? std::exp(row_max - score) : 1;
       row_max = std::max(row_max, score);
       const float weight = std::exp(score - row_max);

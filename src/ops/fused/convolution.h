@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runner/op.h"
 #include "runner/ops/vision.h"
 #include "src/ops/fused/activation.h"
 
@@ -17,9 +18,11 @@ namespace ops {
 
 /// (input, weight, bias?, residual?, min?, max?): activation(convolution + residual). The last two
 /// operands are a clamp's numbers, which kernels take from `low` and `high`.
-/// Any convolution's parameters can be read as these.
+/// Any convolution's parameters can be read as these. If the op has a region, those are
+/// ActivationSteps that come last, and their numbers follow the operands.
 struct FusedConv {
   static constexpr std::string_view name = "fused_conv";
+  static constexpr std::size_t operands = 6;
   std::vector<std::int64_t> stride{1};
   std::vector<std::int64_t> padding{0};
   std::vector<std::int64_t> output_padding{0};
@@ -41,6 +44,13 @@ struct FusedConv {
     field("high", high);
   }
 };
+
+/// The parameters of any convolution, fused or not.
+inline FusedConv fused_conv_of(const Op& conv) {
+  auto fused = conv.as<FusedConv>();
+  fused.transposed = fused.transposed || conv.name == ConvTranspose2d::name;
+  return fused;
+}
 
 }  // namespace ops
 

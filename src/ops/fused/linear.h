@@ -32,7 +32,8 @@ struct At {
   };
 };
 
-/// activation(linear(rms_norm(input), dequantize(weight), bias)) + residual.
+/// activation(linear(rms_norm(input), dequantize(weight), bias)) + residual. If the op has a
+/// region, those are ActivationSteps that come last, and their numbers follow the operands of At.
 struct FusedLinear {
   static constexpr std::string_view name = "fused_linear";
   Activation activation = Activation::none;

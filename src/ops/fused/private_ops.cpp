@@ -10,6 +10,7 @@ OpDefs private_ops() {
   OpDefs defs;
   defs.add(define_op<ops::Relayout>({}));
   defs.add(define_op<ops::Chain>({.axis_order = order_of_input}));
+  defs.add(define_op<ops::RowRegion>({}));
   defs.add(fused_conv_op());
   defs.add(fused_group_norm_op());
   add_fused_linear_ops(defs);

@@ -24,4 +24,10 @@ struct Chain {
   static constexpr std::string_view name = "elementwise_chain";
 };
 
+/// (loads...): the results of the op's Region of rows, all row-major. Its parameters are the sizes
+/// that row_moves.h describes.
+struct RowRegion {
+  static constexpr std::string_view name = "row_region";
+};
+
 }  // namespace runner::ops

@@ -16,7 +16,8 @@ std::string Region::text() const {
     all += runner::text("{}v{}: {} = {}({})", all.empty() ? "" : "; ", number++, step.dtype,
                         to_string(step.op), join(operands));
   }
-  return all;
+  for (const std::int64_t store : stores) all += runner::text("; store v{}", store);
+  return width == 0 ? all : runner::text("rows of {}: {}", width, all);
 }
 
 }  // namespace runner

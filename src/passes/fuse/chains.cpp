@@ -8,7 +8,7 @@
 #include "runner/ops/elementwise.h"
 #include "src/ops/fused/private_ops.h"
 #include "src/ops/fused/region.h"
-#include "src/passes/matcher/editor.h"
+#include "src/passes/fuse/row_steps.h"
 #include "src/passes/passes.h"
 
 namespace runner {
@@ -28,13 +28,25 @@ struct Chain {
 class ChainFinder {
  public:
   ChainFinder(const FlatGraph& graph, bool verified)
-      : graph_(graph), verified_(verified), read_by_(graph.values.size(), unread) {}
+      : graph_(graph),
+        verified_(verified),
+        read_by_(graph.values.size(), unread),
+        ends_slow_steps_(graph.values.size()) {
+    for (const FlatNode& node : graph.nodes) {
+      if (!rewrite::is_elementwise_step(graph, node)) continue;
+      const Dims& shape = graph.values[node.outputs[0]].type.shape;
+      ends_slow_steps_[node.outputs[0]] =
+          is_slow(node) || std::ranges::any_of(node.inputs, [&](ValueId id) {
+            return id != no_value && ends_slow_steps_[id] && graph.values[id].type.shape == shape;
+          });
+    }
+  }
 
   /// Backwards, so that a node's readers are settled before it is.
   std::vector<Chain> find() && {
     for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
       const FlatNode& node = graph_.nodes[i];
-      const std::int64_t chain = is_step(node) ? place(node) : several;
+      const std::int64_t chain = rewrite::is_elementwise_step(graph_, node) ? place(node) : several;
       for (const ValueId id : node.inputs) {
         if (id != no_value)
           read_by_[id] = read_by_[id] == unread || read_by_[id] == chain ? chain : several;
@@ -48,15 +60,9 @@ class ChainFinder {
   /// Also a node that is in no chain.
   static constexpr std::int64_t several = -2;
 
-  [[nodiscard]] bool is_step(const FlatNode& node) const {
-    if (node.entry == nullptr || !node.entry->is_builtin()) return false;
+  static bool is_slow(const FlatNode& node) {
     const Elementwise kind = node.entry->traits.elementwise;
-    if (kind != Elementwise::division || is_floating(graph_.values[node.outputs[0]].type.dtype)) {
-      return kind != Elementwise::no;
-    }
-    // A chain reports no fault, so it divides integers only by a number other than 0.
-    const FlatValue& divisor = graph_.values[node.inputs[1]];
-    return divisor.is_number && divisor.tensor.to_vector<std::int64_t>()[0] != 0;
+    return kind == Elementwise::costly || kind == Elementwise::division;
   }
 
   /// Puts the node into its readers' chain or a new one, and returns that chain's number.
@@ -91,9 +97,9 @@ class ChainFinder {
     const ValueType& own = graph_.values[node.outputs[0]].type;
     const ValueType& result = graph_.values[chain.results[0]].type;
     const Elementwise kind = node.entry->traits.elementwise;
-    // It would be computed again for each place that it is broadcast to.
-    const bool is_slow = kind == Elementwise::costly || kind == Elementwise::division;
-    if (is_slow && own.shape != result.shape) return false;
+    // A slow step would be computed again for each place that it is broadcast to. The cheap steps
+    // between it and the broadcast then stay with it.
+    if (ends_slow_steps_[node.outputs[0]] && own.shape != result.shape) return false;
     // A GPU scales and adds with one rounding.
     const bool inexact = kind == Elementwise::costly || std::abs(node.op.as<ops::Add>().alpha) != 1;
     if (verified_ && inexact && (chain.is_discontinuous || own.dtype != result.dtype)) return false;
@@ -107,6 +113,7 @@ class ChainFinder {
   const FlatGraph& graph_;
   bool verified_;
   std::vector<std::int64_t> read_by_;  ///< The chain that holds all readers of each value.
+  std::vector<bool> ends_slow_steps_;
   std::vector<Chain> chains_;
 };
 

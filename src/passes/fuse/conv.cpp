@@ -18,12 +18,6 @@ bool lacks_activation(Match& match, const FlatNode& node) {
                                   node.op.as<ops::FusedConv>().activation == Activation::none);
 }
 
-ops::FusedConv parameters_of(const FlatNode& conv) {
-  auto fused = conv.op.as<ops::FusedConv>();
-  fused.transposed = fused.transposed || conv.op.name == ops::ConvTranspose2d::name;
-  return fused;
-}
-
 std::optional<Fused> with_residual(Match& match) {
   const ValueId other = match["other"];
   if (match.root.op != ops::Add{} || !are_alike(match.graph, match["conv"], other)) return {};
@@ -36,11 +30,11 @@ std::optional<Fused> with_residual(Match& match) {
   std::vector<ValueId> inputs = match.node("conv").inputs;
   inputs.resize(residual, no_value);
   inputs.push_back(other);
-  return Fused{parameters_of(match.node("conv")), std::move(inputs)};
+  return Fused{ops::fused_conv_of(match.node("conv").op), std::move(inputs)};
 }
 
 std::optional<Fused> with_activation(Match& match) {
-  ops::FusedConv fused = parameters_of(match.node("conv"));
+  ops::FusedConv fused = ops::fused_conv_of(match.node("conv").op);
   fused.activation =
       match.root.op == ops::Hardswish{} ? Activation::hardswish : activation_of(match.root.op);
   return Fused{.op = fused, .inputs = match.node("conv").inputs, .extends = true};
@@ -48,7 +42,7 @@ std::optional<Fused> with_activation(Match& match) {
 
 /// A clamp between numbers, as in ReLU6.
 std::optional<Fused> with_clamp(Match& match) {
-  ops::FusedConv fused = parameters_of(match.node("conv"));
+  ops::FusedConv fused = ops::fused_conv_of(match.node("conv").op);
   std::vector<ValueId> inputs = match.node("conv").inputs;
   inputs.resize(residual + 1, no_value);
   for (const auto& [id, bound] :

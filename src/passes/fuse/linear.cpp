@@ -8,17 +8,9 @@ namespace {
 
 using ops::At;
 
-bool is_matmul(const FlatNode& node) {
-  return node.op.name == ops::Matmul::name || node.op.name == ops::FusedMatmul::name;
-}
-
 /// A GEMM whose epilogue has room for a residual.
 bool is_open(Match& match, const FlatNode& node) {
-  if (is_matmul(node)
-          ? match.graph.rank(node.inputs[1]) < 2
-          : node.op.name != ops::Linear::name && node.op.name != ops::FusedLinear::name) {
-    return false;
-  }
+  if (!is_gemm(node) || (is_matmul(node) && match.graph.rank(node.inputs[1]) < 2)) return false;
   return !node.op.as<ops::FusedLinear>().gate && operand(node, At::residual) == no_value;
 }
 
@@ -29,10 +21,7 @@ bool lacks_activation(Match& match, const FlatNode& node) {
 /// The matched GEMM with the root as one more step of its epilogue.
 Fused extended(Match& match, const ops::FusedLinear& parameters) {
   const FlatNode& gemm = match.node("gemm");
-  const std::string_view name = is_matmul(gemm) ? ops::FusedMatmul::name : ops::FusedLinear::name;
-  Fused fused{.op = ops::with_params(Op(std::string(name)), parameters),
-              .inputs = gemm.inputs,
-              .extends = true};
+  Fused fused{.op = fused_gemm_op(gemm, parameters), .inputs = gemm.inputs, .extends = true};
   fused.inputs.resize(At::residual + 1, no_value);
   return fused;
 }

@@ -32,6 +32,22 @@ inline ValueId operand(const FlatNode& node, std::size_t index) {
   return index < node.inputs.size() ? node.inputs[index] : no_value;
 }
 
+inline bool is_matmul(const FlatNode& node) {
+  return node.op.name == ops::Matmul::name || node.op.name == ops::FusedMatmul::name;
+}
+
+/// Whether the node is a linear or a matmul, fused or not.
+inline bool is_gemm(const FlatNode& node) {
+  return is_matmul(node) || node.op.name == ops::Linear::name ||
+         node.op.name == ops::FusedLinear::name;
+}
+
+/// The fused op that can take the place of `gemm`.
+inline Op fused_gemm_op(const FlatNode& gemm, const ops::FusedLinear& parameters) {
+  const std::string_view name = is_matmul(gemm) ? ops::FusedMatmul::name : ops::FusedLinear::name;
+  return ops::with_params(Op(std::string(name)), parameters);
+}
+
 /// Whether the node is a linear that adds at most a bias.
 inline bool is_plain_linear(const FlatNode& node) {
   return node.op.name == ops::Linear::name ||

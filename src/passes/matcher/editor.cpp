@@ -303,6 +303,7 @@ const FlatNode* Editor::fuse(std::vector<const FlatNode*> parts, Fused fused) {
                  .op = std::move(fused.op),
                  .inputs = std::move(fused.inputs),
                  .outputs = std::move(fused.outputs)};
+  whole.dynamic_params = has_dynamic_params(whole.op);
   for (const FlatNode* part : parts) {
     FlatNode taken = std::exchange(nodes_[place_of(part)], {});
     count_uses(taken, -1);

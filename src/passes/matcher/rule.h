@@ -12,10 +12,11 @@ namespace runner::rewrite {
 
 /// The rules run in these groups, each over the whole graph.
 enum class Stage : std::uint8_t {
-  simplify,   ///< Public ops replace public ops, until no rule fits.
-  epilogues,  ///< What a GEMM or a convolution does to its results before it writes them.
-  rope,       ///< The way from a GEMM into attention's caches.
-  prologues,  ///< What a GEMM or a norm does to its operands as it reads them.
+  simplify,     ///< Public ops replace public ops, until no rule fits.
+  epilogues,    ///< What a GEMM or a convolution does to its results before it writes them.
+  rope,         ///< The way from a GEMM into attention's caches.
+  prologues,    ///< What a GEMM or a norm does to its operands as it reads them.
+  activations,  ///< The chains that a GEMM or a convolution can apply to its results.
 };
 
 /// A pattern, and either `replace` or `fuse`.

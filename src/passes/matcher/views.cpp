@@ -39,6 +39,25 @@ std::optional<Lookup> lookup_of(const Editor& graph, const FlatNode& node) {
   return Lookup{node.inputs[0], node.inputs[1], axis};
 }
 
+Rearranged::Rearranged(Match& match, ValueId id) : source(id) {
+  constexpr std::size_t most_views = 4;
+  while (views.size() < most_views) {
+    const FlatNode* node = match.graph.producer(source);
+    if (node == nullptr ||
+        (node->op.name != ops::Reshape::name && !permutation_of(match.graph, *node)))
+      return;
+    match.claim(*node);
+    views.push_back(node);
+    source = node->inputs[0];
+  }
+}
+
+ValueId Rearranged::repeat(Match& match, ValueId other) const {
+  for (auto view = views.rbegin(); view != views.rend(); ++view)
+    other = match.add((*view)->op, {other});
+  return other;
+}
+
 ValueId unexpanded(Match& match, ValueId id) {
   if (id == no_value || match.graph.rank(id) == 0) return id;
   const Dims ones(match.graph.rank(id), 1);

@@ -47,6 +47,17 @@ struct Lookup {
 
 std::optional<Lookup> lookup_of(const Editor& graph, const FlatNode& node);
 
+/// A value as permutations and reshapes of a source. It claims those views.
+struct Rearranged {
+  Rearranged(Match& match, ValueId id);
+
+  /// The same views of another value of the source's shape.
+  [[nodiscard]] ValueId repeat(Match& match, ValueId other) const;
+
+  ValueId source;
+  std::vector<const FlatNode*> views;  ///< The last first.
+};
+
 /// The least tensor of the same rank that is known to broadcast to this one.
 ValueId unexpanded(Match& match, ValueId id);
 

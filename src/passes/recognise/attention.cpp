@@ -1,5 +1,5 @@
-// Recognises attention that is written as a matmul, then scales, biases and masks, a softmax and
-// another matmul.
+// Recognises attention that is written as a matmul, then scales, a soft cap, biases and masks, a
+// softmax and another matmul.
 #include <cmath>
 
 #include "runner/ops.h"
@@ -10,9 +10,7 @@
 namespace runner::rewrite {
 namespace {
 
-constexpr std::size_t most_steps = 8;
-/// Added in f32, it rounds any score away, so a row of such scores gets equal weights.
-constexpr double absorbing_bias = -1e30;
+constexpr std::size_t most_steps = 12;
 
 /// What is done to the scores between the matmul and the softmax.
 struct Step {
@@ -29,6 +27,7 @@ bool is_step(Match& match, const FlatNode& node, std::size_t scores) {
            std::equal(before.end() - 2, before.end(), after.end() - 2);
   }
   if (before != after) return false;
+  if (op == ops::Tanh::name) return true;
   if (op == ops::Maximum::name) {
     return match.graph.number(node.inputs[1 - scores]).value_or(0) <= absorbing_bias;
   }
@@ -63,7 +62,7 @@ const FlatNode* find_scores(Match& match, ValueId id, std::vector<Step>& steps, 
   return found;
 }
 
-/// The steps as one scale and one mask.
+/// The steps as one scale, one soft cap and one mask.
 class Scoring {
  public:
   Scoring(Match& match, Dims shape) : match_(match), shape_(std::move(shape)) {}
@@ -73,6 +72,12 @@ class Scoring {
     const FlatNode& node = *step.node;
     if (node.op.name == ops::Reshape::name) return true;
     if (node.op.name == ops::Where::name) return hide(node, step.scores == 1);
+    if (node.op.name == ops::Tanh::name) {
+      // The factors from here on make up the soft cap.
+      if (inner_scale_ || bias_ != no_value) return false;
+      inner_scale_ = std::exchange(scale_, 1);
+      return true;
+    }
     // It would tell the hidden scores of a row apart.
     if (stands_for_) return false;
     const ValueId other = node.inputs[1 - step.scores];
@@ -93,7 +98,7 @@ class Scoring {
       return true;
     }
     const double factor = match_.graph.number(other).value_or(1);
-    scale = node.op.name == ops::Mul::name ? scale * factor : scale / factor;
+    scale_ = node.op.name == ops::Mul::name ? scale_ * factor : scale_ / factor;
     greatest_fill_ =
         node.op.name == ops::Mul::name ? greatest_fill_ * factor : greatest_fill_ / factor;
     if (bias_ != no_value) bias_ = match_.add(node.op, {wide(bias_), match_.graph.literal(factor)});
@@ -106,7 +111,14 @@ class Scoring {
     return match_.cast(bias_, DType::f32);
   }
 
-  double scale = 1;
+  /// Nothing if they are out of attention's range.
+  [[nodiscard]] std::optional<ops::Attention> parameters() const {
+    const double scale = scale_ * inner_scale_.value_or(1);
+    if (!std::isnormal(static_cast<float>(scale))) return std::nullopt;
+    if (!inner_scale_) return ops::Attention{.scale = scale};
+    if (scale_ < 1e-6 || scale_ > 1e6) return std::nullopt;
+    return ops::Attention{.scale = scale, .softcap = scale_};
+  }
 
  private:
   ValueId wide(ValueId id) { return match_.cast(id, DType::f32); }
@@ -149,6 +161,8 @@ class Scoring {
 
   Match& match_;
   Dims shape_;
+  double scale_ = 1;
+  std::optional<double> inner_scale_;  ///< The scale before a tanh, if there is one.
   ValueId bias_ = no_value;
   std::optional<double> stands_for_;  ///< The fill that has a stand-in.
   double greatest_fill_ = -HUGE_VAL;
@@ -156,10 +170,10 @@ class Scoring {
 
 /// Where a GPU has only its fallback kernel for attention, the matmuls are quicker.
 bool has_quick_kernel(Backend backend, DType dtype, const Dims& head_sizes) {
-  return backend == Backend::cpu ||
-         (dtype != DType::f32 && std::ranges::all_of(head_sizes, [](const Dim& size) {
-            return size.is_static() && size.value() % 8 == 0 && size.value() <= 256;
-          }));
+  return backend == Backend::cpu || std::ranges::all_of(head_sizes, [&](const Dim& size) {
+           return size.is_static() && size.value() % (dtype == DType::f32 ? 4 : 8) == 0 &&
+                  size.value() <= 256;
+         });
 }
 
 ValueId with_four_axes(Match& match, ValueId id, std::int64_t rank) {
@@ -198,12 +212,12 @@ ValueId attention(Match& match) {
 
   Scoring scoring(match, scores);
   if (!std::ranges::all_of(steps, [&](const Step& step) { return scoring.take(step); }) ||
-      !std::isnormal(static_cast<float>(scoring.scale))) {
+      !scoring.parameters()) {
     return no_value;
   }
   const ValueId key = match.add(ops::Transpose{}, {turned_key});
   const ValueId result =
-      match.add_main(ops::Attention{.scale = scoring.scale},
+      match.add_main(*scoring.parameters(),
                      {with_four_axes(match, query, rank), with_four_axes(match, key, rank),
                       with_four_axes(match, value, rank), no_value, no_value, scoring.mask(dtype)});
   const ValueType wanted = graph.type(match.result());

@@ -3,23 +3,34 @@
 
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
+#include "src/passes/matcher/views.h"
 
 namespace runner::rewrite {
 namespace {
 
-ValueId with_scale_of_query(Match& match) {
+/// The query may be scaled before it is split into heads.
+ValueId with_scale_of_query(Match& match, const Rearranged& heads) {
   auto op = match.root.op.as<ops::Attention>();
   std::vector<ValueId> inputs = match.root.inputs;
   const double factor = match.number("factor").value_or(1);
   const Dim size = match.graph.shape(inputs[0]).back();
   if (factor == 1 || !(factor > 0) || !size.is_static() ||
-      match.graph.type(match["query"]) != match.graph.type(inputs[0])) {
+      match.graph.type(match["query"]) != match.graph.type(heads.source) || !match.is_exclusive()) {
     return no_value;
   }
   op.scale = factor * op.scale.value_or(1 / std::sqrt(size.value()));
   if (!std::isnormal(static_cast<float>(*op.scale))) return no_value;
-  inputs[0] = match["query"];
+  inputs[0] = heads.repeat(match, match["query"]);
   return match.add_main(op, inputs);
+}
+
+ValueId with_any_scale_of_query(Match& match, const Pattern& scaled) {
+  match.claim(match.root);
+  const Rearranged heads(match, match.root.inputs[0]);
+  ValueId result = no_value;
+  scaled.fits(match, heads.source,
+              [&] { return (result = with_scale_of_query(match, heads)) != no_value; });
+  return result;
 }
 
 /// Keys or values before each head was repeated for its group of queries.
@@ -55,17 +66,11 @@ ValueId with_grouped_heads(Match& match) {
 }
 
 const RuleSet rules([] {
-  const auto of_query = [](const Pattern& query) {
-    return exactly(ops::Attention::name, {query, any("key"), any("value"), any("kv_lengths"),
-                                          any("query_lengths"), any("mask")});
-  };
   return Rules{
       {.roots = {ops::Attention::name},
-       .pattern = of_query(product({value("query")}, "factor")),
-       .replace = with_scale_of_query},
-      {.roots = {ops::Attention::name},
-       .pattern = of_query(any("query")),
-       .replace = with_grouped_heads},
+       .replace = [scaled = product({value("query")}, "factor")](
+                      Match& match) { return with_any_scale_of_query(match, scaled); }},
+      {.roots = {ops::Attention::name}, .replace = with_grouped_heads},
   };
 });
 

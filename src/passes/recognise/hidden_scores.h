@@ -6,4 +6,7 @@ namespace runner::rewrite {
 /// takes in the least value of f16.
 inline constexpr double most_hidden_score = -5e4;
 
+/// Added in f32, it rounds any score away, so a row of such scores gets equal weights.
+inline constexpr double absorbing_bias = -1e30;
+
 }  // namespace runner::rewrite

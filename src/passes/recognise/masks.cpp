@@ -7,6 +7,7 @@
 #include "src/passes/matcher/rule.h"
 #include "src/passes/matcher/views.h"
 #include "src/passes/recognise/hidden_scores.h"
+#include "src/passes/recognise/mask_parts.h"
 
 namespace runner::rewrite {
 namespace {
@@ -50,14 +51,18 @@ class Conditions {
 
   /// Settles the op's parameters. Returns whether they took over any condition.
   bool settle() {
-    const bool found = is_causal_ || (window_ && attention.is_causal);
-    attention.is_causal = attention.is_causal || is_causal_;
-    if (window_ && attention.is_causal) {
-      attention.sliding_window = std::min(*window_, attention.sliding_window.value_or(*window_));
-    } else {
-      others_.insert(others_.end(), window_parts_.begin(), window_parts_.end());
+    const bool is_causal = ahead_ == 0;
+    attention.is_causal = attention.is_causal || is_causal;
+    // Without `is_causal`, a window reaches equally far to both sides.
+    const bool has_window = behind_ && (attention.is_causal || ahead_ == behind_);
+    if (has_window)
+      attention.sliding_window =
+          std::min(*behind_ + 1, attention.sliding_window.value_or(INT64_MAX));
+    for (const Bound& bound : bounds_) {
+      if (!has_window && (bound.looks_behind || !attention.is_causal))
+        others_.emplace_back(bound.id, bound.truth);
     }
-    return found;
+    return is_causal || has_window;
   }
 
   /// Whether every query sees a key, namely its own.
@@ -75,39 +80,71 @@ class Conditions {
   ops::Attention attention;
 
  private:
+  /// A condition that bounds how far a key may lie from its query.
+  struct Bound {
+    ValueId id;
+    bool truth;
+    bool looks_behind;
+  };
+
+  /// The condition as formulas that must not be negative. `abs(d) <= c` takes two.
+  std::vector<Formula> formulas_of(ValueId id, bool truth) {
+    Editor& graph = match_.graph;
+    if (const std::optional<Formula> formula = graph.formulas.of(id))
+      return {truth ? *formula : formula->negated()};
+    const FlatNode* node = graph.producer(id);
+    if (node == nullptr) return {};
+    const bool is_strict = node->op.name == (truth ? ops::Lt::name : ops::Ge::name);
+    if (!is_strict && node->op.name != (truth ? ops::Le::name : ops::Gt::name)) return {};
+    const FlatNode* distance = graph.producer(node->inputs[0], ops::Abs::name);
+    const auto signed_distance = distance ? graph.formulas.of(distance->inputs[0]) : std::nullopt;
+    const double limit = graph.number(node->inputs[1]).value_or(-1) - (is_strict ? 1 : 0);
+    if (!signed_distance || !(limit >= 0 && limit < 1 << 24) || limit != std::floor(limit))
+      return {};
+    const auto most = static_cast<std::int64_t>(limit);
+    return {signed_distance->scaled(-1, most), signed_distance->scaled(1, most)};
+  }
+
+  /// Whether the formula bounds how far a key lies behind its query, or else ahead, and how far.
+  [[nodiscard]] std::optional<std::pair<bool, std::int64_t>> distance_of(
+      const Formula& formula) const {
+    const std::size_t keys = formula.shape.size() - 1;
+    if (formula.shape.size() < 2 || formula.varying_axes() != std::vector{keys - 1, keys} ||
+        formula.shape[keys] != slots_ || formula.shape[keys - 1] != tokens_) {
+      return {};
+    }
+    const Dim& step = formula.steps[keys];
+    if ((step != 1 && step != -1) || formula.steps[keys - 1] != 0 - step) return {};
+    // Query i is at the position of key i + slots - tokens.
+    const Dim distance = formula.offset + step * (slots_ - tokens_);
+    if (!distance.is_static() || distance.value() < 0 || distance.value() == INT64_MAX) return {};
+    return std::pair(step == 1, distance.value());
+  }
+
   /// Whether the condition bounds the distance between a key and a query as attention can.
   bool take_bound(ValueId id, bool truth) {
-    const std::optional<Formula> formula = match_.graph.formulas.of(id);
-    if (!formula) return false;
-    // The condition as `excess <= 0`.
-    const Formula excess = (truth ? *formula : formula->negated()).scaled(-1);
-    const std::size_t keys = excess.shape.size() - 1;
-    if (excess.shape.size() < 2 || excess.varying_axes() != std::vector{keys - 1, keys} ||
-        excess.shape[keys] != slots_ || excess.shape[keys - 1] != tokens_) {
-      return false;
+    std::vector<std::pair<bool, std::int64_t>> distances;
+    for (const Formula& formula : formulas_of(id, truth)) {
+      const auto distance = distance_of(formula);
+      if (!distance) return false;
+      distances.push_back(*distance);
     }
-    const Dim& step = excess.steps[keys];
-    const Dim& offset = excess.offset;
-    if ((step != 1 && step != -1) || excess.steps[keys - 1] != 0 - step) return false;
-    // Query i is at the position of key i + slots - tokens.
-    if (step == 1) {
-      const bool is_causal = offset == tokens_ - slots_;
-      is_causal_ = is_causal_ || is_causal;
-      return is_causal;
+    if (distances.empty()) return false;
+    Bound& bound = bounds_.emplace_back(Bound{id, truth, false});
+    for (const auto& [behind, distance] : distances) {
+      std::optional<std::int64_t>& least = behind ? behind_ : ahead_;
+      least = std::min(distance, least.value_or(distance));
+      bound.looks_behind = bound.looks_behind || behind;
     }
-    const Dim window = slots_ - tokens_ - offset + 1;
-    if (!window.is_static() || window.value() < 1) return false;
-    window_ = std::min(window.value(), window_.value_or(window.value()));
-    window_parts_.emplace_back(id, truth);
     return true;
   }
 
   Match& match_;
   Dim tokens_;
   Dim slots_;
-  bool is_causal_ = false;
-  std::optional<std::int64_t> window_;
-  std::vector<std::pair<ValueId, bool>> window_parts_;
+  std::optional<std::int64_t> behind_;
+  std::optional<std::int64_t> ahead_;
+  std::vector<Bound> bounds_;
   std::vector<std::pair<ValueId, bool>> others_;
 };
 
@@ -153,7 +190,9 @@ const RuleSet rules([] {
                                    has_mask),
                 .replace = with_plainer_mask,
                 .shares = true},
-               {.roots = {ops::Attention::name}, .replace = with_smaller_mask}};
+               {.roots = {ops::Attention::name}, .replace = with_smaller_mask},
+               {.roots = {ops::Attention::name}, .replace = with_periodic_mask},
+               {.roots = {ops::Attention::name}, .replace = with_two_masks}};
 });
 
 }  // namespace

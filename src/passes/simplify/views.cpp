@@ -39,14 +39,32 @@ ValueId joined_reshapes(Match& match) {
 
 /// Some models flatten their tokens around each linear, which hides it from the fusions.
 ValueId unflattened_linear(Match& match) {
-  Dims rows = match.graph.shape(match["x"]);
+  Dims rows = match.graph.shape(match.result());
   const FlatNode& linear = match.node("linear");
   const Dims weight = match.graph.shape(linear.inputs[1]);
-  if (rows.empty() || rows.back() != weight[1]) return no_value;
-  rows.back() = weight[0];
-  if (match.root.inputs[0] != match["linear"] || rows != match.graph.shape(match.result()))
+  if (rows.empty() || rows.back() != weight[0] || match.root.inputs[0] != match["linear"])
     return no_value;
-  return match.add_main(linear.op, {match["x"], match["weight"], match["bias"]}, &linear);
+  rows.back() = weight[1];
+  // Heads are often merged in the same reshape. Other reshapes may be shared with sibling linears.
+  const bool merges_heads = match.graph.rank(linear.inputs[0]) == 2 &&
+                            match.graph.rank(match["x"]) == std::ssize(rows) + 1;
+  if (!merges_heads && rows != match.graph.shape(match["x"])) return no_value;
+  return match.add_main(linear.op,
+                        {match.reshape(match["x"], rows), match["weight"], match["bias"]}, &linear);
+}
+
+/// An activation moves before the views between it and a GEMM or a convolution, whose epilogue it
+/// can then be.
+ValueId activation_before_views(Match& match) {
+  const Rearranged viewed(match, match.root.inputs[0]);
+  const FlatNode* source = match.graph.producer(viewed.source);
+  if (viewed.views.empty() || source == nullptr || source->entry->traits.role != Role::gemm)
+    return no_value;
+  const auto is_read_once = [&](const FlatNode* node) {
+    return match.graph.uses(node->outputs[0]) == 1;
+  };
+  if (!is_read_once(source) || !std::ranges::all_of(viewed.views, is_read_once)) return no_value;
+  return viewed.repeat(match, match.add_main(match.root.op, {viewed.source}));
 }
 
 const RuleSet rules([] {
@@ -64,6 +82,8 @@ const RuleSet rules([] {
        .needs = ops::Linear::name,
        .pattern = root_with({named("linear", linear)}),
        .replace = unflattened_linear},
+      {.roots = {ops::Relu::name, ops::Silu::name, ops::Gelu::name, ops::Hardswish::name},
+       .replace = activation_before_views},
   };
 });
 

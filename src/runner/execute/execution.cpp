@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 #include "src/base/out_of_memory.h"
@@ -53,6 +54,20 @@ ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses a
 
 ExecutionState::~ExecutionState() { plan->context().faults.give_back(fault); }
 
+void ExecutionState::launch_node(std::size_t index, Stream stream, bool early) const {
+  const KernelNode& node = plan->nodes[index];
+  const ReadyKernel& kernel = *node.kernel;
+  kernel.def->launch({kernel.problem,
+                      kernel.choice,
+                      {&resolved[node.first_ref], kernel.problem.inputs.size()},
+                      {&resolved[node.first_output()], kernel.problem.outputs.size()},
+                      resolved[node.scratch_ref()],
+                      kernel.prepared.data.get(),
+                      {fault.record, fault.ticket, static_cast<std::uint32_t>(index)},
+                      early && kernel.def->dependent_launch},
+                     stream);
+}
+
 void ExecutionState::enqueue(Stream stream, Probe* probe) const {
   const bool early =
       (probe == nullptr || probe->allows_early_launch()) && plan->context().launches_early();
@@ -62,22 +77,12 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
   std::unique_ptr<Ranks, decltype(sever)> unfinished;
   Watchdog* const watchdog = ranks != nullptr ? ranks->watchdog() : nullptr;
   for (std::size_t i = 0; i < plan->nodes.size(); ++i) {
-    const KernelNode& node = plan->nodes[i];
-    const ReadyKernel& kernel = *node.kernel;
     const Watchdog::Watch watch(watchdog);
-    // The first kernel follows the caller's work, which may be what writes a constant.
-    const Arguments arguments{kernel.problem,
-                              kernel.choice,
-                              {&resolved[node.first_ref], kernel.problem.inputs.size()},
-                              {&resolved[node.first_output()], kernel.problem.outputs.size()},
-                              resolved[node.scratch_ref()],
-                              kernel.prepared.data.get(),
-                              {fault.record, fault.ticket, static_cast<std::uint32_t>(i)},
-                              early && i > 0 && kernel.def->dependent_launch};
-    at_place([&] { return blame(node); },
+    at_place([&] { return blame(plan->nodes[i]); },
              [&] {
                if (probe != nullptr) probe->before(i, stream);
-               kernel.def->launch(arguments, stream);
+               // The first kernel follows the caller's work, which may be what writes a constant.
+               launch_node(i, stream, early && i > 0);
                if (i == 0) unfinished.reset(ranks);
                if (probe != nullptr) probe->after(i, stream);
              });
@@ -85,10 +90,40 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
   std::ignore = unfinished.release();
 }
 
+gpu::Replay ExecutionState::capture_lanes() const {
+  // The streams must outlive the capture, even if it fails.
+  std::array<std::shared_ptr<CUstream_st>, most_lanes> sides;
+  return gpu::capture([&](Stream main) {
+    std::vector<bool> is_awaited(plan->nodes.size());
+    for (const ScheduledTask& task : plan->lanes) {
+      for (const std::size_t other : task.waits_for) is_awaited[other] = true;
+    }
+    const gpu::Event start = gpu::mark(main);
+    std::vector<gpu::Event> ends(plan->nodes.size());
+    std::array<bool, most_lanes> has_begun{};
+    for (std::size_t i = 0; i < plan->nodes.size(); ++i) {
+      const ScheduledTask& task = plan->lanes[i];
+      const bool is_first = !std::exchange(has_begun.at(task.lane), true);
+      if (is_first && task.lane != 0)
+        gpu::follow((sides.at(task.lane) = gpu::create_stream()).get(), start);
+      const Stream stream = task.lane == 0 ? main : sides.at(task.lane).get();
+      for (const std::size_t other : task.waits_for) gpu::follow(stream, ends[other]);
+      const bool early = !is_first && task.waits_for.empty() && plan->context().launches_early();
+      at_place([&] { return blame(plan->nodes[i]); }, [&] { launch_node(i, stream, early); });
+      if (is_awaited[i]) ends[i] = gpu::mark(stream);
+    }
+    for (const auto& side : sides) {
+      if (side != nullptr) gpu::follow(main, gpu::mark(side.get()));
+    }
+  });
+}
+
 void ExecutionState::capture() {
   if (!may_capture || replay != nullptr) return;
   const gpu::DeviceGuard guard(plan->context().options.device);
-  replay = gpu::capture([this](Stream stream) { enqueue(stream, probes.get()); });
+  replay = plan->lanes.empty()
+               ? gpu::capture([this](Stream stream) { enqueue(stream, probes.get()); })
+               : capture_lanes();
   ++plan->context().captures;
 }
 

@@ -38,6 +38,9 @@ struct ExecutionState {
   void wait() const;
   void check();
   void enqueue(Stream stream, Probe* probe) const;
+  /// `early` lets a kernel that supports it start before the one before it has ended.
+  void launch_node(std::size_t index, Stream stream, bool early) const;
+  [[nodiscard]] gpu::Replay capture_lanes() const;
   void count_launches() const;
 
   const std::shared_ptr<const PlanData> plan;

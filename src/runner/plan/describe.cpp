@@ -26,7 +26,8 @@ std::vector<std::string> fused_paths(const KernelNode& node) {
   return paths;
 }
 
-/// Unless the op knows better: each tensor moves once, and each result takes one operation.
+}  // namespace
+
 Work work_of(const KernelNode& node) {
   const Case& problem = node.kernel->problem;
   Work work;
@@ -45,8 +46,6 @@ Work work_of(const KernelNode& node) {
   const auto& own = first->entry->def.work;
   return own ? own(problem.op, inputs, problem.outputs[0], work) : work;
 }
-
-}  // namespace
 
 KernelNodeInfo describe(const PlanData& plan, const KernelNode& node) {
   const ReadyKernel& kernel = *node.kernel;
@@ -75,7 +74,7 @@ KernelNodeInfo describe(const PlanData& plan, const KernelNode& node) {
 
 std::string name_of(const PlanData& plan, const Slot& slot) {
   const bool is_scratch = plan.buffers[slot.first].value == no_value;
-  return is_scratch ? plan.nodes[slot.span.lower].path() + ":scratch" : name_of(plan, slot.first);
+  return is_scratch ? plan.nodes[slot.writer].path() + ":scratch" : name_of(plan, slot.first);
 }
 
 std::string blame(const KernelNode& node) {

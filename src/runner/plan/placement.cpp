@@ -17,7 +17,10 @@ class Liveness {
       : plan_(plan), last_use_(plan.buffers.size()), slot_of_(plan.buffers.size(), no_slot) {
     for (std::size_t step = 0; step < plan.nodes.size(); ++step) {
       for (std::size_t r = plan.nodes[step].first_ref; r <= plan.nodes[step].scratch_ref(); ++r) {
-        if (plan.refs[r].buffer != no_buffer) last_use_[plan.refs[r].buffer] = step;
+        const BufferId id = plan.refs[r].buffer;
+        if (id != no_buffer)
+          last_use_[id] =
+              std::max(last_use_[id], plan.lanes.empty() ? step : plan.lanes[step].latest);
       }
     }
   }
@@ -26,14 +29,19 @@ class Liveness {
   std::vector<std::size_t> assign_slots(bool in_place) && {
     for (std::size_t step = 0; step < plan_.nodes.size(); ++step) {
       const KernelNode& node = plan_.nodes[step];
+      // Such a node may run at any time between the main nodes that it is ordered with.
+      const bool is_aside = !plan_.lanes.empty() && plan_.lanes[step].lane != 0;
+      const std::size_t earliest = is_aside ? plan_.lanes[step].earliest : step;
       for (std::size_t r = node.first_output(); r <= node.scratch_ref(); ++r) {
         const BufferId id = plan_.refs[r].buffer;
         if (!in_workspace(id) || slot_of_[id] != no_slot) continue;
-        if (in_place && r < node.scratch_ref()) slot_of_[id] = slot_to_overwrite(step, r);
+        if (in_place && !is_aside && r < node.scratch_ref())
+          slot_of_[id] = slot_to_overwrite(step, r);
         if (slot_of_[id] == no_slot) {
           slot_of_[id] = plan_.slots.size();
           plan_.slots.push_back({id,
-                                 {static_cast<mem::Time>(step), 0,
+                                 step,
+                                 {static_cast<mem::Time>(earliest), 0,
                                   static_cast<mem::Bytes>(plan_.buffers[id].bytes)}});
         }
         plan_.slots[slot_of_[id]].span.upper = static_cast<mem::Time>(last_use_[id]) + 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <set>
@@ -14,6 +15,7 @@
 #include "src/base/json.h"
 #include "src/graph/flat_graph.h"
 #include "src/runner/plan/candidates.h"
+#include "src/runner/plan/schedule.h"
 
 namespace runner {
 
@@ -31,6 +33,8 @@ struct Program {
   PortPlaces input_places;
   PortPlaces state_places;
   PortPlaces output_places;
+
+  mutable std::atomic<bool> has_compiled = false;  ///< Whether a setup has compiled its regions.
 
   // What the probes keep for a runner.
   struct Dumps {
@@ -97,6 +101,7 @@ struct KernelNode {
 /// A stretch of the workspace, which buffers that are updated in place share.
 struct Slot {
   BufferId first = no_buffer;
+  std::size_t writer = 0;  ///< The kernel node that writes that buffer.
   mem::Buffer span;
 };
 
@@ -105,6 +110,8 @@ struct PlanData {
   std::shared_ptr<const Program> program;
   Signature signature;
   std::vector<KernelNode> nodes{};
+  /// For each node, or empty if they all run one after the other. That order is always valid too.
+  std::vector<ScheduledTask> lanes{};
   std::vector<BufferRef> refs{};
   std::vector<PlanBuffer> buffers{};
   std::vector<Slot> slots{};

@@ -4,6 +4,9 @@
 #include <bit>
 
 #include "src/device/gpu.h"
+#include "src/kernels/builtin.h"
+#include "src/ops/fused/private_ops.h"
+#include "src/runner/plan/branches.h"
 #include "src/runner/plan/lowering.h"
 #include "src/runner/plan/placement.h"
 #include "src/runner/plan/ranges.h"
@@ -18,6 +21,36 @@ std::size_t largest_scratch(const PlanData& plan) {
     largest = std::max(largest, node.kernel->prepared.scratch_bytes);
   }
   return largest;
+}
+
+/// Once for each runner, since generated kernels serve every shape.
+void compile_regions(const Program& program, const Signature& signature,
+                     detail::ContextState& context) {
+  // FORCE may be meant to keep the compiler from loading.
+  if (context.gpu == nullptr || !context.options.force.empty() ||
+      program.has_compiled.exchange(true))
+    return;
+  const FlatGraph& graph = program.graph;
+  const auto desc_of = [&](ValueId id) {
+    return TensorDesc(graph.values[id].type.dtype,
+                      to_shape(graph.values[id].type.shape, signature.dims));
+  };
+  std::vector<Case> regions;
+  std::vector<bool> seen(graph.kinds);
+  for (const FlatNode& node : graph.nodes) {
+    if ((node.op.name != ops::Chain::name && node.op.name != ops::RowRegion::name) ||
+        seen[node.kind])
+      continue;
+    seen[node.kind] = true;
+    Case& problem = regions.emplace_back(Case{.op = node.op,
+                                              .inputs = {},
+                                              .outputs = {desc_of(node.outputs[0])},
+                                              .gpu = context.gpu,
+                                              .services = &context.services});
+    for (const ValueId id : node.inputs) problem.inputs.push_back({desc_of(id), true});
+  }
+  const PhaseTimer timer(context, Phase::choice, "generated kernels");
+  compile_ahead(regions);
 }
 
 void log_plan(const PlanData& plan) {
@@ -44,9 +77,16 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& 
     const PhaseTimer inferring(context, Phase::inference, program->name);
     return Shapes(program->graph, signature);
   }();
+  compile_regions(*program, signature, context);
   SearchLimits limits{.may_measure = budget.may_measure};
-  PlanData plan = place(lower({program, signature}, shapes, limits), budget.workspace);
+  PlanData plan =
+      place(find_branches(lower({program, signature}, shapes, limits)), budget.workspace);
+  // To fit a budget, a plan gives up its lanes first, and then scratch.
   while (budget.workspace && plan.workspace_bytes > *budget.workspace) {
+    if (!plan.lanes.empty()) {
+      plan = place(lower({program, signature}, shapes, limits), budget.workspace);
+      continue;
+    }
     const std::size_t scratch = std::min(largest_scratch(plan), limits.scratch_bytes);
     if (scratch == 0) {
       fail(Code::limit, "'{}' needs a workspace of {} bytes, above the limit of {}",

@@ -39,8 +39,12 @@ Shapes::Shapes(const FlatGraph& graph, const Signature& signature)
 
 void Shapes::infer(const FlatNode& node) {
   for (const FlatNode& part : node.parts) infer(part);
-  if (node.entry == nullptr || !node.parts.empty()) return;
+  if (node.entry == nullptr) return;
   Inferred& inferred = inferred_[node.kind];
+  if (!node.parts.empty()) {
+    if (node.dynamic_params && inferred.op.name.empty()) inferred.op = bind_params(node.op, *dims_);
+    return;
+  }
   if (inferred.types.empty()) {
     inferred =
         at_place([&]() -> const std::string& { return node.path; }, [&] { return run_rule(node); });

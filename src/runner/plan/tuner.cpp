@@ -238,6 +238,33 @@ class Tuner {
   std::vector<TensorDesc> output_descs_;
 };
 
+std::vector<MeasuredChoice> run_choices(const Plan& plan, std::size_t kernel_node, bool compares) {
+  const PlanData& data = *detail::PlanState::of(plan).data;
+  if (kernel_node >= data.nodes.size()) {
+    fail(Code::argument, "the plan has {} kernel nodes, and no node {}", data.nodes.size(),
+         kernel_node);
+  }
+  const Context& context = data.program->context;
+  const gpu::DeviceGuard guard(context.device());
+  const Case& problem = data.nodes[kernel_node].kernel->problem;
+  const OpEntry& entry = data.program->graph.registry->entries().at(problem.op.name);
+  if (entry.def.collective) return {};
+  const ReadyKernels candidates =
+      Candidates(data.context(), entry, problem).all(Candidates::most_listed);
+  if (candidates.empty()) return {};
+  const std::scoped_lock turn(data.context().tuning);
+  Tuner tuner(context, entry.def, problem, candidates);
+  std::vector<MeasuredChoice> measured;
+  double best = std::numeric_limits<double>::infinity();
+  for (const auto& kernel : candidates) {
+    measured.push_back({kernel->label(), tuner.milliseconds(*kernel, best),
+                        kernel->prepared.scratch_bytes,
+                        compares ? std::ranges::max(tuner.errors(*kernel)) : 0});
+    best = std::min(best, measured.back().milliseconds);
+  }
+  return measured;
+}
+
 }  // namespace
 
 std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry& entry,
@@ -271,29 +298,11 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
 }
 
 std::vector<MeasuredChoice> measure_choices(const Plan& plan, std::size_t kernel_node) {
-  const PlanData& data = *detail::PlanState::of(plan).data;
-  if (kernel_node >= data.nodes.size()) {
-    fail(Code::argument, "the plan has {} kernel nodes, and no node {}", data.nodes.size(),
-         kernel_node);
-  }
-  const Context& context = data.program->context;
-  const gpu::DeviceGuard guard(context.device());
-  const Case& problem = data.nodes[kernel_node].kernel->problem;
-  const OpEntry& entry = data.program->graph.registry->entries().at(problem.op.name);
-  if (entry.def.collective) return {};
-  const ReadyKernels candidates =
-      Candidates(data.context(), entry, problem).all(Candidates::most_listed);
-  if (candidates.empty()) return {};
-  const std::scoped_lock turn(data.context().tuning);
-  Tuner tuner(context, entry.def, problem, candidates);
-  std::vector<MeasuredChoice> measured;
-  double best = std::numeric_limits<double>::infinity();
-  for (const auto& kernel : candidates) {
-    measured.push_back({kernel->label(), tuner.milliseconds(*kernel, best),
-                        kernel->prepared.scratch_bytes, std::ranges::max(tuner.errors(*kernel))});
-    best = std::min(best, measured.back().milliseconds);
-  }
-  return measured;
+  return run_choices(plan, kernel_node, true);
+}
+
+std::vector<MeasuredChoice> time_choices(const Plan& plan, std::size_t kernel_node) {
+  return run_choices(plan, kernel_node, false);
 }
 
 }  // namespace runner

@@ -122,11 +122,12 @@ class VerifyProbe : public Observer {
   }
 
   /// The node's ops as a graph of their own. The parts of a fused one run in f32, since its kernel
-  /// does not round between them either, unless it is a chain's.
+  /// does not round between them either, unless that is generated.
   [[nodiscard]] TensorList recompute(const FlatNode& source) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
-    const bool rounds = source.parts.empty() || source.op.name == ops::Chain::name;
+    const bool rounds = source.parts.empty() || source.op.name == ops::Chain::name ||
+                        source.op.name == ops::RowRegion::name;
     Graph graph("reference", reference_);
     std::map<ValueId, Operand> values{{no_value, {}}};
     TensorList inputs;

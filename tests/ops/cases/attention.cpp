@@ -210,6 +210,58 @@ void window_cases(Table& table) {
   }
 }
 
+/// Windows to both sides, soft caps, two masks, repeating masks, and enough work to loop over.
+void score_cases(Table& table) {
+  TypeRota rota;
+  const auto add_with = [&](const ops::Attention& op, DType dtype, const Problem& p,
+                            const std::vector<Input>& masks = {}) {
+    std::vector<Input> inputs = inputs_of(dtype, p);
+    inputs.insert(inputs.end(), masks.begin(), masks.end());
+    table.add(op, inputs).into(by_token());
+  };
+  for (const Index window : {1, 9, 65, 150}) {
+    for (const Problem& p : std::vector<Problem>{
+             {.tokens = 330, .slots = 330},
+             {.tokens = 40, .slots = 40},
+             {.slots = 200},
+             {.tokens = 130, .slots = 70, .size = 128},
+             {.tokens = 70, .slots = 200, .kv_lengths = {200, 77}, .query_lengths = {70, 5}}}) {
+      add_with({.sliding_window = window}, rota.next(), p);
+    }
+  }
+  for (const DType dtype : floating_types) {
+    for (const Index tokens : {1, 49, 200}) {
+      const Index slots = std::max<Index>(tokens, 49);
+      const Problem p{.batch = 6, .heads = 2, .tokens = tokens, .slots = slots, .size = 32};
+      const Input bias = tensor(dtype, {2, tokens, slots}).with(normal(2));
+      const Input padding = tensor(boolean, {6, 1, 1, slots});
+      add_with({.scale = 1, .softcap = 3}, dtype, p);
+      add_with({.is_causal = true, .softcap = 50}, dtype, p, {bias});
+      add_with({}, dtype, p, {bias, padding});
+      add_with({}, dtype, p, {{}, padding});
+      add_with({}, dtype, p, {tensor(boolean, {tokens, slots}), tensor(f32, {6, 1, 1, slots})});
+      add_with({}, dtype, p, {tensor(f32, {3, 2, tokens, slots}).constant()});
+      add_with({}, dtype, p, {tensor(boolean, {2, 1, 1, slots})});
+      add_with({.sliding_window = 20}, dtype, p, {tensor(dtype, {6, 1, tokens, slots})});
+    }
+  }
+  const Problem padded{.batch = 2, .tokens = 136, .slots = 136};
+  add_with({}, bf16, padded,
+           {tensor(bf16, {136, 136}), tensor(f32, {2, 1, 1, 1}).with(cycle({0, -3.38e38}))});
+  add_with({}, bf16, padded, {tensor(bf16, {136, 1}).with(cycle({0, -3.38e38, -inf}))});
+  for (const Index size : {40, 72, 128, 160, 256, 512}) {
+    const Problem p{.heads = 2, .kv_heads = 1, .tokens = 200, .slots = 264, .size = size};
+    add_with({}, size % 32 == 0 ? bf16 : f16, p);
+    add_with({true}, f16, p, {tensor(f16, {200, 264})});
+  }
+  add_with({}, f16,
+           {.batch = 700, .heads = 3, .kv_heads = 3, .tokens = 16, .slots = 16, .size = 16},
+           {tensor(f16, {7, 3, 16, 16})});
+  for (const bool causal : {false, true})
+    add_with({causal}, bf16,
+             {.batch = 9, .heads = 16, .kv_heads = 4, .tokens = 260, .slots = 260, .size = 8});
+}
+
 void prefill_cases(Table& table) {
   for (const DType dtype : floating_types) {
     for (const Index tokens : {5, 17, 128, 129, 300}) {

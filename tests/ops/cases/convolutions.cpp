@@ -66,6 +66,10 @@ void tensor_core_cases(Table& table) {
   table.add(ops::Conv2d{{2, 3}, {3, 0}, {2, 1}},
             conv_inputs(bf16, {2, 64, 25, 22}, {136, 64, 3, 2}, 0));
   table.add(ops::Conv1d{{4}, {1}}, conv_inputs(f16, {2, 40, 900}, {8, 40, 3}, 8));
+  table.add(same, conv_inputs(f16, {1, 512, 12, 12}, {96, 512, 3, 3}, 96)).note("split along K");
+  table.add(same, conv_inputs(bf16, {2, 64, 25, 22}, {21, 64, 3, 3}, 21));
+  table.add(ops::Conv1d{{5}, {3}}, conv_inputs(f16, {2, 1, 1500}, {72, 1, 10}, 72));
+  table.add(ops::Conv1d{{1}, {0}, {2}}, conv_inputs(bf16, {1, 3, 140}, {8, 3, 5}, 0));
 
   const ops::Conv2d stem{{2}, {3}};
   table.add(stem, conv_inputs(f16, {2, 3, 37, 45}, {64, 3, 7, 7}, 64));
@@ -89,6 +93,8 @@ void depthwise_cases(Table& table) {
   for (const Index taps : {2, 3, 5, 7, 9}) {
     for (const Index stride : {1, 2}) add({{stride}, {taps / 2}}, {2, 8, 6, 19}, taps, taps);
   }
+  for (const Index taps : {3, 3, 5, 5, 7, 7})
+    add({.padding = {taps / 2}}, {1, 66, 9, 15}, taps, taps);
   add({{3, 4}, {2, 1}}, {1, 12, 11, 14}, 4, 5);
   add({{1}, {2, 3}, {2, 3}}, {1, 4, 7, 29}, 3, 3);
   add({{2}, {4}, {2}}, {1, 4, 7, 29}, 5, 5);
@@ -103,7 +109,7 @@ void depthwise_cases(Table& table) {
               conv_inputs(types.next(), {2, 16, 37}, {16, 1, taps}, 16));
   }
   // The stride rules out the FFT, which spreads a NaN over the image.
-  Input& planted = add({{2}}, {1, 4, 4, 20}, 2, 4).note("NaN").inputs[0];
+  Input& planted = add({{2, 3}}, {1, 4, 4, 20}, 2, 4).note("NaN").inputs[0];
   planted = planted.with(plant(not_a_number, {29}));
   const ops::Conv2d same{.padding = {1}, .groups = 8};
   table.add_layouts(same, conv_inputs(f16, {2, 8, 4, 5}, {8, 1, 3, 3}, 8, false), 4);
@@ -112,6 +118,32 @@ void depthwise_cases(Table& table) {
        std::vector<Op>{{}, ops::Relu{}, ops::Silu{}, ops::Hardswish{}, ops::Gelu{}}) {
     add_block(table, same, conv_inputs(types.next(), {2, 8, 4, 11}, {8, 1, 3, 3}, 8), 8,
               {{2, 8, 4, 11}, activation});
+  }
+}
+
+/// Every count of filter tiles, slabs that end early, and tiles that end within a row.
+void grouped_convolution_cases(Table& table) {
+  const auto add = [&](ops::Conv2d op, const Sizes& image, Index outputs, Index taps) -> OpCase& {
+    const bool even = table.cases.size() % 2 == 0;
+    return table.add(
+        op, conv_inputs(even ? f16 : bf16, image, {outputs, image[1] / op.groups, taps, taps},
+                        even ? outputs : 0, even));
+  };
+  for (const Index group : {4, 8, 16, 24, 32, 48, 64}) {
+    add({.padding = {1}, .groups = 6}, {2, 6 * group, 9, 19}, 6 * group, 3);
+    add({.stride = {2}, .padding = {1}, .groups = 2}, {1, 2 * group, 23, 14}, 2 * group, 3);
+  }
+  add({.groups = 18}, {1, 72, 5, 5}, 144, 1);
+  add({.groups = 4}, {3, 48, 4, 4}, 24, 2);
+  add({{1, 3}, {4, 0}, {3, 2}, 2}, {1, 16, 8, 40}, 80, 3);
+  add({.padding = {1}, .groups = 2}, {1, 16, 5, 5}, 16, 3).inputs[0].layout = {};
+  table.add(ops::Conv1d{.padding = {16}, .groups = 2},
+            conv_inputs(f16, {2, 96, 150}, {96, 48, 32}, 96));
+  const ops::Conv2d same{.padding = {1}, .groups = 4};
+  table.add_chained(same, conv_inputs(f16, {2, 32, 6, 6}, {32, 8, 3, 3}, 32));
+  for (const Op& activation : std::vector<Op>{{}, ops::Relu{}, ops::Silu{}}) {
+    add_block(table, same, conv_inputs(f16, {2, 16, 7, 11}, {16, 4, 3, 3}, 16), 16,
+              {{2, 16, 7, 11}, activation});
   }
 }
 

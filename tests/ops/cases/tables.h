@@ -34,6 +34,11 @@ void convolution_cases(Table& table);
 void fused_convolution_cases(Table& table);
 void depthwise_cases(Table& table);
 void gemm_convolution_cases(Table& table);
+void grouped_convolution_cases(Table& table);
+void tiled_gemm_cases(Table& table);
+void activation_step_cases(Table& table);
+void row_region_cases(Table& table);
+void score_cases(Table& table);
 void pooling_cases(Table& table);
 void resizing_cases(Table& table);
 void channel_norm_cases(Table& table);
@@ -105,6 +110,11 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"ragged", ragged_cases},
     {"paged_write", paged_write_cases},
     {"sample", sample_cases},
+    {"grouped_convolution", grouped_convolution_cases},
+    {"tiled_gemm", tiled_gemm_cases},
+    {"activation_step", activation_step_cases},
+    {"row_region", row_region_cases},
+    {"score", score_cases},
 });
 
 }  // namespace runner::test

@@ -14,7 +14,7 @@ namespace runner::test {
 namespace {
 
 constexpr std::size_t guard_bytes = 4096;
-constexpr std::size_t most_choices = 6;
+constexpr std::size_t most_choices = 8;
 constexpr std::size_t most_contexts = 256;
 
 bool matches(const std::string& glob, const std::string& name) {
@@ -60,8 +60,8 @@ struct Harness::Attempt {
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       const KernelNodeInfo& node = nodes[i];
       if (is_copy(node)) continue;
-      // No chain takes this choice, so its ops run apart.
-      if (node.op.name == "elementwise_chain")
+      // No generated kernel takes this choice, so its ops run apart.
+      if (node.kernel.starts_with("nvrtc."))
         attempts.push_back({{node.path, "cuda.elementwise"}, true, true});
       const std::vector<std::string> candidates = runner.candidates(plan, i);
       // Candidates suit the operands as this plan has them. Another kernel may want no copy, and

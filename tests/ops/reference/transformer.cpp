@@ -27,10 +27,13 @@ Index position_of(const Array* positions, Index b, Index t) {
 
 /// One query over `seen` keys and values. `bias` is null if there is no mask.
 void attend(const double* query, const double* keys, const double* values, const double* bias,
-            Index seen, Index size, Index value_size, double scale, double* result) {
+            Index seen, Index size, Index value_size, const ops::Attention& params,
+            double* result) {
   std::vector<double> weights(seen);
   for (Index s = 0; s < seen; ++s) {
-    weights[s] = scale * dot(query, keys + s * size, size) + (bias != nullptr ? bias[s] : 0);
+    double score = params.scale.value_or(1 / std::sqrt(size)) * dot(query, keys + s * size, size);
+    if (params.softcap) score = *params.softcap * std::tanh(score / *params.softcap);
+    weights[s] = score + (bias != nullptr ? bias[s] : 0);
   }
   const double greatest = *std::ranges::max_element(weights);
   if (greatest == -HUGE_VAL) return;
@@ -49,30 +52,43 @@ Array additive(const Array& mask, const Sizes& scores) {
   return bias.broadcast(scores);
 }
 
+/// Empty if there is no mask. The first may repeat along the batch.
+Array summed_masks(const Operands& operands, const Sizes& scores) {
+  Array sum;
+  for (const std::size_t operand : {5, 6}) {
+    const Array* mask = optional_operand(operands, operand);
+    if (mask == nullptr) continue;
+    Sizes period = scores;
+    if (mask->rank() == 4) period[0] = mask->shape[0];
+    const Array bias = additive(*mask, period);
+    if (sum.reals.empty()) sum = Array(DType::f32, scores);
+    for (Index i = 0; i < sum.size(); ++i) sum.reals[i] += bias.reals[i % bias.size()];
+  }
+  return sum;
+}
+
 Results attention(const Op& op, const Operands& operands) {
   const auto params = op.as<ops::Attention>();
   const Array& q = *operands[0];
   const Array& k = *operands[1];
   const Array& v = *operands[2];
-  const double scale = params.scale.value_or(1 / std::sqrt(q.shape[3]));
   Array y(q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]});
-  const Array* mask = optional_operand(operands, 5);
-  const Array bias =
-      mask != nullptr ? additive(*mask, {q.shape[0], q.shape[1], q.shape[2], k.shape[2]}) : Array();
+  const Array bias = summed_masks(operands, {q.shape[0], q.shape[1], q.shape[2], k.shape[2]});
   for (Index b = 0; b < q.shape[0]; ++b) {
     const Index keys = length_of(optional_operand(operands, 3), b, k.shape[2]);
     const Index queries = length_of(optional_operand(operands, 4), b, q.shape[2]);
     for (Index h = 0; h < q.shape[1]; ++h) {
       const Index kv_head = h / (q.shape[1] / k.shape[1]);
       for (Index t = 0; t < queries; ++t) {
-        const Index end = params.is_causal ? t + keys - queries + 1 : keys;
-        const Index seen = std::min(end, params.sliding_window.value_or(end));
+        const Index own = t + keys - queries;
+        const Index window = std::min(params.sliding_window.value_or(INT64_MAX), keys + queries);
+        const Index first = std::max<Index>(own + 1 - window, 0);
+        const Index seen = std::min(keys, own + (params.is_causal ? 1 : window)) - first;
         if (seen <= 0) continue;
-        const Index first = end - seen;
         attend(q.reals.data() + row_at(q, b, h, t), k.reals.data() + row_at(k, b, kv_head, first),
                v.reals.data() + row_at(v, b, kv_head, first),
-               mask != nullptr ? &bias.reals[row_at(bias, b, h, t) + first] : nullptr, seen,
-               q.shape[3], v.shape[3], scale, y.reals.data() + row_at(y, b, h, t));
+               bias.reals.empty() ? nullptr : &bias.reals[row_at(bias, b, h, t) + first], seen,
+               q.shape[3], v.shape[3], params, y.reals.data() + row_at(y, b, h, t));
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "src/kernels/common/attention_shape.h"
+#include "src/kernels/common/power_of_two.h"
 #include "src/kernels/cuda/primitives/divisor.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 
@@ -22,6 +23,23 @@ struct AttentionOperand : AttentionShape::OperandStrides {
   template <class T>
   [[nodiscard]] __device__ T* row(int64_t own_item, int64_t own_head, int64_t own_token) const {
     return static_cast<T*>(const_cast<void*>(data)) + offset(own_item, own_head, own_token);
+  }
+};
+
+inline constexpr float log2_e = 1.44269504F;
+
+struct AttentionMask : AttentionOperand {
+  DType dtype{};
+
+  /// What the element adds to a score: 0 or -inf if it is a bool, and 0 if there is no mask.
+  [[nodiscard]] __device__ float term(int64_t row, int slot) const {
+    if (data == nullptr) return 0;
+    const int64_t at = row + slot * element;
+    if (dtype == DType::boolean)
+      return static_cast<const std::uint8_t*>(data)[at] != 0 ? 0 : -INFINITY;
+    if (dtype == DType::f32) return static_cast<const float*>(data)[at];
+    return dtype == DType::f16 ? static_cast<float>(static_cast<const __half*>(data)[at])
+                               : static_cast<float>(static_cast<const __nv_bfloat16*>(data)[at]);
   }
 };
 
@@ -98,7 +116,9 @@ struct AttentionParams {
     window = shape.window > 0 ? static_cast<int>(shape.window) : no_window;
     page_size = static_cast<int>(shape.page_size);
     pages = shape.paged() ? static_cast<int>(shape.pages) : 1;
+    reach = shape.causal ? 1 : std::min(window, 1 << 30);
     scale = shape.scale;
+    softcap = shape.softcap;
     causal = shape.causal;
     packed = shape.packed();
     paged = shape.paged();
@@ -108,9 +128,12 @@ struct AttentionParams {
     key = {shape.key};
     value = {shape.value};
     output = {shape.output};
-    mask = {shape.mask};
+    mask = {{shape.mask}};
+    key_mask = {{shape.key_mask}};
+    mask_period = Divisor(shape.mask_period);
     inputs = shape.inputs;
-    if (shape.masked()) mask_dtype = problem.inputs[inputs.mask].dtype;
+    if (shape.masked()) mask.dtype = problem.inputs[inputs.mask].dtype;
+    if (shape.has_two_masks()) key_mask.dtype = problem.inputs[inputs.key_mask].dtype;
     kv_lengths.describe(problem, inputs.kv_lengths);
     query_lengths.describe(problem, inputs.query_lengths);
     block_table.describe(problem, inputs.block_table);
@@ -122,6 +145,7 @@ struct AttentionParams {
     value.data = arguments.inputs[2];
     output.data = arguments.outputs[0];
     mask.data = arguments.input<void>(inputs.mask);
+    key_mask.data = arguments.input<void>(inputs.key_mask);
     kv_lengths.words = arguments.input<int>(inputs.kv_lengths);
     query_lengths.words = arguments.input<int>(inputs.query_lengths);
     block_table.words = arguments.input<int>(inputs.block_table);
@@ -164,11 +188,11 @@ struct AttentionParams {
 
   /// The range of keys that at least one of the tokens from `first` to `last` sees.
   [[nodiscard]] __device__ KeyRange visible(const Sequence& seq, int first, int last) const {
-    const auto end_of = [&](int token) {
-      return max(seq.keys + (causal ? min(token + 1 - seq.queries, 0) : 0), 0);
+    const auto key_after = [&](int token, int distance) {
+      return max(seq.keys + min(token - seq.queries + distance, 0), 0);
     };
-    const int end = first < seq.queries ? end_of(last) : 0;
-    return {min(max(end_of(first) - window, 0), end), end};
+    const int end = first < seq.queries ? key_after(last, reach) : 0;
+    return {min(max(key_after(first, 1) - window, 0), end), end};
   }
 
   [[nodiscard]] __device__ KeyRange visible(const Sequence& seq, int token) const {
@@ -187,6 +211,25 @@ struct AttentionParams {
     return operand.offset(item, kv_head * group + row - token * group, seq.first_query + token);
   }
 
+  /// The same in the mask, which may repeat along the batch.
+  [[nodiscard]] __device__ int64_t mask_row(int item, int kv_head, const Sequence& seq,
+                                            int row) const {
+    return row_offset(mask, mask_period.remainder(item), kv_head, seq, row);
+  }
+
+  [[nodiscard]] __device__ bool adjusts_scores() const {
+    return mask.data != nullptr || softcap > 0;
+  }
+
+  [[nodiscard]] __device__ float key_term(int item, int slot) const {
+    return key_mask.term(item * key_mask.item, slot);
+  }
+
+  /// Scales a product of a query and a key, and applies any soft cap.
+  [[nodiscard]] __device__ float score(float product) const {
+    return softcap > 0 ? softcap * tanhf(product * scale / softcap) : product * scale;
+  }
+
   [[nodiscard]] __host__ __device__ int heads() const { return kv_heads * group; }
   /// The tiles that RaggedSchedule lists. They follow its sequences in the scratch.
   [[nodiscard]] __device__ RowTile* tiles() const {
@@ -201,13 +244,14 @@ struct AttentionParams {
   int size = 0;
   int value_size = 0;
   int window = 0;
+  int reach = 0;  ///< A query sees the keys that lie fewer than this many places ahead of its own.
   int page_size = 0;
   float scale = 0;
-  int pages = 0;  ///< An unpaged cache counts as one page.
+  float softcap = 0;  ///< 0 if there is none.
+  int pages = 0;      ///< An unpaged cache counts as one page.
   bool causal = false;
   bool packed = false;
   bool paged = false;
-  DType mask_dtype{};
   Divisor by_group;
   Divisor by_page;
   AttentionOperand query;
@@ -220,7 +264,9 @@ struct AttentionParams {
   /// For packed tokens, as RaggedSchedule writes them to the scratch.
   Sequence* sequences = nullptr;
   FaultSink fault;
-  AttentionOperand mask;
+  AttentionMask mask;
+  AttentionMask key_mask;
+  Divisor mask_period;
   AttentionShape::Inputs inputs;
 };
 
@@ -265,7 +311,7 @@ inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max
 }
 
 /// What the tensor-core kernels need: 16-bit elements, in rows of whole vectors.
-inline Support supports_tensor_core_attention(const Case& problem) {
+inline Support supports_tensor_core_attention(const Case& problem, int64_t max_size = 256) {
   const AttentionShape shape(problem);
   if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
   if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
@@ -273,7 +319,7 @@ inline Support supports_tensor_core_attention(const Case& problem) {
       shape.batch == 0) {
     return Support::no("it takes head sizes that are multiples of 8, and at least one slot");
   }
-  if (Support sizes = supports_attention_sizes(shape, 256); !sizes.supported) return sizes;
+  if (Support sizes = supports_attention_sizes(shape, max_size); !sizes.supported) return sizes;
   for (std::size_t i = 0; i < 3; ++i) {
     if (!has_vector_rows(problem.inputs[i])) return Support::after_copy_of(i);
   }

@@ -151,7 +151,7 @@ struct Accumulator {
 /// Fills in the mask's terms for a thread's keys from `first` on, and -inf for the hidden ones.
 /// Returns whether any is seen.
 __device__ bool load_biases(const Params& p, const KeyRange (&seen)[2], const int64_t (&rows)[2],
-                            int first, Scores& biases) {
+                            int item, int first, Scores& biases) {
   const auto fill = [&](const auto& term) {
     bool any = false;
 #pragma unroll
@@ -159,17 +159,25 @@ __device__ bool load_biases(const Params& p, const KeyRange (&seen)[2], const in
       const int half = i % 4 / 2;
       const int slot = first + i / 4 * 8 + i % 2;
       const bool in_range = slot >= seen[half].begin && slot < seen[half].end;
-      biases[i / 4][i % 4] = in_range ? term(rows[half] + slot * p.mask.element) : -INFINITY;
+      biases[i / 4][i % 4] = in_range ? term(rows[half], slot) : -INFINITY;
       any |= biases[i / 4][i % 4] != -INFINITY;
     }
     return any;
   };
-  if (p.mask.data == nullptr) return fill([](int64_t) { return 0.F; });
-  if (p.mask_dtype == DType::f32)
-    return fill([&](int64_t at) { return static_cast<const float*>(p.mask.data)[at]; });
-  return fill([&](int64_t at) {
-    return static_cast<const std::uint8_t*>(p.mask.data)[at] != 0 ? 0.F : -INFINITY;
-  });
+  if (p.mask.data == nullptr) return fill([](int64_t, int) { return 0.F; });
+  if (p.key_mask.data == nullptr && p.mask.dtype == DType::f32) {
+    return fill([&](int64_t row, int slot) {
+      return static_cast<const float*>(p.mask.data)[row + slot * p.mask.element];
+    });
+  }
+  if (p.key_mask.data == nullptr) {
+    return fill([&](int64_t row, int slot) {
+      const auto* shown = static_cast<const std::uint8_t*>(p.mask.data);
+      return shown[row + slot * p.mask.element] != 0 ? 0.F : -INFINITY;
+    });
+  }
+  return fill(
+      [&](int64_t row, int slot) { return p.mask.term(row, slot) + p.key_term(item, slot); });
 }
 
 template <int columns, bool precise>
@@ -227,12 +235,12 @@ __global__ void __launch_bounds__(threads, columns == 64 ? 3 : 2)
   for (int half = 0; half < 2; ++half) {
     const int row = first_row + own_row + 8 * half;
     seen[half] = p.visible(seq, p.by_group.divide(row));
-    mask_rows[half] = offset_in(p.mask, row);
+    mask_rows[half] = p.mask_row(item, kv_head, seq, min(row, rows - 1));
   }
   Accumulator<columns, precise> accumulator;
   for (int start = range.begin; start < range.end; start += tile_keys) {
     Scores scores;
-    const bool any_seen = load_biases(p, seen, mask_rows, start + 2 * t, scores);
+    const bool any_seen = load_biases(p, seen, mask_rows, item, start + 2 * t, scores);
     const bool works = __any_sync(all_lanes, any_seen) != 0;
     cp_async_wait<0>();
     __syncthreads();
@@ -242,12 +250,16 @@ __global__ void __launch_bounds__(threads, columns == 64 ? 3 : 2)
       Scores products{};
       multiply_keys<precise>(p, queries + own_row * p.pitch + 2 * t, keys + g * p.pitch + 2 * t,
                              products);
+      const auto add_products = [&](const auto& score_of) {
 #pragma unroll
-      for (int i = 0; i < 4 * key_groups; ++i) {
-        float& score = scores[i / 4][i % 4];
-        // A hidden key stays hidden, even if its product is NaN.
-        if (score != -INFINITY) score += products[i / 4][i % 4] * p.scale;
-      }
+        for (int i = 0; i < 4 * key_groups; ++i) {
+          float& score = scores[i / 4][i % 4];
+          // A hidden key stays hidden, even if its product is NaN.
+          if (score != -INFINITY) score += score_of(products[i / 4][i % 4]);
+        }
+      };
+      p.softcap > 0 ? add_products([&](float product) { return p.score(product); })
+                    : add_products([&](float product) { return product * p.scale; });
       accumulator.weigh(scores);
     }
     cp_async_wait<0>();
@@ -277,9 +289,7 @@ __global__ void __launch_bounds__(threads, columns == 64 ? 3 : 2)
 
 Support supports(const Case& problem) {
   const AttentionShape shape(problem);
-  const DType mask = shape.masked() ? problem.inputs[shape.inputs.mask].dtype : DType::f32;
-  if (problem.inputs[0].dtype != DType::f32 || (mask != DType::f32 && mask != DType::boolean))
-    return Support::no("it takes f32");
+  if (problem.inputs[0].dtype != DType::f32) return Support::no("it takes f32");
   if (shape.size % 4 != 0 || shape.value_size % 4 != 0 || shape.size == 0 || shape.slots == 0 ||
       shape.tokens * shape.group() < warp_rows || shape.batch == 0) {
     return Support::no("it takes head sizes that are multiples of 4, and at least 16 rows");

@@ -42,12 +42,6 @@ __device__ Pack<float, width> load(const Params& p, const AttentionOperand& oper
   return pack;
 }
 
-__device__ float bias_at(const Params& p, int64_t offset) {
-  if (p.mask.data == nullptr) return 0;
-  const auto given = load_any<float>(p.mask.data, p.mask_dtype, offset);
-  return p.mask_dtype != DType::boolean ? given : given != 0 ? 0 : -INFINITY;
-}
-
 template <int passes>
 __global__ void __launch_bounds__(teams* team_lanes)
     fallback_attention(const __grid_constant__ Params p) {
@@ -70,6 +64,8 @@ __global__ void __launch_bounds__(teams* team_lanes)
   const auto own_row = [&, item = item, token = token](const AttentionOperand& operand) {
     return operand.offset(item, head, seq.first_query + token);
   };
+  const int64_t mask_row =
+      p.mask.offset(p.mask_period.remainder(item), head, seq.first_query + token);
 
   Pack<float, width> query[passes];
   Pack<float, width> output_acc[passes]{};
@@ -96,8 +92,8 @@ __global__ void __launch_bounds__(teams* team_lanes)
 #pragma unroll
       for (int e = 0; e < width; ++e) score += query[i][e] * key[e];
     }
-    const float bias = bias_at(p, own_row(p.mask) + slot * p.mask.element);
-    score = warp_reduce<team_lanes>(score, Sum{}) * p.scale + bias;
+    const float bias = p.mask.term(mask_row, slot) + p.key_term(item, slot);
+    score = p.score(warp_reduce<team_lanes>(score, Sum{})) + bias;
     if (start + team >= seen.end || bias == -INFINITY) continue;
     const float next = fmaxf(row_max, score);
     const float rescale = expf(row_max - next);

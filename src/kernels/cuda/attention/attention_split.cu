@@ -15,9 +15,9 @@ struct Blocking {
       if constexpr (Size::value > 128) {
         kernel = split_kv_decode<T, Size::value, 1, true>;
       } else {
-        kernel = AttentionShape(problem).masked() ? split_kv_decode<T, Size::value, 2, true>
-                 : max_rows > 8                   ? split_kv_decode<T, Size::value, 2, false>
-                                                  : split_kv_decode<T, Size::value, 1, false>;
+        kernel = AttentionShape(problem).adjusts_scores() ? split_kv_decode<T, Size::value, 2, true>
+                 : max_rows > 8 ? split_kv_decode<T, Size::value, 2, false>
+                                : split_kv_decode<T, Size::value, 1, false>;
       }
       rows = std::min(max_rows, Size::value > 128 ? 8 : 16);
       return 0;

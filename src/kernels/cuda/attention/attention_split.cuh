@@ -254,13 +254,13 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
       w.load_keys(keys, p.size);
       page = locator.fetch_page(start + 2 * stride + own_key, end);
     }
-    const bool has_mask = masked && p.mask.data != nullptr;
+    const bool adjusts = masked && p.adjusts_scores();
 #pragma unroll
     for (int o = 0; o < row_groups; ++o) {
-      if (has_mask) {
-        apply_mask<T>(p, scores, o, p.row_offset(p.mask, item, kv_head, seq, own_row(o)), start);
+      if (adjusts) {
+        adjust_scores<T>(p, scores, o, item, p.mask_row(item, kv_head, seq, own_row(o)), start);
       }
-      w.rescale(o, w.softmax[o].update(scores, o, seen[o], start, has_mask ? 1 : p.scale * log2_e));
+      w.rescale(o, w.softmax[o].update(scores, o, seen[o], start, adjusts ? 1 : p.scale * log2_e));
     }
     w.pv_mma(scores, end - start);
     if (!more) break;

@@ -30,7 +30,8 @@ bool FlashPrefill::has_warpgroups() {
 std::vector<int> FlashPrefill::warp_counts(const Case& problem) {
   const AttentionShape shape(problem);
   const int64_t rows = shape.tokens * shape.group();
-  if (shape.masked() || std::max(shape.size, shape.value_size) > 128 || rows <= 4 * warp_rows) {
+  if (shape.adjusts_scores() || std::max(shape.size, shape.value_size) > 128 ||
+      rows <= 4 * warp_rows) {
     return {4};
   }
   const int64_t blocks =
@@ -45,7 +46,8 @@ FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule&
   attention_ = with_head_type(problem, [&]<class T, class Size>(T, Size) {
     if constexpr (Size::value <= 128) {
       if (warps == 8) return launcher_of<T, Size::value, 8, Masking::none>();
-      if (!problem.has(params.inputs.mask)) return launcher_of<T, Size::value, 4, Masking::none>();
+      if (!AttentionShape(problem).adjusts_scores())
+        return launcher_of<T, Size::value, 4, Masking::none>();
       if (KeyMask::serves(params)) return launcher_of<T, Size::value, 4, Masking::keys>();
     }
     return launcher_of<T, Size::value, 4, Masking::any>();

@@ -37,11 +37,12 @@ __device__ void copy_row(Panels<rows> to, int row, const uint4* from, int size) 
 class KeyMask {
  public:
   static bool serves(const AttentionParams& p) {
-    return p.mask_dtype == DType::boolean && p.mask.head == 0 && p.mask.token == 0;
+    return p.mask.dtype == DType::boolean && p.mask.head == 0 && p.mask.token == 0 &&
+           p.softcap == 0 && p.inputs.key_mask == AttentionShape::Inputs::absent;
   }
 
   __device__ void fetch(const AttentionParams& p, int item, int first_key) {
-    const auto* row = p.mask.row<const std::uint8_t>(item, 0, 0);
+    const auto* row = p.mask.row<const std::uint8_t>(p.mask_period.remainder(item), 0, 0);
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
       const int key = first_key + part * warp_size + static_cast<int>(threadIdx.x % warp_size);
@@ -183,12 +184,13 @@ __global__ void __launch_bounds__(warps* warp_size,
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if constexpr (masked) {
-        if (p.mask.data != nullptr) {
+        if (p.adjusts_scores()) {
           const int row = min(own_row + 8 * half, last_row);
-          apply_mask<T>(p, scores, half, p.row_offset(p.mask, tile.item, kv_head, seq, row), start);
+          adjust_scores<T>(p, scores, half, tile.item, p.mask_row(tile.item, kv_head, seq, row),
+                           start);
         }
       }
-      const float scale = masked && p.mask.data != nullptr ? 1 : p.scale * log2_e;
+      const float scale = masked && p.adjusts_scores() ? 1 : p.scale * log2_e;
       rescale[half] = softmax[half].update(scores, half, seen[half], start, scale);
     }
     if (__any_sync(all_lanes, rescale[0] * rescale[1] != 1)) {

@@ -138,7 +138,8 @@ SdpaProblem bucketed_problem(const Case& problem, int item_heads) {
 Support supports(const Case& problem) {
   const AttentionShape shape(problem);
   if (shape.tokens == 1 || shape.slots == 1) return Support::no("it is for more than one token");
-  if (shape.window > 0 || shape.masked()) return Support::no("it takes no window and no mask");
+  if (shape.window > 0 || shape.adjusts_scores())
+    return Support::no("it takes no window, mask or soft cap");
   Support support = supports_tensor_core_attention(problem);
   for (std::size_t i = 0; support.supported && i < 3; ++i) {
     const Strides& strides = problem.inputs[i].strides;

@@ -2,7 +2,6 @@
 
 #include <cfloat>
 
-#include "src/kernels/common/power_of_two.h"
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/mma.cuh"
 
@@ -10,7 +9,6 @@
 // and their host interfaces.
 namespace runner::cuda::flash {
 
-inline constexpr float log2_e = 1.44269504F;
 inline constexpr int vector_elements = 8;
 
 /// Stands in for a key or a value that must not be read, so that the loads need no predicate.
@@ -89,25 +87,41 @@ class KvLocator {
 // A thread holds scores in the accumulator layout of `mma`: `scores[n][2 * half + i]` is for key 8
 // * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
 
-/// Scales one row's scores into the log2 domain, and applies the mask's row at `offset`.
+/// Scales one row's scores into the log2 domain, and applies the soft cap and the masks.
 template <class T, int key_groups>
-__device__ void apply_mask(const AttentionParams& p, float (&scores)[key_groups][4], int half,
-                           int64_t offset, int first_key) {
-  const auto apply = [&]<class Element>(Element) {
-    const Element* row = static_cast<const Element*>(p.mask.data) + offset;
+__device__ void adjust_scores(const AttentionParams& p, float (&scores)[key_groups][4], int half,
+                              int item, int64_t mask_row, int first_key) {
+  const auto for_each = [&](const auto& visit) {
 #pragma unroll
     for (int i = 0; i < 2 * key_groups; ++i) {
       const int key = first_key + i / 2 * 8 + static_cast<int>(threadIdx.x % 4) * 2 + i % 2;
-      const auto given = static_cast<float>(row[min(key, p.slots - 1) * p.mask.element]);
-      const float bias = sizeof(Element) > 1 ? given : given != 0 ? 0 : -INFINITY;
-      // A type's lowest value, which Hugging Face masks with, must stay finite.
-      const float scaled = bias * log2_e < -FLT_MAX ? -FLT_MAX : bias * log2_e;
-      float& score = scores[i / 2][2 * half + i % 2];
-      score = bias == -INFINITY ? bias : score * (p.scale * log2_e) + scaled;
+      visit(scores[i / 2][2 * half + i % 2], min(key, p.slots - 1));
     }
   };
-  if (p.mask_dtype == DType::boolean) return apply(std::uint8_t{});
-  p.mask_dtype == DType::f32 ? apply(float{}) : apply(T{});
+  if (p.softcap > 0) {
+    for_each([&](float& score, int) { score = p.score(score) * log2_e; });
+  } else {
+    for_each([&](float& score, int) { score *= p.scale * log2_e; });
+  }
+#pragma unroll 1
+  for (int second = 0; second < 2; ++second) {
+    const AttentionMask& mask = second != 0 ? p.key_mask : p.mask;
+    if (mask.data == nullptr) return;
+    const auto apply = [&]<class Element>(Element) {
+      const Element* row =
+          static_cast<const Element*>(mask.data) + (second != 0 ? item * mask.item : mask_row);
+      for_each([&](float& score, int key) {
+        const auto given = static_cast<float>(row[key * mask.element]);
+        const float bias = sizeof(Element) > 1 ? given : given != 0 ? 0 : -INFINITY;
+        // A type's lowest value, which Hugging Face masks with, must stay finite.
+        const float scaled = bias * log2_e < -FLT_MAX ? -FLT_MAX : bias * log2_e;
+        score = bias == -INFINITY ? bias : score + scaled;
+      });
+    };
+    mask.dtype == DType::boolean ? apply(std::uint8_t{})
+    : mask.dtype == DType::f32   ? apply(float{})
+                                 : apply(T{});
+  }
 }
 
 /// The online softmax of one row.

@@ -46,6 +46,7 @@ int decode_rows(const AttentionShape& shape) {
 Support supports_split(const Case& problem) {
   const AttentionShape shape(problem);
   if (shape.packed()) return Support::no("it takes no offsets");
+  if (shape.window > 0 && !shape.causal) return Support::no("it takes only causal windows");
   const int64_t rows = shape.tokens * shape.group();
   const int64_t prefill_blocks =
       shape.batch * shape.kv_heads * divide_up<int64_t>(rows, 4 * FlashPrefill::warp_rows);
@@ -60,10 +61,8 @@ Support supports_split(const Case& problem) {
 Support supports_tiled(const Case& problem) {
   Support support = supports_flash(problem);
   const AttentionShape shape(problem);
-  // Where our kernel has wgmma, cuDNN is faster only for the largest heads.
-  support.reluctant =
-      shape.tokens > short_prompt &&
-      (std::max(shape.size, shape.value_size) > 128 || !FlashPrefill::has_warpgroups());
+  // cuDNN is faster where our kernels have no wgmma.
+  support.reluctant = shape.tokens > short_prompt && !FlashPrefill::has_warpgroups();
   return support;
 }
 

@@ -24,25 +24,10 @@ using Accumulators = float[8][4];  ///< A warp's 16 rows x 64 columns.
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// clang-format off
-#define RUNNER_GROUP(c, n) "+f"(c[n][0]), "+f"(c[n][1]), "+f"(c[n][2]), "+f"(c[n][3])
-#define RUNNER_WGMMA_64(type, operands, c, add, ...)                                                \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %32, 0;"                                             \
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type                         \
-               " {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"   \
-               "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}," operands ";}"                           \
-               : RUNNER_GROUP(c, 0), RUNNER_GROUP(c, 1), RUNNER_GROUP(c, 2), RUNNER_GROUP(c, 3),   \
-                 RUNNER_GROUP(c, 4), RUNNER_GROUP(c, 5), RUNNER_GROUP(c, 6), RUNNER_GROUP(c, 7)    \
-               : "r"(add), __VA_ARGS__)
-#define RUNNER_TYPED_WGMMA(...)                                                                  \
-  if constexpr (std::is_same_v<T, __half>) RUNNER_WGMMA_64("f16", __VA_ARGS__);                     \
-  else RUNNER_WGMMA_64("bf16", __VA_ARGS__)
-// clang-format on
+using FlatAccumulators = float[32];
 
-/// Keeps the compiler from moving accesses to `acc` across an asynchronous wgmma.
-__device__ inline void fence_registers(Accumulators& acc) {
-#pragma unroll
-  for (auto& group : acc) asm volatile("" : RUNNER_GROUP((&group), 0)::"memory");
+__device__ inline FlatAccumulators& flat(Accumulators& acc) {
+  return reinterpret_cast<FlatAccumulators&>(acc);
 }
 
 /// Call this before the barrier after which wgmma reads what this thread has copied.
@@ -57,13 +42,13 @@ __device__ void qk_mma(Accumulators& scores, Panels<rows> queries, Panels<tile_k
   wgmma_fence();
 #pragma unroll
   for (int k = 0; k < D / 16; ++k) {
-    RUNNER_TYPED_WGMMA("%33, %34, p, 1, 1, 0, 0", scores, k, "l"(a + k / 4 * rows * 8 + k % 4 * 2),
-                       "l"(b + k / 4 * tile_keys * 8 + k % 4 * 2));
+    wgmma<T>(flat(scores), a + k / 4 * rows * 8 + k % 4 * 2, b + k / 4 * tile_keys * 8 + k % 4 * 2,
+             k > 0);
   }
   wgmma_commit();
   meanwhile();
   wgmma_wait<0>();
-  fence_registers(scores);
+  fence_registers(flat(scores));
 }
 
 template <class T, int panels>
@@ -71,26 +56,18 @@ __device__ void pv_mma(Accumulators (&acc)[panels], uint4 (&probabilities)[4],
                        Panels<tile_keys> values) {
   const std::uint64_t b = wgmma_descriptor(values.first);
 #pragma unroll
-  for (Accumulators& own : acc) fence_registers(own);
+  for (Accumulators& own : acc) fence_registers(flat(own));
 #pragma unroll
-  for (uint4& a : probabilities)
-    asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
+  for (uint4& a : probabilities) fence_registers(a);
   wgmma_fence();
 #pragma unroll
-  for (int i = 0; i < 4 * panels; ++i) {
-    const uint4& a = probabilities[i % 4];
-    RUNNER_TYPED_WGMMA("{%33,%34,%35,%36}, %37, p, 1, 1, 1", acc[i / 4], 1, "r"(a.x), "r"(a.y),
-                       "r"(a.z), "r"(a.w), "l"(b + i * 16 * 8));
-  }
+  for (int i = 0; i < 4 * panels; ++i)
+    wgmma<T, true>(flat(acc[i / 4]), probabilities[i % 4], b + i * wgmma_k_rows_step);
   wgmma_commit();
   wgmma_wait<0>();
 #pragma unroll
-  for (Accumulators& own : acc) fence_registers(own);
+  for (Accumulators& own : acc) fence_registers(flat(own));
 }
-
-#undef RUNNER_TYPED_WGMMA
-#undef RUNNER_WGMMA_64
-#undef RUNNER_GROUP
 
 #else
 

@@ -1,15 +1,11 @@
-#include "src/core/layout.h"
-#include "src/kernels/cuda/conv/conv.cuh"
-#include "src/kernels/cuda/primitives/divisor.cuh"
+#include "src/kernels/cuda/conv/depthwise.cuh"
 
-// cuda.conv_depthwise: a depthwise convolution of a channels-last image, with its epilogue.
+// cuda.conv_depthwise: any depthwise convolution of a channels-last image, with its epilogue.
 //
 // - Tiles: a thread takes 4 channels of up to 8 pixels of one output row. The pixels lie one
 //   dilation apart, so their windows overlap as they would without a dilation.
 // - Pipeline: for each row of the filter, the thread loads the inputs under a chunk of up to 7
-// taps,
-//   and slides the taps over them in registers. A wider filter takes several chunks. Sums are in
-//   f32.
+//   taps, and slides the taps over them in registers. A wider filter takes several chunks.
 // - Blocks: threads run along a span of channels and then down the rows, so that the rows which
 //   neighbours share stay in L1. There is no shared memory.
 namespace runner::cuda {
@@ -17,53 +13,19 @@ namespace {
 
 constexpr int max_threads = 256;
 constexpr int pack_channels = 4;
-constexpr int64_t max_step = 1024;
 
-struct Params : ConvAddresses {
-  struct Axis {
-    int in, out, taps, stride, padding, dilation, in_stride;
-  };
-
-  Axis y{}, x{};
-  int64_t input_step = 0;  ///< Between the inputs of adjacent taps in a row.
-  int batch_stride = 0;
-  int channels = 0;
-  int items = 0;
-  // A thread's index is split into these, innermost first, and then the image.
-  Divisor span_packs{}, rows{}, tiles{}, spans{};
+struct Params : DepthwiseParams {
   Divisor phases{};  ///< How many tiles interleave, because of the dilation.
-  ConvActivation activation{};
 };
-
-/// Loads N channels in one access, or zeros unless `valid`.
-template <int N, class T>
-__device__ Pack<T, N> load_or_zero(const T* data, int64_t offset, bool valid) {
-  using Vector = std::conditional_t<sizeof(T) == 2, uint2, uint4>;
-  using Bits = std::conditional_t<N == 1, T, Vector>;
-  Bits bits{};
-  if (valid) bits = *reinterpret_cast<const Bits*>(data + offset);
-  return load_pack<N>(reinterpret_cast<const T*>(&bits));
-}
 
 /// `stride` is that along the row. It does not matter if a thread has only one pixel.
 template <class T, int N, int chunk, int pixels, int stride>
 __global__ void __launch_bounds__(max_threads) depthwise_conv(const __grid_constant__ Params p) {
   constexpr int reach = (pixels - 1) * stride + chunk;
-  const auto index = static_cast<int>(global_thread());
-  int rest = index;
-  const auto take = [&](const Divisor& size) {
-    const int own = size.remainder(rest);
-    rest = size.divide(rest);
-    return own;
-  };
-  const int pack = take(p.span_packs);
-  const int y = take(p.rows);
-  const int tile = take(p.tiles);
-  const int channel = (take(p.spans) * p.span_packs + pack) * N;
-  const int image = rest;
+  const auto [image, y, tile, channel, is_real] = p.place(N);
   const int x = p.phases.divide(tile) * pixels * p.x.dilation + p.phases.remainder(tile);
   begin_kernel();
-  if (index >= p.items) return;
+  if (!is_real) return;
 
   float sums[pixels][N];
   const Pack<T, N> bias =
@@ -155,33 +117,8 @@ int64_t count_threads(const ConvShape& shape, int pixels) {
          tiles_in_row(shape, pixels);
 }
 
-/// A span covers whole 32-byte sectors, and at most a warp.
-int64_t packs_in_span(int64_t packs) {
-  for (int64_t span = warp_size; span >= 8; span -= 4) {
-    if (packs % span == 0) return span;
-  }
-  return packs;
-}
-
 Support supports(const Case& problem) {
-  const ConvShape shape(problem);
-  if (shape.transposed || shape.groups == 1 || shape.group_inputs != 1 || shape.group_outputs != 1)
-    return Support::no("it takes a forward convolution with one channel in each group");
-  if (shape.input.count() == 0 || shape.output.count() >= 1 << 30 || !fits_32_bits(problem) ||
-      std::max({shape.x.stride, shape.x.dilation, shape.y.stride, shape.y.dilation}) > max_step) {
-    return Support::no("it takes from 1 to 2^30 results, and steps of up to 1,024");
-  }
-  const int width = channels_per_thread(shape);
-  const Case::Input& input = problem.inputs[0];
-  if (!shape.input.has_vectors_of(width) || input.alignment < width * size_of(input.dtype))
-    return after_channels_last_copy(problem, 0);
-  const Case::Input& weight = problem.inputs[1];
-  const Shape filters_last = weight.rank() == 3 ? Shape{1, 2, 0} : Shape{1, 2, 3, 0};
-  if (weight.alignment < max_alignment ||
-      !same_layout(weight, dense(weight.dtype, weight.shape, filters_last))) {
-    return Support::after_copy_of(1, filters_last);
-  }
-  return with_packed_epilogue(problem);
+  return supports_depthwise(problem, channels_per_thread(ConvShape(problem)));
 }
 
 /// More pixels for a thread save loads, but only while enough threads are left to fill the GPU.
@@ -202,30 +139,9 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, 0), choice);
   const auto pixels = static_cast<int>(choice.data[0]);
   const ConvShape shape(problem);
-  const auto to_int = [](int64_t value) { return static_cast<int>(value); };
-  const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size, int64_t stride) {
-    return Params::Axis{to_int(shape.input.*size),
-                        to_int(shape.output.*size),
-                        to_int(shape.weight.*size),
-                        to_int(own.stride),
-                        to_int(own.padding),
-                        to_int(own.dilation),
-                        to_int(stride)};
-  };
-  const int64_t packs = shape.output.channels / channels_per_thread(shape);
-  Params p;
-  p.y = axis(shape.y, &Image::height, shape.input.y_stride);
-  p.x = axis(shape.x, &Image::width, shape.input.x_stride);
-  p.input_step = shape.x.dilation * shape.input.x_stride;
-  p.batch_stride = to_int(shape.input.n_stride);
-  p.channels = to_int(shape.output.channels);
-  p.items = to_int(count_threads(shape, pixels));
-  p.span_packs = Divisor(packs_in_span(packs));
-  p.rows = Divisor(shape.output.height);
-  p.tiles = Divisor(tiles_in_row(shape, pixels));
-  p.spans = Divisor(packs / p.span_packs);
+  Params p{DepthwiseParams::of(shape, channels_per_thread(shape), shape.output.height,
+                               tiles_in_row(shape, pixels))};
   p.phases = Divisor(phases_of(shape));
-  p.activation = shape.activation;
   const bool fills_gpu = p.items >= 4 * max_threads * problem.gpu->multiprocessors;
   const unsigned threads = fills_gpu ? max_threads : max_threads / 2;
   return prepared_launch<Params>(

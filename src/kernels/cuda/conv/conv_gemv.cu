@@ -21,7 +21,7 @@ struct Params : ConvAddresses {
   int channels = 0;
   Divisor filters{};
   int lanes_log2 = 0;
-  ConvActivation activation{};
+  EpilogueActivation activation{};
 };
 
 template <class T, int N>

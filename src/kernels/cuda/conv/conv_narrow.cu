@@ -4,7 +4,7 @@
 // first layer.
 //
 // - Tiles: a persistent block keeps 64 filters in shared memory, and loops over output tiles of 8 x
-//   16 pixels.
+//   16 pixels. The single row of a 1-D convolution is folded into rows of 16.
 // - Pipeline: a single stage. The block loads a tile's input patch into shared memory, padded to
 //   four channels so that one K step of mma.sync covers four taps. Up to four blocks per SM overlap
 //   each other's loads.
@@ -26,8 +26,9 @@ constexpr int64_t max_shared_bytes = 96 * 1024;
 
 struct Geometry {
   explicit Geometry(const ConvShape& shape)
-      : steps(divide_up<int64_t>(shape.taps(), 4)),
-        patch_height(reach(shape.y, tile_height, shape.weight.height)),
+      : is_folded(shape.output.height == 1 && shape.weight.height == 1 && shape.y.padding == 0),
+        steps(divide_up<int64_t>(shape.taps(), 4)),
+        patch_height(is_folded ? tile_height : reach(shape.y, tile_height, shape.weight.height)),
         patch_width(reach(shape.x, tile_width, shape.weight.width)) {}
 
   static int64_t reach(const ConvShape::Axis& axis, int64_t pixels, int64_t taps) {
@@ -40,11 +41,13 @@ struct Geometry {
            2 * patch_height * patch_width * sizeof(uint2);
   }
 
+  bool is_folded;
   int64_t steps, patch_height, patch_width;
 };
 
 struct Params : ConvAddresses {
   ConvShape shape;
+  bool is_folded = false;
   int steps = 0;
   int patch_width = 0;
   int patch_height = 0;
@@ -114,16 +117,21 @@ __device__ void load_patch(const Params& p, int n, int top, int left, int own_ro
   const PixelReader read(p.input, to_int(input.channels), to_int(input.c_stride));
   const int rows = threads / p.patch_width;
   const int column = threadIdx.x - own_row * p.patch_width;
+  // What one row of the patch advances by.
+  const unsigned down = p.is_folded ? 0 : 1;
+  const unsigned across = p.is_folded ? tile_width * to_int(p.shape.x.stride) : 0;
   const unsigned first_y = top * to_int(p.shape.y.stride) - to_int(p.shape.y.padding);
-  const unsigned x = left * to_int(p.shape.x.stride) - to_int(p.shape.x.padding) + column;
-  const unsigned height = x < static_cast<unsigned>(input.width) ? to_int(input.height) : 0;
-  const unsigned start = n * to_int(input.n_stride) + x * to_int(input.x_stride);
+  const unsigned first_x = left * to_int(p.shape.x.stride) - to_int(p.shape.x.padding) + column;
+  const unsigned start = n * to_int(input.n_stride);
   for (int row = own_row; own_row < rows && row < p.patch_height; row += unroll * rows) {
     uint2 values[unroll];
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
-      const unsigned y = first_y + row + u * rows;
-      values[u] = read(start + y * to_int(input.y_stride), y < height);
+      const unsigned y = first_y + (row + u * rows) * down;
+      const unsigned x = first_x + (row + u * rows) * across;
+      values[u] =
+          read(start + y * to_int(input.y_stride) + x * to_int(input.x_stride),
+               y < static_cast<unsigned>(input.height) && x < static_cast<unsigned>(input.width));
     }
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
@@ -159,7 +167,7 @@ __global__ void __launch_bounds__(threads, blocks_per_sm)
     const int across = tap % to_int(shape.weight.width) * to_int(shape.x.dilation);
     tap_places[tap] = tap < shape.taps() ? down * p.patch_width + across : patch_pixels;
   }
-  const int row_step = to_int(shape.y.stride) * p.patch_width;
+  const int row_step = (p.is_folded ? 1 : to_int(shape.y.stride)) * p.patch_width;
   const int column_step = to_int(shape.x.stride);
   const uint2* own = patch + first_row * row_step + lane / 4 * column_step;
   const int loaded_row = threadIdx.x / p.patch_width;
@@ -170,7 +178,7 @@ __global__ void __launch_bounds__(threads, blocks_per_sm)
   for (int tile = blockIdx.x / p.filter_tiles; tile < tiles; tile += gridDim.x / p.filter_tiles) {
     const int n = tile / (p.tiles_y * p.tiles_x);
     const int top = tile / p.tiles_x % p.tiles_y * tile_height;
-    const int left = tile % p.tiles_x * tile_width;
+    const int left = tile % p.tiles_x * tile_width * (p.is_folded ? tile_height : 1);
     __syncthreads();
     load_patch(p, n, top, left, loaded_row, patch);
     __syncthreads();
@@ -196,8 +204,9 @@ __global__ void __launch_bounds__(threads, blocks_per_sm)
 
 #pragma unroll
     for (int i = 0; i < 4 * warp_rows; ++i) {
-      const int y = top + first_row + i / 4;
-      const int x = left + i / 2 % 2 * 8 + lane % 4 * 2 + i % 2;
+      const int y = p.is_folded ? 0 : top + first_row + i / 4;
+      const int x = left + (p.is_folded ? (first_row + i / 4) * tile_width : 0) + i / 2 % 2 * 8 +
+                    lane % 4 * 2 + i % 2;
       if (y >= height || x >= width || channel >= outputs) continue;
       const int offset = ((n * height + y) * width + x) * outputs + channel;
       float values[8];
@@ -220,8 +229,7 @@ Support supports(const Case& problem) {
       geometry.shared_bytes() > max_shared_bytes) {
     return Support::no("it takes up to 4 channels, and patches that fit in shared memory");
   }
-  const Support support = suits_tensor_cores(problem, shape);
-  return support.supported && shape.output.height < warps ? Support::reluctantly() : support;
+  return suits_tensor_cores(problem, shape);
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
@@ -230,15 +238,17 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const auto tiles_of = [](int64_t size, int64_t tile) {
     return static_cast<int>(divide_up(size, tile));
   };
-  const Params params{{},
-                      shape,
-                      static_cast<int>(geometry.steps),
-                      static_cast<int>(geometry.patch_width),
-                      static_cast<int>(geometry.patch_height),
-                      tiles_of(shape.output.width, tile_width),
-                      tiles_of(shape.output.height, tile_height),
-                      tiles_of(shape.output.channels, block_filters),
-                      has_constant_filters(problem)};
+  const Params params{
+      {},
+      shape,
+      geometry.is_folded,
+      static_cast<int>(geometry.steps),
+      static_cast<int>(geometry.patch_width),
+      static_cast<int>(geometry.patch_height),
+      tiles_of(shape.output.width, tile_width * (geometry.is_folded ? tile_height : 1)),
+      tiles_of(shape.output.height, tile_height),
+      tiles_of(shape.output.channels, block_filters),
+      has_constant_filters(problem)};
   const int64_t blocks_per_filter_tile = std::min<int64_t>(
       shape.output.batch * params.tiles_y * params.tiles_x,
       divide_up(blocks_per_sm * problem.gpu->multiprocessors, params.filter_tiles));

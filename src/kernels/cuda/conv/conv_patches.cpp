@@ -8,7 +8,7 @@
 #include "src/ops/fused/private_ops.h"
 
 // cuda.conv_patches: a convolution whose windows tile the image, such as a vision transformer's
-// patch embedding. One copy makes each patch a row of a matrix, and cuBLASLt multiplies that by the
+// patch embedding. One copy makes each patch a row of a matrix, and a GEMM multiplies that by the
 // filters. A row keeps the order of the input's memory, so the copy moves whole runs.
 namespace runner::cuda {
 namespace {
@@ -79,9 +79,20 @@ Support supports(const Case& problem) {
   return shape.input.has_vectors_of(8) ? Support::reluctantly() : Support::yes();
 }
 
-Prepared prepare(const Def& copy, const Def& gemm, const Case& problem, const Choice& choice) {
+/// Our own GEMM where it takes the case, and otherwise cuBLASLt.
+struct Gemms {
+  [[nodiscard]] const Def& of(const Case& multiply) const {
+    return own->supports(multiply).supported ? own : library;
+  }
+
+  Def own;
+  Def library;
+};
+
+Prepared prepare(const Def& copy, const Gemms& gemms, const Case& problem, const Choice& choice) {
   const Steps steps(problem);
-  const Ready ready{{copy, steps.gather}, {gemm, steps.multiply, choice}, steps.matrix_bytes};
+  const Ready ready{
+      {copy, steps.gather}, {gemms.of(steps.multiply), steps.multiply, choice}, steps.matrix_bytes};
   return Prepared::of(ready, ready.matrix_bytes + ready.multiply.scratch_bytes());
 }
 
@@ -98,19 +109,21 @@ void launch(const Arguments& arguments, Stream stream) {
 
 void add_patch_conv_kernel(KernelDefs& defs) {
   const Def copy = kernel_among(defs, ops::Relayout::name);
-  const Def gemm = kernel_among(defs, ops::Linear::name, "cublaslt.matmul");
+  const Gemms gemms{kernel_among(defs, ops::Linear::name, "cuda.gemm_tiles"),
+                    kernel_among(defs, ops::Linear::name, "cublaslt.matmul")};
   for (const std::string_view op : {ops::Conv1d::name, ops::Conv2d::name}) {
     defs.push_back({.name = "cuda.conv_patches",
                     .op = std::string(op),
                     .priority = 22,
                     .supports = supports,
                     .choices =
-                        [gemm](const Case& problem, std::size_t most) {
-                          return gemm->choices(Steps(problem).multiply, most);
+                        [gemms](const Case& problem, std::size_t most) {
+                          const Steps steps(problem);
+                          return gemms.of(steps.multiply)->choices(steps.multiply, most);
                         },
                     .prepare =
-                        [copy, gemm](const Case& problem, const Choice& choice) {
-                          return prepare(copy, gemm, problem, choice);
+                        [copy, gemms](const Case& problem, const Choice& choice) {
+                          return prepare(copy, gemms, problem, choice);
                         },
                     .launch = launch,
                     .dependent_launch = true});

@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(threads) fallback_conv(const __grid_constant__
 
 /// Adjacent threads take adjacent filters, so a constant weight is repacked with filters innermost.
 Support supports(const Case& problem) {
+  if (problem.op.region) return Support::no("it interprets no activation steps");
   const ConvShape shape(problem);
   const Case::Input& weight = problem.inputs[1];
   const std::size_t filters = shape.transposed ? 1 : 0;

@@ -1,10 +1,12 @@
 #include "src/kernels/cuda/conv/conv_tiled.cuh"
 
+#include "src/kernels/cuda/conv/selection.h"
 #include "src/kernels/cuda/primitives/cluster.cuh"
 
 namespace runner::cuda {
 namespace {
 
+using policy::GemmKernel;
 using Params = ImplicitGemmParams;
 
 struct Tile {
@@ -19,11 +21,10 @@ constexpr Tile tile_of() {
           implicit_gemm_conv<__nv_bfloat16, pixels, filters, stages>};
 }
 
-/// Two blocks of any of these tiles fit on an SM, so that a kernel can start beside the previous
-/// one.
+/// In the policy's order. Two blocks of any of these tiles fit on an SM, so that a kernel can start
+/// beside the previous one.
 const std::array tiles{tile_of<32, 64, 7>(), tile_of<64, 32, 7>(), tile_of<64, 64, 5>(),
                        tile_of<128, 64, 3>()};
-constexpr int max_split_k = 8;
 
 Support supports(const Case& problem) {
   const ConvShape shape(problem);
@@ -33,40 +34,23 @@ Support supports(const Case& problem) {
   if (!shape.input.has_vectors_of(8) || problem.inputs[0].alignment < vector_bytes) {
     return after_channels_last_copy(problem, 0);
   }
-  const ConvWork load(shape, *problem.gpu);
-  return load.tiles > 1 && load.multiply_adds > 4e6 ? Support::reluctantly() : support;
+  const policy::GemmSizes sizes = gemm_sizes_of(problem, shape);
+  // Before sm_90, large cases are left to cuDNN.
+  const double load =
+      static_cast<double>(shape.output.count()) / (64 * 64) / problem.gpu->multiprocessors;
+  support.reluctant = suits_warpgroup_conv(problem, shape).supported
+                          ? policy::beats(GemmKernel::tiles, GemmKernel::small_conv, sizes)
+                          : load > 1 && load * static_cast<double>(shape.gemm_k() + 128) > 1000;
+  return support;
 }
 
-int max_split_k_on(const GpuInfo& gpu) { return gpu.compute_capability == 90 ? max_split_k : 1; }
-
-/// The estimated run time, in SM cycles.
-int64_t estimate(const ConvShape& shape, const Tile& tile, int split_k, const GpuInfo& gpu) {
-  const int64_t blocks = divide_up<int64_t>(shape.output.pixels(), tile.pixels) *
-                         divide_up<int64_t>(shape.output.channels, tile.filters) * split_k;
-  const int64_t steps = divide_up<int64_t>(shape.gemm_k(), conv_tile_k * split_k);
-  // A K step of a small tile is bound by latency, so an even smaller tile is no faster.
-  const int64_t step = std::max(tile.pixels * tile.filters / 6, 680) + tile.pixels / 32;
-  const int64_t epilogue = tile.pixels * tile.filters / 8 + (split_k > 1 ? 1100 + 30 * split_k : 0);
-  // Blocks that share an SM hide some of each other's stalls.
-  const int64_t waves = divide_up<int64_t>(blocks, gpu.multiprocessors);
-  return (3 * waves + 1) * (steps * step + epilogue) / 4;
-}
-
-std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  const ConvShape shape(problem);
-  std::vector<Choice> all;
-  for (std::size_t i = 0; i < tiles.size(); ++i) {
-    for (int split_k = 1; split_k <= max_split_k_on(*problem.gpu); split_k *= 2) {
-      if (split_k > 1 && shape.gemm_k() < conv_tile_k * split_k) break;
-      all.push_back({text("{}x{}{}", tiles[i].pixels, tiles[i].filters,
-                          split_k == 1 ? "" : text("_split{}", split_k)),
-                     {static_cast<int64_t>(i), split_k}});
-    }
-  }
-  std::ranges::stable_sort(all, {}, [&](const Choice& choice) {
-    return estimate(shape, tiles[choice.data[0]], static_cast<int>(choice.data[1]), *problem.gpu);
-  });
-  return all;
+/// Only sm_90 has the clusters that split K.
+std::vector<Choice> choices(const Case& problem, std::size_t most) {
+  std::vector<policy::Tiling> ranked =
+      policy::tilings(GemmKernel::small_conv, gemm_sizes_of(problem, ConvShape(problem)));
+  if (problem.gpu->compute_capability != 90)
+    std::erase_if(ranked, [](const policy::Tiling& tiling) { return tiling.splits > 1; });
+  return policy::choices_of(ranked, most);
 }
 
 Params params_of(const Case& problem, const Tile& tile, int split_k) {
@@ -101,9 +85,10 @@ Params params_of(const Case& problem, const Tile& tile, int split_k) {
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  require_among(choices(problem, 0), choice);
+  const policy::Tiling tiling =
+      policy::tiling_of(GemmKernel::small_conv, gemm_sizes_of(problem, ConvShape(problem)), choice);
   const Tile& tile = tiles[choice.data[0]];
-  const Params p = params_of(problem, tile, static_cast<int>(choice.data[1]));
+  const Params p = params_of(problem, tile, tiling.splits);
   const std::size_t buffer =
       p.split_k > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(DsmemBarrier) : 0;
   const Launcher<Params> launcher{problem.inputs[0].dtype == DType::f16 ? tile.f16 : tile.bf16,

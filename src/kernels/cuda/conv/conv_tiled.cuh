@@ -35,7 +35,7 @@ struct ImplicitGemmParams : ConvAddresses {
   int split_k = 1;      ///< Blocks in a cluster: 1, 2, 4 or 8.
   int block_steps = 0;  ///< The most K steps that one block takes.
   int buffer_offset = 0;
-  ConvActivation activation;
+  EpilogueActivation activation;
   bool constant_filters = false;
 };
 

@@ -24,6 +24,7 @@ bool has_epilogue(const Case& problem) {
 }
 
 Support supports(const Case& problem) {
+  if (problem.op.region) return Support::no("it interprets no activation steps");
   if (problem.inputs[0].numel() == 0 || !fits_32_bits(problem)) {
     return Support::no("it takes from 1 to 2^31 elements");
   }

@@ -143,6 +143,7 @@ class Classic {
 };
 
 Support supports(const Case& problem) {
+  if (problem.op.region) return Support::no("it interprets no activation steps");
   if (ConvShape(problem).transposed || problem.inputs[0].numel() == 0 || !fits_32_bits(problem)) {
     return Support::no("it takes a forward convolution of 1 to 2^31 elements");
   }

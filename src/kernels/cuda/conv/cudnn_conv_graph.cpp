@@ -75,8 +75,8 @@ Descriptor pointwise(cudnnPointwiseMode_t mode) {
       .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
 }
 
-Descriptor activation_of(const ConvActivation& activation) {
-  using Kind = ConvActivation::Kind;
+Descriptor activation_of(const EpilogueActivation& activation) {
+  using Kind = EpilogueActivation::Kind;
   if (activation.kind == Kind::silu) return pointwise(CUDNN_POINTWISE_SWISH_FWD);
   if (activation.kind == Kind::gelu) return pointwise(CUDNN_POINTWISE_GELU_FWD);
   if (activation.kind == Kind::gelu_tanh) return pointwise(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
@@ -99,7 +99,7 @@ std::vector<Descriptor> operations(const Case& problem, bool epilogue) {
     bias.channels = shape.output.channels;
     steps.push_back({pointwise(CUDNN_POINTWISE_ADD), {tensor(3, bias, dtype)}});
   }
-  if (epilogue && shape.activation.kind != ConvActivation::Kind::none) {
+  if (epilogue && shape.activation.kind != EpilogueActivation::Kind::none) {
     steps.push_back({activation_of(shape.activation), {}});
   }
 

@@ -13,7 +13,7 @@ struct ImageCopy {
   DType to_type = DType::f32;
   Image residual{};
   std::int64_t bias_stride = 0;
-  ConvActivation activation{};
+  EpilogueActivation activation{};
 
   /// The epilogue of a case, for a convolution whose raw result has the layout `sums`.
   static ImageCopy epilogue(const Case& problem, const Image& sums, DType type);

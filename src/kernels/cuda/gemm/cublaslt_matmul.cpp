@@ -37,6 +37,7 @@ Support supports_fp8(const Case& problem) {
 }
 
 Support supports_epilogue(const Case& problem) {
+  if (problem.op.region) return Support::no("it interprets no activation steps");
   const auto [activation, gate, norm_eps] = problem.op.as<ops::FusedLinear>();
   if (gate || norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
   // cuBLASLt's ReLU may turn a NaN into 0. Its GELU is the tanh form, and too coarse for f32.
@@ -60,7 +61,7 @@ Support supports(const Case& problem) {
   if (problem.op.name == ops::ScaledLinear::name) return supports_fp8(problem);
   Support epilogue = supports_epilogue(problem);
   if (!epilogue.supported) return epilogue;
-  const bool is_linear = !problem.op.name.ends_with(ops::Matmul::name);
+  const bool is_linear = !is_matmul(problem);
   if (!cublas::storage_of(shape.k, shape.rows, shape.a_k, shape.a_row) ||
       (is_linear && shape.batch.count > 1)) {
     return Support::after_copy_of(0);

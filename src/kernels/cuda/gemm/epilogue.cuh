@@ -51,6 +51,7 @@ struct Epilogue {
   }
 
   static Support supports(const Case& problem) {
+    if (problem.op.region) return Support::no("it interprets no activation steps");
     for (const std::size_t i : {ops::At::bias, ops::At::residual}) {
       if (problem.has(i) &&
           (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < vector_bytes)) {

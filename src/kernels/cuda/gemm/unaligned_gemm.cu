@@ -120,6 +120,7 @@ struct Ready {
 };
 
 Support supports(const Case& problem) {
+  if (problem.op.region) return Support::no("it interprets no activation steps");
   const auto fused = problem.op.as<ops::FusedLinear>();
   if (fused.activation != Activation::none || fused.gate || fused.norm_eps ||
       problem.has(At::residual) || problem.has(At::scales)) {
@@ -139,8 +140,7 @@ Support supports(const Case& problem) {
   };
   if (!has_aligned_rows(weight, shape.b_k, shape.b_column)) {
     if (!weight.constant) return Support::no("it takes a weight of aligned rows along K");
-    const bool is_matmul = problem.op.name.ends_with(ops::Matmul::name);
-    return Support::after_copy_of(At::weight, is_matmul ? Shape{1, 0} : Shape{});
+    return Support::after_copy_of(At::weight, is_matmul(problem) ? Shape{1, 0} : Shape{});
   }
   if (shape.batch.count > 1 || !has_aligned_rows(problem.inputs[At::input], shape.a_k,
                                                  shape.rows == 1 ? shape.k : shape.a_row)) {

@@ -1,17 +1,10 @@
-#include <algorithm>
-
 #include "src/base/arithmetic.h"
-#include "src/base/loop.h"
+#include "src/core/layout.h"
 #include "src/kernels/builtin.h"
-#include "src/kernels/cuda/jit/compiler.h"
-#include "src/kernels/cuda/jit/module.h"
-#include "src/kernels/cuda/jit/params.h"
-#include "src/kernels/cuda/jit/source.h"
-#include "src/kernels/services.h"
+#include "src/kernels/cuda/jit/generated.h"
 #include "src/ops/fused/private_ops.h"
-#include "src/ops/fused/region.h"
 
-// nvrtc.chain: a chain of elementwise ops as one kernel, which source.cpp generates and NVRTC
+// nvrtc.chain: a chain of elementwise ops as one kernel, which chain_source.cpp generates and NVRTC
 // compiles.
 //
 // Each thread of a 256-thread block takes 4 or 8 adjacent output elements. It loads all its inputs,
@@ -21,59 +14,45 @@
 namespace runner::jit {
 namespace {
 
-static_assert(std::extent_v<decltype(Walk::axes)> == max_rank - 1);
-
 struct ChainLaunch {
   std::shared_ptr<const Module> module;
   unsigned blocks = 0;
   Params<Region::most_loads> params{};
 };
 
-/// Describes how to find an input's element for each index into the output's memory.
-Walk walk_of(const TensorDesc& input, const TensorDesc& output) {
+/// The input's elements in the order of the output's memory.
+Loop<1> loop_over(const TensorDesc& input, const TensorDesc& output) {
   Loop<1> loop;
   loop.push(1, {});
   for (const std::int64_t axis : axes_by_stride(output))
     loop.push(output.shape[axis], {broadcast_stride(input, axis, output.rank())});
-
-  Walk walk{};
-  walk.step = loop.inner_strides()[0];
-  walk.row = static_cast<std::uint32_t>(loop.inner_size());
-  std::uint64_t period = 1;
-  for (int axis = loop.rank - 1; axis > 0; --axis) {
-    period *= loop.sizes[axis];
-    walk.axes[walk.outer_axes++] = {
-        UINT64_MAX / period + 1,
-        loop.strides[axis - 1][0] - loop.sizes[axis] * loop.strides[axis][0]};
-  }
-  return walk;
+  return loop;
 }
 
 Support supports(const Case& problem) {
   constexpr std::int64_t max_elements = 0xffff0000;
-  if (problem.outputs[0].numel() > max_elements) return Support::no("its indices have 32 bits");
-  const auto is_f8 = [](const auto& value) { return value.dtype == DType::f8e4m3; };
-  if (problem.gpu->compute_capability < 89 &&
-      (std::ranges::any_of(problem.inputs, is_f8) ||
-       std::ranges::any_of(problem.op.region->steps, is_f8))) {
-    return Support::no("this GPU has no instruction for f8e4m3");
+  constexpr std::int64_t many_elements = 1 << 18;
+  const TensorDesc& output = problem.outputs[0];
+  if (output.numel() > max_elements) return Support::no("its indices have 32 bits");
+  // A transposed input would be read element by element. A copy through tiles is far quicker, and
+  // that of a constant is made only once.
+  for (std::size_t i = 0; output.numel() >= many_elements && i < problem.inputs.size(); ++i) {
+    const Case::Input& input = problem.inputs[i];
+    const bool is_whole = input.shape == output.shape && is_dense(input);
+    if (is_whole && loop_over(input, output).inner_strides()[0] > 1)
+      return Support::after_copy_of(i, axes_by_stride(output));
   }
-  return Support::yes();
+  return supports_types(problem);
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
-  const ChainSource source(problem);
+  const Source source = chain_source(problem);
   const TensorDesc& output = problem.outputs[0];
-  ChainLaunch launch;
-  launch.module = problem.services->library_plan<Module>(source.kernel, [&] {
-    return std::make_shared<const Module>(
-        compile(source.whole(), problem.gpu->compute_capability, problem.services->disk),
-        ChainSource::kernel_name);
-  });
-  launch.blocks = divide_up(output.numel(), std::int64_t{threads} * source.width);
+  ChainLaunch launch{module_for(source, problem)};
+  launch.blocks = divide_up<std::int64_t>(output.numel(), source.block_items);
   launch.params.elements = static_cast<std::uint32_t>(output.numel());
   for (std::size_t i = 0; i < problem.inputs.size(); ++i)
-    launch.params.inputs[i] = walk_of(problem.inputs[i], output);
+    launch.params.inputs[i] = walk_of(loop_over(problem.inputs[i], output));
   return Prepared::of(std::move(launch));
 }
 
@@ -89,7 +68,7 @@ void launch(const Arguments& arguments, Stream stream) {
 }  // namespace
 }  // namespace runner::jit
 
-void runner::cuda::add_jit_kernel(KernelDefs& defs) {
+void runner::cuda::add_chain_kernel(KernelDefs& defs) {
   defs.push_back({.name = "nvrtc.chain",
                   .op = std::string(ops::Chain::name),
                   .priority = 0,

@@ -46,14 +46,12 @@ struct Pack {
   }
 };
 
-/// Waits for the kernel before, as cuda::begin_kernel does, and gives the thread's first index.
-template <int width>
-__device__ unsigned begin_kernel() {
+/// Waits for the kernel before, as cuda::begin_kernel does.
+__device__ inline void begin_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  return (blockIdx.x * threads + threadIdx.x) * width;
 }
 
 __device__ inline unsigned advances(const Walk::Axis& axis, unsigned index) {

@@ -30,4 +30,29 @@ struct Params {
   Walk inputs[count];
 };
 
+/// Which row of a move's operand belongs to each row of its result.
+struct RowMap {
+  /// An axis of the result. The operand's index along it is the result's plus `shift`.
+  struct Axis {
+    std::uint64_t reciprocal;  ///< 2^64 over the size, rounded up. 0 if the size is 1.
+    std::uint32_t size;
+    int shift;
+    std::uint32_t limit;   ///< The operand's size, at which a roll wraps and a pad begins.
+    std::uint32_t stride;  ///< In the operand's rows.
+  };
+
+  std::uint32_t offset;
+  int count;
+  Axis axes[7];  ///< Innermost first.
+};
+
+/// A Walk here goes over the rows of the input's frame.
+template <int count>
+struct RowParams {
+  void* outputs[4];
+  std::uint32_t rows;
+  RowMap moves[6];
+  Walk inputs[count];
+};
+
 }  // namespace runner::jit

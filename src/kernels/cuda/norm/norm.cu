@@ -4,7 +4,7 @@
 
 // cuda.norm: rms_norm and layer_norm, optionally fused with a preceding residual add.
 //
-// A block of up to 512 threads takes one row, or four rows if one warp per row is enough. Each
+// A block of up to 512 threads takes one row, or several if a warp or less is enough for each. Each
 // thread caches up to four 16-byte packs in registers, and longer or unaligned rows are reloaded in
 // each pass. The passes are the mean (for layer_norm), the variance, and the output. Each reduction
 // is warp shuffles, and then one exchange through shared memory if the row has several warps.
@@ -123,7 +123,8 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const int64_t width = NormShape(problem).width;
   const auto per_pack =
       static_cast<int64_t>(in_vectors(problem) ? vector_bytes / size_of(input.dtype) : 1);
-  return row_thread_choices(*problem.gpu, input.numel() / width, width / per_pack, max_threads);
+  return row_thread_choices(*problem.gpu, input.numel() / width, width / per_pack, max_threads,
+                            min_row_threads);
 }
 
 template <class T, int N, int cached>
@@ -142,7 +143,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   launcher.params = {axes_loop<2>({&input, &addend}, 0, shape.first_axis), shape.width,
                      1 / static_cast<float>(shape.width), shape.eps,
                      is_constant(1) && is_constant(2)};
-  shape_row_grid(launcher, choice, launcher.params.rows.count, max_threads);
+  shape_row_grid(launcher, choice, launcher.params.rows.count, max_threads, min_row_threads);
   // A norm this short would leave the next GEMM too little time to prefetch its weights. The fewest
   // rows are exempt: they go on to cuda.matvec, which is slower as a third kernel on the GPU.
   const int64_t rows = launcher.params.rows.count;

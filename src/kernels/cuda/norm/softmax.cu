@@ -62,12 +62,13 @@ Launcher<Params> describe(const Case& problem, int64_t threads) {
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params params = describe(problem, warp_size).params;
-  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, max_row_threads);
+  return row_thread_choices(*problem.gpu, params.rows.count, params.packs, max_row_threads,
+                            min_row_threads);
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   Launcher<Params> launcher = describe(problem, number_in(choice, max_row_threads));
-  shape_row_grid(launcher, choice, launcher.params.rows.count, max_row_threads);
+  shape_row_grid(launcher, choice, launcher.params.rows.count, max_row_threads, min_row_threads);
   return prepared_launch(launcher);
 }
 

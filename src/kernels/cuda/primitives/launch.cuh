@@ -98,6 +98,12 @@ auto with_float_type(DType dtype, const Visitor& visit) {
   return visit(float{});
 }
 
+/// Calls `visit` with a value of the C++ type for f16 or bf16.
+template <class Visitor>
+auto with_half_type(DType dtype, const Visitor& visit) {
+  return dtype == DType::f16 ? visit(__half{}) : visit(__nv_bfloat16{});
+}
+
 /// Whether the last axis is made of whole, aligned 16-byte vectors in every row.
 inline bool has_vector_rows(const TensorDesc& desc) {
   const auto width = static_cast<int64_t>(vector_bytes / size_of(desc.dtype));

@@ -66,11 +66,16 @@ __device__ uint4 ldmatrix(const void* row) {
   return m;
 }
 
+/// Starts filling 16 bytes of shared memory, with `bytes` of data and then zeros.
+__device__ inline void cp_async_part(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(bytes)
+               : "memory");
+}
+
 /// Starts copying 16 bytes into shared memory. Unless `valid`, it reads nothing and writes zeros.
 __device__ inline void cp_async(void* to, const void* from, bool valid) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(valid ? vector_bytes : 0)
-               : "memory");
+  cp_async_part(to, from, valid ? vector_bytes : 0);
 }
 
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <bit>
 #include <type_traits>
 
 #include "src/kernels/cuda/primitives/launch.cuh"
 
 // Row-wise reductions for norms, softmax and the like. The threads along x cooperate on a row. A
-// block takes one row, or several if a row needs only one warp.
+// block takes one row, or several if a row needs no more than one warp.
 namespace runner::cuda {
 
 inline constexpr int max_row_threads = 1024;
+/// Fewer threads would not read whole sectors.
+inline constexpr int min_row_threads = 4;
 /// The most packs that a thread caches in registers.
 inline constexpr int max_cached_packs = 4;
 
@@ -64,6 +67,13 @@ class RowFragment {
 #pragma unroll
       for (int e = 0; e < N; ++e) value = combine(value, term(pack[e]));
     });
+    if (blockDim.x < warp_size) {
+      // The warp's other rows may lie beyond the end, and so have left.
+      const unsigned team = ((1U << blockDim.x) - 1) << (threadIdx.y * blockDim.x % warp_size);
+      for (unsigned distance = blockDim.x / 2; distance > 0; distance /= 2)
+        value = combine(value, __shfl_xor_sync(team, value, distance));
+      return value;
+    }
     value = warp_reduce(value, combine);
     if (blockDim.x == warp_size) return value;
     __shared__ float per_warp[warp_size];
@@ -90,12 +100,19 @@ __device__ inline int64_t first_row() {
 
 __device__ inline int64_t row_step() { return static_cast<int64_t>(gridDim.x) * blockDim.y; }
 
+/// Whole warps, or a power of two from `least` on.
+inline int64_t team_size(int64_t threads, int64_t least) {
+  return threads > warp_size
+             ? round_up<int64_t>(threads, warp_size)
+             : std::max(least, static_cast<int64_t>(std::bit_ceil<std::uint64_t>(threads)));
+}
+
 /// Threads per row. One pack per thread is fastest for few rows, and several packs for many rows.
+/// Only a kernel that reduces through RowFragment may have a `least` below a warp.
 inline std::vector<Choice> row_thread_choices(const GpuInfo& gpu, int64_t rows, int64_t packs,
-                                              int64_t most) {
+                                              int64_t most, int64_t least = warp_size) {
   const auto threads_for = [&](int64_t each) {
-    return std::clamp<int64_t>(round_up<int64_t>(divide_up(packs, each), warp_size), warp_size,
-                               most);
+    return std::min(team_size(divide_up(packs, each), least), most);
   };
   const bool few =
       rows * std::min<int64_t>(threads_for(1), 512) < 1024 * int64_t{gpu.multiprocessors};
@@ -104,9 +121,10 @@ inline std::vector<Choice> row_thread_choices(const GpuInfo& gpu, int64_t rows, 
 }
 
 template <class Params>
-void shape_row_grid(Launcher<Params>& launcher, const Choice& choice, int64_t rows, int64_t most) {
-  const auto threads = static_cast<unsigned>(round_up(number_in(choice, most), warp_size));
-  launcher.threads = {threads, threads == warp_size ? 4U : 1U};
+void shape_row_grid(Launcher<Params>& launcher, const Choice& choice, int64_t rows, int64_t most,
+                    int64_t least = warp_size) {
+  const auto threads = static_cast<unsigned>(team_size(number_in(choice, most), least));
+  launcher.threads = {threads, threads <= warp_size ? 4 * warp_size / threads : 1U};
   launcher.blocks = blocks_for(rows, launcher.threads.y);
 }
 

@@ -15,7 +15,7 @@ namespace {
 template <class Encoder, class... Box>
 CUtensorMap encode(const Encoder& encoder, const TmaTensor& tensor,
                    const std::array<cuuint32_t, 5>& element_strides,
-                   CUtensorMapL2promotion promotion, Box... box) {
+                   CUtensorMapL2promotion promotion, int width, Box... box) {
   std::array<cuuint64_t, 5> sizes{};
   std::array<cuuint64_t, 4> byte_strides{};
   std::ranges::copy(tensor.sizes, sizes.begin());
@@ -25,8 +25,9 @@ CUtensorMap encode(const Encoder& encoder, const TmaTensor& tensor,
   const CUresult status =
       encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, tensor.rank, const_cast<void*>(tensor.data),
               sizes.data(), byte_strides.data(), box..., element_strides.data(),
-              CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
-              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+              CU_TENSOR_MAP_INTERLEAVE_NONE,
+              width == tma_box_width ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+              promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     fail(Code::device, "the driver refused a tensor map, with status {}", static_cast<int>(status));
   }
@@ -36,17 +37,18 @@ CUtensorMap encode(const Encoder& encoder, const TmaTensor& tensor,
 }  // namespace
 
 CUtensorMap tiled_tensor_map(const TmaTensor& tensor, const std::array<int, 4>& box,
-                             CUtensorMapL2promotion promotion) {
-  std::array<cuuint32_t, 5> box_sizes{tma_box_width};
+                             CUtensorMapL2promotion promotion, int width) {
+  std::array<cuuint32_t, 5> box_sizes{static_cast<cuuint32_t>(width)};
   std::ranges::copy(box, box_sizes.begin() + 1);
-  return encode(stub::cuTensorMapEncodeTiled, tensor, {1, 1, 1, 1, 1}, promotion, box_sizes.data());
+  return encode(stub::cuTensorMapEncodeTiled, tensor, {1, 1, 1, 1, 1}, promotion, width,
+                box_sizes.data());
 }
 
 CUtensorMap im2col_tensor_map(const TmaTensor& image, const Im2colWindow& window, int pixels,
                               CUtensorMapL2promotion promotion) {
   std::array<cuuint32_t, 5> element_strides{1, 1, 1, 1, 1};
   std::ranges::copy(window.strides, element_strides.begin() + 1);
-  return encode(stub::cuTensorMapEncodeIm2col, image, element_strides, promotion,
+  return encode(stub::cuTensorMapEncodeIm2col, image, element_strides, promotion, tma_box_width,
                 window.lower_corner.data(), window.upper_corner.data(), tma_box_width, pixels);
 }
 

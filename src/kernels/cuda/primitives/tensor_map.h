@@ -27,9 +27,10 @@ struct Im2colWindow {
   std::array<int, 2> strides{};
 };
 
-/// The map for boxes that are `tma_box_width` wide, and have the sizes `box` along the other axes.
+/// The map for boxes that are `width` wide, and have the sizes `box` along the other axes. With
+/// half of `tma_box_width`, a box is stored in the 64-byte swizzle.
 CUtensorMap tiled_tensor_map(const TmaTensor& tensor, const std::array<int, 4>& box,
-                             CUtensorMapL2promotion promotion);
+                             CUtensorMapL2promotion promotion, int width = tma_box_width);
 
 /// The map for boxes of `tma_box_width` channels from one tap of `pixels` successive windows.
 CUtensorMap im2col_tensor_map(const TmaTensor& image, const Im2colWindow& window, int pixels,

@@ -47,8 +47,12 @@ __device__ void tma_store(const CUtensorMap& map, const void* from, const int (&
   ptx::cp_async_bulk_commit_group();
 }
 
-/// Waits until this thread's TMA stores have read their shared memory, which may then be reused.
-__device__ inline void tma_store_wait() { ptx::cp_async_bulk_wait_group_read(ptx::n32_t<0>{}); }
+/// Waits until all but the latest `pending` of this thread's TMA stores have read their shared
+/// memory, which may then be reused.
+template <int pending = 0>
+__device__ void tma_store_wait() {
+  ptx::cp_async_bulk_wait_group_read(ptx::n32_t<pending>{});
+}
 
 /// A producer's or a consumer's position in a TmaPipeline.
 struct PipelineState {
@@ -56,11 +60,14 @@ struct PipelineState {
   unsigned phase = 0;  ///< Flips on each pass over the stages.
 
   __device__ void advance(int stages) {
-    if (++stage >= stages) wrap();
-  }
-  __device__ void wrap() {
+    if (++stage < stages) return;
     stage = 0;
     phase ^= 1U;
+  }
+  /// Passes over `count` stages that another consumer takes.
+  __device__ void skip(int count, int stages) {
+    phase ^= (stage + count) / stages % 2;
+    stage = (stage + count) % stages;
   }
 };
 

@@ -33,12 +33,14 @@ __device__ inline void named_barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-/// In a block of three warpgroups, the producer gives up registers and the two consumers take them.
-__device__ inline void use_producer_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+/// The producer warpgroup gives up registers, and the block's two or three consumers take them.
+template <int consumers = 2>
+__device__ void use_producer_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 40 : 32));
 }
-__device__ inline void use_consumer_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+template <int consumers = 2>
+__device__ void use_consumer_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(consumers == 2 ? 232 : 160));
 }
 
 /// Orders this thread's writes to shared memory before later accesses by TMA or wgmma.
@@ -63,6 +65,13 @@ __device__ inline std::uint64_t wgmma_descriptor(const void* tile) {
   return wgmma_descriptor(shared_address(tile));
 }
 
+/// The descriptor of a tile whose rows run along K, in panels of 64 columns that lie `panel_bytes`
+/// apart. Adding `wgmma_k_rows_step` advances it by the 16 rows of one wgmma.
+__device__ inline std::uint64_t wgmma_panels_descriptor(unsigned tile, int panel_bytes) {
+  return wgmma_descriptor(tile) + (static_cast<std::uint64_t>(panel_bytes / 16 - 1) << 16U);
+}
+inline constexpr int wgmma_k_rows_step = 2 * swizzle_bytes / 16;
+
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 __device__ inline void wgmma_commit() {
@@ -78,49 +87,92 @@ __device__ void wgmma_wait() {
 template <int N>
 __device__ void fence_registers(float (&acc)[N]) {
 #pragma unroll
-  for (float& value : acc) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(acc[i])::"memory");
+}
+__device__ inline void fence_registers(uint4& a) {
+  asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
 }
 
 // An asm statement takes only literals, so its lists of registers are built up by macros.
 // clang-format off
-#define RUNNER_NAMES_16 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
-#define RUNNER_NAMES_32 RUNNER_NAMES_16 "," \
-  "%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define RUNNER_NAMES_64 RUNNER_NAMES_32 "," \
-  "%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56," \
-  "%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
-#define RUNNER_NAMES_96 RUNNER_NAMES_64 "," \
-  "%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88," \
-  "%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
-#define RUNNER_NAMES_128 RUNNER_NAMES_96 "," \
-  "%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115," \
-  "%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define RUNNER_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define RUNNER_NAMES_24 RUNNER_NAMES_16 \
+  ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define RUNNER_NAMES_32 RUNNER_NAMES_24 \
+  ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define RUNNER_NAMES_40 RUNNER_NAMES_32 \
+  ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define RUNNER_NAMES_48 RUNNER_NAMES_40 \
+  ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define RUNNER_NAMES_64 RUNNER_NAMES_48 \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define RUNNER_NAMES_80 RUNNER_NAMES_64 \
+  ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define RUNNER_NAMES_96 RUNNER_NAMES_80 \
+  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define RUNNER_NAMES_128 RUNNER_NAMES_96 \
+  ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111," \
+  "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define RUNNER_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define RUNNER_FROM(i) RUNNER_FOUR(i), RUNNER_FOUR((i) + 4), RUNNER_FOUR((i) + 8), RUNNER_FOUR((i) + 12)
-#define RUNNER_SUMS_16 RUNNER_FROM(0)
-#define RUNNER_SUMS_32 RUNNER_SUMS_16, RUNNER_FROM(16)
-#define RUNNER_SUMS_64 RUNNER_SUMS_32, RUNNER_FROM(32), RUNNER_FROM(48)
-#define RUNNER_SUMS_96 RUNNER_SUMS_64, RUNNER_FROM(64), RUNNER_FROM(80)
-#define RUNNER_SUMS_128 RUNNER_SUMS_96, RUNNER_FROM(96), RUNNER_FROM(112)
-#define RUNNER_WGMMA_OF(type, columns, sums)                                                      \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"                                             \
-               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type              \
-               " {" RUNNER_NAMES_##sums "}, %0, %1, p, 1, 1, 0, 0;}"                              \
-               : "+l"(a), "+l"(b), "+r"(scale_d), RUNNER_SUMS_##sums)
-#define RUNNER_WGMMA(columns, sums)                                                               \
-  if constexpr (count == (sums) && std::is_same_v<T, __half>) RUNNER_WGMMA_OF("f16", columns, sums); \
-  else if constexpr (count == (sums)) RUNNER_WGMMA_OF("bf16", columns, sums)
+#define RUNNER_EIGHT(i) RUNNER_FOUR(i), RUNNER_FOUR((i) + 4)
+#define RUNNER_SUMS_16 RUNNER_EIGHT(0), RUNNER_EIGHT(8)
+#define RUNNER_SUMS_24 RUNNER_SUMS_16, RUNNER_EIGHT(16)
+#define RUNNER_SUMS_32 RUNNER_SUMS_24, RUNNER_EIGHT(24)
+#define RUNNER_SUMS_40 RUNNER_SUMS_32, RUNNER_EIGHT(32)
+#define RUNNER_SUMS_48 RUNNER_SUMS_40, RUNNER_EIGHT(40)
+#define RUNNER_SUMS_64 RUNNER_SUMS_48, RUNNER_EIGHT(48), RUNNER_EIGHT(56)
+#define RUNNER_SUMS_80 RUNNER_SUMS_64, RUNNER_EIGHT(64), RUNNER_EIGHT(72)
+#define RUNNER_SUMS_96 RUNNER_SUMS_80, RUNNER_EIGHT(80), RUNNER_EIGHT(88)
+#define RUNNER_SUMS_128 RUNNER_SUMS_96, RUNNER_EIGHT(96), RUNNER_EIGHT(104), \
+  RUNNER_EIGHT(112), RUNNER_EIGHT(120)
+// For each size: the columns, a thread's accumulators, and the names of the operands after those.
+#define RUNNER_WGMMA_SIZES(X) \
+  X(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22"); \
+  X(48, 24, "%24", "%25", "%26", "%27", "%28", "%29", "%30"); \
+  X(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38"); \
+  X(80, 40, "%40", "%41", "%42", "%43", "%44", "%45", "%46"); \
+  X(96, 48, "%48", "%49", "%50", "%51", "%52", "%53", "%54"); \
+  X(128, 64, "%64", "%65", "%66", "%67", "%68", "%69", "%70"); \
+  X(160, 80, "%80", "%81", "%82", "%83", "%84", "%85", "%86"); \
+  X(192, 96, "%96", "%97", "%98", "%99", "%100", "%101", "%102"); \
+  X(256, 128, "%128", "%129", "%130", "%131", "%132", "%133", "%134")
+#define RUNNER_WGMMA_OF(type, columns, sums, scale_d, operands, ...)                    \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " scale_d ", 0;"                          \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type    \
+               " {" RUNNER_NAMES_##sums "}, " operands ";}"                             \
+               : RUNNER_SUMS_##sums                                                     \
+               : "r"(accumulate ? 1 : 0), "l"(b), "n"(transposed_b ? 1 : 0), __VA_ARGS__)
+#define RUNNER_WGMMA(columns, sums, ...)                                                \
+  if constexpr (count == (sums) && std::is_same_v<T, __half>)                           \
+    RUNNER_WGMMA_OF("f16", columns, sums, __VA_ARGS__);                                 \
+  else if constexpr (count == (sums)) RUNNER_WGMMA_OF("bf16", columns, sums, __VA_ARGS__)
+#define RUNNER_WGMMA_FROM_SHARED(columns, sums, scale_d, b_name, flag, a_name, ...)     \
+  RUNNER_WGMMA(columns, sums, scale_d, a_name "," b_name ", p, 1, 1, 0," flag, "l"(a))
+#define RUNNER_WGMMA_FROM_REGISTERS(columns, sums, scale_d, b_name, flag, a0, a1, a2, a3) \
+  RUNNER_WGMMA(columns, sums, scale_d,                                                  \
+               "{" a0 "," a1 "," a2 "," a3 "}," b_name ", p, 1, 1," flag,               \
+               "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))
 // clang-format on
 
+/// Whether `wgmma` exists for so many accumulators.
+template <int count>
+concept WgmmaCount =
+    count >= 16 && count <= 128 && count % (count < 48 ? 8 : 16) == 0 && count != 112;
+
 /// Starts d[64, 2 * count] = a[64, 16] * transpose(b[2 * count, 16]), plus d if `accumulate`. Each
-/// warp has 16 rows, and holds each 8 columns of them in the accumulator layout of `mma`.
-template <class T, int count>
+/// warp has 16 rows, and holds each 8 columns of them in the accumulator layout of `mma`. If
+/// `transposed_b`, b is [16, 2 * count], as `wgmma_panels_descriptor` describes it.
+template <class T, bool transposed_b = false, int count>
+  requires WgmmaCount<count>
 __device__ void wgmma(float (&d)[count], std::uint64_t a, std::uint64_t b, bool accumulate = true) {
-  int scale_d = accumulate ? 1 : 0;
-  RUNNER_WGMMA(32, 16);
-  RUNNER_WGMMA(64, 32);
-  RUNNER_WGMMA(128, 64);
-  RUNNER_WGMMA(256, 128);
+  RUNNER_WGMMA_SIZES(RUNNER_WGMMA_FROM_SHARED);
+}
+
+/// The same with `a` in registers, as the fragments of `mma`.
+template <class T, bool transposed_b = false, int count>
+  requires WgmmaCount<count>
+__device__ void wgmma(float (&d)[count], const uint4& a, std::uint64_t b, bool accumulate = true) {
+  RUNNER_WGMMA_SIZES(RUNNER_WGMMA_FROM_REGISTERS);
 }
 
 }  // namespace runner::cuda

@@ -189,28 +189,25 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
   }
 }
 
-std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  std::vector<Choice> all;
-  for (const auto& [columns, splits, cost] : split_k_tilings(sizes_of(problem)))
-    all.push_back({text("columns{}_splits{}", columns, splits), {columns, splits}});
-  return all;
+std::vector<Choice> choices(const Case& problem, std::size_t most) {
+  return policy::choices_of(policy::tilings(policy::GemmKernel::narrow, sizes_of(problem)), most);
 }
 
 Support supports(const Case& problem) {
   Support support = supports_gemm(problem, 8);
   if (!support.supported && !support.copy_input) return support;
-  const GemmSizes sizes = sizes_of(problem);
-  if (sizes.rows <= max_matvec_rows || sizes.rows > 1024)
-    return Support::no(text("it takes {} to 1024 rows", max_matvec_rows + 1));
-  support.reluctant = !split_k_is_fastest(sizes, needs_own_epilogue(problem));
+  const int64_t rows = sizes_of(problem).rows;
+  if (rows <= max_matvec_rows || rows > max_narrow_rows)
+    return Support::no(text("it takes {} to {} rows", max_matvec_rows + 1, max_narrow_rows));
+  support.reluctant = !narrow_is_fastest(problem);
   return support;
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  require_among(choices(problem, 0), choice);
-  const auto columns = static_cast<int>(choice.data[0]);
+  const auto tiling = policy::tiling_of(policy::GemmKernel::narrow, sizes_of(problem), choice);
+  const int columns = tiling.columns;
   Params p(problem, columns / 2);
-  p.cluster = Divisor(choice.data[1]);
+  p.cluster = Divisor(tiling.splits);
   p.row_tiles = Divisor(divide_up(p.input.rows, wgmma_rows));
   if (p.epilogue.kind == Epilogue::Kind::elementwise) p.weight_box_rows = columns;
   p.box_rows = std::min(round_up(p.input.rows, 8), wgmma_rows);
@@ -223,8 +220,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   p.stages =
       std::clamp(divide_up<int>(p.k_steps, p.cluster), 2,
                  std::min(max_stages, (max_shared_bytes - after_stages - overrun) / stage_bytes));
-  const auto kernel = with_float_type(problem.inputs[0].dtype, [&]<class Given>(Given) {
-    using T = std::conditional_t<std::is_same_v<Given, float>, __half, Given>;
+  const auto kernel = with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
     return columns == 32   ? &split_k_gemm<T, 32>
            : columns == 64 ? &split_k_gemm<T, 64>
                            : &split_k_gemm<T, 128>;

@@ -1,4 +1,4 @@
-// cuda.gemm_wide: a persistent GEMM on sm_90 for many rows, with the epilogues that cuBLASLt lacks.
+// cuda.gemm_wide: a persistent GEMM on sm_90 for many rows, whose epilogue can combine two columns.
 //
 // - Tiles: 128 rows x 128 or 256 columns. One block stays on each SM and loops over tiles. In a
 //   cluster of two, the blocks have the same columns, and each multicasts half of the weight.
@@ -7,6 +7,7 @@
 //   warpgroups cooperate on each tile, 64 rows each. With 128 they take alternate tiles
 //   (ping-pong), so that one runs wgmma while the other runs its epilogue, straight from registers.
 #include "src/kernels/cuda/gemm/sm90/operands.cuh"
+#include "src/kernels/cuda/gemm/sm90/tile_order.cuh"
 
 namespace runner::cuda::sm90 {
 namespace {
@@ -20,14 +21,7 @@ constexpr int width = 8;
 
 struct Params : GemmParams {
   using GemmParams::GemmParams;
-  int count = 0;  ///< The number of tiles, where the tiles of one cluster count as one.
-  int clusters = 1;
-  /// Rasterisation: tiles go column by column through a band of this many row tiles, whose input
-  /// stays in the L2 cache.
-  int band = 1;
-  Divisor in_band{};
-  Divisor heights[2]{};  ///< The height of a full band, and of the last one.
-  int last_band = 0;
+  TileOrder order{};
 };
 
 struct Tile {
@@ -37,12 +31,8 @@ struct Tile {
 
 template <int columns>
 __device__ Tile tile_at(const Params& p, int index) {
-  const int band = p.in_band.divide(index);
-  const int within = index - band * p.in_band;
-  const Divisor& height = p.heights[band == p.last_band ? 1 : 0];
-  const int rank = p.cluster.remainder(static_cast<int>(blockIdx.x));
-  return {((band * p.band + height.remainder(within)) * p.cluster + rank) * tile_rows,
-          height.divide(within) * (columns / 2)};
+  const int2 tile = p.order.at(index);
+  return {tile.y * tile_rows, tile.x * (columns / 2)};
 }
 
 /// Loads a box of the shuffled weight from the run of 32 rows `run` on. With `multicast`, it goes
@@ -61,11 +51,10 @@ template <int columns, bool weight>
 __device__ void produce(const Params& p, const Pipeline& pipeline, unsigned tiles) {
   constexpr int pairs = columns / 2;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
-  const int first = p.cluster.remainder(static_cast<int>(blockIdx.x)) * pairs;
+  const int first = p.order.rank() * pairs;
   const int end = p.cluster == 1 ? columns : first + pairs;
   PipelineState state;
-  for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)); index < p.count;
-       index += p.clusters) {
+  for (int index = p.order.first(); index < p.order.count; index += p.order.clusters) {
     const Tile tile = tile_at<columns>(p, index);
     const int rows = weight ? columns : p.rows_from(tile.first_row);
 #pragma unroll 1
@@ -229,11 +218,10 @@ __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tile
       pipeline.release(stage, thread / warp_size);
   };
   PipelineState state;
-  for (int index = p.cluster.divide(static_cast<int>(blockIdx.x)), number = 0; index < p.count;
-       index += p.clusters, ++number) {
+  for (int index = p.order.first(), number = 0; index < p.order.count;
+       index += p.order.clusters, ++number) {
     if (ping_pong && number % 2 != group) {
-      state.phase ^= (state.stage + p.k_steps) / p.stages % 2;
-      state.stage = (state.stage + p.k_steps) % p.stages;
+      state.skip(p.k_steps, p.stages);
       continue;
     }
     const TileEpilogue<T, columns, parts> tile_epilogue(p, tile_at<columns>(p, index), group_row);
@@ -260,7 +248,7 @@ __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tile
       if (step > 0) release(previous);
       previous = state.stage;
     }
-    if (ping_pong && index + p.clusters < p.count)
+    if (ping_pong && index + p.order.clusters < p.order.count)
       named_barrier_arrive(2 - group, 2 * warpgroup_threads);
     wgmma_wait<0>();
     release(previous);
@@ -301,45 +289,30 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
 
 Support supports(const Case& problem) {
   Support support = supports_gemm(problem, shuffle_rows);
-  support.reluctant = !needs_own_epilogue(problem);
+  support.reluctant = !pairs_columns(problem);
   return support;
 }
 
-std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  std::vector<Choice> all;
-  for (const auto& [columns, cluster, cost] : persistent_tilings(sizes_of(problem))) {
-    const bool ping_pong = columns == 128;
-    all.push_back({text("columns{}_{}_cluster{}", columns, ping_pong ? "turns" : "shared", cluster),
-                   {columns, ping_pong, cluster}});
-  }
-  return all;
+std::vector<Choice> choices(const Case& problem, std::size_t most) {
+  return policy::choices_of(policy::tilings(policy::GemmKernel::wide, sizes_of(problem)), most);
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
-  require_among(choices(problem, 0), choice);
-  const auto columns = static_cast<int>(choice.data[0]);
-  const bool ping_pong = choice.data[1] != 0;
+  const auto tiling = policy::tiling_of(policy::GemmKernel::wide, sizes_of(problem), choice);
+  const int columns = tiling.columns;
+  const bool ping_pong = !tiling.cooperative;
   Params p(problem, columns / 2);
   p.shuffled = true;
   p.box_rows = tile_rows;
-  p.cluster = Divisor(choice.data[2]);
-  const int row_tiles = divide_up(p.input.rows, tile_rows * p.cluster);
-  const int64_t column_tiles = blocks_for(p.epilogue.pairs(), columns / 2);
-  if (row_tiles * column_tiles > INT32_MAX / 2) fail(Code::unsupported, "there are too many tiles");
-  p.count = static_cast<int>(row_tiles * column_tiles);
-  p.clusters = std::min(p.count, problem.gpu->multiprocessors / p.cluster);
-  p.band = 16 / p.cluster;
-  p.in_band = Divisor(p.band * column_tiles);
-  p.last_band = (row_tiles - 1) / p.band;
-  p.heights[0] = Divisor(p.band);
-  p.heights[1] = Divisor(row_tiles - p.last_band * p.band);
+  p.cluster = Divisor(tiling.cluster);
+  p.order = TileOrder(divide_up(p.input.rows, tile_rows),
+                      blocks_for(p.epilogue.pairs(), columns / 2), tiling.cluster, 1, *problem.gpu);
   const int stage_bytes = (tile_rows + columns) * row_bytes;
   p.stages = (max_shared_bytes - swizzle_bytes) / stage_bytes;
-  const auto kernel = with_float_type(problem.inputs[0].dtype, [&]<class Given>(Given) {
-    using T = std::conditional_t<std::is_same_v<Given, float>, __half, Given>;
+  const auto kernel = with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
     return ping_pong ? &persistent_gemm<T, 128, true> : &persistent_gemm<T, 256, false>;
   });
-  return prepared_launch<Params>({kernel, static_cast<unsigned>(p.clusters * p.cluster), threads,
+  return prepared_launch<Params>({kernel, p.order.blocks(), threads,
                                   static_cast<std::size_t>(p.stages * stage_bytes + swizzle_bytes),
                                   p});
 }

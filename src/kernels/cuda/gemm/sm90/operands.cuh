@@ -157,20 +157,6 @@ inline Support supports_gemm(const Case& problem, int column_multiple) {
   return Epilogue::supports(problem);
 }
 
-/// Whether cuBLASLt would need a second kernel for this epilogue.
-inline bool needs_own_epilogue(const Case& problem) {
-  const auto fused = problem.op.as<ops::FusedLinear>();
-  return problem.op.name == ops::FusedQkv::name || fused.gate ||
-         (fused.activation != Activation::none &&
-          (fused.activation != Activation::gelu_tanh || problem.has(ops::At::residual)));
-}
-
-inline GemmSizes sizes_of(const Case& problem) {
-  const Matrix weight(problem.inputs[ops::At::weight]);
-  return {Matrix(problem.inputs[ops::At::input]).rows, weight.rows, weight.k,
-          problem.gpu->multiprocessors};
-}
-
 /// Registers `def` for each op that it serves. Its `prepare` must give a Launcher<Params>.
 template <class Params>
 void add_gemm_kernel(KernelDefs& defs, const std::string& name, KernelDef def) {

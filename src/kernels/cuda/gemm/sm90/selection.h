@@ -1,31 +1,20 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
+#include "runner/kernel.h"
+#include "src/kernels/cuda/policy/gemm.h"
 
-// The cost model that picks a GEMM kernel and its tiling for an untuned plan. Costs are in
-// microseconds, fitted to tuning logs of Llama 1B and 8B, Qwen2 and BERT on an H100 and an H200.
+// Which of the three GEMM kernels of sm_90 takes a case of `linear` or `matmul` in an untuned plan.
 namespace runner::cuda::sm90 {
 
-/// The sizes of input[rows, k] * transpose(weight[columns, k]).
-struct GemmSizes {
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-  std::int64_t k = 0;
-  std::int64_t multiprocessors = 0;
-};
+/// cuda.gemm_narrow takes up to this many rows.
+inline constexpr std::int64_t max_narrow_rows = 1024;
 
-struct Tiling {
-  std::int64_t columns = 0;
-  std::int64_t cluster = 0;
-  double cost = 0;
-};
+policy::GemmSizes sizes_of(const Case& problem);
 
-/// The tilings of cuda.gemm_narrow and of cuda.gemm_wide, cheapest first.
-std::vector<Tiling> split_k_tilings(const GemmSizes& sizes);
-std::vector<Tiling> persistent_tilings(const GemmSizes& sizes);
+/// Whether the epilogue combines pairs of columns, which cuda.gemm_tiles cannot.
+bool pairs_columns(const Case& problem);
 
-/// Compares split-K with the persistent GEMM if `needs_own_epilogue`, and otherwise with cuBLASLt.
-bool split_k_is_fastest(GemmSizes sizes, bool needs_own_epilogue);
+/// Whether cuda.gemm_narrow is expected to be faster than the kernel that would run otherwise.
+bool narrow_is_fastest(const Case& problem);
 
 }  // namespace runner::cuda::sm90

@@ -1,0 +1,237 @@
+#include "src/kernels/cuda/attention/sm90/attention_persistent.cuh"
+
+#include "src/kernels/kernel_defs.h"
+
+// The host side of cuda.attention_persistent, and the kernel that stages a bias which TMA cannot
+// read.
+namespace runner::cuda::sm90 {
+namespace {
+
+using Params = PersistentAttentionParams;
+
+constexpr int staging_threads = 256;
+
+/// Copies a mask into aligned rows: of f32 if it is f32, and otherwise of the queries' type.
+struct StagingParams {
+  AttentionMask mask{};
+  int slots = 0;
+  int pitch = 0;
+  int64_t rows = 0;
+  int tokens = 0;
+  int heads = 0;
+  void* output = nullptr;
+};
+
+/// A warp takes a row.
+template <class T>
+__global__ void __launch_bounds__(staging_threads)
+    stage_bias(const __grid_constant__ StagingParams p) {
+  begin_kernel();
+  const int64_t index = global_thread() / warp_size;
+  if (index >= p.rows) return;
+  const int64_t row =
+      p.mask.offset(index / p.tokens / p.heads, index / p.tokens % p.heads, index % p.tokens);
+#pragma unroll 4
+  for (auto slot = static_cast<int>(threadIdx.x % warp_size); slot < p.slots; slot += warp_size)
+    static_cast<T*>(p.output)[index * p.pitch + slot] = static_cast<T>(p.mask.term(row, slot));
+}
+
+struct Ready {
+  Launcher<Params> attention;
+  policy::AttentionTile tile;
+  Launcher<StagingParams> staging{};  ///< Its kernel is null if TMA reads the bias in place.
+  std::size_t bias_input = AttentionShape::Inputs::absent;
+  std::size_t key_mask_input = AttentionShape::Inputs::absent;
+};
+
+/// Whether the first mask differs from query to query. Otherwise it serves as the key mask.
+bool has_bias(const AttentionShape& shape) {
+  return shape.masked() && (shape.mask.token != 0 || shape.has_two_masks());
+}
+
+policy::AttentionSizes sizes_of(const Case& problem) {
+  const AttentionShape shape(problem);
+  const DType mask = has_bias(shape) ? problem.inputs[shape.inputs.mask].dtype : DType::f16;
+  return {.lines = shape.batch * shape.heads,
+          .tokens = shape.tokens,
+          .slots = shape.slots,
+          .size = shape.size,
+          .value_size = shape.value_size,
+          .window = shape.window,
+          .multiprocessors = problem.gpu->multiprocessors,
+          .bias_bytes = !has_bias(shape)     ? 0
+                        : mask == DType::f32 ? 4
+                                             : 2,
+          .causal = shape.causal,
+          .capped = shape.softcap > 0};
+}
+
+Support supports(const Case& problem) {
+  constexpr int64_t most_elements = int64_t{1} << 38;
+  const AttentionShape shape(problem);
+  if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
+  // Such a tile could take in values that may be NaN.
+  const bool is_anchored = shape.window > 0 || has_bias(shape);
+  if ((is_anchored && shape.inputs.kv_lengths != AttentionShape::Inputs::absent) ||
+      (shape.window > 0 && has_bias(shape) &&
+       (shape.slots > shape.tokens || shape.has_lengths()))) {
+    return Support::no(
+        "it takes neither lengths with a window or a bias, nor both of those over a cache");
+  }
+  Support support = supports_tensor_core_attention(problem, 512);
+  if (!support.supported && !support.copy_input) return support;
+  const policy::AttentionSizes sizes = sizes_of(problem);
+  if (policy::tilings(sizes).empty()) return Support::no("its tiles do not fit in shared memory");
+  for (std::size_t i = 0; i < 3; ++i) {
+    const auto [least, most] = std::ranges::minmax(problem.inputs[i].strides);
+    if (least == 0 || most > most_elements) return Support::after_copy_of(i);
+  }
+  // A constant is better repacked once than staged in each run.
+  if (has_bias(shape) && shape.mask.element > 1 && problem.inputs[shape.inputs.mask].constant)
+    return Support::after_copy_of(shape.inputs.mask);
+  support.reluctant = !policy::persistent_attention_is_fastest(sizes);
+  return support;
+}
+
+std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
+  std::vector<Choice> all;
+  for (const policy::AttentionTiling& tiling : policy::tilings(sizes_of(problem)))
+    all.push_back(tiling.choice());
+  return all;
+}
+
+void describe_work(Params& p, const policy::AttentionTile& tile, const GpuInfo& gpu) {
+  p.row_tiles = divide_up(p.tokens, tile.groups * wgmma_rows);
+  p.column_tiles = Divisor(divide_up(p.value_size, tile.value_size));
+  p.all_heads = Divisor(p.heads());
+  const int64_t lines = int64_t{p.batch} * p.heads() * p.column_tiles;
+  if (lines * p.row_tiles > 1 << 30) fail(Code::unsupported, "there are too many tiles");
+  p.works = static_cast<int>(lines * p.row_tiles);
+  const int64_t head_bytes = int64_t{p.slots} * (p.size + p.value_size) * 2;
+  const int64_t section = std::min(
+      lines, std::max<int64_t>(gpu.l2_bytes / 4 / head_bytes, 1) * p.group * p.column_tiles);
+  p.last_section = static_cast<int>((lines - 1) / section);
+  p.section_lines[0] = Divisor(section);
+  p.section_lines[1] = Divisor(lines - p.last_section * section);
+  p.section_works = Divisor(section * p.row_tiles);
+}
+
+/// Makes `p.mask` describe the staged copy if one is needed, and returns that copy's size.
+std::size_t describe_staging(const Case& problem, Params& p, Launcher<StagingParams>& staging) {
+  const TensorDesc& given = problem.inputs[p.inputs.mask];
+  const AttentionMask& mask = p.mask;
+  const auto width = static_cast<int64_t>(vector_bytes / size_of(given.dtype));
+  if (given.dtype != DType::boolean && given.alignment >= vector_bytes && mask.element == 1 &&
+      mask.token != 0 && mask.token % width == 0 && mask.head % width == 0 &&
+      mask.item % width == 0) {
+    return 0;
+  }
+  const int heads = mask.head != 0 ? p.heads() : 1;
+  const int pitch = round_up(p.slots, 8);
+  const int64_t rows = int64_t{p.mask_period} * heads * p.tokens;
+  const DType dtype = given.dtype == DType::f32 ? DType::f32 : problem.inputs[0].dtype;
+  staging = {with_float_type(dtype, []<class T>(T) { return &stage_bias<T>; }),
+             blocks_for(rows, staging_threads / warp_size),
+             staging_threads,
+             0,
+             {mask, p.slots, pitch, rows, p.tokens, heads}};
+  staging.load();
+  const int64_t head = int64_t{p.tokens} * pitch;
+  p.mask = {{{heads * head, heads > 1 ? head : 0, pitch, 1}}, dtype};
+  return rows * pitch * size_of(dtype);
+}
+
+Prepared prepare(const Case& problem, const Choice& choice) {
+  const AttentionShape shape(problem);
+  const policy::AttentionSizes sizes = sizes_of(problem);
+  const auto all = policy::tilings(sizes);
+  const auto tiling = std::ranges::find(all, choice, &policy::AttentionTiling::choice);
+  if (tiling == all.end())
+    fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
+  Ready ready{{}, policy::attention_tiles.at(tiling->index)};
+  const policy::AttentionMemory memory(sizes, ready.tile);
+  Params p{AttentionParams(problem)};
+  describe_work(p, ready.tile, *problem.gpu);
+  p.query_stages = memory.query_stages;
+  p.stages = memory.stages;
+  p.bias_panels = memory.bias_panels;
+  std::size_t scratch_bytes = 0;
+  if (has_bias(shape)) {
+    ready.bias_input = shape.inputs.mask;
+    ready.key_mask_input = shape.inputs.key_mask;
+    scratch_bytes = describe_staging(problem, p, ready.staging);
+  } else {
+    ready.key_mask_input = shape.inputs.mask;
+    p.key_mask = p.mask;
+    p.key_mask_period = p.mask_period;
+  }
+  p.to_log2 = sizes.adjusts() ? log2_e : p.scale * log2_e;
+  p.key_mask_unit = sizes.adjusts() ? 1 : 1 / p.scale;
+  p.subtracts_first = has_bias(shape) || (shape.masked() && p.key_mask.dtype != DType::boolean);
+  p.shifts_last_tile = shape.inputs.kv_lengths != AttentionShape::Inputs::absent;
+  ready.attention = {
+      with_half_type(problem.inputs[0].dtype,
+                     [&]<class T>(T) { return persistent_attention_for<T>(tiling->index); }),
+      static_cast<unsigned>(std::min(p.works, problem.gpu->multiprocessors)),
+      static_cast<unsigned>((ready.tile.groups + 1) * warpgroup_threads),
+      static_cast<std::size_t>(memory.bytes), p};
+  ready.attention.load();
+  return Prepared::of(ready, scratch_bytes);
+}
+
+/// The map of [items, heads, tokens, words], for boxes of `box_tokens`. `words` are 16 bits each.
+CUtensorMap map_of(const AttentionOperand& operand, std::array<int64_t, 4> sizes, int box_tokens,
+                   int64_t element_words = 1) {
+  // The stride of an axis of size 1 may be anything, but TMA wants a multiple of 16 bytes.
+  const auto stride = [&](int64_t size, int64_t given) {
+    return size > 1 ? given * element_words : 8;
+  };
+  const auto [items, heads, tokens, words] = sizes;
+  return tiled_tensor_map(
+      {operand.data,
+       4,
+       {words, tokens, heads, items},
+       {stride(tokens, operand.token), stride(heads, operand.head), stride(items, operand.item)}},
+      {box_tokens, 1, 1}, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+}
+
+void launch(const Arguments& arguments, Stream stream) {
+  const auto& ready = arguments.data<Ready>();
+  const int rows = ready.tile.groups * wgmma_rows;
+  Params p = ready.attention.params;
+  p.bind(arguments);
+  p.mask.data = arguments.input<void>(ready.bias_input);
+  p.key_mask.data = arguments.input<void>(ready.key_mask_input);
+  if (ready.staging.kernel != nullptr) {
+    StagingParams staging = ready.staging.params;
+    staging.mask.data = std::exchange(p.mask.data, arguments.scratch);
+    staging.output = arguments.scratch;
+    ready.staging.launch(staging, arguments.dependent, stream);
+  }
+  p.query_map = map_of(p.query, {p.batch, p.heads(), p.tokens, p.size}, rows);
+  p.key_map = map_of(p.key, {p.batch, p.kv_heads, p.slots, p.size}, ready.tile.keys);
+  p.value_map = map_of(p.value, {p.batch, p.kv_heads, p.slots, p.value_size}, ready.tile.keys);
+  if (p.bias_panels > 0) {
+    const int64_t words = p.mask.dtype == DType::f32 ? 2 : 1;
+    p.bias_map =
+        map_of(p.mask, {p.mask_period, p.mask.head != 0 ? p.heads() : 1, p.tokens, p.slots * words},
+               rows, words);
+  }
+  ready.attention.launch(p, arguments.dependent, stream);
+}
+
+}  // namespace
+
+void add_persistent_attention_kernel(KernelDefs& defs) {
+  defs.push_back({.name = "cuda.attention_persistent",
+                  .op = std::string(ops::Attention::name),
+                  .priority = 35,
+                  .supports = supports,
+                  .choices = choices,
+                  .prepare = prepare,
+                  .launch = launch,
+                  .describe_fault = describe_attention_fault,
+                  .dependent_launch = true});
+}
+
+}  // namespace runner::cuda::sm90

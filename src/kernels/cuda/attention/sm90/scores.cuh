@@ -1,0 +1,133 @@
+#pragma once
+
+#include <cfloat>
+
+#include "src/kernels/cuda/attention/sm90/params.cuh"
+#include "src/kernels/cuda/primitives/raw_vector.cuh"
+#include "src/kernels/cuda/primitives/wgmma.cuh"
+
+// What cuda.attention_persistent does to a tile of scores between its two MMAs. Scores are in the
+// layout of fragments.cuh.
+namespace runner::cuda::sm90 {
+
+/// A tile's key mask in shared memory, in the units of the scores.
+template <int keys>
+struct alignas(vector_bytes) KeyTerms {
+  float terms[keys];
+  int any;  ///< 0 if all terms are.
+};
+
+/// A hidden key stays hidden, even if its score is NaN.
+__device__ inline void add_term(float& score, float factor, float term) {
+  score = term == -INFINITY ? term : score * factor + term;
+}
+
+template <int count>
+__device__ void cap_scores(const PersistentAttentionParams& p, float (&scores)[count]) {
+  const float exponent = 2 * log2_e * __fdividef(p.scale, p.softcap);
+  // tanh(u) = 1 - 2 / (1 + e^2u). The instruction for tanh has too few digits for a cap of 50.
+#pragma unroll
+  for (int i = 0; i < count; ++i)
+    scores[i] = p.softcap - __fdividef(2 * p.softcap, 1 + power_of_two(scores[i] * exponent));
+}
+
+/// `tile` is the warp's first row of the bias, whose panels of 128 bytes a row lie `panel_bytes`
+/// apart.
+template <class T, int count>
+__device__ void add_bias(const PersistentAttentionParams& p, float (&scores)[count], unsigned tile,
+                         int panel_bytes) {
+  const int lane = static_cast<int>(threadIdx.x) % warp_size;
+  const float factor = p.softcap > 0 ? 1 : p.scale;
+  const auto address = [&](int row, int vector) {
+    return tile + vector / 8 * panel_bytes + row * 128 + (vector % 8 ^ row % 8) * vector_bytes;
+  };
+  if (p.mask.dtype == DType::f32) {
+#pragma unroll
+    for (int i = 0; i < count; i += 2) {
+      const unsigned vector =
+          address(lane / 4 + i % 4 * 4, i / 4 * 2) ^ lane % 4 / 2 * vector_bytes;
+      const float2 pair = *shared_pointer<float2>(vector + lane % 2 * 8);
+      add_term(scores[i], factor, pair.x);
+      add_term(scores[i + 1], factor, pair.y);
+    }
+    return;
+  }
+#pragma unroll
+  for (int k = 0; k < count / 8; ++k) {
+    const uint4 words =
+        ldmatrix<false>(shared_pointer(address(lane % 16, 2 * k) ^ lane / 16 * vector_bytes));
+    const RawVector<T, 8> bias{{words.x, words.y, words.z, words.w}};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) add_term(scores[8 * k + e], factor, bias[e]);
+  }
+}
+
+template <int count>
+__device__ void add_key_terms(float (&scores)[count], const KeyTerms<2 * count>& tile) {
+  if (tile.any == 0) return;
+#pragma unroll
+  for (int n = 0; n < count / 4; ++n) {
+    const float2 pair = *reinterpret_cast<const float2*>(tile.terms + 8 * n + threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) add_term(scores[4 * n + i], 1, i % 2 == 0 ? pair.x : pair.y);
+  }
+}
+
+/// Hides the keys outside `seen`, which counts from the tile's start, in one of the thread's rows.
+template <int count>
+__device__ void hide_unseen(float (&scores)[count], int half, KeyRange seen) {
+  const int own = static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
+  const auto length = static_cast<unsigned>(max(seen.end - seen.begin, 0));
+#pragma unroll
+  for (int i = 0; i < count / 2; ++i) {
+    if (static_cast<unsigned>(own + i / 2 * 8 + i % 2) >= length)
+      scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
+  }
+}
+
+/// The online softmax of a thread's two rows.
+struct RowWeights {
+  /// Lazy rescaling: a maximum may lag behind the true one by this many powers of two, so that it
+  /// and the sums of values seldom change after the first keys.
+  static constexpr float slack = 4;
+
+  float maxima[2]{-FLT_MAX, -FLT_MAX};
+  float sums[2]{};          ///< This thread's parts of the denominators.
+  float rescales[2]{1, 1};  ///< What the latest update asks of the sums of values.
+
+  /// Turns the scores into unnormalised probabilities.
+  template <int count>
+  __device__ void update(const PersistentAttentionParams& p, float (&scores)[count]) {
+    float most[4]{scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+    for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], scores[i]);
+    float offsets[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float found = warp_reduce<4>(fmaxf(most[2 * half], most[2 * half + 1]), Max{});
+      const float growth = (found - maxima[half]) * p.to_log2;
+      rescales[half] = growth > slack ? power_of_two(-growth) : 1;
+      maxima[half] = growth > slack ? found : maxima[half];
+      offsets[half] = p.subtracts_first || maxima[half] == -FLT_MAX ? 0 : maxima[half] * p.to_log2;
+    }
+    if (p.subtracts_first) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) scores[i] -= maxima[i % 4 / 2];
+    }
+    float parts[4]{sums[0] * rescales[0], 0, sums[1] * rescales[1], 0};
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      parts[i % 4] += scores[i] = power_of_two(scores[i] * p.to_log2 - offsets[i % 4 / 2]);
+    sums[0] = parts[0] + parts[1];
+    sums[1] = parts[2] + parts[3];
+  }
+
+  template <int count>
+  __device__ void rescale(float (&values)[count]) const {
+    if (__all_sync(all_lanes, rescales[0] * rescales[1] == 1) != 0) return;
+#pragma unroll
+    for (int i = 0; i < count; ++i) values[i] *= rescales[i % 4 / 2];
+  }
+};
+
+}  // namespace runner::cuda::sm90

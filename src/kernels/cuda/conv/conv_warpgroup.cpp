@@ -1,0 +1,73 @@
+// cuda.conv_warpgroup: a dense convolution of a channels-last image, on the kernel of
+// gemm/sm90/tile_gemm.cuh.
+#include "src/kernels/builtin.h"
+#include "src/kernels/cuda/conv/selection.h"
+#include "src/kernels/cuda/gemm/sm90/tile_gemm.h"
+
+namespace runner::cuda {
+namespace {
+
+/// Some drivers encode the im2col tensor map of a smaller tensor wrongly.
+constexpr std::size_t min_im2col_bytes = std::size_t{128} * 1024;
+
+/// Whether the input is simply a matrix of pixels.
+bool is_pointwise(const ConvShape& shape) {
+  return shape.taps() == 1 && shape.y.stride * shape.x.stride == 1 &&
+         shape.y.padding + shape.x.padding == 0;
+}
+
+sm90::TileGemm describe(const Case& problem) {
+  const ConvShape shape(problem);
+  return {.sizes = gemm_sizes_of(problem, shape),
+          .input_stride = shape.input.channels,
+          .weight_stride = shape.gemm_k(),
+          .windows = is_pointwise(shape) ? std::nullopt : std::optional(shape),
+          .residual_first = true};
+}
+
+/// cuda.conv_tiled comes first, and is reluctant where this kernel is faster.
+Support supports(const Case& problem) {
+  if (Support support = suits_warpgroup_conv(problem, ConvShape(problem)); !support.supported)
+    return support;
+  return is_channels_last(problem, 0) ? with_packed_operands(problem)
+                                      : after_channels_last_copy(problem, 0);
+}
+
+}  // namespace
+
+policy::GemmSizes gemm_sizes_of(const Case& problem, const ConvShape& shape) {
+  return {.rows = shape.output.pixels(),
+          .columns = shape.output.channels,
+          .channels = shape.input.channels,
+          .taps = shape.taps(),
+          .multiprocessors = problem.gpu->multiprocessors,
+          .residual = problem.has(3),
+          .smooth = !shape.activation.only_clamps()};
+}
+
+Support suits_warpgroup_conv(const Case& problem, const ConvShape& shape) {
+  const auto fits_map = [](const ConvShape::Axis& axis, std::int64_t taps) {
+    return axis.stride <= 8 && axis.padding < 128 && (taps - 1) * axis.dilation < 128;
+  };
+  if (Support basics = sm90::supports_tile_gemm(problem); !basics.supported) return basics;
+  if (shape.transposed || shape.groups != 1 || shape.input.channels % 8 != 0 ||
+      !fits_32_bits(problem))
+    return Support::no("it takes a dense forward convolution of a multiple of 8 channels");
+  if (problem.has(3) && shape.output.channels % 8 != 0)
+    return Support::no("it adds a residual only to a multiple of 8 filters");
+  const bool has_map = problem.inputs[0].numel() * size_of(DType::f16) >= min_im2col_bytes &&
+                       fits_map(shape.y, shape.weight.height) &&
+                       fits_map(shape.x, shape.weight.width);
+  return is_pointwise(shape) || has_map ? Support::yes()
+                                        : Support::no("it takes large images and small windows");
+}
+
+void add_warpgroup_conv_kernel(KernelDefs& defs) {
+  add_for_convolutions(
+      defs,
+      sm90::tile_gemm_kernel({.name = "cuda.conv_warpgroup", .priority = 24, .supports = supports},
+                             describe),
+      false);
+}
+
+}  // namespace runner::cuda

@@ -1,0 +1,232 @@
+#pragma once
+
+#include "src/kernels/cuda/gemm/sm90/tile_params.cuh"
+#include "src/kernels/cuda/primitives/activate.cuh"
+#include "src/kernels/cuda/primitives/raw_vector.cuh"
+#include "src/kernels/cuda/primitives/wgmma.cuh"
+
+namespace runner::cuda::sm90 {
+
+/// One consumer warp's epilogue in tile_gemm.cuh. The warp has 16 rows of each 64-row band, and
+/// takes them in chunks of 32 columns. The residual arrives by TMA in boxes of shared memory, the
+/// results overwrite it there, and TMA stores each box as soon as it is complete.
+template <class T, int bands, int columns>
+class TileEpilogue {
+ public:
+  using Accumulators = float[bands][columns / 2];
+
+  static constexpr int box_columns = columns % 64 == 0 ? 64 : 32;
+  static constexpr int box_bytes = 16 * box_columns * sizeof(T);
+
+  /// `bias` and `first_box` are this warp's own shared memory.
+  __device__ TileEpilogue(const TileGemmParams& p, unsigned bias, unsigned first_box,
+                          Mbarrier& residual)
+      : p_(p), bias_(bias), boxes_(first_box), residual_(residual) {}
+
+  /// Starts loading the bias and the residual, ahead of the main loop.
+  __device__ void begin(int first_row, int first_column) {
+    row_ = first_row;
+    column_ = first_column;
+    if (p_.partials != nullptr) return;
+    const int own = column_ + lane() * 8;
+    const int count = p_.bias == nullptr ? 0 : max(min(p_.columns - own, 8), 0);
+    if (lane() < columns / 8) {
+      const void* from = count > 0 ? static_cast<const T*>(p_.bias) + own : p_.output;
+      cp_async_part(shared_pointer(bias_ + lane() * vector_bytes), from, count * sizeof(T));
+    }
+    cp_async_commit();
+    if (p_.residual != nullptr && lane() == 0) {
+      tma_store_wait();
+      residual_.arrive_expect_tx(boxes * box_bytes);
+#pragma unroll 1
+      for (int box = 0; box < boxes; ++box) {
+        tma_load(shared_pointer(boxes_ + box * box_bytes), residual_, p_.residual_map,
+                 {column_of(box), row_of(box)});
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ void finish(const Accumulators& acc, int split) {
+    if (p_.partials != nullptr) return store_partials(acc, split);
+    cp_async_wait<0>();
+    if (p_.residual != nullptr) residual_.wait(residual_phase_);
+    residual_phase_ ^= 1U;
+    if (lane() == 0) tma_store_wait();
+    __syncwarp();
+    const bool adds_after_clamp = p_.residual != nullptr && !p_.residual_first &&
+                                  p_.activation.kind != EpilogueActivation::Kind::none;
+    if (p_.activation.only_clamps() && !adds_after_clamp) {
+#pragma unroll
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        Chunk values;
+        take(acc[chunk / band_chunks] + chunk % band_chunks * 16, values);
+        add_bias(chunk, values);
+        add_residual(chunk, values);
+        store(chunk, values, PairClamp<T>(p_.activation));
+      }
+    } else {
+      // Not unrolled, so that the activations stay in the instruction cache.
+#pragma unroll 1
+      for (int chunk = 0; chunk < chunks; ++chunk) {
+        Chunk values;
+        pick<0, chunks>(chunk, acc, values);
+        add_bias(chunk, values);
+        if (p_.residual_first) add_residual(chunk, values);
+        apply_named_activation(p_.activation, values);
+        if (!p_.residual_first) add_residual(chunk, values);
+        apply_steps(p_.activation.then, values);
+        store(chunk, values, [](float a, float b) { return pack_pair<T>(a, b); });
+      }
+    }
+    if (!is_aligned()) store_unaligned();
+    __syncwarp();
+  }
+
+  /// The block must not end while TMA reads its shared memory.
+  __device__ void end() const {
+    if (lane() == 0) tma_store_wait();
+  }
+
+ private:
+  using Chunk = float[16];
+
+  static constexpr int band_chunks = columns / 32;
+  static constexpr int chunks = bands * band_chunks;
+  static constexpr int box_chunks = box_columns / 32;
+  static constexpr int boxes = chunks / box_chunks;
+
+  static __device__ int lane() { return static_cast<int>(threadIdx.x % warp_size); }
+
+  [[nodiscard]] __device__ bool is_aligned() const { return p_.columns % 8 == 0; }
+  [[nodiscard]] __device__ int row_of(int box) const {
+    return row_ + box / (boxes / bands) * wgmma_rows;
+  }
+  [[nodiscard]] __device__ int column_of(int box) const {
+    return column_ + box % (boxes / bands) * box_columns;
+  }
+
+  /// A warp with room for fewer boxes than its tile has takes two in turn.
+  [[nodiscard]] __device__ unsigned box_address(int box) const {
+    return boxes_ + (p_.warp_boxes < boxes ? box % 2 : box) * box_bytes;
+  }
+
+  /// The offset of a 16-byte vector in a box, under TMA's 128-byte or 64-byte swizzle.
+  static __device__ int swizzled(int row, int vector) {
+    return box_columns == 64 ? row * 128 + (vector ^ row % 8) * vector_bytes
+                             : row * 64 + (vector ^ row / 2 % 4) * vector_bytes;
+  }
+
+  /// This lane's address for an ldmatrix or an stmatrix of one half of a chunk.
+  [[nodiscard]] __device__ void* matrix_row(int chunk, int half) const {
+    return shared_pointer(box_address(chunk / box_chunks) +
+                          swizzled(lane() % 16, chunk % box_chunks * 4 + half * 2 + lane() / 16));
+  }
+
+  static __device__ void take(const float* acc, Chunk& values) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) values[i] = acc[i];
+  }
+
+  /// Registers cannot be indexed, so each chunk has its own branch. The asm keeps the compiler from
+  /// turning those into selects.
+  template <int first, int count>
+  static __device__ void pick(int chunk, const Accumulators& acc, Chunk& values) {
+    if constexpr (count > 1) {
+      chunk < first + count / 2 ? pick<first, count / 2>(chunk, acc, values)
+                                : pick<first + count / 2, count - count / 2>(chunk, acc, values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        asm volatile("mov.f32 %0, %1;"
+                     : "=f"(values[i])
+                     : "f"(acc[first / band_chunks][first % band_chunks * 16 + i]));
+      }
+    }
+  }
+
+  __device__ void add_bias(int chunk, Chunk& values) const {
+    // Each of the four matrices has the same 8 columns in all its rows.
+    const uint4 words = ldmatrix<false>(
+        shared_pointer(bias_ + (chunk % band_chunks * 4 + lane() / 8) * vector_bytes));
+    const RawVector<T, 8> bias{{words.x, words.y, words.z, words.w}};
+#pragma unroll
+    for (int i = 0; i < 16; ++i) values[i] += bias[i / 4 * 2 + i % 2];
+  }
+
+  __device__ void add_residual(int chunk, Chunk& values) const {
+    if (p_.residual == nullptr) return;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint4 words = ldmatrix<false>(matrix_row(chunk, half));
+      const RawVector<T, 8> residual{{words.x, words.y, words.z, words.w}};
+#pragma unroll
+      for (int e = 0; e < 8; ++e) values[half * 8 + e] += residual[e];
+    }
+  }
+
+  template <class Round>
+  __device__ void store(int chunk, const Chunk& values, const Round& round) const {
+    const int box = chunk / box_chunks;
+    if (box >= 2 && chunk % box_chunks == 0 && p_.warp_boxes < boxes) {
+      if (lane() == 0) tma_store_wait<1>();
+      __syncwarp();
+    }
+    const auto word = [&](int i) { return round(values[2 * i], values[2 * i + 1]); };
+    stmatrix(matrix_row(chunk, 0), {word(0), word(1), word(2), word(3)});
+    stmatrix(matrix_row(chunk, 1), {word(4), word(5), word(6), word(7)});
+    if (chunk % box_chunks != box_chunks - 1 || !is_aligned()) return;
+    fence_proxy_async();
+    __syncwarp();
+    if (lane() == 0)
+      tma_store(p_.output_map, shared_pointer(box_address(box)), {column_of(box), row_of(box)});
+  }
+
+  /// TMA needs rows that start at multiples of 16 bytes. Others leave element by element.
+  __device__ void store_unaligned() const {
+    __syncwarp();
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const int box = chunk / box_chunks;
+      const int in_box = chunk % box_chunks * 32 + lane();
+      const int rows = column_of(box) + in_box < p_.columns ? p_.rows - row_of(box) : 0;
+      T* output =
+          static_cast<T*>(p_.output) + int64_t{row_of(box)} * p_.columns + column_of(box) + in_box;
+      T column[16];
+#pragma unroll
+      for (int row = 0; row < 16; ++row) {
+        column[row] = *shared_pointer<T>(boxes_ + box * box_bytes + swizzled(row, in_box / 8) +
+                                         in_box % 8 * sizeof(T));
+      }
+#pragma unroll
+      for (int row = 0; row < 16; ++row, output += p_.columns) {
+        if (row < rows) *output = column[row];
+      }
+    }
+  }
+
+  __device__ void store_partials(const Accumulators& acc, int split) const {
+    const int column = column_ + lane() % 4 * 2;
+#pragma unroll
+    for (int r = 0; r < 2 * bands; ++r) {
+      const int row = row_ + r / 2 * wgmma_rows + r % 2 * 8 + lane() / 4;
+      const int end = row < p_.rows ? p_.columns - column : 0;
+      float* first = p_.partials + (int64_t{split} * p_.rows + row) * p_.columns + column;
+#pragma unroll
+      for (int j = 0; j < columns / 8; ++j) {
+        const float* pair = acc[r / 2] + j * 4 + r % 2 * 2;
+        if (j * 8 < end) *reinterpret_cast<float2*>(first + j * 8) = {pair[0], pair[1]};
+      }
+    }
+  }
+
+  const TileGemmParams& p_;
+  unsigned bias_;
+  unsigned boxes_;
+  Mbarrier& residual_;
+  unsigned residual_phase_ = 0;
+  int row_ = 0;
+  int column_ = 0;
+};
+
+}  // namespace runner::cuda::sm90

@@ -1,0 +1,172 @@
+#include "src/kernels/cuda/gemm/sm90/tile_gemm.cuh"
+
+#include "src/kernels/cuda/gemm/sm90/tile_gemm.h"
+
+namespace runner::cuda::sm90 {
+namespace {
+
+constexpr int sum_threads = 256;
+constexpr int sum_width = 4;
+constexpr auto l2_promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+
+/// Adds up the parts of a split K, in a fixed order, and applies the epilogue.
+template <class T>
+__global__ void __launch_bounds__(sum_threads) sum_splits(const __grid_constant__ TileResults p) {
+  const int count = p.rows * p.columns;
+  const int first = static_cast<int>(global_thread()) * sum_width;
+  const auto add = [&](float (&values)[sum_width], const auto* data, int offset) {
+    if (data == nullptr) return;
+    const auto terms = load_pack<sum_width>(data + offset);
+#pragma unroll
+    for (int e = 0; e < sum_width; ++e) values[e] += terms[e];
+  };
+  begin_kernel();
+  if (first >= count) return;
+  float values[sum_width]{};
+  add(values, static_cast<const T*>(p.bias), first % p.columns);
+#pragma unroll 8
+  for (int split = 0; split < p.splits; ++split) add(values, p.partials, split * count + first);
+  const auto* residual = static_cast<const T*>(p.residual);
+  if (p.residual_first) add(values, residual, first);
+  apply_named_activation(p.activation, values);
+  if (!p.residual_first) add(values, residual, first);
+  apply_steps(p.activation.then, values);
+  RawVector<T, sum_width>::of(values).store(static_cast<T*>(p.output) + first);
+}
+
+struct Ready {
+  TileGemm gemm;
+  int tile_columns = 0;
+  int box_columns = 0;
+  Launcher<TileGemmParams> tiles{};
+  Launcher<TileResults> sum{};
+};
+
+std::size_t scratch_bytes(const policy::GemmSizes& sizes, const policy::Tiling& tiling) {
+  return tiling.splits > 1 ? sizes.rows * sizes.columns * tiling.splits * sizeof(float) : 0;
+}
+
+/// How far the last window's corner lies beyond the last pixel.
+int64_t overhang(const ConvShape::Axis& axis, int64_t taps) {
+  return axis.padding - (taps - 1) * axis.dilation;
+}
+
+CUtensorMap im2col_map(const void* data, const ConvShape& shape, int box_pixels) {
+  const Image image = shape.input.packed(true);
+  const TmaTensor tensor{data,
+                         4,
+                         {image.channels, image.width, image.height, image.batch},
+                         {image.x_stride, image.y_stride, image.n_stride}};
+  const auto to_ints = [](int64_t x, int64_t y) {
+    return std::array{static_cast<int>(x), static_cast<int>(y)};
+  };
+  const Im2colWindow window{
+      to_ints(-shape.x.padding, -shape.y.padding),
+      to_ints(overhang(shape.x, shape.weight.width), overhang(shape.y, shape.weight.height)),
+      to_ints(shape.x.stride, shape.y.stride)};
+  return im2col_tensor_map(tensor, window, box_pixels, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+}
+
+/// The weight is [columns, taps, channels], or [K, 1, columns] if it is transposed.
+CUtensorMap weight_map(const void* data, const Ready& ready) {
+  const policy::GemmSizes& sizes = ready.gemm.sizes;
+  const int64_t stride = ready.gemm.weight_stride;
+  const int cluster = ready.tiles.params.cluster;
+  if (sizes.transposed_weight) {
+    return tiled_tensor_map({data, 3, {sizes.columns, 1, sizes.channels}, {stride, stride}},
+                            {1, tma_box_width / cluster}, l2_promotion);
+  }
+  return tiled_tensor_map(
+      {data, 3, {sizes.channels, sizes.taps, sizes.columns}, {sizes.channels, stride}},
+      {1, ready.tile_columns / cluster}, l2_promotion);
+}
+
+}  // namespace
+
+Support supports_tile_gemm(const Case& problem) {
+  if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
+  if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
+  if (problem.inputs[0].numel() == 0) return Support::no("a size is 0");
+  return Support::yes();
+}
+
+std::vector<Choice> TileGemm::choices(const Case& problem, std::size_t most) const {
+  std::vector<policy::Tiling> ranked = policy::tilings(policy::GemmKernel::tiles, sizes);
+  std::erase_if(ranked, [&](const policy::Tiling& tiling) {
+    return scratch_bytes(sizes, tiling) > problem.scratch_limit;
+  });
+  return policy::choices_of(ranked, most);
+}
+
+Prepared TileGemm::prepare(const Case& problem, const Choice& choice) const {
+  const policy::Tiling tiling = policy::tiling_of(policy::GemmKernel::tiles, sizes, choice);
+  const policy::TileMemory memory(sizes, tiling);
+  const auto to_int = [](int64_t value) { return static_cast<int>(value); };
+  TileGemmParams p{{to_int(sizes.rows), to_int(sizes.columns), tiling.splits, residual_first,
+                    EpilogueActivation::of(problem.op)}};
+  p.order = TileOrder(divide_up(p.rows, tiling.rows), divide_up(p.columns, tiling.columns),
+                      tiling.cluster, tiling.splits, *problem.gpu);
+  if (windows) {
+    const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size) {
+      return TileGemmParams::Axis{Divisor(windows->output.*size), to_int(windows->weight.*size),
+                                  to_int(own.stride), to_int(own.padding), to_int(own.dilation)};
+    };
+    p.y = axis(windows->y, &Image::height);
+    p.x = axis(windows->x, &Image::width);
+  }
+  p.k_steps = to_int(sizes.k_steps());
+  p.chunks = Divisor(p.k_steps / sizes.taps);
+  p.split_steps = divide_up(p.k_steps, tiling.splits);
+  p.tile_rows = tiling.rows;
+  p.cluster = tiling.cluster;
+  p.stages = memory.stages;
+  p.warp_boxes = memory.warp_boxes;
+  p.cooperative = tiling.cooperative;
+  p.im2col = windows.has_value();
+  p.transposed_weight = sizes.transposed_weight;
+  p.constant_weight = problem.inputs[1].constant;
+
+  Ready ready{*this, tiling.columns, memory.box_columns};
+  with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
+    ready.tiles = {tile_gemm_for<T>(tiling.rows / (tiling.cooperative ? 2 : 1), tiling.columns),
+                   p.order.blocks(), 3 * warpgroup_threads, static_cast<std::size_t>(memory.bytes),
+                   p};
+    ready.sum = {sum_splits<T>, blocks_for(sizes.rows * sizes.columns, sum_threads * sum_width),
+                 sum_threads};
+  });
+  ready.tiles.load();
+  if (tiling.splits > 1) ready.sum.load();
+  return Prepared::of(ready, scratch_bytes(sizes, tiling));
+}
+
+void TileGemm::launch(const Arguments& arguments, Stream stream) {
+  const auto& ready = arguments.data<Ready>();
+  const TileGemm& gemm = ready.gemm;
+  TileGemmParams p = ready.tiles.params;
+  p.bias = arguments.input<void>(2);
+  p.residual = arguments.input<void>(3);
+  p.output = arguments.outputs[0];
+  p.partials = p.splits > 1 ? static_cast<float*>(arguments.scratch) : nullptr;
+
+  const auto input_map = [&](int box_rows) {
+    return gemm.windows
+               ? im2col_map(arguments.inputs[0], *gemm.windows, box_rows)
+               : tiled_tensor_map(
+                     {arguments.inputs[0], 2, {gemm.sizes.channels, p.rows}, {gemm.input_stride}},
+                     {box_rows}, l2_promotion);
+  };
+  const auto result_map = [&](const void* data) {
+    return tiled_tensor_map({data, 2, {p.columns, p.rows}, {p.columns}}, {16},
+                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, ready.box_columns);
+  };
+  p.input_maps[0] = input_map(p.tile_rows);
+  if (!p.im2col && p.rows % p.tile_rows != 0) p.input_maps[1] = input_map(p.rows % p.tile_rows);
+  p.weight_map = weight_map(arguments.inputs[1], ready);
+  // The kernel prefetches this map, even where it has no use for it.
+  p.output_map = gemm.sizes.has_aligned_rows() ? result_map(p.output) : p.weight_map;
+  if (p.residual != nullptr) p.residual_map = result_map(p.residual);
+  launch_clusters(ready.tiles, p.cluster, p, arguments.dependent, stream);
+  if (p.splits > 1) ready.sum.launch(p, arguments.dependent, stream);
+}
+
+}  // namespace runner::cuda::sm90
