@@ -14,16 +14,48 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch_peer as peer
-from compare_report import Row, chart, table
+from report import chart, table
 
 Results = dict[str, dict[str, float]]
 
 QWEN2 = peer.LlamaShape(28, 1536, 8960, 128, heads=12, kv_heads=2, vocab=151936)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    ours: dict[str, float]  # As opsrunner_workloads gives them.
+    theirs: float  # Milliseconds, like the rest.
+    theirs_graph: float | None = None
+    floor: float | None = None
+
+    @property
+    def speed_up(self) -> float:
+        return self.theirs / self.ours["ms"]
+
+    @property
+    def error(self) -> float:
+        return max(self.ours["error"], self.ours.get("untuned_error", 0))
+
+    def cells(self) -> dict[str, str]:
+        cells = {
+            "workload": self.name,
+            "ms": f"{self.ours['ms']:.3f}",
+            "PyTorch, ms": f"{self.theirs:.3f}",
+            "speed-up": f"{self.speed_up:.2f}×",
+        }
+        if self.floor is not None:
+            cells["untuned, ms"] = f"{self.ours['untuned_ms']:.3f}"
+            cells["tuning, s"] = f"{self.ours['tuning_s']:.1f}"
+            cells["its `graph` mode, ms"] = f"{self.theirs_graph:.3f}"
+            cells["share of the floor"] = f"{self.floor / self.ours['ms']:.0%}"
+        return cells | {"error": f"{self.error:.1e}"}
 
 
 def llama_work(s: peer.LlamaShape, batch: int, tokens: int, context: int) -> tuple[float, float]:
@@ -136,11 +168,14 @@ def main() -> None:
     rows = nearby_rows(args) if args.nearby else main_rows(args, facts)
     facts |= {"card": torch.cuda.get_device_name(), "PyTorch": torch.__version__}
     facts |= {"cuDNN": torch.backends.cudnn.version()}
-    text = table(rows) + "\n" + ", ".join(f"{key}: {value}" for key, value in facts.items()) + "\n"
+    text = table([row.cells() for row in rows])
+    text += "\n" + ", ".join(f"{key}: {value}" for key, value in facts.items()) + "\n"
     print(text)
     (args.out / ("nearby.md" if args.nearby else "speed.md")).write_text(text)
     if not args.nearby:
-        (args.out / "speed.svg").write_text(chart(rows, facts["card"]))
+        (args.out / "speed.svg").write_text(
+            chart({row.name: row.speed_up for row in rows}, facts["card"])
+        )
 
 
 if __name__ == "__main__":

@@ -58,13 +58,13 @@ Value weights(Graph& graph, const Context& context, const char* name, const Shap
   return graph.constant(name, context.zeros(DType::f16, shape));
 }
 
-Value channels_last(Graph& graph, const char* name, const Dims& shape) {
-  const Value stored = graph.input(name, DType::f16, {shape[0], shape[2], shape[3], shape[1]});
+Value channels_last(Graph& graph, const char* name, const Dims& shape, DType dtype = DType::f16) {
+  const Value stored = graph.input(name, dtype, {shape[0], shape[2], shape[3], shape[1]});
   return graph.add(ops::Permute{{0, 3, 1, 2}}, {stored});
 }
 
-Value image_of(Graph& graph, const Sample& s) {
-  return channels_last(graph, "x", {s["batch"], s["channels"], s["side"], s["side"]});
+Value image_of(Graph& graph, const Sample& s, DType dtype = DType::f16) {
+  return channels_last(graph, "x", {s["batch"], s["channels"], s["side"], s["side"]}, dtype);
 }
 
 Sample draw_linear(Random& random) {
@@ -151,6 +151,45 @@ Value build_conv(Graph& graph, const Context& context, const Sample& s) {
                  weights(graph, context, "bias", {s["filters"]})});
   if (s["residual"] != 0) y = graph.add(ops::Add{}, {y, channels_last(graph, "r", y.shape())});
   return s["smooth"] != 0 ? graph.add(ops::Silu{}, {y}) : y;
+}
+
+/// A case in f32, or a transposed one, or one with odd channels, or one with wide groups.
+Sample draw_general_conv(Random& random) {
+  const auto draw = [&] {
+    const std::int64_t kind = one_of(random, {0, 0, 1, 2, 3});
+    const std::int64_t groups = kind == 3 ? between(random, 2, 16) : 1;
+    const auto channels = [&] {
+      return kind == 3   ? groups * 64
+             : kind == 2 ? width(random, 8, 400) + one_of(random, {1, 2, 4})
+                         : width(random, 8, 1024);
+    };
+    const std::int64_t inputs = channels();
+    return with(image(random, "general_conv", inputs),
+                {{"filters", channels()},
+                 {"groups", groups},
+                 {"taps", kind == 1 ? one_of(random, {2, 4}) : one_of(random, {1, 3, 3})},
+                 {"f32", kind == 0},
+                 {"transposed", kind == 1}});
+  };
+  return within(5e6, 1e10, draw, [](const Sample& s) {
+    return pixels(s) * (s["filters"] + 30) *
+           (s["channels"] / s["groups"] * s["taps"] * s["taps"] + 100) * (1 + 3 * s["f32"]);
+  });
+}
+
+Value build_general_conv(Graph& graph, const Context& context, const Sample& s) {
+  const DType dtype = s["f32"] != 0 ? DType::f32 : DType::f16;
+  const std::int64_t taps = s["taps"];
+  const Value x = image_of(graph, s, dtype);
+  const auto weight = [&](std::int64_t first, std::int64_t second) {
+    return graph.constant("weight", context.zeros(dtype, {first, second, taps, taps}));
+  };
+  if (s["transposed"] != 0) {
+    return graph.add(ops::ConvTranspose2d{.stride = {2}, .padding = {taps / 2 - 1}},
+                     {x, weight(s["channels"], s["filters"])});
+  }
+  return graph.add(ops::Conv2d{.padding = {taps / 2}, .groups = s["groups"]},
+                   {x, weight(s["filters"], s["channels"] / s["groups"])});
 }
 
 Sample draw_attention(Random& random) {
@@ -242,6 +281,7 @@ const std::vector<Family>& families() {
                                        {"conv", draw_conv, build_conv},
                                        {"depthwise", draw_depthwise, build_conv},
                                        {"grouped", draw_grouped, build_conv},
+                                       {"general_conv", draw_general_conv, build_general_conv},
                                        {"attention", draw_attention, build_attention},
                                        {"norm", draw_norm, build_norm},
                                        {"group_norm", draw_group_norm, build_group_norm}};

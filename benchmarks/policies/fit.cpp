@@ -5,10 +5,13 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
+#include "src/base/arithmetic.h"
 #include "src/base/format.h"
 #include "src/kernels/cuda/policy/attention.h"
 #include "src/kernels/cuda/policy/gemm.h"
+#include "src/kernels/cuda/policy/general_conv.h"
 
 namespace runner::policies {
 namespace {
@@ -18,6 +21,7 @@ using namespace cuda::policy;
 struct Coefficients {
   GemmCoefficients gemm = fitted_gemm_coefficients;
   AttentionCoefficients attention = fitted_attention_coefficients;
+  GeneralConvCoefficients general_conv = fitted_general_conv_coefficients;
 };
 
 using Numbers = std::array<double, sizeof(Coefficients) / sizeof(double)>;
@@ -85,10 +89,34 @@ void add_attention_points(const Measurement& measured, std::vector<Point>& point
   if (tiled) points.push_back(*tiled);
 }
 
+void add_general_conv_points(const Measurement& measured, std::vector<Point>& points) {
+  const Sample& s = measured.sample;
+  const std::int64_t groups = std::max<std::int64_t>(s["groups"], 1);
+  const std::int64_t row_bytes = s["channels"] / groups * (s["f32"] != 0 ? 4 : 2);
+  // A transposed case has a stride of 2, and so four phases with a quarter of the taps each.
+  const std::int64_t phases = s["transposed"] != 0 ? 4 : 1;
+  const GeneralConvSizes sizes{
+      .gemms = groups * phases,
+      .pixels = s["batch"] * s["side"] * s["side"],
+      .filters = s["filters"] / groups,
+      .k_steps = divide_up<std::int64_t>(s["taps"] * s["taps"] / phases * row_bytes, 128),
+      .multiprocessors = measured.multiprocessors,
+      .copy_bytes = static_cast<int>(std::gcd(row_bytes, 16)),
+      .is_f32 = s["f32"] != 0};
+  for (const GeneralConvTiling& tiling : tilings(sizes)) {
+    const auto found = measured.microseconds.find("cuda.conv_general:" + tiling.choice().name);
+    if (found == measured.microseconds.end()) continue;
+    points.push_back({found->first, found->second, [tiling, sizes](const Coefficients& c) {
+                        return cost_of(tiling, sizes, c.general_conv);
+                      }});
+  }
+}
+
 std::vector<Point> points_of(const Measurement& measured) {
   std::vector<Point> points;
   const std::string& family = measured.sample.family;
   if (family == "linear" || family == "conv") add_gemm_points(measured, points);
+  if (family == "general_conv") add_general_conv_points(measured, points);
   if (family == "attention") add_attention_points(measured, points);
   return points;
 }
@@ -118,16 +146,18 @@ double loss_of(const std::vector<Point>& points, const Coefficients& coefficient
   return squares / weights - (1 - shared_weight) * shared * shared;
 }
 
+template <class Group>
+std::string list_of(const Group& group) {
+  std::vector<std::string> numbers;
+  for (const double number :
+       std::bit_cast<std::array<double, sizeof group / sizeof(double)>>(group))
+    numbers.push_back(text("{:.3g}", number));
+  return text("{{{}}}", join(numbers));
+}
+
 template <class... Groups>
-std::string initialiser(const Groups&... groups) {
-  const auto list = []<class Group>(const Group& group) {
-    std::vector<std::string> numbers;
-    for (const double number :
-         std::bit_cast<std::array<double, sizeof(Group) / sizeof(double)>>(group))
-      numbers.push_back(text("{:.3g}", number));
-    return text("{{{}}}", join(numbers));
-  };
-  return text("{{\n    {}}};\n", join(std::array{list(groups)...}, ",\n    "));
+std::string lists_of(const Groups&... groups) {
+  return text("{{\n    {}}}", join(std::array{list_of(groups)...}, ",\n    "));
 }
 
 }  // namespace
@@ -162,12 +192,13 @@ std::string fit(const std::vector<Measurement>& measurements) {
     steps.at(i) *= own < least ? 1.5 : -0.7;
     if (own < least) std::tie(numbers, least) = std::pair(tried, own);
   }
-  const auto [gemm, attention] = std::bit_cast<Coefficients>(numbers);
+  const auto [gemm, attention, general_conv] = std::bit_cast<Coefficients>(numbers);
   return text(
-      "const GemmCoefficients fitted_gemm_coefficients{}\nconst AttentionCoefficients "
-      "fitted_attention_coefficients{}",
-      initialiser(gemm.narrow, gemm.wide, gemm.tiles, gemm.small_conv),
-      initialiser(attention.persistent, attention.tiled));
+      "const GemmCoefficients fitted_gemm_coefficients{};\n\n"
+      "const AttentionCoefficients fitted_attention_coefficients{};\n\n"
+      "const GeneralConvCoefficients fitted_general_conv_coefficients{};\n",
+      lists_of(gemm.narrow, gemm.wide, gemm.tiles, gemm.small_conv),
+      lists_of(attention.persistent, attention.tiled), list_of(general_conv));
 }
 
 std::string preferred(const Measurement& measurement) {

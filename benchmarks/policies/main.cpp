@@ -53,7 +53,7 @@ int run(int argc, char** argv) {
   CLI::App* drawing = app.add_subcommand("draw", "Prints random cases of a family.");
   drawing
       ->add_option("family", family,
-                   "linear, conv, depthwise, grouped, attention, norm or group_norm")
+                   "linear, conv, depthwise, grouped, general_conv, attention, norm or group_norm")
       ->required();
   drawing->add_option("--count", count);
   drawing->add_option("--seed", seed);

@@ -16,6 +16,8 @@ class Case:
     dtype: torch.dtype
     #: Keywords that every call of the module gets.
     options: dict[str, Any] = field(default_factory=dict)
+    #: For the inputs whose length or image size may change: those axes, with their names.
+    free_axes: dict[str, dict[int, str]] = field(default_factory=dict)
 
 
 class MainResult(torch.nn.Module):
@@ -27,6 +29,8 @@ class MainResult(torch.nn.Module):
 
     def forward(self, **inputs: torch.Tensor) -> torch.Tensor:
         results = self.model(**inputs, **self.options)
+        if isinstance(results, dict):
+            results = list(results.values())
         return results if torch.is_tensor(results) else results[0]
 
 
@@ -40,11 +44,12 @@ def calibrated(module: torch.nn.Module, sample: torch.Tensor) -> torch.nn.Module
     return module
 
 
-def from_timm(name: str, batch: int, side: int = 224) -> Case:
+def from_timm(name: str, batch: int, side: int = 224, any_side: bool = True) -> Case:
     import timm
 
     module = calibrated(timm.create_model(name), torch.randn(8, 3, side, side))
-    return Case(module, {"x": torch.randn(batch, 3, side, side)}, F16)
+    free_axes = {"x": {2: "height", 3: "width"}} if any_side else {}
+    return Case(module, {"x": torch.randn(batch, 3, side, side)}, F16, free_axes=free_axes)
 
 
 def from_transformers(name: str, **config: Any) -> Any:
@@ -63,6 +68,12 @@ def prompts(batch: int, length: int, padded: bool = True) -> dict[str, torch.Ten
     return inputs
 
 
+def on_text(
+    module: torch.nn.Module, inputs: dict[str, torch.Tensor], dtype: torch.dtype, **options: Any
+) -> Case:
+    return Case(module, inputs, dtype, options, {name: {1: "tokens"} for name in inputs})
+
+
 def whisper() -> Case:
     model = from_transformers(
         "WhisperModel",
@@ -79,12 +90,12 @@ def whisper() -> Case:
 def t5() -> Case:
     sizes = {"d_model": 768, "d_ff": 2048, "num_layers": 12, "num_heads": 12}
     model = from_transformers("T5EncoderModel", feed_forward_proj="gated-gelu", **sizes)
-    return Case(model, prompts(8, 512), BF16)
+    return on_text(model, prompts(8, 512), BF16)
 
 
 def gpt2() -> Case:
     model = from_transformers("GPT2LMHeadModel")
-    return Case(model, prompts(1, 1024, padded=False), F16, {"use_cache": False})
+    return on_text(model, prompts(1, 1024, padded=False), F16, use_cache=False)
 
 
 def qwen3() -> Case:
@@ -97,7 +108,7 @@ def qwen3() -> Case:
         num_key_value_heads=8,
         head_dim=128,
     )
-    return Case(model, prompts(4, 512), BF16, {"use_cache": False})
+    return on_text(model, prompts(4, 512), BF16, use_cache=False)
 
 
 def sd15_unet() -> Case:
@@ -155,24 +166,59 @@ def gemma2() -> Case:
     model = from_transformers(
         "Gemma2Model", vocab_size=4096, num_hidden_layers=6, attn_implementation="eager"
     )
-    return Case(model, prompts(2, 1024), BF16, {"use_cache": False})
+    return on_text(model, prompts(2, 1024), BF16, use_cache=False)
 
 
 def clip_text() -> Case:
-    return Case(from_transformers("CLIPTextModel"), prompts(32, 77, padded=False), F16)
+    return on_text(from_transformers("CLIPTextModel"), prompts(32, 77, padded=False), F16)
+
+
+def conformer() -> Case:
+    model = from_transformers(
+        "Wav2Vec2BertModel",
+        hidden_size=512,
+        num_hidden_layers=8,
+        num_attention_heads=8,
+        intermediate_size=2048,
+    )
+    return Case(model, {"input_features": torch.randn(8, 500, 160)}, F16)
+
+
+def deeplab() -> Case:
+    from torchvision.models.segmentation import deeplabv3_resnet50
+
+    model = calibrated(deeplabv3_resnet50(weights_backbone=None), torch.randn(4, 3, 256, 256))
+    return Case(model, {"x": torch.randn(2, 3, 520, 520)}, F16)
+
+
+def deberta() -> Case:
+    model = from_transformers(
+        "DebertaV2Model",
+        vocab_size=32000,
+        hidden_size=768,
+        num_hidden_layers=12,
+        num_attention_heads=12,
+        intermediate_size=3072,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        position_biased_input=False,
+    )
+    return Case(model, prompts(8, 384), F16)
 
 
 Cases = dict[str, Callable[[], Case]]
 
 MAIN: Cases = {
-    "vit-b16-b32": lambda: from_timm("vit_base_patch16_224", 32),
+    "vit-b16-b32": lambda: from_timm("vit_base_patch16_224", 32, any_side=False),
     "convnext-t-b32": lambda: from_timm("convnext_tiny", 32),
     "efficientnet-b0-b32": lambda: from_timm("efficientnet_b0", 32),
     "mobilenetv3-b1": lambda: from_timm("mobilenetv3_large_100", 1),
-    "swin-t-b32": lambda: from_timm("swin_tiny_patch4_window7_224", 32),
+    "swin-t-b32": lambda: from_timm("swin_tiny_patch4_window7_224", 32, any_side=False),
     "whisper-small-encoder-b4": whisper,
     "t5-base-encoder-b8": t5,
-    "modernbert-b16": lambda: Case(from_transformers("ModernBertModel"), prompts(16, 512), BF16),
+    "modernbert-b16": lambda: on_text(from_transformers("ModernBertModel"), prompts(16, 512), BF16),
     "gpt2-prompt-b1": gpt2,
     "qwen3-0.6b-prompt-b4": qwen3,
     "sd15-unet-b2": sd15_unet,
@@ -189,3 +235,13 @@ FURTHER: Cases = {
     "gemma2-prompt-b2": gemma2,
     "clip-text-b32": clip_text,
 }
+
+#: These were first timed after all tuning had ended.
+HELD_OUT: Cases = {
+    "w2v-bert-conformer-b8": conformer,
+    "deeplabv3-resnet50-b2": deeplab,
+    "deberta-v3-base-b8": deberta,
+    "densenet121-b32": lambda: from_timm("densenet121", 32),
+}
+
+ALL: Cases = MAIN | FURTHER | HELD_OUT

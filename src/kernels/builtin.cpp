@@ -33,6 +33,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_few_channel_conv_kernel(defs);
   cuda::add_implicit_gemm_conv_kernel(defs);
   cuda::add_warpgroup_conv_kernel(defs);
+  cuda::add_general_conv_kernel(defs);
   cuda::add_cache_write_kernels(defs);
   cuda::add_sample_kernel(defs);
   cuda::add_elementwise_kernels(defs);

@@ -37,6 +37,7 @@ void add_gemv_conv_kernel(KernelDefs& defs);
 void add_few_channel_conv_kernel(KernelDefs& defs);
 void add_implicit_gemm_conv_kernel(KernelDefs& defs);
 void add_warpgroup_conv_kernel(KernelDefs& defs);
+void add_general_conv_kernel(KernelDefs& defs);
 void add_cache_write_kernels(KernelDefs& defs);
 void add_sample_kernel(KernelDefs& defs);
 void add_elementwise_kernels(KernelDefs& defs);

@@ -139,6 +139,7 @@ TEST(VisionChoices, AClassicAlgorithmCanBeForcedOnAFusedNodeOrIsRefusedWithThose
     EXPECT_GT(choice.milliseconds, 0) << choice.name;
     EXPECT_LT(choice.error, 2e-3) << choice.name;
   }
+  EXPECT_EQ(time_choices(plan, 0).size(), choices.size());
 }
 
 }  // namespace

@@ -19,9 +19,11 @@ struct EpilogueActivation {
 
   static EpilogueActivation of(const Op& op);
 
+  [[nodiscard]] RUNNER_HOST_DEVICE bool is_smooth() const { return kind > Kind::clamp; }
+
   /// Whether clamping the rounded results to [low, high] is all that there is to do.
   [[nodiscard]] RUNNER_HOST_DEVICE bool only_clamps() const {
-    return kind <= Kind::clamp && then.count == 0;
+    return !is_smooth() && then.count == 0;
   }
 };
 

@@ -147,6 +147,37 @@ void grouped_convolution_cases(Table& table) {
   }
 }
 
+/// Every width of copy, tails of every tile, split K, and phases with unequal or no taps.
+void general_convolution_cases(Table& table) {
+  for (const Index channels : {3, 6, 12, 40}) {
+    for (const DType dtype : {channels % 4 == 0 ? f16 : bf16, f32}) {
+      table.add(
+          ops::Conv2d{{1, 2}, {1}},
+          conv_inputs(dtype, {2, channels, 9, 17}, {channels + 33, channels, 3, 3}, channels + 33));
+    }
+  }
+  table.add(ops::Conv2d{.padding = {1}}, conv_inputs(f32, {2, 3, 9, 8}, {16, 3, 3, 3}, 16))
+      .inputs[0]
+      .layout = {};
+  table.add(ops::Conv2d{.padding = {2}, .dilation = {2}, .groups = 3},
+            conv_inputs(f32, {1, 24, 7, 6}, {72, 8, 3, 3}, 72, false));
+  table.add(ops::Conv1d{{2}, {3}}, conv_inputs(f32, {2, 130, 50}, {72, 130, 7}, 0));
+  add_block(table, ops::Conv2d{.padding = {1}}, conv_inputs(f16, {1, 58, 5, 5}, {21, 58, 3, 3}, 21),
+            21, {{1, 21, 5, 5}, ops::Silu{}});
+  TypeRota types;
+  const auto transposed = [&](const ops::ConvTranspose2d& op, const Sizes& image, Index outputs,
+                              const Sizes& taps) {
+    table.add(op, conv_inputs(types.next(), image,
+                              {image[1], outputs / op.groups, taps[0], taps[1]}, outputs));
+  };
+  transposed({{2}, {1}}, {2, 64, 9, 10}, 40, {4, 4});
+  transposed({{2}, {1}, {1}}, {1, 16, 12, 13}, 8, {3, 3});
+  transposed({{1, 8}, {0, 4}}, {1, 32, 1, 21}, 16, {1, 16});
+  transposed({{3, 4}, {0, 1}, {2, 3}}, {2, 8, 4, 5}, 1, {2, 3});
+  transposed({{2, 4}, {3, 0}, {1, 0}, 2, {3, 2}}, {1, 16, 5, 4}, 12, {3, 3});
+  transposed({{1}, {2}}, {1, 10, 7, 7}, 5, {3, 4});
+}
+
 /// Convolutions that are plain GEMMs: small ones of 1 x 1, and those of patches.
 void gemm_convolution_cases(Table& table) {
   TypeRota types;

@@ -52,6 +52,10 @@ void resizing_cases(Table& table) {
     for (const bool corners : {false, true}) {
       if (corners && mode.starts_with("nearest")) continue;
       add_images(table, types, ops::Interpolate{Dims{23, 6}, {}, mode, corners});
+      if (corners) {
+        table.add(ops::Interpolate{Dims{90, 92}, {}, mode, corners},
+                  {tensor(types.next(), {1, 64, 5, 7}).laid({.order = {0, 2, 3, 1}})});
+      }
       for (const double factor : {2., 0.5, 1.7, 1.05, 1. / 3}) {
         table.add(ops::Interpolate{{}, factor, mode, corners},
                   {pixels(types.next(), {1, 8, 9, 10})});

@@ -35,6 +35,7 @@ void fused_convolution_cases(Table& table);
 void depthwise_cases(Table& table);
 void gemm_convolution_cases(Table& table);
 void grouped_convolution_cases(Table& table);
+void general_convolution_cases(Table& table);
 void tiled_gemm_cases(Table& table);
 void activation_step_cases(Table& table);
 void row_region_cases(Table& table);
@@ -111,6 +112,7 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"paged_write", paged_write_cases},
     {"sample", sample_cases},
     {"grouped_convolution", grouped_convolution_cases},
+    {"general_convolution", general_convolution_cases},
     {"tiled_gemm", tiled_gemm_cases},
     {"activation_step", activation_step_cases},
     {"row_region", row_region_cases},

@@ -4,16 +4,15 @@
 #include "src/kernels/cuda/primitives/divisor.cuh"
 #include "src/kernels/cuda/primitives/raw_vector.cuh"
 
-// cuda.conv_grouped: a grouped convolution on tensor cores, for groups of 4 to about 64 channels.
+// cuda.conv_grouped: a grouped convolution on tensor cores, for groups of 4 to about 32 channels.
 //
 // - Tiles: a block takes up to 128 output pixels of one image, and a slab of adjacent groups.
-// - Pipeline: a single stage. The block loads the patch of inputs under its tile into shared
-// memory,
-//   and stages its results there to store whole vectors. Several blocks share an SM. The filters
-//   come straight from the caches.
+// - Pipeline: a single stage. The block loads the patch of inputs under its tile and the slab's
+//   filters into shared memory, long filters in several runs. It stages its results there to store
+//   whole vectors. Several blocks share an SM.
 // - Warps: a warp's task is 64 pixels x up to 32 filters of one group, so no product spans two
-// groups.
-//   K runs over taps and then channels, in quads of four channels, of which mma.sync takes four.
+//   groups. K runs over taps and then channels, in quads of four channels, of which mma.sync takes
+//   four.
 namespace runner::cuda {
 namespace {
 
@@ -23,6 +22,7 @@ constexpr int task_pixels = 64;
 constexpr int task_tiles = task_pixels / 16;
 constexpr int element_bytes = 2;
 constexpr int64_t max_shared_bytes = 96 * 1024;
+constexpr int64_t max_filter_bytes = 24 * 1024;
 
 struct Params : ConvAddresses {
   struct Axis {
@@ -41,14 +41,18 @@ struct Params : ConvAddresses {
   Divisor slabs{};
   Divisor taps_across{};
   Divisor tap_quads{};
-  int quads = 0;  ///< Of all taps.
-  int filter_chunks = 0;
+  int quads = 0;         ///< Of all taps.
+  Divisor run_quads{};   ///< What shared memory holds of each filter. A multiple of 4.
+  int filter_pitch = 0;  ///< In quads.
+  Divisor filter_chunks{};
   // A pixel's channels in the patch and among the results, in vectors, and their pitch in bytes.
   Divisor input_vectors{}, output_vectors{};
   int input_pitch = 0;
   int output_pitch = 0;
   int results_offset = 0;
+  int filters_offset = 0;
   int places_offset = 0;
+  bool constant_filters = false;
   EpilogueActivation activation{};
 };
 
@@ -71,25 +75,71 @@ class GroupedConvBlock {
                         p_.taps_across.remainder(tap) * p_.x.dilation;
       places()[quad] = pixel * p_.input_pitch + p_.tap_quads.remainder(quad) * 4 * element_bytes;
     }
+    if (!p_.constant_filters) wait_for_previous_kernel();
+    load_filters(0);
+    for (int i = thread(); i < groups_ * p_.group_outputs; i += threads) {
+      const auto* given = static_cast<const T*>(p_.bias);
+      biases()[i] = given != nullptr ? float{given[first_group_ * p_.group_outputs + i]} : 0;
+    }
+    // A warp keeps to the same pixels in all its tasks.
+    const int parts = pixels() > task_pixels ? 2 : 1;
+    const int first_pixel = thread() / warp_size % parts * task_pixels;
+    Corners corners;
+#pragma unroll
+    for (int i = 0; i < 2 * task_tiles; ++i) {
+      const int pixel = min(first_pixel + 8 * i + thread() % warp_size / 4, pixels() - 1);
+      corners[i] = (p_.x.tile.divide(pixel) * p_.y.stride * p_.x.patch +
+                    p_.x.tile.remainder(pixel) * p_.x.stride) *
+                   p_.input_pitch;
+    }
     begin_kernel();
     load_patch();
-    const int parts = (pixels() + task_pixels - 1) / task_pixels;
-    for (int task = thread() / warp_size; task < groups_ * p_.filter_chunks * parts;
-         task += warps) {
-      const int chunk = task / parts;
-      run_task(task % parts * task_pixels, chunk / p_.filter_chunks,
-               chunk % p_.filter_chunks * filter_tiles * 8);
+    for (int first = 0; first < groups_ * p_.filter_chunks; first += warps / parts) {
+      const int task = first + thread() / warp_size / parts;
+      const int group = p_.filter_chunks.divide(task);
+      const int first_filter = p_.filter_chunks.remainder(task) * filter_tiles * 8;
+      Accumulators acc;
+#pragma unroll
+      for (int i = 0; i < filter_tiles * task_tiles * 4; ++i)
+        acc[i / 4 / task_tiles][i / 4 % task_tiles][i % 4] = 0;
+      for (int quad = 0; quad < p_.quads; quad += p_.run_quads) {
+        if (p_.run_quads < p_.quads && first + quad > 0) {
+          __syncthreads();
+          load_filters(quad);
+          await_loads();
+        }
+        if (group < groups_) multiply(corners, group, first_filter, quad, acc);
+      }
+#pragma unroll
+      for (int n = 0; n < filter_tiles; ++n) {
+        const int filter = first_filter + 8 * n + thread() % 4 * 2;
+        if (group < groups_ && filter < p_.group_outputs) {
+          finish(reinterpret_cast<float (&)[4 * task_tiles]>(acc[n]),
+                 first_pixel + thread() % warp_size / 4, group * p_.group_outputs + filter);
+        }
+      }
     }
     __syncthreads();
     store_results();
   }
 
  private:
+  /// The offsets of a thread's windows in the patch.
+  using Corners = int[2 * task_tiles];
+  using Accumulators = float[filter_tiles][task_tiles][4];
+
   static __device__ int thread() { return static_cast<int>(threadIdx.x); }
   [[nodiscard]] __device__ int pixels() const { return p_.y.tile * p_.x.tile; }
   /// Each quad's offset from a window's corner in the patch.
   [[nodiscard]] __device__ int* places() const {
     return reinterpret_cast<int*>(memory_ + p_.places_offset);
+  }
+
+  [[nodiscard]] __device__ float* biases() const {
+    return reinterpret_cast<float*>(places() + p_.quads);
+  }
+  [[nodiscard]] __device__ uint2* filters() const {
+    return reinterpret_cast<uint2*>(memory_ + p_.filters_offset);
   }
 
   /// The offset of the slab's first result for a pixel of the tile, or -1 if there is no such
@@ -116,62 +166,58 @@ class GroupedConvBlock {
       cp_async(memory_ + pixel * p_.input_pitch + vector * vector_bytes,
                image + (valid ? y * p_.y.in_stride + x * p_.x.in_stride + vector * 8 : 0), valid);
     }
+    await_loads();
+  }
+
+  static __device__ void await_loads() {
     cp_async_commit();
     cp_async_wait<0>();
     __syncthreads();
   }
 
-  __device__ void run_task(int first_pixel, int group, int first_filter) const {
-    const int g = thread() % warp_size / 4;
-    const int t = thread() % 4;
-    const char* corners[2 * task_tiles];
-#pragma unroll
-    for (int i = 0; i < 2 * task_tiles; ++i) {
-      const int pixel = min(first_pixel + 8 * i + g, pixels() - 1);
-      const int corner = p_.x.tile.divide(pixel) * p_.y.stride * p_.x.patch +
-                         p_.x.tile.remainder(pixel) * p_.x.stride;
-      corners[i] = memory_ + corner * p_.input_pitch + group * p_.group_inputs * element_bytes;
+  /// Loads a run of each filter. The quads that pad the last step are zeros.
+  __device__ void load_filters(int first_quad) const {
+    const uint2* slab =
+        static_cast<const uint2*>(p_.weight) + first_group_ * p_.group_outputs * p_.quads;
+    for (int i = thread(); i < groups_ * p_.group_outputs * p_.run_quads; i += threads) {
+      const int filter = p_.run_quads.divide(i);
+      const int quad = p_.run_quads.remainder(i);
+      const bool valid = first_quad + quad < p_.quads;
+      cp_async_small<sizeof(uint2)>(filters() + filter * p_.filter_pitch + quad,
+                                    slab + (valid ? filter * p_.quads + first_quad + quad : 0),
+                                    valid);
     }
-    const int channel = (first_group_ + group) * p_.group_outputs;
-    const uint2* filters[filter_tiles];
-#pragma unroll
-    for (int n = 0; n < filter_tiles; ++n)
-      filters[n] = static_cast<const uint2*>(p_.weight) +
-                   (channel + min(first_filter + 8 * n + g, p_.group_outputs - 1)) * p_.quads;
+  }
 
-    float acc[filter_tiles][task_tiles][4]{};
-    const auto load_filters = [&](int quad, uint2(&b)[filter_tiles]) {
-#pragma unroll
-      for (int n = 0; n < filter_tiles; ++n) b[n] = quad < p_.quads ? filters[n][quad] : uint2{};
-    };
-    uint2 ahead[2][filter_tiles];
-    load_filters(t, ahead[0]);
-    load_filters(t + 4, ahead[1]);
-#pragma unroll 2
-    for (int first = 0; first < p_.quads; first += 4) {
-      const int quad = first + t;
-      // The quads that pad the last step are zeros, since 0 times a real pixel may be NaN.
-      const int place = places()[min(quad, p_.quads - 1)];
-#pragma unroll
-      for (int m = 0; m < task_tiles; ++m) {
-        const uint2 upper =
-            quad < p_.quads ? *reinterpret_cast<const uint2*>(corners[2 * m] + place) : uint2{};
-        const uint2 lower =
-            quad < p_.quads ? *reinterpret_cast<const uint2*>(corners[2 * m + 1] + place) : uint2{};
-#pragma unroll
-        for (int n = 0; n < filter_tiles; ++n)
-          mma<T>(acc[n][m], {upper.x, lower.x, upper.y, lower.y}, ahead[0][n].x, ahead[0][n].y);
-      }
-#pragma unroll
-      for (int n = 0; n < filter_tiles; ++n) ahead[0][n] = ahead[1][n];
-      load_filters(quad + 8, ahead[1]);
-    }
+  /// Adds the products of the run of quads from `first_quad` on.
+  __device__ void multiply(const Corners& corners, int group, int first_filter, int first_quad,
+                           Accumulators& acc) const {
+    const uint2* own[filter_tiles];
 #pragma unroll
     for (int n = 0; n < filter_tiles; ++n) {
-      const int filter = first_filter + 8 * n + 2 * t;
-      if (filter < p_.group_outputs)
-        finish(reinterpret_cast<float (&)[4 * task_tiles]>(acc[n]), first_pixel + g,
-               group * p_.group_outputs + filter);
+      const int filter = min(first_filter + 8 * n + thread() % warp_size / 4, p_.group_outputs - 1);
+      own[n] = filters() + (group * p_.group_outputs + filter) * p_.filter_pitch + thread() % 4;
+    }
+#pragma unroll 2
+    for (int done = 0; done < min(p_.quads - first_quad, p_.run_quads); done += 4) {
+      const int quad = first_quad + done + thread() % 4;
+      const char* place =
+          memory_ + places()[min(quad, p_.quads - 1)] + group * p_.group_inputs * element_bytes;
+      // The padding is zeros on this side too, since 0 times a real pixel may be NaN.
+      const auto pixel = [&](int i) {
+        return quad < p_.quads ? *reinterpret_cast<const uint2*>(place + corners[i]) : uint2{};
+      };
+      uint2 b[filter_tiles];
+#pragma unroll
+      for (int n = 0; n < filter_tiles; ++n) b[n] = own[n][done];
+#pragma unroll
+      for (int m = 0; m < task_tiles; ++m) {
+        const uint2 upper = pixel(2 * m);
+        const uint2 lower = pixel(2 * m + 1);
+#pragma unroll
+        for (int n = 0; n < filter_tiles; ++n)
+          mma<T>(acc[n][m], {upper.x, lower.x, upper.y, lower.y}, b[n].x, b[n].y);
+      }
     }
   }
 
@@ -179,14 +225,11 @@ class GroupedConvBlock {
   /// on.
   __device__ void finish(float (&values)[4 * task_tiles], int first_pixel, int filter) const {
     using Pair = RawVector<T, 2>;
-    const auto add = [&](int i, const Pair& terms) {
+    const auto add = [&](int i, const auto& terms) {
       values[2 * i] += terms[0];
       values[2 * i + 1] += terms[1];
     };
-    const Pair bias =
-        p_.bias != nullptr
-            ? Pair::load(static_cast<const T*>(p_.bias) + first_group_ * p_.group_outputs + filter)
-            : Pair{};
+    const float bias[2]{biases()[filter], biases()[filter + 1]};
 #pragma unroll
     for (int i = 0; i < 2 * task_tiles; ++i) add(i, bias);
     if (p_.residual != nullptr) {
@@ -256,8 +299,13 @@ struct Tiling {
                      shape.group_inputs >= 16 && shape.x.stride % 2 == 1 ? 32 : vector_bytes);
     output_pitch = odd_multiple(slab * shape.group_outputs * element_bytes, vector_bytes);
     results_offset = std::min(patch_height * patch_width, max_shared_bytes) * input_pitch;
-    places_offset = results_offset + height * width * output_pitch;
-    shared_bytes = places_offset + shape.gemm_k() / 4 * static_cast<int64_t>(sizeof(int));
+    const int64_t filters = slab * shape.group_outputs;
+    const int64_t steps = divide_up<int64_t>(shape.gemm_k(), 16);
+    run_quads = 4 * even_part(steps, std::max<int64_t>(max_filter_bytes / 32 / filters, 1));
+    filter_pitch = odd_multiple(run_quads, 4);
+    filters_offset = results_offset + height * width * output_pitch;
+    places_offset = filters_offset + filters * filter_pitch * 4 * element_bytes;
+    shared_bytes = places_offset + (shape.gemm_k() / 4 + filters) * 4;
     blocks = shape.output.batch * divide_up(shape.output.height, height) *
              divide_up(shape.output.width, width) * divide_up(shape.groups, slab);
   }
@@ -267,7 +315,8 @@ struct Tiling {
   }
 
   int64_t pixels, channels, width, height, patch_width, patch_height, slab;
-  int64_t input_pitch, output_pitch, results_offset, places_offset, shared_bytes, blocks;
+  int64_t input_pitch, output_pitch, run_quads, filter_pitch;
+  int64_t results_offset, filters_offset, places_offset, shared_bytes, blocks;
 };
 
 /// The largest come first, provided that four blocks fit on an SM, and that there are that many.
@@ -297,8 +346,8 @@ Support supports(const Case& problem) {
   if (!shape.input.has_vectors_of(8) || problem.inputs[0].alignment < vector_bytes)
     return after_channels_last_copy(problem, 0);
   Support support = with_packed_operands(problem);
-  // Wide groups are whole GEMMs, which cuDNN runs better.
-  support.reluctant = std::min(shape.group_inputs, shape.group_outputs) > 64;
+  // Wide groups are whole GEMMs, which cuda.conv_general runs better.
+  support.reluctant = std::min(shape.group_inputs, shape.group_outputs) > 32;
   return support;
 }
 
@@ -341,13 +390,17 @@ Prepared prepare(const Case& problem, const Choice& choice) {
       Divisor(shape.weight.width),
       Divisor(shape.group_inputs / 4),
       to_int(shape.gemm_k() / 4),
-      to_int(chunks),
+      Divisor(tiling.run_quads),
+      to_int(tiling.filter_pitch),
+      Divisor(chunks),
       Divisor(tiling.slab * shape.group_inputs / 8),
       Divisor(tiling.slab * shape.group_outputs / 8),
       to_int(tiling.input_pitch),
       to_int(tiling.output_pitch),
       to_int(tiling.results_offset),
+      to_int(tiling.filters_offset),
       to_int(tiling.places_offset),
+      has_constant_filters(problem),
       shape.activation};
   const auto kernel = with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
     return std::array{grouped_conv<T, 1>, grouped_conv<T, 2>, grouped_conv<T, 3>,

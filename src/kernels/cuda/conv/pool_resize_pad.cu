@@ -103,25 +103,33 @@ __global__ void __launch_bounds__(threads)
   store_pack(static_cast<Pair*>(p.output) + index * 4, taps[0]);
 }
 
-template <class T, int N>
+/// A thread takes `repeats` vectors of one pixel, which share the work of finding its taps.
+template <class T, int N, int repeats>
 __global__ void __launch_bounds__(threads)
     interpolate(const __grid_constant__ Params<Interpolation> p) {
+  const auto interval = static_cast<int>(p.items.channels * N);
   begin_kernel();
   for (int64_t index = global_thread(); index < p.items.count(); index += grid_threads()) {
     Image::Place at = p.items.place(index);
     at.c *= N;
-    float sums[N];
+    float sums[repeats * N];
 #pragma unroll
-    for (float& sum : sums) sum = -0.F;
+    for (int i = 0; i < repeats * N; ++i) sums[i] = -0.F;
     p.op.for_each_tap(at, [&](int64_t offset, float weight) {
-      const Pack<T, N> tap = load_pack<N>(static_cast<const T*>(p.input) + offset);
 #pragma unroll
-      for (int e = 0; e < N; ++e) sums[e] += weight * tap[e];
+      for (int r = 0; r < repeats; ++r) {
+        const Pack<T, N> tap = load_pack<N>(static_cast<const T*>(p.input) + offset + r * interval);
+#pragma unroll
+        for (int e = 0; e < N; ++e) sums[r * N + e] += weight * tap[e];
+      }
     });
-    Pack<T, N> pack;
 #pragma unroll
-    for (int e = 0; e < N; ++e) pack.set(e, sums[e]);
-    store_pack(static_cast<T*>(p.output) + index * N, pack);
+    for (int r = 0; r < repeats; ++r) {
+      Pack<T, N> pack;
+#pragma unroll
+      for (int e = 0; e < N; ++e) pack.set(e, sums[r * N + e]);
+      store_pack(static_cast<T*>(p.output) + p.op.output.offset(at) + r * interval, pack);
+    }
   }
 }
 
@@ -185,9 +193,23 @@ Prepared prepare_pool(const Case& problem, const Choice& /*choice*/) {
 }
 
 Prepared prepare_interpolate(const Case& problem, const Choice& /*choice*/) {
-  return prepared_launch(launcher_for<Interpolation>(
-      problem,
-      []<class T, int N>(T, std::integral_constant<int, N>) { return &interpolate<T, N>; }));
+  constexpr int most_repeats = 4;
+  int repeats = 1;
+  auto launcher =
+      launcher_for<Interpolation>(problem, [&]<class T, int N>(T, std::integral_constant<int, N>) {
+        if constexpr (N > 1) {
+          // Adjacent threads should still fill a sector, and all threads the GPU.
+          const TensorDesc& output = problem.outputs[0];
+          if (output.shape[1] % (2 * most_repeats * N) == 0 && output.numel() >= 1 << 19) {
+            repeats = most_repeats;
+            return &interpolate<T, N, most_repeats>;
+          }
+        }
+        return &interpolate<T, N, 1>;
+      });
+  launcher.params.items.channels /= repeats;
+  launcher.blocks = blocks_for(launcher.params.items.count(), threads);
+  return prepared_launch(launcher);
 }
 
 /// Switches to 16-byte elements, if the innermost axis is whole vectors and is not padded.

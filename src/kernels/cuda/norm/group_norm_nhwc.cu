@@ -1,3 +1,4 @@
+#include <bit>
 #include <numeric>
 
 #include "runner/ops/vision.h"
@@ -14,16 +15,15 @@
 // - Tiles: a block takes a slice of one image's pixels, and a span of channels that is both whole
 //   groups and whole vectors. Each thread keeps one vector of channels, and strides over the
 //   pixels.
-// - Statistics: threads sum each channel's deviations from its first pixel in the slice, and their
-//   squares. That keeps the digits of a mean far from 0. Then a warp merges each group's moments.
+// - Statistics: threads sum the deviations from a group's origin, and their squares. The origin is
+//   the median of three of the group's values, which keeps the digits of a mean far from 0. Then a
+//   team of threads adds up each group's sums.
 // - Launches: with one slice, the block goes on to normalise it. With several, a first launch
-// leaves
-//   their moments in the scratch, and a second merges those and normalises.
+//   leaves their sums in the scratch, and a second adds those and normalises.
 namespace runner::cuda {
 namespace {
 
 constexpr int threads = 256;
-constexpr int warps = threads / warp_size;
 /// The loads that a thread has in flight. It keeps the first so many for normalising.
 constexpr int unroll = 8;
 /// Narrow spans give one launch more blocks. Wide ones read longer runs.
@@ -33,23 +33,19 @@ constexpr int64_t wide_span_bytes = 256;
 constexpr int max_span_groups = wide_span_bytes / 2 + 8;
 constexpr int64_t max_slices = 256;
 
-/// A mean, and the sum of the squared deviations from it.
-struct alignas(8) Moments {
-  float mean;
-  float squares;
-};
-
 struct Params {
   int channels = 0;
   Divisor group_channels{};
-  int span = 0;  ///< In channels. The last may be shorter.
-  unsigned spans = 0;
+  Divisor span{};  ///< In channels. The last may be shorter.
+  Divisor spans{};
   int lanes = 0;  ///< How many threads share a vector of channels.
   int pixels = 0;
   int slice = 0;  ///< In pixels. The last may be shorter.
-  unsigned slices = 0;
+  Divisor slices{};
+  int team_bits = 0;  ///< The logarithm of how many threads add up a group.
   int64_t batch_stride = 0;
   int64_t pixel_stride = 0;
+  float share = 0;  ///< 1 over the count of a group's values.
   float eps = 0;
   EpilogueActivation activation{};
   bool constant_terms = false;
@@ -58,33 +54,8 @@ struct Params {
   PerChannel weight{}, bias{};
   const void* input = nullptr;
   void* output = nullptr;
-  Moments* partials = nullptr;  ///< [images, groups, slices]
+  float2* partials = nullptr;  ///< [images, groups, slices + 1]
 };
-
-struct Part {
-  int count;
-  Moments moments;
-};
-
-/// A warp merges `part(0)` to `part(parts - 1)`, whose counts add up to `count`.
-template <class PartAt>
-__device__ Moments merge(int parts, float count, const PartAt& part) {
-  const auto total = [&](const auto& term) {
-    float sum = 0;
-    for (auto i = static_cast<int>(threadIdx.x % warp_size); i < parts; i += warp_size) {
-      const Part own = part(i);
-      sum += term(static_cast<float>(own.count), own.moments);
-    }
-    return warp_reduce(sum, Sum{});
-  };
-  // Deviations from the first part's mean keep the digits of a mean that is far from 0.
-  const float origin = part(0).moments.mean;
-  const float shift = total([&](float n, Moments own) { return n * (own.mean - origin); }) / count;
-  return {origin + shift, total([&](float n, Moments own) {
-            const float deviation = own.mean - origin - shift;
-            return own.squares + n * deviation * deviation;
-          })};
-}
 
 /// A block's slice and span.
 template <class T>
@@ -94,22 +65,21 @@ class GroupNormBlock {
   using Vector = RawVector<T, width>;
 
   struct Shared {
-    /// [lanes, span]: sums of deviations and of their squares. Later the first row holds moments.
-    alignas(vector_bytes) Moments channels[threads * width];
-    float origins[threads * width];
+    float2 sums[width][threads + 1];  ///< Of each thread's channels: deviations, and squares.
     alignas(vector_bytes) float2 terms[threads * width];  ///< Each channel's weight and bias.
-    Moments groups[max_span_groups];
+    float origins[max_span_groups];
+    float2 groups[max_span_groups];  ///< The mean, and 1 over the deviation.
   };
 
   __device__ GroupNormBlock(const Params& p, Shared& shared)
       : p_(p),
         shared_(shared),
-        first_channel_(static_cast<int>(blockIdx.x % p.spans) * p.span),
+        first_channel_(p.spans.remainder(block()) * p.span),
         span_(min(p.span, p.channels - first_channel_)),
-        slice_(static_cast<int>(blockIdx.x / p.spans % p.slices)),
-        image_(blockIdx.x / p.spans / p.slices),
-        lane_(thread() * width / p.span),
-        in_span_(thread() * width % p.span),
+        slice_(p.slices.remainder(p.spans.divide(block()))),
+        image_(p.slices.divide(p.spans.divide(block()))),
+        lane_(p.span.divide(thread() * width)),
+        in_span_(p.span.remainder(thread() * width)),
         end_(lane_ < p.lanes && in_span_ < span_ ? pixels_in(slice_) : 0),
         input_(static_cast<const T*>(p.input) + image_ * p.batch_stride + first_channel_ +
                in_span_ + int64_t{slice_} * p.slice * p.pixel_stride) {}
@@ -121,13 +91,14 @@ class GroupNormBlock {
     load(lane_, kept);
     if (p_.normalises && !p_.constant_terms) load_terms();
     if (p_.measures) measure_channels(kept);
-    merge_groups();
+    add_up_groups();
     if (!p_.normalises) return;
     __syncthreads();
     if (end_ > 0) normalise(kept);
   }
 
  private:
+  static __device__ int block() { return static_cast<int>(blockIdx.x); }
   static __device__ int thread() { return static_cast<int>(threadIdx.x); }
   [[nodiscard]] __device__ int pixels_in(int slice) const {
     return min(p_.slice, p_.pixels - slice * p_.slice);
@@ -160,71 +131,92 @@ class GroupNormBlock {
       shared_.terms[c] = {p_.weight.at(first_channel_ + c, 1), p_.bias.at(first_channel_ + c, 0)};
   }
 
+  [[nodiscard]] __device__ int groups() const { return p_.group_channels.divide(span_); }
+  /// A group's sums in the scratch. Its origin follows those of the slices.
+  [[nodiscard]] __device__ float2* partials(int group) const {
+    return p_.partials + (image_ * p_.group_channels.divide(p_.channels) +
+                          p_.group_channels.divide(first_channel_) + group) *
+                             (p_.slices + 1);
+  }
+
+  __device__ void choose_origins() const {
+    if (thread() >= groups()) return;
+    const T* first = static_cast<const T*>(p_.input) + image_ * p_.batch_stride + first_channel_ +
+                     thread() * p_.group_channels;
+    const auto sample = [&](int eighths) {
+      return static_cast<float>(
+          first[p_.pixels / 8 * eighths * p_.pixel_stride + p_.group_channels * eighths / 8]);
+    };
+    const float a = sample(1);
+    const float b = sample(4);
+    shared_.origins[thread()] = fmaxf(fminf(a, b), fminf(fmaxf(a, b), sample(6)));
+  }
+
   __device__ void measure_channels(Vector (&kept)[unroll]) const {
-    Vector origin{};
-    if (end_ > 0) origin = Vector::load(input_);
-    Moments own[width]{};
+    choose_origins();
+    __syncthreads();
+    float origin[width];
+    float2 own[width];
+#pragma unroll
+    for (int e = 0; e < width; ++e) {
+      origin[e] = shared_.origins[p_.group_channels.divide(in_span_ + e)];
+      own[e] = {0, 0};
+    }
     for_pixels(kept, [&](const Vector& vector, int /*pixel*/) {
 #pragma unroll
       for (int e = 0; e < width; ++e) {
         const float deviation = vector[e] - origin[e];
-        own[e].mean += deviation;
-        own[e].squares += deviation * deviation;
+        own[e].x += deviation;
+        own[e].y += deviation * deviation;
       }
     });
     if (p_.normalises && end_ > lane_ + unroll * p_.lanes) load(lane_, kept);
 #pragma unroll
-    for (int e = 0; e < width; ++e) {
-      shared_.channels[thread() * width + e] = own[e];
-      if (lane_ == 0) shared_.origins[in_span_ + e] = origin[e];
-    }
-    __syncthreads();
-    const auto pixels = static_cast<float>(pixels_in(slice_));
-    for (int c = thread(); c < span_; c += threads) {
-      Moments sums{};
-#pragma unroll 8
-      for (int lane = 0; lane < p_.lanes; ++lane) {
-        sums.mean += shared_.channels[lane * p_.span + c].mean;
-        sums.squares += shared_.channels[lane * p_.span + c].squares;
-      }
-      const float shift = sums.mean / pixels;
-      const float squares = sums.squares - shift * sums.mean;
-      shared_.channels[c] = {shared_.origins[c] + shift, squares < 0 ? 0 : squares};
-    }
+    for (int e = 0; e < width; ++e) shared_.sums[e][thread()] = own[e];
     __syncthreads();
   }
 
-  __device__ void merge_groups() const {
-    const int pixels = p_.measures ? pixels_in(slice_) : p_.pixels;
-    const float count = static_cast<float>(pixels) * static_cast<float>(p_.group_channels);
-    for (int group = thread() / warp_size; group * p_.group_channels < span_; group += warps) {
-      Moments* partials =
-          p_.partials +
-          ((image_ * p_.channels + first_channel_) / p_.group_channels + group) * p_.slices;
-      const auto of_channel = [&](int i) {
-        return Part{pixels, shared_.channels[group * p_.group_channels + i]};
-      };
-      const auto of_slice = [&](int i) {
-        return Part{pixels_in(i) * p_.group_channels, partials[i]};
-      };
-      const Moments merged = p_.measures ? merge(p_.group_channels, count, of_channel)
-                                         : merge(static_cast<int>(p_.slices), count, of_slice);
-      if (thread() % warp_size == 0)
-        (p_.normalises ? shared_.groups[group] : partials[slice_]) = merged;
+  /// All groups are added up at once, each by a team of adjacent threads.
+  __device__ void add_up_groups() const {
+    const int group = thread() >> p_.team_bits;
+    const int team = 1 << p_.team_bits;
+    const bool is_real = group < groups();
+    const float origin = !is_real      ? 0
+                         : p_.measures ? shared_.origins[group]
+                                       : partials(group)[p_.slices].x;
+    const int terms = !is_real ? 0 : p_.measures ? p_.lanes * p_.group_channels : int{p_.slices};
+    float2 total{0, 0};
+#pragma unroll 8
+    for (int i = thread() & (team - 1); i < terms; i += team) {
+      const unsigned at = p_.group_channels.divide(i) * p_.span + group * p_.group_channels +
+                          p_.group_channels.remainder(i);
+      const float2 term = p_.measures ? shared_.sums[at % width][at / width] : partials(group)[i];
+      total = {total.x + term.x, total.y + term.y};
     }
+    for (int distance = team / 2; distance > 0; distance /= 2) {
+      total.x += __shfl_xor_sync(all_lanes, total.x, distance);
+      total.y += __shfl_xor_sync(all_lanes, total.y, distance);
+    }
+    if (!is_real || (thread() & (team - 1)) != 0) return;
+    if (!p_.normalises) {
+      partials(group)[slice_] = total;
+      if (slice_ == 0) partials(group)[p_.slices].x = origin;
+      return;
+    }
+    const float shift = total.x * p_.share;
+    const float variance = total.y * p_.share - shift * shift;
+    shared_.groups[group] = {origin + shift, rsqrtf((variance < 0 ? 0 : variance) + p_.eps)};
   }
 
   __device__ void normalise(Vector (&kept)[unroll]) const {
-    const float share =
-        __frcp_rn(static_cast<float>(p_.pixels) * static_cast<float>(p_.group_channels));
     float mean[width];
     float scale[width];
     float shift[width];
 #pragma unroll
     for (int e = 0; e < width; ++e) {
-      const Moments own = shared_.groups[p_.group_channels.divide(in_span_ + e)];
-      mean[e] = own.mean;
-      scale[e] = shared_.terms[in_span_ + e].x * rsqrtf(own.squares * share + p_.eps);
+      const float2 own = shared_.groups[p_.group_channels.divide(in_span_ + e)];
+      mean[e] = own.x;
+      scale[e] = shared_.terms[in_span_ + e].x * own.y;
       shift[e] = shared_.terms[in_span_ + e].y;
     }
     T* output = static_cast<T*>(p_.output) +
@@ -313,7 +305,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, 0), choice);
-  const bool fills_gpu = Tiling(problem, wide_span_bytes).spans >= problem.gpu->multiprocessors;
+  const bool fills_gpu = 2 * Tiling(problem, wide_span_bytes).spans > problem.gpu->multiprocessors;
   const Tiling tiling(problem,
                       choice.data[0] > 1 || fills_gpu ? wide_span_bytes : narrow_span_bytes);
   const auto is_constant = [&](std::size_t i) {
@@ -323,14 +315,17 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const auto to_int = [](int64_t value) { return static_cast<int>(value); };
   const Params params{.channels = to_int(tiling.channels),
                       .group_channels = Divisor(tiling.group_channels),
-                      .span = to_int(tiling.span),
-                      .spans = blocks_for(tiling.channels, tiling.span),
+                      .span = Divisor(tiling.span),
+                      .spans = Divisor(divide_up(tiling.channels, tiling.span)),
                       .lanes = to_int(tiling.lanes),
                       .pixels = to_int(tiling.pixels.count),
                       .slice = to_int(slice),
-                      .slices = blocks_for(tiling.pixels.count, slice),
+                      .slices = Divisor(divide_up(tiling.pixels.count, slice)),
+                      .team_bits = std::countr_zero(std::bit_floor<unsigned>(std::min<int64_t>(
+                          threads / (tiling.span / tiling.group_channels), warp_size))),
                       .batch_stride = tiling.input->strides[0],
                       .pixel_stride = tiling.pixels.inner_strides()[0],
+                      .share = 1 / static_cast<float>(tiling.pixels.count * tiling.group_channels),
                       .eps = static_cast<float>(problem.op.as<ops::GroupNorm>().eps),
                       .activation = EpilogueActivation::of(problem.op),
                       .constant_terms = is_constant(1) && is_constant(2),
@@ -340,7 +335,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   return prepared_launch<Params>(
       {with_float_type(tiling.input->dtype, []<class T>(T) { return &group_norm_nhwc<T>; }),
        blocks_for(tiling.spans * params.slices, 1), threads, 0, params},
-      params.slices == 1 ? 0 : groups * params.slices * sizeof(Moments));
+      params.slices == 1 ? 0 : groups * (params.slices + 1) * sizeof(float2));
 }
 
 void launch(const Arguments& arguments, Stream stream) {
@@ -350,7 +345,7 @@ void launch(const Arguments& arguments, Stream stream) {
   params.weight.data = arguments.input<void>(1);
   params.bias.data = arguments.input<void>(2);
   params.output = arguments.outputs[0];
-  params.partials = static_cast<Moments*>(arguments.scratch);
+  params.partials = static_cast<float2*>(arguments.scratch);
   if (params.slices > 1) {
     params.normalises = false;
     launcher.launch(params, arguments.dependent, stream);

@@ -99,10 +99,19 @@ double tiles_cost(const Tiling& tiling, const GemmSizes& sizes, const GemmCoeffi
       soft_max((input_rows + tiling.columns) * c.sm_byte,
                (input_rows + ratio(tiling.columns, tiling.cluster)) * c.l2_byte * busy) *
       row_bytes * nano;
-  const double step = soft_max(soft_max(mma, bytes), c.latency / memory.stages) + c.step;
-  const double main_loop = parts(sizes.k_steps(), tiling.splits) * step + c.tile;
+  const double step = soft_max(soft_max(mma, bytes), c.latency / memory.stages) + c.step +
+                      when(tiling.cluster > 1, c.multicast_step);
+  // TMA is slow to fill a row with zeros, as the last step of each tap may need.
+  const double filled =
+      soft_max(step, (tiling.rows + ratio(tiling.columns, tiling.cluster)) * c.filled_row * nano);
+  const double filled_share = sizes.channels % tile_k != 0 ? ratio(sizes.taps, sizes.k_steps()) : 0;
+  const double main_loop =
+      parts(sizes.k_steps(), tiling.splits) * std::lerp(step, filled, filled_share) + c.tile;
 
-  const double value = c.value + when(sizes.smooth && tiling.splits == 1, c.smooth_value) +
+  // Its accumulators leave a warpgroup few registers for the epilogue.
+  const bool is_crowded = tiling.rows == 192;
+  const double value = c.value + when(is_crowded, sizes.smooth ? c.crowded_smooth : c.crowded) +
+                       when(sizes.smooth && tiling.splits == 1, c.smooth_value) +
                        when(sizes.residual, c.residual_value) +
                        when(!sizes.has_aligned_rows(), c.unaligned_value) +
                        when(memory.box_columns == 32, c.half_boxes);
@@ -123,7 +132,8 @@ double small_conv_cost(const Tiling& tiling, const GemmSizes& sizes, const GemmC
   // A K step of a small tile is bound by latency, so an even smaller tile is no faster.
   const double step = soft_max(values * c.step_value, c.step_latency);
   const double steps = parts(sizes.channels * sizes.taps, std::int64_t{tile_k} * tiling.splits);
-  const double epilogue = values * (c.value + (sizes.smooth ? c.smooth_value / tiling.splits : 0)) +
+  const double epilogue = values * (c.value + (sizes.residual ? c.residual_value : 0) +
+                                    (sizes.smooth ? c.smooth_value / tiling.splits : 0)) +
                           (tiling.splits > 1 ? c.split + c.each_split * tiling.splits : 0);
   // Blocks that share an SM hide some of each other's stalls.
   const double waves = 1 + (std::ceil(load_of(sizes, tiling)) - 1) * c.overlap;

@@ -71,10 +71,12 @@ struct GemmCoefficients {
   struct {
     double launch, mma, mma_load, cooperative_mma, sm_byte, l2_byte, im2col, latency, step, tile;
     double value, smooth_value, residual_value, unaligned_value, epilogue, cooperative_epilogue;
-    double overlap, dram_byte, multicast, split, split_value, half_boxes;
+    double overlap, dram_byte, multicast, split, split_value, half_boxes, filled_row,
+        multicast_step, crowded, crowded_smooth;
   } tiles;
   struct {
-    double launch, step_latency, step_value, value, smooth_value, split, each_split, overlap;
+    double launch, step_latency, step_value, value, smooth_value, split, each_split, overlap,
+        residual_value;
   } small_conv;
 };
 

@@ -19,16 +19,24 @@ __device__ void clamp_values(float (&values)[N], float low, float high) {
   transform(values, [&](float x, float) { return x < low ? low : x > high ? high : x; });
 }
 
+/// Calls `visit` with the function of an activation that is smooth.
+template <class Visitor>
+__device__ void with_smooth_function(EpilogueActivation::Kind kind, const Visitor& visit) {
+  using Kind = EpilogueActivation::Kind;
+  if (kind == Kind::silu) return visit(math::Silu{});
+  if (kind == Kind::gelu) return visit(math::Gelu{});
+  if (kind == Kind::gelu_tanh) return visit(math::GeluTanh{});
+  visit(math::Hardswish{});
+}
+
 /// Applies the activation, but not the steps after it.
 template <int N>
 __device__ void apply_named_activation(const EpilogueActivation& activation, float (&values)[N]) {
-  using Kind = EpilogueActivation::Kind;
-  if (activation.kind == Kind::none) return;
-  if (activation.kind == Kind::silu) return transform(values, math::Silu{});
-  if (activation.kind == Kind::gelu) return transform(values, math::Gelu{});
-  if (activation.kind == Kind::gelu_tanh) return transform(values, math::GeluTanh{});
-  if (activation.kind == Kind::hardswish) return transform(values, math::Hardswish{});
-  clamp_values(values, activation.low, activation.high);
+  if (activation.is_smooth()) {
+    with_smooth_function(activation.kind, [&](auto function) { transform(values, function); });
+  } else if (activation.kind == EpilogueActivation::Kind::clamp) {
+    clamp_values(values, activation.low, activation.high);
+  }
 }
 
 template <int N>
@@ -84,27 +92,33 @@ __device__ void apply_steps(const ActivationSteps& program, float (&values)[N]) 
   }
 }
 
-/// Not inlined, since an epilogue would hold many copies.
+/// These two are not inlined, since an epilogue would hold many copies. The first takes the kind
+/// by value, since reading a kernel's parameters through a pointer is slow.
 template <int N>
-__device__ __noinline__ Pack<float, N> activated_out_of_line(const EpilogueActivation& activation,
+__device__ __noinline__ Pack<float, N> after_smooth_function(EpilogueActivation::Kind kind,
                                                              Pack<float, N> pack) {
-  apply_named_activation(activation, pack.values);
-  apply_steps(activation.then, pack.values);
+  with_smooth_function(kind, [&](auto function) { transform(pack.values, function); });
+  return pack;
+}
+
+template <int N>
+__device__ __noinline__ Pack<float, N> after_steps(const ActivationSteps& program,
+                                                   Pack<float, N> pack) {
+  apply_steps(program, pack.values);
   return pack;
 }
 
 /// Applies the activation and its steps. The activation must lie in the kernel's parameters.
 template <int N>
 __device__ void activate(const EpilogueActivation& activation, float (&values)[N]) {
-  if (activation.only_clamps()) {
-    if (activation.kind != EpilogueActivation::Kind::none)
-      clamp_values(values, activation.low, activation.high);
-    return;
-  }
+  if (activation.kind == EpilogueActivation::Kind::clamp)
+    clamp_values(values, activation.low, activation.high);
+  if (activation.only_clamps()) return;
   Pack<float, N> pack;
 #pragma unroll
   for (int i = 0; i < N; ++i) pack.values[i] = values[i];
-  pack = activated_out_of_line(activation, pack);
+  if (activation.is_smooth()) pack = after_smooth_function(activation.kind, pack);
+  if (activation.then.count > 0) pack = after_steps(activation.then, pack);
 #pragma unroll
   for (int i = 0; i < N; ++i) values[i] = pack.values[i];
 }

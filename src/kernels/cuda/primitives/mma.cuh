@@ -78,6 +78,14 @@ __device__ inline void cp_async(void* to, const void* from, bool valid) {
   cp_async_part(to, from, valid ? vector_bytes : 0);
 }
 
+/// The same for 4 or 8 bytes, which pass through the L1 cache.
+template <int bytes>
+__device__ void cp_async_small(void* to, const void* from, bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from),
+               "n"(bytes), "r"(valid ? bytes : 0)
+               : "memory");
+}
+
 __device__ inline void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Waits until at most `pending` of this thread's committed groups are unfinished.

@@ -59,25 +59,28 @@ class TileEpilogue {
     if (p_.activation.only_clamps() && !adds_after_clamp) {
 #pragma unroll
       for (int chunk = 0; chunk < chunks; ++chunk) {
+        const Bias bias = bias_of(chunk);
+        const float* sums = acc[chunk / band_chunks] + chunk % band_chunks * 16;
         Chunk values;
-        take(acc[chunk / band_chunks] + chunk % band_chunks * 16, values);
-        add_bias(chunk, values);
+#pragma unroll
+        for (int i = 0; i < 16; ++i) values[i] = sums[i] + bias[i / 4 * 2 + i % 2];
         add_residual(chunk, values);
         store(chunk, values, PairClamp<T>(p_.activation));
       }
+    } else if (p_.activation.is_smooth() && p_.activation.then.count == 0 &&
+               p_.residual == nullptr) {
+      // These are the common cases, and a loop of their own takes half the instructions.
+      with_smooth_function(p_.activation.kind, [&](auto function) {
+        finish_in_loop<bands == 3 ? 1 : box_chunks>(
+            acc, [&](int, Chunk& values) { transform(values, function); });
+      });
     } else {
-      // Not unrolled, so that the activations stay in the instruction cache.
-#pragma unroll 1
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        Chunk values;
-        pick<0, chunks>(chunk, acc, values);
-        add_bias(chunk, values);
+      finish_in_loop<1>(acc, [&](int chunk, Chunk& values) {
         if (p_.residual_first) add_residual(chunk, values);
         apply_named_activation(p_.activation, values);
         if (!p_.residual_first) add_residual(chunk, values);
         apply_steps(p_.activation.then, values);
-        store(chunk, values, [](float a, float b) { return pack_pair<T>(a, b); });
-      }
+      });
     }
     if (!is_aligned()) store_unaligned();
     __syncwarp();
@@ -90,6 +93,7 @@ class TileEpilogue {
 
  private:
   using Chunk = float[16];
+  using Bias = RawVector<T, 8>;
 
   static constexpr int band_chunks = columns / 32;
   static constexpr int chunks = bands * band_chunks;
@@ -123,35 +127,56 @@ class TileEpilogue {
                           swizzled(lane() % 16, chunk % box_chunks * 4 + half * 2 + lane() / 16));
   }
 
-  static __device__ void take(const float* acc, Chunk& values) {
-#pragma unroll
-    for (int i = 0; i < 16; ++i) values[i] = acc[i];
+  /// The bias of a thread's columns in a chunk.
+  [[nodiscard]] __device__ Bias bias_of(int chunk) const {
+    // Each of the four matrices has the same 8 columns in all its rows.
+    const uint4 words = ldmatrix<false>(
+        shared_pointer(bias_ + (chunk % band_chunks * 4 + lane() / 8) * vector_bytes));
+    return {{words.x, words.y, words.z, words.w}};
   }
 
-  /// Registers cannot be indexed, so each chunk has its own branch. The asm keeps the compiler from
+  /// Sets `values` to the accumulators of the chunks from `index * run` on, plus their bias.
+  /// Registers cannot be indexed, so each index has its own branch. The asm keeps the compiler from
   /// turning those into selects.
-  template <int first, int count>
-  static __device__ void pick(int chunk, const Accumulators& acc, Chunk& values) {
+  template <int first, int count, int run>
+  static __device__ void pick(int index, const Accumulators& acc, const float (&bias)[run][8],
+                              Chunk (&values)[run]) {
     if constexpr (count > 1) {
-      chunk < first + count / 2 ? pick<first, count / 2>(chunk, acc, values)
-                                : pick<first + count / 2, count - count / 2>(chunk, acc, values);
+      index < first + count / 2
+          ? pick<first, count / 2>(index, acc, bias, values)
+          : pick<first + count / 2, count - count / 2>(index, acc, bias, values);
     } else {
 #pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        asm volatile("mov.f32 %0, %1;"
-                     : "=f"(values[i])
-                     : "f"(acc[first / band_chunks][first % band_chunks * 16 + i]));
+      for (int i = 0; i < 16 * run; ++i) {
+        asm volatile("add.f32 %0, %1, %2;"
+                     : "=f"(values[i / 16][i % 16])
+                     : "f"(acc[first * run / band_chunks][first * run % band_chunks * 16 + i]),
+                       "f"(bias[i / 16][i % 16 / 4 * 2 + i % 2]));
       }
     }
   }
 
-  __device__ void add_bias(int chunk, Chunk& values) const {
-    // Each of the four matrices has the same 8 columns in all its rows.
-    const uint4 words = ldmatrix<false>(
-        shared_pointer(bias_ + (chunk % band_chunks * 4 + lane() / 8) * vector_bytes));
-    const RawVector<T, 8> bias{{words.x, words.y, words.z, words.w}};
+  /// Takes `run` chunks at a time. The loop is not unrolled, so that `update` stays in the
+  /// instruction cache.
+  template <int run, class Update>
+  __device__ void finish_in_loop(const Accumulators& acc, const Update& update) const {
+#pragma unroll 1
+    for (int index = 0; index < chunks / run; ++index) {
+      float bias[run][8];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) values[i] += bias[i / 4 * 2 + i % 2];
+      for (int r = 0; r < run; ++r) {
+        const Bias packed = bias_of(index * run + r);
+#pragma unroll
+        for (int e = 0; e < 8; ++e) bias[r][e] = packed[e];
+      }
+      Chunk values[run];
+      pick<0, chunks / run>(index, acc, bias, values);
+#pragma unroll
+      for (int r = 0; r < run; ++r) update(index * run + r, values[r]);
+#pragma unroll
+      for (int r = 0; r < run; ++r)
+        store(index * run + r, values[r], [](float a, float b) { return pack_pair<T>(a, b); });
+    }
   }
 
   __device__ void add_residual(int chunk, Chunk& values) const {

@@ -7,10 +7,9 @@
 // It has many tile sizes, so that any shape fills the SMs in whole waves.
 //
 // - Tiles: a warpgroup takes 1 to 4 bands of 64 rows, and 32 to 256 columns. A K step is 64
-// channels
-//   of one filter tap. One block stays on each SM and loops over tiles. The two blocks of a cluster
-//   have the same columns, and each multicasts half of the weight. Few, deep tiles are split along
-//   K, and a second kernel sums the parts.
+//   channels of one filter tap. One block stays on each SM and loops over tiles. The two blocks of
+//   a cluster have the same columns, and each multicasts half of the weight. Few, deep tiles are
+//   split along K, and a second kernel sums the parts.
 // - Pipeline: TMA loads up to 8 stages, and an image in im2col mode.
 // - Warps: warp 0 produces the weight, and warp 1 the input. The two consumer warpgroups either
 //   share each tile, or take alternate tiles (ping-pong), so that one runs wgmma while the other
