@@ -146,7 +146,9 @@ TEST(ServingRules, BadOperandsAreRefused) {
   };
   const Tensor x = Tensor::host(f16, {2, 4, 3, 8});
   const Tensor two = list({1, 1});
-  EXPECT_ERROR(make(ops::Attention{false, {}, 4}, {x, x, x}), Code::graph, "needs is_causal");
+  const Tensor packed = Tensor::host(f16, {3, 4, 8});
+  EXPECT_ERROR(make(ops::RaggedAttention{false, {}, 4}, {packed, packed, packed, list({0, 3})}),
+               Code::graph, "needs is_causal");
   EXPECT_ERROR(make(ops::Attention{true, {}, 0}, {x, x, x}), Code::graph, "at least 1, not 0");
   EXPECT_ERROR(make(ops::Attention{}, {x, x, x, two, two, Tensor::host(f16, {3, 2})}), Code::shape,
                "attn_mask", "[2, 4, 3, 3]");

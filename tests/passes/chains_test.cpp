@@ -43,7 +43,7 @@ std::vector<std::pair<Op, std::vector<Operand>>> uses_of(const Value& a, const V
                                            "floor", "ceil", "round", "clamp", "trunc"};
   std::erase_if(uses, [&](const auto& use) {
     const std::string& op = use.first.name;
-    return (!is_floating(a.dtype()) && (op == "gelu" || op == "silu")) ||
+    return (!is_floating(a.dtype()) && (op == "gelu" || op == "silu" || op == "hardswish")) ||
            (is_bool && (not_for_bool.contains(op) || divisions.contains(op)));
   });
   return uses;

@@ -101,8 +101,10 @@ TEST_F(LibraryCalls, OfASetupLoadAProductOnceAndCaptureOnlyWhereAllowed) {
   Graph graph;
   const Value x = graph.input("x", DType::f16, {2048, 64});
   graph.output("y", graph.add(ops::Linear{}, {x, x}));
+  const std::vector<Force> force{{"linear", "cublaslt.matmul"}};
   for (const Launch launch : {Launch::automatic, Launch::stream}) {
-    const Context context({.device = Device::cuda(), .launch = launch, .cache_global = 0});
+    const Context context(
+        {.device = Device::cuda(), .launch = launch, .force = force, .cache_global = 0});
     std::multiset<std::string> seen;
     const Calls calls([&](const std::string& name) {
       seen.insert(name);

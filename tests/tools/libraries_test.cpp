@@ -65,13 +65,13 @@ TEST(MissingLibraries, CudnnIsReplaced) {
   SKIP_WITHOUT_GPU();
   if (!build_info().cudnn) GTEST_SKIP() << "needs cuDNN";
   const Command command;
-  // Heads so large that cuDNN is the first choice on any GPU.
+  // With TF32, cuDNN is the first choice for this on any GPU.
   command.folder.write("g.json", R"({"format": 1, "outputs": ["y"],
-    "inputs": [{"name": "x", "dtype": "bf16", "shape": [1, 16, 300, 256]}],
-    "nodes": [{"op": "attention", "inputs": ["x", "x", "x"], "outputs": ["y"]}]})");
-  EXPECT_THAT(
-      command.expect(0, "run g.json --random 1 --check", without(command, {"libcudnn.so.9"})).err,
-      HasSubstr("cuda.attention_tiled serves instead"));
+    "inputs": [{"name": "x", "dtype": "f32", "shape": [8, 16, 3, 3]}],
+    "nodes": [{"op": "conv2d", "params": {"padding": 1}, "inputs": ["x", "x"], "outputs": ["y"]}]})");
+  const std::string environment = "OPSRUNNER_TF32=on " + without(command, {"libcudnn.so.9"});
+  EXPECT_THAT(command.expect(0, "run g.json --random 1 --check", environment).err,
+              HasSubstr("cuda.conv_general serves instead"));
 }
 
 TEST(OldLibraries, AreNamedWithTheVersionThatIsNeeded) {

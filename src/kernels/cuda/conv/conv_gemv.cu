@@ -64,8 +64,7 @@ Support supports(const Case& problem) {
     return Support::no("it takes from 1 to 2^25 multiply-adds");
   if (!is_channels_last(problem, 0)) return after_channels_last_copy(problem, 0);
   Support support = with_packed_operands(problem);
-  support.reluctant = shape.output.count() * channels > small_multiply_adds && channels % 8 == 0 &&
-                      suits_tensor_cores(problem, shape).supported;
+  support.reluctant = shape.output.count() * channels > small_multiply_adds;
   return support;
 }
 

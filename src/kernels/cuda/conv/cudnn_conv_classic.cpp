@@ -50,6 +50,10 @@ class Classic {
         staged_(algorithm >= CUDNN_CONVOLUTION_FWD_ALGO_FFT),
         dtype_(staged_ ? DType::f32 : problem.outputs[0].dtype) {
     const ConvShape shape(problem);
+    if (algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED && shape.taps() > 9 &&
+        problem.outputs[0].dtype == DType::f32 && !problem.tf32) {
+      fail(Code::unsupported, "beyond 3 x 3, Winograd's algorithm is only as exact as TF32");
+    }
     describe(shape, problem.tf32);
     const Handle::Scope scope(handles_->building, nullptr);
     require(stub::cudnnGetConvolutionForwardWorkspaceSize(scope.get(), input_.get(), weight_.get(),

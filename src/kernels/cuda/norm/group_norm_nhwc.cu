@@ -296,7 +296,7 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
     const int64_t slices = blocks_per_sm * problem.gpu->multiprocessors / wide.spans;
     return std::clamp<int64_t>(slices, 1, std::min(loads, max_slices));
   };
-  const bool is_small = narrow.pixels.count <= unroll * narrow.lanes;
+  const bool is_small = narrow.pixels.count <= unroll / 2 * narrow.lanes;
   return numbered_choices(
       "slices",
       is_small ? 1 : slices_for(loads * wide.spans > 16L * problem.gpu->multiprocessors ? 2 : 1),

@@ -103,7 +103,9 @@ double tiles_cost(const Tiling& tiling, const GemmSizes& sizes, const GemmCoeffi
                       when(tiling.cluster > 1, c.multicast_step);
   // TMA is slow to fill a row with zeros, as the last step of each tap may need.
   const double filled =
-      soft_max(step, (tiling.rows + ratio(tiling.columns, tiling.cluster)) * c.filled_row * nano);
+      soft_max(step, (tiling.rows * c.filled_row +
+                      ratio(tiling.columns, tiling.cluster) * c.filled_column * busy) *
+                         nano);
   const double filled_share = sizes.channels % tile_k != 0 ? ratio(sizes.taps, sizes.k_steps()) : 0;
   const double main_loop =
       parts(sizes.k_steps(), tiling.splits) * std::lerp(step, filled, filled_share) + c.tile;
@@ -136,8 +138,12 @@ double small_conv_cost(const Tiling& tiling, const GemmSizes& sizes, const GemmC
                                     (sizes.smooth ? c.smooth_value / tiling.splits : 0)) +
                           (tiling.splits > 1 ? c.split + c.each_split * tiling.splits : 0);
   // Blocks that share an SM hide some of each other's stalls.
-  const double waves = 1 + (std::ceil(load_of(sizes, tiling)) - 1) * c.overlap;
-  return c.launch + waves * (steps * step + epilogue);
+  const double load = load_of(sizes, tiling);
+  const double waves = 1 + (std::ceil(load) - 1) * c.overlap;
+  const auto empty =
+      static_cast<double>(round_up<std::int64_t>(sizes.columns, tiling.columns) - sizes.columns);
+  return c.launch + waves * (steps * step + epilogue) +
+         load * steps * (empty * c.empty_column + tiling.columns * c.weight_column) * nano;
 }
 
 void add_tile_variants(const GemmSizes& sizes, const Tiling& plain, std::vector<Tiling>& all) {

@@ -72,11 +72,11 @@ struct GemmCoefficients {
     double launch, mma, mma_load, cooperative_mma, sm_byte, l2_byte, im2col, latency, step, tile;
     double value, smooth_value, residual_value, unaligned_value, epilogue, cooperative_epilogue;
     double overlap, dram_byte, multicast, split, split_value, half_boxes, filled_row,
-        multicast_step, crowded, crowded_smooth;
+        multicast_step, crowded, crowded_smooth, filled_column;
   } tiles;
   struct {
     double launch, step_latency, step_value, value, smooth_value, split, each_split, overlap,
-        residual_value;
+        residual_value, empty_column, weight_column;
   } small_conv;
 };
 
