@@ -152,7 +152,7 @@ class Selection {
     if (!measures_) return asked.first();
     const ReadyKernels all = asked.all(Candidates::most_listed);
     if (all.size() < 2) return all.empty() ? nullptr : all[0];
-    Ready best = fastest(context_, entry_, problem_, all);
+    Ready best = fastest(context_, entry_, problem_, all, *asked.first()->def);
     if (state_.disk) state_.disk->write(disk_key(), encode({best->def->name, best->choice}));
     return best;
   }

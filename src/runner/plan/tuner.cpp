@@ -22,6 +22,9 @@ constexpr std::size_t least_launches = 8;
 constexpr int rounds = 5;
 /// A later candidate must win by more than the timings' noise.
 constexpr double needed_gain = 0.98;
+/// What another kernel than the untuned one must gain. A policy knows how well a kernel overlaps
+/// with its neighbours, which a time alone does not show.
+constexpr double change_of_kernel_ms = 1.5e-3;
 /// One that a single launch shows to be this many times slower than the best is not timed further.
 constexpr double hopeless_ratio = 3;
 /// What a single launch may take beyond its kernels' time.
@@ -268,7 +271,8 @@ std::vector<MeasuredChoice> run_choices(const Plan& plan, std::size_t kernel_nod
 }  // namespace
 
 std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry& entry,
-                                           const Case& problem, const ReadyKernels& candidates) {
+                                           const Case& problem, const ReadyKernels& candidates,
+                                           const KernelDef& untuned) {
   detail::ContextState& state = detail::ContextState::of(context);
   const std::scoped_lock turn(state.tuning);
   const PhaseTimer timer(state, Phase::tuning, entry.def.name);
@@ -285,6 +289,7 @@ std::shared_ptr<const ReadyKernel> fastest(const Context& context, const OpEntry
     times[i] = tuner.milliseconds(kernel, std::ranges::min(times));
     state.log(LogLevel::debug, "tuning {} -> {}: {} takes {:.4f} ms", problem.op,
               problem.outputs[0], kernel.label(), times[i]);
+    if (problem.gpu != nullptr && kernel.def.get() != &untuned) times[i] += change_of_kernel_ms;
   }
   // This ends, since the reference is right.
   for (;;) {

@@ -205,7 +205,10 @@ double least_cost(GemmKernel kernel, const GemmSizes& sizes) {
   double least = HUGE_VAL;
   for (const Tiling& tiling : unranked(kernel, sizes))
     least = std::min(least, cost_of(tiling, sizes, fitted_gemm_coefficients));
-  return least;
+  // A block of these takes a whole SM, so it cannot load its weights while its predecessor runs.
+  // Times of one kernel alone, to which the models are fitted, do not show what that costs.
+  constexpr double late_start = 1.5;
+  return least + (kernel == GemmKernel::tiles || kernel == GemmKernel::wide ? late_start : 0);
 }
 
 std::vector<std::int64_t> numbers_of(const Tiling& tiling) {

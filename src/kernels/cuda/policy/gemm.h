@@ -87,7 +87,8 @@ double cost_of(const Tiling& tiling, const GemmSizes& sizes, const GemmCoefficie
 /// The kernel's tilings for these sizes, cheapest first.
 std::vector<Tiling> tilings(GemmKernel kernel, const GemmSizes& sizes);
 
-/// Whether the kernel's best tiling is cheaper than any of `rival`'s.
+/// Whether the kernel's best tiling is cheaper than any of `rival`'s, among a model's other
+/// kernels.
 bool beats(GemmKernel kernel, GemmKernel rival, const GemmSizes& sizes);
 
 /// The first `most` of the tilings, as a kernel's choices.
