@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Rewrites the generated table of docs/ops.md. Usage: scripts/write_ops_table.sh [BUILD_DIR]
+# Rewrites the generated tables of ops in docs/. Usage: scripts/write_ops_table.sh [BUILD_DIR]
 set -euo pipefail
 cd "$(dirname "$0")/.."
-table=$("${1:-build}/bin/opsrunner" ops --markdown)
-sed -i -e '/^<!-- Generated/,/^<!-- End/{/^<!--/!d}' -e '/^<!-- Generated/r /dev/stdin' docs/ops.md \
-  <<<"$table"
+for page in ops:--markdown onnx:--onnx; do
+  table=$("${1:-build}/bin/opsrunner" ops "${page#*:}")
+  sed -i -e '/^<!-- Generated/,/^<!-- End/{/^<!--/!d}' -e '/^<!-- Generated/r /dev/stdin' \
+    "docs/${page%:*}.md" <<<"$table"
+done

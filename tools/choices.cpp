@@ -51,7 +51,7 @@ int bench_choices(const Flags& flags) {
     fail(Code::argument, "--choices: no kernel node matches '{}'; `opsrunner plan` lists them",
          flags.choices);
   }
-  if (!flags.json) std::cout << heading(graph, context.device(), plan);
+  if (!flags.json) std::cout << heading(graph, context.device(), plan.dims());
   std::set<std::string> seen;
   std::vector<NodeChoices> results;
   for (std::size_t i = 0; i < nodes.size(); ++i) {

@@ -52,6 +52,7 @@ struct Flags {
 
   std::vector<std::string> op_names;
   bool markdown = false;
+  bool onnx = false;
 
   std::string first_dump;
   std::string second_dump;

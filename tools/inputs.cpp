@@ -150,12 +150,14 @@ DimValues dimensions(const Model& model, const Graph& graph) {
   return dims;
 }
 
-Inputs gather_inputs(const Model& model, const OpsRunner& runner, const Plan& plan) {
+Inputs gather_inputs(const Model& model, const Graph& graph, const OpsRunner& runner) {
+  const DimValues dims = dimensions(model, graph);
   const Context& context = runner.context();
   const std::optional<std::int64_t> seed = model.flags().seed;
-  const TensorMap step = model.flags().step && seed ? full_step(plan.dims()) : TensorMap();
+  const TensorMap step = model.flags().step && seed ? full_step(dims) : TensorMap();
   std::optional<TensorMap> random;
-  const auto tensor_for = [&](const NamedDesc& desc) {
+  const auto tensor_for = [&](const Port& port) {
+    const NamedDesc desc{{port.type.dtype, to_shape(port.type.shape, dims)}, port.name};
     if (const auto given = model.given().find(desc.name); given != model.given().end()) {
       check_given(model, given->second, desc);
       check_range(given->second, desc);
@@ -165,13 +167,19 @@ Inputs gather_inputs(const Model& model, const OpsRunner& runner, const Plan& pl
       fail(Code::argument, "'{}' was not given; pass --inputs FILE or --random SEED", desc.name);
     }
     if (step.contains(desc.name)) return clone(context, step.at(desc.name), desc.dtype);
-    if (!random) random = runner.random_tensors(plan, static_cast<std::uint64_t>(*seed));
+    if (!random) random = runner.random_tensors_for(dims, static_cast<std::uint64_t>(*seed));
     return context.to_device(random->at(desc.name));
   };
   Inputs result;
-  for (const NamedDesc& desc : plan.inputs()) result.inputs.emplace(desc.name, tensor_for(desc));
-  for (const NamedDesc& desc : plan.states()) result.states.emplace(desc.name, tensor_for(desc));
+  for (const Port& port : graph.inputs()) result.inputs.emplace(port.name, tensor_for(port));
+  for (const Port& port : graph.states()) result.states.emplace(port.name, tensor_for(port));
   return result;
+}
+
+std::vector<Plan> plans_of(const Model& model, const Graph& graph, const OpsRunner& runner) {
+  if (!runner.depends_on_data()) return {runner.setup_for(dimensions(model, graph))};
+  const Inputs tensors = gather_inputs(model, graph, runner);
+  return runner.plans_of_run(tensors.inputs, tensors.states);
 }
 
 }  // namespace runner::tools

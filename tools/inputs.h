@@ -15,7 +15,10 @@ struct Inputs {
   TensorMap states;
 };
 
-/// The plan's tensors on its device: those of --inputs, and under --random the rest.
-Inputs gather_inputs(const Model& model, const OpsRunner& runner, const Plan& plan);
+/// The graph's tensors on the runner's device: those of --inputs, and under --random the rest.
+Inputs gather_inputs(const Model& model, const Graph& graph, const OpsRunner& runner);
+
+/// The graph's one plan. If it depends on data, this runs it, and gives the plan of each stage.
+std::vector<Plan> plans_of(const Model& model, const Graph& graph, const OpsRunner& runner);
 
 }  // namespace runner::tools

@@ -9,9 +9,9 @@ namespace runner::tools {
 namespace {
 
 /// The report begins with the graph, its device and its dimensions.
-std::string headed(const Graph& graph, Device device, const Plan& plan, const Json& body) {
+std::string headed(const Graph& graph, Device device, const DimValues& sizes, const Json& body) {
   JsonMembers dims;
-  for (const auto& [name, size] : plan.dims()) dims.emplace_back(name, size.value());
+  for (const auto& [name, size] : sizes) dims.emplace_back(name, size.value());
   Json report{
       {"graph", graph.name()}, {"device", to_string(device)}, {"dims", object_of(std::move(dims))}};
   report.update(body);
@@ -66,13 +66,22 @@ std::string bench_json(const Graph& graph, Device device, const Plan& plan,
                        {"floor_ms", times.floors_ms[i]},
                        {"fallback_reasons", nodes[i].fallback_reasons}});
   }
-  return headed(graph, device, plan,
+  return headed(graph, device, plan.dims(),
                 {{"ms", times.launches_ms[times.launches_ms.size() / 2]},
                  {"least_ms", times.launches_ms.front()},
                  {"greatest_ms", times.launches_ms.back()},
                  {"setup_ms", times.setup_ms},
                  {"workspace_bytes", plan.workspace_bytes()},
                  {"kernels", std::move(kernels)}});
+}
+
+std::string staged_bench_json(const Graph& graph, Device device, const DimValues& dims,
+                              const std::vector<double>& runs_ms, std::size_t plans) {
+  return headed(graph, device, dims,
+                {{"ms", runs_ms[runs_ms.size() / 2]},
+                 {"least_ms", runs_ms.front()},
+                 {"greatest_ms", runs_ms.back()},
+                 {"plans", plans}});
 }
 
 std::string choices_json(const Graph& graph, Device device, const Plan& plan,
@@ -91,7 +100,7 @@ std::string choices_json(const Graph& graph, Device device, const Plan& plan,
                        {"planned", label_of(node)},
                        {"choices", std::move(list)}});
   }
-  return headed(graph, device, plan, {{"nodes", std::move(entries)}});
+  return headed(graph, device, plan.dims(), {{"nodes", std::move(entries)}});
 }
 
 std::string diff_json(const std::vector<Comparison>& results) {
@@ -184,7 +193,7 @@ std::string plan_json(const Graph& graph, Device device, const Plan& plan,
                        {"size", buffer.size},
                        {"offset", buffer.offset}});
   }
-  return headed(graph, device, plan,
+  return headed(graph, device, plan.dims(),
                 {{"workspace_bytes", plan.workspace_bytes()},
                  {"lower_bound_bytes", plan.lower_bound_bytes()},
                  {"inputs", json_tensors(plan.inputs())},
@@ -194,7 +203,7 @@ std::string plan_json(const Graph& graph, Device device, const Plan& plan,
                  {"buffers", std::move(buffers)}});
 }
 
-std::string run_json(const Graph& graph, Device device, const Plan& plan,
+std::string run_json(const Graph& graph, Device device, const DimValues& dims,
                      const std::vector<Result>& results, bool checked) {
   Json outputs = Json::array();
   for (const Result& result : results) {
@@ -205,7 +214,7 @@ std::string run_json(const Graph& graph, Device device, const Plan& plan,
   }
   Json body{{"outputs", std::move(outputs)}};
   if (checked) body["ok"] = std::ranges::all_of(results, &Result::agrees);
-  return headed(graph, device, plan, body);
+  return headed(graph, device, dims, body);
 }
 
 std::string solve_json(const mem::Table& table, const mem::Solution& solution, bool fits,

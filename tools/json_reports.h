@@ -32,6 +32,8 @@ struct NodeChoices {
 
 std::string bench_json(const Graph& graph, Device device, const Plan& plan,
                        const BenchTimes& times);
+std::string staged_bench_json(const Graph& graph, Device device, const DimValues& dims,
+                              const std::vector<double>& runs_ms, std::size_t plans);
 std::string choices_json(const Graph& graph, Device device, const Plan& plan,
                          const std::vector<NodeChoices>& nodes);
 std::string diff_json(const std::vector<Comparison>& results);
@@ -41,7 +43,7 @@ std::string info_json(const BuildInfo& build, const std::string& default_device)
 std::string ops_json(const std::vector<OpDef>& ops);
 std::string plan_json(const Graph& graph, Device device, const Plan& plan,
                       const Candidates& candidates);
-std::string run_json(const Graph& graph, Device device, const Plan& plan,
+std::string run_json(const Graph& graph, Device device, const DimValues& dims,
                      const std::vector<Result>& results, bool checked);
 std::string solve_json(const mem::Table& table, const mem::Solution& solution, bool fits,
                        double seconds);

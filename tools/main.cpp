@@ -224,6 +224,7 @@ class CommandLine {
     grammar.app->get_option("NAME")->allow_extra_args();
     grammar.words("--plugin", "LIB", flags_.plugins, "A library of ops and kernels; may repeat");
     grammar.flag("--markdown", flags_.markdown, "Print a Markdown table");
+    grammar.flag("--onnx", flags_.onnx, "Print a table of the ONNX ops that can be read instead");
   }
 
   CLI::App app_;

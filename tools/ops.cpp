@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <iostream>
+#include <map>
 
+#include "runner/onnx.h"
 #include "runner/op_def.h"
 #include "src/base/escape.h"
 #include "src/base/format.h"
@@ -68,10 +70,29 @@ std::string as_text(const std::vector<OpDef>& ops) {
   return list;
 }
 
+/// A row for each initial letter of the default domain, and one for each other domain.
+std::string onnx_table() {
+  std::map<std::string, Words> rows;
+  for (const std::string& op : onnx_ops()) {
+    const std::size_t dot = op.rfind('.');
+    const bool has_domain = dot != std::string::npos;
+    rows[op.substr(0, has_domain ? dot : 1)].push_back(op.substr(has_domain ? dot + 1 : 0));
+  }
+  std::string table = "| | ops |\n| --- | --- |\n";
+  for (const auto& [key, ops] : rows) table += text("| {} | {} |\n", key, join(ops));
+  return table;
+}
+
 }  // namespace
 
 int ops_command(const Flags& flags) {
   if (flags.json && flags.markdown) fail(Code::argument, "give --json or --markdown, not both");
+  if (flags.onnx) {
+    if (flags.json || !flags.op_names.empty())
+      fail(Code::argument, "--onnx takes neither --json nor names");
+    std::cout << onnx_table();
+    return succeeded;
+  }
   const std::vector<OpDef> ops = chosen_ops(flags);
   std::cout << (flags.json
                     ? ops_json(ops)

@@ -54,6 +54,20 @@ std::string buffer_list(const Plan& plan) {
               plan.lower_bound_bytes(), unshared);
 }
 
+std::string report(const Flags& flags, const Graph& graph, const OpsRunner& runner,
+                   const Plan& plan) {
+  const Device device = runner.context().device();
+  Candidates candidates(flags.candidates ? plan.kernels().size() : 0);
+  for (std::size_t i = 0; i < candidates.size(); ++i) candidates[i] = runner.candidates(plan, i);
+  std::string title = heading(graph, device, plan.dims());
+  title.pop_back();
+  if (!flags.svg.empty()) write_text_file(flags.svg, arena_svg(plan, title));
+  if (!flags.dot.empty()) write_text_file(flags.dot, kernels_dot(plan, title));
+  if (flags.json) return plan_json(graph, device, plan, candidates);
+  return text("{}\n\n{}\n{}{}", title, kernel_list(plan, candidates), buffer_list(plan),
+              fallback_notes(plan.kernels()));
+}
+
 }  // namespace
 
 int plan_command(const Flags& flags) {
@@ -61,21 +75,14 @@ int plan_command(const Flags& flags) {
   const Context context = make_context(flags);
   const Graph graph = model.graph(context);
   const OpsRunner runner(context, graph);
-  const Plan plan = runner.setup_for(dimensions(model, graph));
-
-  Candidates candidates(flags.candidates ? plan.kernels().size() : 0);
-  for (std::size_t i = 0; i < candidates.size(); ++i) candidates[i] = runner.candidates(plan, i);
-  std::string title = heading(graph, context.device(), plan);
-  title.pop_back();
-  if (!flags.svg.empty()) write_text_file(flags.svg, arena_svg(plan, title));
-  if (!flags.dot.empty()) write_text_file(flags.dot, kernels_dot(plan, title));
-  if (flags.json) {
-    std::cout << plan_json(graph, context.device(), plan, candidates);
-  } else {
-    std::cout << title << "\n\n"
-              << kernel_list(plan, candidates) << '\n'
-              << buffer_list(plan) << fallback_notes(plan.kernels());
-  }
+  const bool has_stages = runner.depends_on_data();
+  if (has_stages && !(flags.svg.empty() && flags.dot.empty()))
+    fail(Code::argument, "--svg and --dot draw one plan, but this graph depends on data");
+  std::vector<std::string> reports;
+  for (const Plan& plan : plans_of(model, graph, runner))
+    reports.push_back(report(flags, graph, runner, plan));
+  std::cout << (has_stages && flags.json ? text("[{}]\n", join(reports, ","))
+                                         : join(reports, "\n"));
   return succeeded;
 }
 

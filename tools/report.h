@@ -25,8 +25,8 @@ struct Result {
 /// For each kernel node, or empty if they were not asked for.
 using Candidates = std::vector<std::vector<std::string>>;
 
-inline std::string heading(const Graph& graph, Device device, const Plan& plan) {
-  const std::string dims = format_dims(plan.dims());
+inline std::string heading(const Graph& graph, Device device, const DimValues& sizes) {
+  const std::string dims = format_dims(sizes);
   return text("{} on {}{}{}\n", escape_controls(graph.name()), device, dims.empty() ? "" : " at ",
               dims);
 }

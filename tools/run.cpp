@@ -47,11 +47,12 @@ std::vector<Result> run_reference(Model& model, const Inputs& tensors) {
 }
 
 /// That of the coarsest type that any kernel writes.
-double default_tolerance(const Plan& plan, const Options& options) {
+double default_tolerance(const std::vector<Plan>& plans, const Options& options) {
   double tolerance = tolerance_of(options.tf32 ? DType::f16 : DType::f32);
-  for (const KernelNodeInfo& node : plan.kernels()) {
-    for (const NamedDesc& output : node.outputs) {
-      tolerance = std::max(tolerance, tolerance_of(output.dtype));
+  for (const Plan& plan : plans) {
+    for (const KernelNodeInfo& node : plan.kernels()) {
+      for (const NamedDesc& output : node.outputs)
+        tolerance = std::max(tolerance, tolerance_of(output.dtype));
     }
   }
   return tolerance;
@@ -96,8 +97,10 @@ int run_command(const Flags& flags) {
   const Context context = make_context(flags);
   const Graph graph = model.graph(context);
   const OpsRunner runner(context, graph);
-  const Plan plan = runner.setup_for(dimensions(model, graph));
-  const Inputs tensors = gather_inputs(model, runner, plan);
+  const DimValues dims = dimensions(model, graph);
+  // Sizes that the graph refuses are named before any tensor is made for them.
+  if (!runner.depends_on_data()) static_cast<void>(runner.setup_for(dims));
+  const Inputs tensors = gather_inputs(model, graph, runner);
 
   if (!flags.keep.empty()) {
     const std::filesystem::path folder = flags.keep;
@@ -115,7 +118,8 @@ int run_command(const Flags& flags) {
   const std::vector<Result> expected =
       flags.check ? run_reference(model, tensors) : std::vector<Result>();
   std::vector<Result> results = run_once(runner, tensors);
-  const double rounding = flags.check ? default_tolerance(plan, context.options()) : 0;
+  const double rounding =
+      flags.check ? default_tolerance(plans_of(model, graph, runner), context.options()) : 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     Result& result = results[i];
     if (is_floating(result.tensor.dtype())) {
@@ -136,9 +140,9 @@ int run_command(const Flags& flags) {
     save_safetensors(flags.out, saved);
   }
   if (flags.json) {
-    std::cout << run_json(graph, context.device(), plan, results, flags.check);
+    std::cout << run_json(graph, context.device(), dims, results, flags.check);
   } else {
-    std::cout << heading(graph, context.device(), plan);
+    std::cout << heading(graph, context.device(), dims);
     print_text(results, flags.check, model.is_quantised());
   }
   return agrees ? succeeded : failed;

@@ -98,6 +98,11 @@ class RUNNER_API Graph {
   std::vector<Value> call(const Graph& callee, const std::vector<Operand>& inputs,
                           std::string name = "", const std::vector<std::string>& outputs = {});
 
+  /// Adds an `if` with its two graphs, or a `loop` with its one. See runner/ops/control.h.
+  std::vector<Value> nest(Op op, const std::vector<Graph>& bodies,
+                          const std::vector<Operand>& inputs, std::string name = "",
+                          const std::vector<std::string>& outputs = {});
+
   void output(std::string name, const Value& value);
   /// Makes `setup` refuse the sizes that break the condition, with `message` as the reason.
   void require(Condition condition, std::string message = "");
@@ -129,6 +134,7 @@ struct GraphNode {
   std::optional<Graph> callee;  ///< A copy of the graph that it calls.
   std::vector<Operand> inputs;
   std::vector<Value> outputs;
+  std::vector<Graph> bodies{};  ///< Copies of the graphs of an `if` or a `loop`.
 };
 
 }  // namespace runner

@@ -38,6 +38,10 @@ class RUNNER_API OpsRunner {
   /// Checks the graph, flattens its calls and fuses its ops.
   OpsRunner(const Context& context, const Graph& graph);
 
+  /// Whether a size, a branch or a loop depends on a tensor's contents. There is then no single
+  /// plan, so `setup` and `prepare` throw, and `run` plans and runs one stage after the other.
+  [[nodiscard]] bool depends_on_data() const;
+
   /// The plan for these descriptors or tensors, from the cache if it is there. States may be left
   /// out if the inputs fix their shapes. Outputs are contiguous and aligned unless given here.
   [[nodiscard]] Plan setup(const TensorList& inputs, const TensorList& states = {},
@@ -59,9 +63,15 @@ class RUNNER_API OpsRunner {
   [[nodiscard]] TensorList run(const TensorList& inputs, const TensorList& states = {},
                                Stream stream = nullptr) const;
 
+  /// Runs once on the default stream, and returns the plans that ran, each once and in order.
+  [[nodiscard]] std::vector<Plan> plans_of_run(const TensorList& inputs,
+                                               const TensorList& states = {}) const;
+
   /// A seeded random tensor for each input and state of the plan, by name. Those that the graph
   /// uses as indices, positions, lengths or masks get valid values.
   [[nodiscard]] TensorMap random_tensors(const Plan& plan, std::uint64_t seed) const;
+  /// The same for contiguous tensors at these dimensions, which needs no plan.
+  [[nodiscard]] TensorMap random_tensors_for(const DimValues& dims, std::uint64_t seed) const;
 
   /// Every "kernel:choice" that can run this entry of `plan.kernels()`, for `Force::choice`.
   [[nodiscard]] std::vector<std::string> candidates(const Plan& plan,

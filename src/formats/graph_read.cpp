@@ -227,7 +227,12 @@ class GraphReader {
       operands.push_back(scope.operand(input, node.what));
     }
     if (op_name == "call") {
-      const Graph& graph = callee(definition, node);
+      const JsonField params = json.at("params", node.what);
+      const std::string what = "the params of " + node.what;
+      params.allow_keys({"graph"}, what);
+      if (const auto keys = json.find("graphs"))
+        keys->refuse(Code::format, "{}: a call names its graph in 'params'", node.what);
+      const Graph& graph = nested(definition, node, params.at("graph", what));
       return json.blame(node.what,
                         [&] { return scope.graph.call(graph, operands, name, node.outputs); });
     }
@@ -239,14 +244,16 @@ class GraphReader {
                      suggest(op_name, known));
     }
     const Op op = read_op(def->second, json.find("params"), node.what);
-    return json.blame(node.what, [&] { return scope.graph.add(op, operands, name, node.outputs); });
+    std::vector<Graph> bodies;
+    for (const JsonField& key : section(json, "graphs"))
+      bodies.push_back(nested(definition, node, key));
+    return json.blame(node.what, [&] {
+      return bodies.empty() ? scope.graph.add(op, operands, name, node.outputs)
+                            : scope.graph.nest(op, bodies, operands, name, node.outputs);
+    });
   }
 
-  const Graph& callee(const Definition& caller, const FileNode& node) {
-    const JsonField params = node.json.at("params", node.what);
-    const std::string what = "the params of " + node.what;
-    params.allow_keys({"graph"}, what);
-    const JsonField json = params.at("graph", what);
+  const Graph& nested(const Definition& caller, const FileNode& node, const JsonField& json) {
     const std::string key = json.string("'graph'");
     for (const Definition* level = &caller; level != nullptr; level = level->parent) {
       const auto found = level->nested.find(key);

@@ -84,6 +84,7 @@ class GraphWriter {
 
     Json result{{"name", node.name}, {"op", node.op.name}};
     if (!params.empty()) result["params"] = std::move(params);
+    for (const auto& body : node.bodies) result["graphs"].push_back(graph_key(*body));
     result["inputs"] = std::move(inputs);
     result["outputs"] = std::move(outputs);
     return result;

@@ -16,7 +16,7 @@ FileNode read_node(const JsonField& json, std::size_t index) {
   FileNode node{json};
   if (const auto name = json.find("name")) node.name = name->string("a node's name");
   node.what = node.name.empty() ? text("node {}", index) : text("node '{}'", node.name);
-  json.allow_keys({"name", "op", "params", "inputs", "outputs"}, node.what);
+  json.allow_keys({"name", "op", "params", "graphs", "inputs", "outputs"}, node.what);
   if (!json.find("outputs") && !node.name.empty()) {
     node.outputs.push_back(node.name);
     return node;

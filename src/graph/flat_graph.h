@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct FlatValue {
   bool overwritten = false;  ///< A node turns it into its next version.
 };
 
+struct Control;
+
 struct FlatNode {
   std::string path;
   /// Null for the node that hands a value to the caller as output number `output`. As a node, it
@@ -37,6 +40,8 @@ struct FlatNode {
   std::vector<FlatNode> parts{};
   /// The paths of other nodes whose work a pass has moved into this one.
   std::vector<std::string> merged{};
+  /// The passes that rewrite and fuse never see a node that has this.
+  std::shared_ptr<const Control> control{};
 
   /// The unfused nodes that it stands for, in order.
   [[nodiscard]] std::vector<const FlatNode*> leaves() const {
@@ -67,7 +72,9 @@ struct FlatGraph {
   std::vector<Port> outputs;
   std::vector<DimCheck> checks;
   std::vector<Requirement> requirements;  ///< Of all levels, each with a message.
-  std::vector<std::string> dim_names;
+  std::vector<std::string> dim_names;     ///< Those that the ports bind.
+  /// The conditions of the branches on sizes that were settled, and whether each held.
+  std::vector<std::pair<Condition, bool>> decisions;
   std::size_t kinds = 0;
 
   /// A node's inputs for its shape rule, with types from `type_of(id)`.
@@ -85,6 +92,13 @@ struct FlatGraph {
   [[nodiscard]] std::vector<Inference::Operand> operands(const FlatNode& node) const {
     return operands(node, [&](ValueId id) { return &values[id].type; });
   }
+};
+
+/// What a `read_sizes`, an `if` or a `loop` has beside its op.
+struct Control {
+  std::vector<FlatGraph> bodies{};       ///< Each has its own names for sizes.
+  std::optional<Condition> condition{};  ///< That of an `if` on sizes.
+  std::vector<std::string> names{};      ///< The sizes that get their values from it.
 };
 
 }  // namespace runner

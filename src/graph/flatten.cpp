@@ -28,22 +28,24 @@ void refuse_own_input(const GraphData& graph, const GraphData::Input& operand) {
        graph.values[*id].name);
 }
 
+}  // namespace
+
 void bind_names(const ValueType& declared, const Dims& sizes, DimValues& dims) {
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     if (declared.shape[axis].is_name()) dims.emplace(to_string(declared.shape[axis]), sizes[axis]);
   }
 }
 
-}  // namespace
-
-Flattener::Flattener(std::shared_ptr<const Registry> registry) {
+Flattener::Flattener(std::shared_ptr<const Registry> registry, const DimValues* sizes)
+    : sizes_(sizes) {
   flat_.registry = std::move(registry);
 }
 
 void Flattener::advance(const GraphData& graph) {
   while (top_.values.size() < graph.values.size()) {
     const auto& [name, kind, type, tensor] = graph.values[top_.values.size()];
-    top_.values.push_back(kind == Kind::result ? no_value : add_value({name, kind, type, tensor}));
+    top_.values.push_back(
+        kind == Kind::result ? no_value : add_value({top_.prefix + name, kind, type, tensor}));
     if (kind == Kind::input) flat_.inputs.push_back(top_.values.back());
     if (kind == Kind::state) flat_.states.push_back(top_.values.back());
     bind_names(type, type.shape, top_.dims);
@@ -58,16 +60,20 @@ const ValueType& Flattener::type_of(ValueId value) const {
 FlatGraph Flattener::finish(const GraphData& graph) && {
   advance(graph);
   flat_.name = graph.name;
-  for (const auto& entry : top_.dims) flat_.dim_names.push_back(entry.first);
+  DimValues of_ports;
+  for (const GraphData::ValueData& value : graph.values)
+    bind_names(value.type, value.type.shape, of_ports);
+  for (const auto& entry : of_ports) flat_.dim_names.push_back(entry.first);
   for (const GraphData::ValueData& value : graph.values) {
     for (const Dim& size : value.type.shape) {
-      at_place([&] { return text("'{}'", value.name); }, [&] { bind_dim(size, top_.dims); });
+      at_place([&] { return text("'{}'", value.name); }, [&] { bind_dim(size, of_ports); });
     }
   }
   add_requirements(graph, top_);
   for (const auto& [name, value] : graph.outputs) {
-    flat_.nodes.push_back(
-        {.path = name, .inputs = {top_.values[value]}, .output = flat_.outputs.size()});
+    flat_.nodes.push_back({.path = top_.prefix + name,
+                           .inputs = {top_.values[value]},
+                           .output = flat_.outputs.size()});
     flat_.outputs.push_back({name, type_of(value)});
   }
   return std::move(flat_);
@@ -110,25 +116,37 @@ void Flattener::add_node(const GraphData& graph, const GraphData::Node& node, Sc
   const auto place = [&]() -> const std::string& { return path; };
 
   std::vector<ValueId> results;
-  if (node.callee == nullptr) {
-    results = at_place(place, [&] { return add_op(node, std::move(flat), scope, graph); });
-  } else {
-    const GraphData& callee = *node.callee;
-    Scope inner = at_place(place, [&] {
-      for (std::size_t i = callee.inputs.size(); i < node.inputs.size(); ++i)
+  if (node.callee != nullptr) {
+    at_place(place, [&] {
+      for (std::size_t i = node.callee->inputs.size(); i < node.inputs.size(); ++i)
         refuse_own_input(graph, node.inputs[i]);
-      return enter(callee, path, flat.inputs);
     });
-    for (const GraphData::Node& nested : callee.nodes) add_node(callee, nested, inner);
-    for (const auto& output : callee.outputs)
-      results.push_back(resolve(callee, inner, output.value));
+    results = add_call(*node.callee, node.name, flat, scope);
+  } else {
+    results = at_place(place, [&] {
+      flat.entry = &flat_.registry->public_op(node.op.name);
+      return flat.entry->traits.is_control ? add_control(graph, node, std::move(flat), scope)
+                                           : add_op(node, std::move(flat), scope, graph);
+    });
   }
   for (std::size_t i = 0; i < results.size(); ++i) scope.values[node.outputs[i]] = results[i];
 }
 
+std::vector<ValueId> Flattener::add_call(const GraphData& callee, const std::string& name,
+                                         const FlatNode& flat, Scope& caller) {
+  Scope inner =
+      at_place([&] { return flat.path; }, [&] { return enter(callee, flat.path, flat.inputs); });
+  inner.caller = &caller;
+  inner.call = name;
+  for (const GraphData::Node& nested : callee.nodes) add_node(callee, nested, inner);
+  std::vector<ValueId> results;
+  results.reserve(callee.outputs.size());
+  for (const auto& output : callee.outputs) results.push_back(resolve(callee, inner, output.value));
+  return results;
+}
+
 std::vector<ValueId> Flattener::add_op(const GraphData::Node& node, FlatNode flat,
                                        const Scope& scope, const GraphData& graph) {
-  flat.entry = &flat_.registry->public_op(node.op.name);
   const OpDef& def = flat.entry->def;
   flat.op = bind_params(complete_params(def, node.op), scope.dims);
   flat.dynamic_params = has_dynamic_params(flat.op);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "runner/ops/control.h"
 #include "src/base/fork.h"
 #include "src/base/format.h"
 #include "src/base/unique_names.h"
@@ -106,8 +107,8 @@ struct detail::GraphState {
           operand.held);
     }
     const GraphData::Input left_out = no_value;
-    if (node.callee && std::count(node.inputs.begin(), node.inputs.end(), left_out) > 0) {
-      fail(Code::graph, "{}: a call cannot leave an operand out", stem);
+    if (!node.nested().empty() && std::ranges::count(node.inputs, left_out) > 0) {
+      fail(Code::graph, "{}: a {} cannot leave an operand out", stem, node.op.name);
     }
     while (!node.inputs.empty() && node.inputs.back() == left_out) node.inputs.pop_back();
     Names fresh;
@@ -117,14 +118,27 @@ struct detail::GraphState {
       fresh.require_free(name, "", *self.data);
       fresh.take(name);
     }
-    const auto nodes = self.data->flat_nodes + 1 + (node.callee ? node.callee->flat_nodes : 0);
+    std::int64_t nodes = self.data->flat_nodes + 1;
+    int depth = self.data->call_depth;
+    for (const auto& nested : node.nested()) {
+      if (nested->call_depth >= max_call_depth) {
+        fail(Code::limit, "calling '{}' nests deeper than the limit of {}", nested->name,
+             max_call_depth);
+      }
+      if (outputs.size() != nested->outputs.size()) {
+        fail(Code::graph, "'{}' has {} outputs, but the {} '{}' names {}", nested->name,
+             nested->outputs.size(), node.op.name, node.name, outputs.size());
+      }
+      nodes += nested->flat_nodes;
+      depth = std::max(depth, nested->call_depth + 1);
+    }
     if (nodes > max_nodes) {
       fail(Code::limit, "{}: the graph is above the limit of {} nodes", stem, max_nodes);
     }
 
     GraphData& data = self.edit();
     data.flat_nodes = nodes;
-    if (node.callee) data.call_depth = std::max(data.call_depth, node.callee->call_depth + 1);
+    data.call_depth = depth;
     node.name = self.node_names.take(stem);
     for (const std::string& name : outputs) {
       if (!name.empty()) self.value_names.take(name);
@@ -233,20 +247,27 @@ std::vector<Value> Graph::add(Op op, const std::vector<Operand>& inputs, std::st
 std::vector<Value> Graph::call(const Graph& callee, const std::vector<Operand>& inputs,
                                std::string name, const std::vector<std::string>& outputs) {
   const auto data = snapshot(callee);
-  if (data->call_depth >= max_call_depth) {
-    fail(Code::limit, "calling '{}' nests deeper than the limit of {}", data->name, max_call_depth);
-  }
   if (inputs.size() != data->inputs.size() + data->states.size()) {
     fail(Code::graph, "'{}' takes {} inputs and {} states, but the call '{}' gives {} operands",
          data->name, data->inputs.size(), data->states.size(), name, inputs.size());
   }
-  if (!outputs.empty() && outputs.size() != data->outputs.size()) {
-    fail(Code::graph, "'{}' has {} outputs, but the call '{}' names {}", data->name,
-         data->outputs.size(), name, outputs.size());
-  }
   return GraphState::add(
       *this, {std::move(name), Op("call"), data, {}, {}}, inputs,
       outputs.empty() ? std::vector<std::string>(data->outputs.size()) : outputs);
+}
+
+std::vector<Value> Graph::nest(Op op, const std::vector<Graph>& bodies,
+                               const std::vector<Operand>& inputs, std::string name,
+                               const std::vector<std::string>& outputs) {
+  if (bodies.size() != (op.name == ops::If::name ? 2 : 1) ||
+      (op.name != ops::If::name && op.name != ops::Loop::name)) {
+    fail(Code::graph, "`if` takes two graphs and `loop` one, but {} is given {}", op.name,
+         bodies.size());
+  }
+  GraphData::Node node{std::move(name), std::move(op), nullptr, {}, {}};
+  for (const Graph& body : bodies) node.bodies.push_back(snapshot(body));
+  const std::vector<std::string> unnamed(node.bodies[0]->outputs.size());
+  return GraphState::add(*this, std::move(node), inputs, outputs.empty() ? unnamed : outputs);
 }
 
 void Graph::output(std::string name, const Value& value) {
@@ -272,14 +293,16 @@ std::vector<GraphNode> Graph::nodes() const {
     }
   };
   std::unordered_map<const GraphData*, Graph> callees;
+  const auto reopened = [&](const GraphData* callee) {
+    if (!callees.contains(callee)) callees.emplace(callee, state_->reopened(*callee));
+    return callees.at(callee);
+  };
   std::vector<GraphNode> all;
   all.reserve(state_->data->nodes.size());
   for (const GraphData::Node& own : state_->data->nodes) {
     GraphNode node{own.name, own.op, std::nullopt, {}, {}};
-    if (const GraphData* callee = own.callee.get()) {
-      if (!callees.contains(callee)) callees.emplace(callee, state_->reopened(*callee));
-      node.callee = callees.at(callee);
-    }
+    if (own.callee) node.callee = reopened(own.callee.get());
+    for (const auto& body : own.bodies) node.bodies.push_back(reopened(body.get()));
     for (const GraphData::Input& input : own.inputs)
       node.inputs.push_back(std::visit(operand, input));
     for (const ValueId id : own.outputs) node.outputs.push_back(GraphState::value(*this, id));

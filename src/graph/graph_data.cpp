@@ -21,7 +21,7 @@ class ConstantKeys {
       result.push_back({&graph, id, std::move(key)});
     }
     for (const GraphData::Node& node : graph.nodes) {
-      if (node.callee) visit(*node.callee);
+      for (const auto& nested : node.nested()) visit(*nested);
     }
   }
 

@@ -37,6 +37,12 @@ struct GraphData {
     std::shared_ptr<const GraphData> callee;
     std::vector<Input> inputs;  ///< Does not end in one that is left out.
     std::vector<ValueId> outputs;
+    std::vector<std::shared_ptr<const GraphData>> bodies{};  ///< Of an `if` or a `loop`.
+
+    /// The callee or the bodies.
+    [[nodiscard]] std::vector<std::shared_ptr<const GraphData>> nested() const {
+      return callee ? std::vector{callee} : bodies;
+    }
   };
 
   struct Output {

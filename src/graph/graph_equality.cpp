@@ -26,7 +26,9 @@ class Comparison {
     const auto same_node = [&](const GraphData::Node& x, const GraphData::Node& y) {
       return x.name == y.name && all(x.inputs, y.inputs, same_input) &&
              all(x.outputs, y.outputs, same_value) &&
-             (x.callee && y.callee ? equal(*x.callee, *y.callee) : spell(x.op) == spell(y.op));
+             all(x.nested(), y.nested(),
+                 [&](const auto& p, const auto& q) { return equal(*p, *q); }) &&
+             ((x.callee && y.callee) || spell(x.op) == spell(y.op));
     };
     const auto same_output = [&](const GraphData::Output& x, const GraphData::Output& y) {
       return x.name == y.name && same_value(x.value, y.value);

@@ -19,10 +19,15 @@ KernelDefs builtin_kernels(Backend backend) {
     cpu::add_rotary_kernel(defs);
     cpu::add_reduce_and_index_kernels(defs);
     cpu::add_collective_kernels(defs);
+    cpu::add_portable_kernels(defs);
+    cpu::add_integer_matmul_kernel(defs);
     return defs;
   }
 #if RUNNER_WITH_CUDA
-  cuda::add_image_kernels(defs);
+  cuda::add_pool_kernel(defs);
+  cuda::add_interpolate_kernel(defs);
+  cuda::add_pad_kernel(defs);
+  cuda::add_concat_kernel(defs);
   cuda::add_channel_norm_kernels(defs);
   cuda::add_nhwc_group_norm_kernel(defs);
   cuda::add_fallback_conv_kernel(defs);
@@ -53,6 +58,10 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_sort_kernels(defs);
   cuda::add_selection_kernels(defs);
   cuda::add_indexed_copy_kernels(defs);
+  cuda::add_portable_kernels(defs);
+  cuda::add_integer_matmul_kernel(defs);
+  cuda::add_recurrent_kernels(defs);
+  cuda::add_nms_kernel(defs);
   cuda::add_rope_kernel(defs);
   cuda::add_rotary_kernel(defs);
   cuda::add_mask_lengths_kernel(defs);

@@ -23,10 +23,15 @@ void add_sequence_kernels(KernelDefs& defs);
 void add_reduce_and_index_kernels(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
 void add_collective_kernels(KernelDefs& defs);
+void add_portable_kernels(KernelDefs& defs);
+void add_integer_matmul_kernel(KernelDefs& defs);
 }  // namespace cpu
 
 namespace cuda {
-void add_image_kernels(KernelDefs& defs);
+void add_pool_kernel(KernelDefs& defs);
+void add_interpolate_kernel(KernelDefs& defs);
+void add_pad_kernel(KernelDefs& defs);
+void add_concat_kernel(KernelDefs& defs);
 void add_channel_norm_kernels(KernelDefs& defs);
 void add_nhwc_group_norm_kernel(KernelDefs& defs);
 void add_fallback_conv_kernel(KernelDefs& defs);
@@ -61,6 +66,10 @@ void add_f32_attention_kernel(KernelDefs& defs);
 void add_short_attention_kernel(KernelDefs& defs);
 void add_quantised_kernels(KernelDefs& defs);
 void add_rope_cache_kernel(KernelDefs& defs);
+void add_portable_kernels(KernelDefs& defs);
+void add_integer_matmul_kernel(KernelDefs& defs);
+void add_recurrent_kernels(KernelDefs& defs);
+void add_nms_kernel(KernelDefs& defs);
 void add_chain_kernel(KernelDefs& defs);
 void add_row_region_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);

@@ -8,11 +8,11 @@ namespace runner {
 namespace {
 
 /// What an op does with operands that are not floating.
-enum class Integers : std::uint8_t { keep, keep_but_not_bool, give_f32, refuse, give_bool };
+enum class Integers : std::uint8_t { keep, keep_but_not_bool, give_f32, refuse, give_bool, need };
 
 std::string_view words_for(Integers integers) {
-  constexpr std::array words{"", " Not for bool.", " Integers give f32.", " Floating.",
-                             " Gives bool."};
+  constexpr std::array words{"",           " Not for bool.", " Integers give f32.",
+                             " Floating.", " Gives bool.",   " Not floating."};
   return words.at(static_cast<std::size_t>(integers));
 }
 
@@ -43,6 +43,8 @@ Types infer_arithmetic(const Inference& node, Integers integers, std::size_t fir
     if (!node.has(i)) continue;
     if (i > 0) result.shape = broadcast(node, std::move(result.shape), i, node.input(i).shape);
     if (integers == Integers::refuse) require_floating(node, i);
+    if (integers == Integers::need && is_floating(node.input(i).dtype))
+      node.refuse(Code::dtype, i, "this op takes integers or bool");
     if (integers == Integers::keep_but_not_bool && node.input(i).dtype == DType::boolean) {
       node.refuse(Code::dtype, i, "this op does not take bool");
     }
@@ -109,6 +111,14 @@ Types infer_cast(const Inference& node) {
   return {{*dtype, node.input(0).shape}};
 }
 
+Types infer_bitcast(const Inference& node) {
+  const std::optional<DType> dtype = node.params<ops::Bitcast>().dtype;
+  if (!dtype || dtype == DType::boolean) fail(Code::graph, "bitcast needs a dtype other than bool");
+  if (size_of(*dtype) != size_of(node.input(0).dtype))
+    node.refuse(Code::dtype, 0, text("its elements differ in size from {}", *dtype));
+  return {{*dtype, node.input(0).shape}};
+}
+
 Types infer_copy(const Inference& node) {
   const Dims& target = node.input(0).shape;
   const Dims& source = node.input(1).shape;
@@ -123,9 +133,53 @@ Types infer_copy(const Inference& node) {
   return {node.input(0)};
 }
 
+void add_special_ops(OpDefs& defs) {
+  const std::vector<std::string> one{"input"};
+  const std::vector<std::string> two{"input", "other"};
+  using enum Elementwise;
+  using enum Integers;
+  using enum Sensitivity;
+  const OpTraits small{Role::saturating, always, costly};
+  defs.add(arithmetic<ops::Asin>(one, give_f32, "The inverse sine."), small);
+  defs.add(arithmetic<ops::Acos>(one, give_f32, "The inverse cosine."), small);
+  defs.add(arithmetic<ops::Atan2>(two, give_f32, "The angle of the point (other, input)."), small);
+  defs.add(arithmetic<ops::Erfc>(one, give_f32, "1 − erf(input), precise for large inputs."),
+           small);
+  const OpTraits steep{Role::bounded, always, costly};
+  defs.add(arithmetic<ops::Asinh>(one, give_f32, "The inverse hyperbolic sine."), steep);
+  defs.add(arithmetic<ops::Acosh>(one, give_f32, "The inverse hyperbolic cosine."), steep);
+  defs.add(arithmetic<ops::Erfinv>(one, give_f32, "The inverse error function."), steep);
+  const OpTraits large{Role::unbounded, always, costly};
+  defs.add(
+      arithmetic<ops::Lgamma>(one, give_f32, "The logarithm of the gamma function's magnitude."),
+      large);
+  defs.add(arithmetic<ops::Digamma>(one, give_f32, "The derivative of `lgamma`."), large);
+  defs.add(arithmetic<ops::Hypot>(two, give_f32, "√(input² + other²), without overflow."),
+           {Role::bounded, inherited, costly});
+  defs.add(
+      arithmetic<ops::Copysign>(two, give_f32, "The input's magnitude with the sign of other."),
+      {Role::bounded, inherited, discontinuous});
+  const OpTraits bits{Role::unbounded, never, discontinuous};
+  defs.add(arithmetic<ops::BitwiseAnd>(two, need, "The bits that both have."), bits);
+  defs.add(arithmetic<ops::BitwiseOr>(two, need, "The bits that either has."), bits);
+  defs.add(arithmetic<ops::BitwiseXor>(two, need, "The bits that just one has."), bits);
+  defs.add(arithmetic<ops::BitwiseLeftShift>(
+               two, need, "input × 2^other, wrapping. A negative count shifts all bits out."),
+           bits);
+  defs.add(arithmetic<ops::BitwiseRightShift>(
+               two, need, "input / 2^other, rounded down. A negative count shifts all bits out."),
+           bits);
+  defs.add(define_op<ops::Bitcast>(
+               {.inputs = one,
+                .summary = "The same bits as `dtype`, which has the same size and is not bool.",
+                .infer = infer_bitcast}),
+           {.role = Role::unbounded, .sensitivity = always});
+}
+
 }  // namespace
 
 void add_elementwise_ops(OpDefs& defs) {
+  add_special_ops(defs);
   const std::vector<std::string> one{"input"};
   const std::vector<std::string> two{"input", "other"};
   using enum Elementwise;

@@ -20,9 +20,7 @@ Types infer_linear(const Inference& node) {
   return {std::move(result)};
 }
 
-Types infer_matmul(const Inference& node) {
-  require_floating(node, 0);
-  node.require_same_dtype(1, 0);
+Dims shape_of_product(const Inference& node) {
   node.require_min_rank(0, 1);
   node.require_min_rank(1, 1);
   const Dims& a = node.input(0).shape;
@@ -34,7 +32,21 @@ Types infer_matmul(const Inference& node) {
   Dims shape = broadcast(node, batch(a), 1, batch(b));
   if (a.size() > 1) shape.push_back(a[a.size() - 2]);
   if (b.size() > 1) shape.push_back(b.back());
-  return {{node.input(0).dtype, std::move(shape)}};
+  return shape;
+}
+
+Types infer_matmul(const Inference& node) {
+  require_floating(node, 0);
+  node.require_same_dtype(1, 0);
+  return {{node.input(0).dtype, shape_of_product(node)}};
+}
+
+Types infer_integer_matmul(const Inference& node) {
+  for (const std::size_t i : {0, 1}) {
+    node.require_dtype(i, {DType::i8, DType::u8});
+    node.require_min_rank(i, 2);
+  }
+  return {{DType::i32, shape_of_product(node)}};
 }
 
 }  // namespace
@@ -45,6 +57,13 @@ Work gemm_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 }
 
 void add_gemm_ops(OpDefs& defs) {
+  defs.add(
+      define_op<ops::IntegerMatmul>(
+          {.inputs = {"input", "other"},
+           .summary = "The exact product of matrices of i8 or u8, in i32. Batch axes broadcast.",
+           .infer = infer_integer_matmul,
+           .work = gemm_work}),
+      {.role = Role::unbounded});
   defs.add(
       define_op<ops::Linear>({.inputs = {"input", "weight", "bias?"},
                               .summary = "Input `[..., in]`, weight `[out, in]` and bias `[out]` "

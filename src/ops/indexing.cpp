@@ -55,6 +55,15 @@ Types infer_scatter(const Inference& node) {
   return {node.input(0)};
 }
 
+Types infer_scatter_reduce(const Inference& node) {
+  require_among("reduce", node.params<ops::ScatterReduce>().reduce,
+                {"sum", "prod", "amax", "amin"});
+  refuse_f8(node);
+  node.require_same_dtype(2, 0);
+  node.require_rank(2, node.input(0).shape.size());
+  return infer_scatter(node);
+}
+
 std::optional<IndexUse> along_dim(const Inference& node, std::size_t input) {
   if (input != 1) return std::nullopt;
   return IndexUse{IndexUse::Kind::row, node.input(0).shape[indexed_axis(node)]};
@@ -129,6 +138,15 @@ void add_indexing_ops(OpDefs& defs) {
            .infer = infer_scatter,
            .index_use = along_dim}),
       {.role = Role::copy, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      define_op<ops::ScatterReduce>(
+          {.inputs = {"input", "index", "src"},
+           .summary = "Like `scatter`, but each place gets the `sum`, `prod`, `amax` or `amin` "
+                      "of its own value and all that name it. The order does not matter, so "
+                      "every run gives the same bits.",
+           .infer = infer_scatter_reduce,
+           .index_use = along_dim}),
+      {.role = Role::sum, .sensitivity = Sensitivity::inherited});
   defs.add(define_op<ops::Full>({.summary = "A tensor of any type that holds `fill_value`.",
                                  .infer = infer_full,
                                  .places_minus_infinity = true}),

@@ -132,6 +132,12 @@ bool has_dynamic_params(const Op& op) {
   return dynamic;
 }
 
+Dims dims_in(const Op& op) {
+  Dims all;
+  for_each_dim(op, [&](const Dim& dim) { all.push_back(dim); });
+  return all;
+}
+
 Op bind_params(Op op, const DimValues& values) {
   for_each_dim(op, [&](Dim& dim) { dim = bind_dim(dim, values); });
   return op;

@@ -34,6 +34,9 @@ std::optional<std::int64_t> integer_param(const Op& op, std::string_view name);
 /// Whether a parameter holds a Dim that is not static.
 bool has_dynamic_params(const Op& op);
 
+/// The Dims in the parameters.
+Dims dims_in(const Op& op);
+
 /// Puts `values` in for the names in the parameters' Dims. Throws if a name has none.
 Op bind_params(Op op, const DimValues& values);
 

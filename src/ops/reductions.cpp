@@ -7,11 +7,6 @@ namespace {
 
 using Axes = std::vector<std::int64_t>;
 
-void refuse_f8(const Inference& node) {
-  if (node.input(0).dtype == DType::f8e4m3)
-    node.refuse(Code::dtype, 0, "cast it before any arithmetic");
-}
-
 DType dtype_of_sum(const Inference& node) {
   refuse_f8(node);
   return is_floating(node.input(0).dtype) ? node.input(0).dtype : DType::i64;

@@ -18,6 +18,10 @@ OpDefs builtin_ops() {
   add_vision_ops(defs);
   add_quantised_ops(defs);
   add_collective_ops(defs);
+  add_control_ops(defs);
+  add_scan_ops(defs);
+  add_detection_ops(defs);
+  add_recurrent_ops(defs);
   return defs;
 }
 
@@ -27,6 +31,17 @@ void require_floating(const Inference& node, std::size_t index) {
 
 void require_indices(const Inference& node, std::size_t index) {
   node.require_dtype(index, {DType::i32, DType::i64});
+}
+
+void refuse_f8(const Inference& node) {
+  if (node.input(0).dtype == DType::f8e4m3)
+    node.refuse(Code::dtype, 0, "cast it before any arithmetic");
+}
+
+void require_among(std::string_view param, const std::string& word,
+                   const std::vector<std::string>& known) {
+  if (std::ranges::find(known, word) != known.end()) return;
+  fail(Code::graph, "{} must be one of {}, not '{}'", param, join(known), word);
 }
 
 Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims& other) {

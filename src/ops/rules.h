@@ -36,10 +36,18 @@ void add_vision_ops(OpDefs& defs);
 void add_serving_ops(OpDefs& defs);
 void add_quantised_ops(OpDefs& defs);
 void add_collective_ops(OpDefs& defs);
+void add_control_ops(OpDefs& defs);
+void add_scan_ops(OpDefs& defs);
+void add_detection_ops(OpDefs& defs);
+void add_recurrent_ops(OpDefs& defs);
 void add_fused_linear_ops(OpDefs& defs);
 
 void require_floating(const Inference& node, std::size_t index);
 void require_indices(const Inference& node, std::size_t index);
+/// For the first operand.
+void refuse_f8(const Inference& node);
+void require_among(std::string_view param, const std::string& word,
+                   const std::vector<std::string>& known);
 
 inline bool surely_below(const Dim& dim, std::int64_t bound) {
   return dim.is_static() && dim.value() < bound;

@@ -54,6 +54,8 @@ struct OpTraits {
   bool rounds_once = false;
   /// It runs even if nothing reads its result.
   bool has_effect = false;
+  /// The host runs it, between the stages of a run. It has no kernel.
+  bool is_control = false;
   /// It unpacks a weight that is stored small on purpose, so it is neither folded nor shared.
   bool unpacks = false;
   /// Bit i is set if operand i may have any floating type, whatever the result's is.

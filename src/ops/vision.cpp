@@ -8,11 +8,6 @@
 namespace runner {
 namespace {
 
-void require_mode(const std::string& mode, const std::vector<std::string>& known) {
-  if (std::ranges::find(known, mode) != known.end()) return;
-  fail(Code::graph, "mode must be one of {}, not '{}'", join(known), mode);
-}
-
 void require_pixels(const Inference& node, std::size_t axis) {
   if (node.input(0).shape[axis] == 0) {
     node.refuse(Code::shape, 0, text("axis {} must not be empty", axis));
@@ -114,7 +109,7 @@ Dim scaled(const Dim& size, double factor) {
 
 Types infer_interpolate(const Inference& node) {
   const auto [sizes, factor, mode, align_corners] = node.params<ops::Interpolate>();
-  require_mode(mode, {"nearest", "nearest-exact", "linear", "bilinear", "bicubic"});
+  require_among("mode", mode, {"nearest", "nearest-exact", "linear", "bilinear", "bicubic"});
   const bool nearest = mode.starts_with("nearest");
   if (!sizes && !factor) fail(Code::graph, "give either size or scale_factor, or both");
   if (factor && !(*factor > 0x1p-24 && *factor < 0x1p24)) {
@@ -151,7 +146,7 @@ void check_margin(const Inference& node, const std::string& mode, std::size_t ax
 
 Types infer_pad(const Inference& node) {
   const auto [pad, mode, value] = node.params<ops::Pad>();
-  require_mode(mode, {"constant", "reflect", "replicate", "circular"});
+  require_among("mode", mode, {"constant", "reflect", "replicate", "circular"});
   if (pad.size() % 2 != 0) fail(Code::graph, "pad takes pairs of sizes, not {} sizes", pad.size());
   if (mode != "constant" && value != 0) fail(Code::graph, "value has no meaning for {}", mode);
   ValueType result = node.input(0);

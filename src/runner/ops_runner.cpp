@@ -6,39 +6,19 @@
 #include "src/base/fork.h"
 #include "src/base/out_of_memory.h"
 #include "src/cache/key.h"
-#include "src/graph/flatten.h"
 #include "src/graph/index_uses.h"
-#include "src/graph/node_glob.h"
-#include "src/ops/inference.h"
-#include "src/passes/passes.h"
-#include "src/runner/evaluate.h"
 #include "src/runner/plan/planner.h"
 #include "src/runner/plan/ranges.h"
 #include "src/runner/plan/signature.h"
 #include "src/runner/plan/synthetic.h"
 #include "src/runner/plan_state.h"
+#include "src/runner/programs.h"
 
 namespace runner {
 namespace {
 
 using detail::ContextState;
 using detail::PlanState;
-
-std::shared_ptr<const Program> compile(const Context& context, const Graph& source) {
-  ContextState& state = ContextState::of(context);
-  FlatGraph graph =
-      run_passes(Flattener(state.registry()).finish(*snapshot(source)), context, evaluate);
-  const auto warn_unless_matched = [&](std::string_view setting, const std::string& pattern) {
-    if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
-                     [&](const FlatNode& node) { return matches(pattern, node); })) {
-      state.log.warn_once(text("{}: '{}' matches no node of '{}'", setting, pattern, graph.name));
-    }
-  };
-  for (const Force& force : state.options.force) warn_unless_matched("FORCE", force.pattern);
-  for (const std::string& pattern : state.options.dump_nodes)
-    warn_unless_matched("DUMP_NODES", pattern);
-  return std::make_shared<const Program>(context, std::move(graph));
-}
 
 bool has_plain_tensors(const Signature& signature) {
   for (const auto* descs : {&signature.inputs, &signature.states, &signature.outputs}) {
@@ -49,15 +29,23 @@ bool has_plain_tensors(const Signature& signature) {
   return true;
 }
 
+/// A bare descriptor is left for the check of the bindings to refuse by name.
+TensorList on_device(const Context& context, const TensorList& tensors) {
+  TensorList copies;
+  for (const auto& [name, tensor] : tensors)
+    copies.push_back({name, tensor.data() != nullptr ? context.to_device(tensor) : tensor});
+  return copies;
+}
+
 }  // namespace
 
 struct detail::RunnerState {
   RunnerState(const Context& context, const Graph& graph)
-      : program(compile(context, graph)), ports(*program) {}
+      : programs(context, graph), ports(programs.whole()) {}
 
   /// Under the settings, and whatever `prepare` has promised for these dimensions.
   std::shared_ptr<const PlanData> build(const Signature& signature, bool may_measure = true) {
-    Budget budget{program->context.options().workspace_limit, may_measure};
+    Budget budget{programs.whole().context.options().workspace_limit, may_measure};
     if (has_plain_tensors(signature)) {
       const std::scoped_lock lock(mutex);
       for (const auto& [ranges, bytes] : promises) {
@@ -65,19 +53,42 @@ struct detail::RunnerState {
         budget = {std::min(bytes, budget.workspace.value_or(bytes)), false};
       }
     }
-    return make_plan(program, signature, budget);
+    return make_plan(programs.at(signature.dims), signature, budget);
   }
 
   [[nodiscard]] const PlanData& own(const Plan& plan) const {
     const PlanData& data = *PlanState::of(plan).data;
-    if (data.program != program) {
+    if (data.program->runner != programs.whole().runner) {
       fail(Code::argument, "the plan was made by another runner, for the graph '{}'",
            data.program->graph.name);
     }
     return data;
   }
 
-  const std::shared_ptr<const Program> program;
+  TensorList run_stages(const Bindings& bindings, Stream stream, std::vector<Plan>* ran) {
+    return programs.run_stages(ports.sort(bindings.inputs, bindings.states, {}), stream, ran);
+  }
+
+  [[nodiscard]] TensorMap random_tensors(const Signature& signature, const FlatGraph& graph,
+                                         std::uint64_t seed) const {
+    const auto uses = index_uses(graph, signature.dims);
+    TensorMap tensors;
+    const auto fill = [&](const std::vector<NamedDesc>& descs, const std::vector<ValueId>& ids) {
+      for (std::size_t i = 0; i < descs.size(); ++i) {
+        const std::uint64_t own_seed = (seed << 20U) + tensors.size();
+        std::optional<IndexUse> use = uses[ids[i]];
+        // Only a run can tell such a limit.
+        if (use && !use->limit.is_static()) use->limit = 1;
+        tensors.emplace(descs[i].name,
+                        synthetic_tensor(programs.whole().context, descs[i], use, own_seed));
+      }
+    };
+    fill(signature.inputs, graph.inputs);
+    fill(signature.states, graph.states);
+    return tensors;
+  }
+
+  Programs programs;
   const Interface ports;
   SharedCache<Plan> plans;
   /// Part of every key, and raised by `prepare`, so that no plan from before a promise is found.
@@ -92,10 +103,13 @@ OpsRunner::OpsRunner(const Context& context, const Graph& graph) try
   out_of_host_memory();
 }
 
-const Context& OpsRunner::context() const { return state_->program->context; }
+const Context& OpsRunner::context() const { return state_->programs.whole().context; }
+
+bool OpsRunner::depends_on_data() const { return state_->programs.has_stages(); }
 
 Plan OpsRunner::setup(const TensorList& inputs, const TensorList& states,
                       const TensorList& outputs) const try {
+  state_->programs.require_one_plan();
   const GivenTensors given = state_->ports.sort(inputs, states, outputs);
   std::string key = plan_key(given);
   KeyWriter(key).number(state_->era);
@@ -119,6 +133,7 @@ Plan OpsRunner::setup_for(const DimValues& dims) const try {
 }
 
 std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress) const try {
+  state_->programs.require_one_plan();
   for (const auto& [name, range] : ranges) {
     if (range.least < 0 || range.least > range.greatest) {
       fail(Code::argument, "the range {}..{} of '{}' is empty or negative", range.least,
@@ -143,7 +158,8 @@ std::size_t OpsRunner::prepare(const DimRanges& ranges, const Progress& progress
       }
     }
   }
-  bytes += bytes_that_samples_may_miss(state_->program->graph, ranges);
+  for (const auto& program : state_->programs.made())
+    bytes += bytes_that_samples_may_miss(program->graph, ranges);
   bytes = std::min(bytes, context().options().workspace_limit.value_or(bytes));
   {
     const std::scoped_lock lock(state_->mutex);
@@ -171,12 +187,8 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
     try {
   const gpu::DeviceGuard guard(context().device());
   if (context().device().is_cuda()) require_no_capture(stream, "run()");
-  Bindings bindings{.states = states};
-  for (const auto& [name, tensor] : inputs) {
-    // A bare descriptor is left for `execute` to refuse by name.
-    bindings.inputs.push_back(
-        {name, tensor.data() != nullptr ? context().to_device(tensor) : tensor});
-  }
+  Bindings bindings{on_device(context(), inputs), states};
+  if (depends_on_data()) return state_->run_stages(bindings, stream, nullptr);
   const Plan plan = setup(bindings.inputs, states);
   bindings.outputs = plan.allocate_outputs();
   bindings.workspace = context().allocate(plan.workspace_bytes());
@@ -197,20 +209,32 @@ TensorList OpsRunner::run(const TensorList& inputs, const TensorList& states, St
   out_of_host_memory();
 }
 
+std::vector<Plan> OpsRunner::plans_of_run(const TensorList& inputs, const TensorList& states) const
+    try {
+  const gpu::DeviceGuard guard(context().device());
+  const Bindings bindings{on_device(context(), inputs), states};
+  std::vector<Plan> plans;
+  if (depends_on_data()) {
+    state_->run_stages(bindings, nullptr, &plans);
+  } else {
+    static_cast<void>(run(bindings.inputs, states));
+    plans.push_back(setup(bindings.inputs, states));
+  }
+  return plans;
+} catch (const std::bad_alloc&) {
+  out_of_host_memory();
+}
+
 TensorMap OpsRunner::random_tensors(const Plan& plan, std::uint64_t seed) const {
-  const Signature& signature = state_->own(plan).signature;
-  const FlatGraph& graph = state_->program->graph;
-  const auto uses = index_uses(graph, signature.dims);
-  TensorMap tensors;
-  const auto fill = [&](const std::vector<NamedDesc>& descs, const std::vector<ValueId>& ids) {
-    for (std::size_t i = 0; i < descs.size(); ++i) {
-      const std::uint64_t own_seed = (seed << 20U) + tensors.size();
-      tensors.emplace(descs[i].name, synthetic_tensor(context(), descs[i], uses[ids[i]], own_seed));
-    }
-  };
-  fill(signature.inputs, graph.inputs);
-  fill(signature.states, graph.states);
-  return tensors;
+  const PlanData& data = state_->own(plan);
+  return state_->random_tensors(data.signature, data.program->graph, seed);
+}
+
+TensorMap OpsRunner::random_tensors_for(const DimValues& dims, std::uint64_t seed) const {
+  const Signature signature = state_->ports.signature(dims);
+  const Program& program =
+      depends_on_data() ? state_->programs.whole() : *state_->programs.at(dims);
+  return state_->random_tensors(signature, program.graph, seed);
 }
 
 std::vector<std::string> OpsRunner::candidates(const Plan& plan, std::size_t kernel_node) const {
@@ -221,7 +245,7 @@ std::vector<std::string> OpsRunner::candidates(const Plan& plan, std::size_t ker
   }
   const gpu::DeviceGuard guard(context().device());
   const Case& problem = data.nodes[kernel_node].kernel->problem;
-  const OpEntry& entry = state_->program->graph.registry->entries().at(problem.op.name);
+  const OpEntry& entry = data.program->graph.registry->entries().at(problem.op.name);
   std::vector<std::string> labels;
   for (const auto& kernel :
        Candidates(data.context(), entry, problem).all(Candidates::most_listed)) {

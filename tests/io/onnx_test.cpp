@@ -93,11 +93,5 @@ TEST(Onnx, GraphsThatNestTooDeeplyAreRefused) {
       testing::ThrowsMessage<Error>(testing::HasSubstr("nest deeper than the limit of 32")));
 }
 
-TEST(Onnx, TheManualListsExactlyTheKnownOps) {
-  std::string page = read_file(source_dir() / "docs/onnx.md");
-  std::ranges::replace(page, '\n', ' ');
-  EXPECT_THAT(page, testing::HasSubstr(text("``` {} ```", join(onnx_ops(), " "))));
-}
-
 }  // namespace
 }  // namespace runner::test

@@ -130,7 +130,9 @@ TEST_P(Coverage, EveryOpHasACase) {
   const std::vector<OpDef> known = Context({.device = device()}).ops();
   EXPECT_FALSE(known.empty());
   for (const OpDef& op : known) {
-    EXPECT_TRUE(is_collective(op.name) || covered.contains(op.name)) << op.name << " has no case";
+    const bool has_no_kernel = op.name == "read_sizes" || op.name == "if" || op.name == "loop";
+    EXPECT_TRUE(has_no_kernel || is_collective(op.name) || covered.contains(op.name))
+        << op.name << " has no case";
   }
 }
 

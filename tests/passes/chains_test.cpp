@@ -44,6 +44,7 @@ std::vector<std::pair<Op, std::vector<Operand>>> uses_of(const Value& a, const V
   std::erase_if(uses, [&](const auto& use) {
     const std::string& op = use.first.name;
     return (!is_floating(a.dtype()) && (op == "gelu" || op == "silu" || op == "hardswish")) ||
+           (is_floating(a.dtype()) && op.starts_with("bitwise_")) ||
            (is_bool && (not_for_bool.contains(op) || divisions.contains(op)));
   });
   return uses;
@@ -229,7 +230,8 @@ TEST(Nvrtc, TheSourceHoldsNoNameSizeOrInclude) {
 TEST(Nvrtc, CompilesEveryOpAndTypeWithoutAGpu) {
   if (!library_info(Library::nvrtc).available) GTEST_SKIP() << "needs NVRTC";
   for (const auto& [graph, architecture] :
-       {std::pair(every_op(f16), 80), std::pair(roundings(i64, true), 90)}) {
+       {std::pair(every_op(f16), 80), std::pair(every_op(i32), 90),
+        std::pair(roundings(i64, true), 90)}) {
     const std::vector<std::string> sources = sources_of(graph, 9);
     EXPECT_EQ(sources.size(), graph.outputs().size());
     for (const std::string& source : sources)

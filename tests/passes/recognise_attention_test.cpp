@@ -246,9 +246,19 @@ TEST_P(RecogniseAttention, NoMaskIsWrittenOutForTheWholeBatch) {
   EXPECT_THAT(masked([&] { return add(bias(f16), by_key(f16)); }), ElementsAre("attention"));
   EXPECT_THAT(masked([&] { return op<ops::LogicalAnd>(by_key(boolean), bias(boolean)); }),
               ElementsAre("attention"));
-  masked([&] { return op<ops::Where>(by_key(boolean), bias(f32), -3e38); });
+  masked([&] { return op<ops::Where>(by_key(boolean), bias(f32), -HUGE_VAL); });
   EXPECT_EQ(node("attention").inputs.size(), 7);
-  // The bias would still count in a row whose keys are all hidden.
+  masked([&] {
+    const Value distance = op<ops::Abs>(op<ops::Sub>(keys(), queries()));
+    const Value looked_up = op<ops::Embedding>(distance, weight({512, 4}, f32));
+    return op<ops::Where>(by_key(boolean),
+                          op(ops::Permute{{0, 3, 1, 2}}, {op(ops::Select{0, 0}, {looked_up})}),
+                          -3e38);
+  });
+  EXPECT_EQ(node("attention").inputs.size(), 7);
+  // These biases would still count in a row whose keys are all hidden.
+  masked([&] { return op<ops::Where>(by_key(boolean), bias(f32), -3e38); });
+  EXPECT_EQ(node("attention").inputs.size(), 6);
   masked([&] { return op<ops::Where>(by_key(boolean), bias(f16), -65504.0); });
   EXPECT_EQ(node("attention").inputs.size(), 6);
 
@@ -259,6 +269,42 @@ TEST_P(RecogniseAttention, NoMaskIsWrittenOutForTheWholeBatch) {
       reshape(add(scores(windows(), windows()), input({2, 5, 5})), {"batch", 3, 2, 5, 5});
   ops_for(attend(reshape(add(logits, input({3, 1, 5, 5})), {"3*batch", 2, 5, 5}), windows()));
   EXPECT_EQ(rewritten.values[node("attention").inputs[5]].type.shape[0], 3);
+}
+
+TEST_P(RecogniseAttention, AsPyTorchWritesItIntoOnnxFiles) {
+  start(f16);
+  const Value flat = op<ops::Transpose>(reshape(heads(), {"4*batch", "tokens", 16}));
+  const Value key = mul(reshape(flat, {"batch", 4, 16, "tokens"}), 0.5);
+  const Value weights = op<ops::Softmax>(op<ops::Matmul>(mul(heads(), 0.5), key));
+  const Value safe = op<ops::Where>(op<ops::Ne>(weights, weights), 0.0, weights);
+  EXPECT_THAT(ops_for(op<ops::Matmul>(safe, heads())), ElementsAre("attention"));
+  EXPECT_EQ(params().scale, 0.25);
+  EXPECT_EQ(rewritten.values[node("attention").inputs[1]].kind, GraphData::Kind::input);
+}
+
+TEST_P(RecogniseAttention, ABandWithPaddingAndAFiniteFill) {
+  constexpr int size = 12;
+  std::vector<float> band(std::size_t{size} * size);
+  for (int i = 0; i < size * size; ++i) band[i] = std::abs(i / size - i % size) <= 1 ? 1 : 0;
+  start(f32);
+  const auto part = [&] { return input({"batch", 2, size, 8}); };
+  const Value near = graph.constant("band", Tensor::from<float>({size, size}, band).cpu(boolean));
+  const Value padding = op<ops::Gt>(input({"batch", 1, 1, size}), 0.5);
+  const Value mask = op<ops::Where>(op<ops::LogicalAnd>(near, padding), 0.0, -3e38);
+  EXPECT_THAT(ops_for(op(ops::Attention{}, {part(), part(), part(), {}, {}, mask})),
+              Contains("mean"));
+  EXPECT_EQ(params().sliding_window, 2);
+}
+
+TEST_P(RecogniseAttention, AGpuPadsHeadsOfOddSizes) {
+  start(f16);
+  const auto odd = [&](int size) { return input({"batch", 2, "tokens", size}); };
+  ops_for(op<ops::Attention>(odd(36), odd(36), odd(5)));
+  const auto size = [&](int i) {
+    return rewritten.values[node("attention").inputs[i]].type.shape[3];
+  };
+  EXPECT_EQ(size(1), device().is_cuda() ? 40 : 36);
+  EXPECT_EQ(size(2), device().is_cuda() ? 8 : 5);
 }
 
 TEST_P(RecogniseAttention, AQueryThatIsScaledBeforeItsHeadsAreSplit) {

@@ -90,6 +90,41 @@ TEST_P(Simplify, LeavesOtherFactorsOfAConvolution) {
               ElementsAre("conv2d", "mul", "add"));
 }
 
+TEST_P(Simplify, ABatchNormJoinsTheLinearBeforeItOrBecomesElementwise) {
+  const auto norm = [&](const Value& x) {
+    return op<ops::BatchNorm>(x, weight({8}), op<ops::Exp>(weight({8})), weight({8}), weight({8}));
+  };
+  start(f16);
+  const Value rows =
+      reshape(op<ops::Linear>(input({"batch", 3, 16}), weight({8, 16})), {"3*batch", 8});
+  EXPECT_THAT(ops_for(reshape(norm(rows), {"batch", 3, 8})), ElementsAre("linear"));
+  // Its channels are not the linear's.
+  start(f16);
+  EXPECT_THAT(ops_for(norm(op<ops::Linear>(input({"batch", 8, 16}), weight({8, 16})))),
+              ElementsAre("linear", "mul", "add", "cast"));
+  start(f32);
+  const Value image = op<ops::Conv2d>(input({"batch", 4, 5, 5}), weight({8, 4, 1, 1}));
+  EXPECT_THAT(ops_for(mul(norm(image), image)), ElementsAre("conv2d", "mul", "add", "mul"));
+}
+
+TEST_P(Simplify, AGroupNormAsOnnxFilesHaveIt) {
+  start(f16);
+  const Value groups = reshape(input({"batch", 12, 3, 5}), {"batch", 4, 45});
+  const Value normed = op(ops::GroupNorm{4}, {groups, weight({4}), weight({4})});
+  const Value scaled = mul(reshape(normed, {"batch", 12, 3, 5}), weight({12, 1, 1}));
+  EXPECT_THAT(ops_for(add(weight({1, 12, 1, 1}), scaled)), ElementsAre("group_norm"));
+  EXPECT_EQ(rewritten.values[node("group_norm").inputs[0]].type.shape.size(), 4);
+  start(f32);
+  const Value bare = op(ops::GroupNorm{2}, {input({"batch", 4, 4})});
+  EXPECT_THAT(ops_for(mul(mul(add(bare, weight({4, 1})), weight({4, 1})), weight({4}))),
+              ElementsAre("group_norm", "mul"));
+}
+
+TEST_P(Simplify, AConstantVectorIsALinearsBias) {
+  const auto linear = [&] { return op<ops::Linear>(input({"tokens", 8}), weight({4, 8})); };
+  EXPECT_THAT(ops_for(add(add(weight({4}), linear()), weight({4}))), ElementsAre("linear", "add"));
+}
+
 TEST_P(Simplify, AScaleStaysOutOfAWeightThatCannotHoldIt) {
   const auto constant = [&](const Shape& shape, float value) {
     return graph.constant(text("c{}", graph.constants().size()),

@@ -10,8 +10,13 @@ import torch
 from onnx_cases import CASES, tensors, with_constant_sizes
 
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 2e-2}
-# Its expected values are typed in with four digits.
-ROUNDED = "test_averagepool_2d_ceil_last_window_starts_on_pad"
+# Their expected values are typed in with four digits.
+ROUNDED = {
+    "test_averagepool_2d_ceil_last_window_starts_on_pad",
+    "test_gridsample_bicubic",
+    "test_roialign_aligned_false",
+    "test_roialign_aligned_true",
+}
 
 
 def as_torch(proto):
@@ -21,17 +26,9 @@ def as_torch(proto):
     return torch.from_numpy(array)
 
 
-def load(context, path):
-    try:
-        return opsrunner.load_onnx(context, path)
-    except opsrunner.Error as error:
-        if error.code != "unsupported":
-            raise
-        return None
-
-
-def check(context, case, graph):
-    ports = onnx.load(case / "model.onnx").graph
+def check(context, case, path):
+    graph = opsrunner.load_onnx(context, path)
+    ports = onnx.load(path).graph
     wanted = {port.name for port in graph.inputs}
     inputs = {
         port.name: as_torch(tensor).to(context.device)
@@ -41,11 +38,22 @@ def check(context, case, graph):
     results = opsrunner.OpsRunner(context, graph).run(inputs)
     for port, tensor in zip(ports.output, tensors(case, "output"), strict=True):
         expected = as_torch(tensor)
-        tolerance = 1e-4 if case.name == ROUNDED else TOLERANCES.get(expected.dtype, 0)
+        tolerance = 1e-4 if case.name in ROUNDED else TOLERANCES.get(expected.dtype, 0)
         actual = torch.from_dlpack(results[port.name]).cpu()
         torch.testing.assert_close(
             actual, expected, rtol=10 * tolerance, atol=tolerance, equal_nan=True
         )
+
+
+def passes(context, case, path):
+    try:
+        check(context, case, path)
+    except opsrunner.Error as error:
+        # What depends on an input's values is refused only by the run.
+        if error.code != "unsupported" and "is not supported" not in str(error):
+            raise
+        return False
+    return True
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -54,17 +62,20 @@ def test_each_case_passes_or_is_refused(device, request, tmp_path):
     counts = collections.Counter()
     wrong = []
     for case in sorted(CASES.iterdir()):
+        if case.name.startswith("test_bernoulli"):  # It expects NumPy's random numbers.
+            continue
         try:
-            outcome, graph = "as it is", load(context, case / "model.onnx")
-            if graph is None:
-                onnx.save(with_constant_sizes(case), tmp_path / "model.onnx")
-                outcome, graph = "with constant sizes", load(context, tmp_path / "model.onnx")
-            if graph is not None:
-                check(context, case, graph)
-            counts[outcome if graph is not None else "refused"] += 1
+            if not passes(context, case, case / "model.onnx"):
+                counts["refused"] += 1
+                continue
+            counts["passed"] += 1
+            # Sizes and axes that are constants take other paths through the importer.
+            model = with_constant_sizes(case)
+            if model.graph.initializer:
+                onnx.save(model, tmp_path / "model.onnx")
+                check(context, case, tmp_path / "model.onnx")
         except (opsrunner.Error, AssertionError) as error:
             wrong.append(f"{case.name}: {error}")
     print(dict(counts))
     assert not wrong, "\n".join(wrong)
-    assert counts["as it is"] >= 814
-    assert counts["as it is"] + counts["with constant sizes"] >= 1023
+    assert counts["passed"] >= 1300

@@ -105,16 +105,29 @@ def test_functions_take_their_callers_attributes_or_their_defaults(cpu, tmp_path
     assert run(cpu, path, x=X) == [[2, -0.5, 6]]
 
 
-def test_a_branch_is_settled_by_static_sizes_and_refused_otherwise(cpu, tmp_path):
+def test_a_branch_on_sizes_needs_no_data(cpu, tmp_path):
     source = """m (float[n, {}] x) => (float[] y) {{
         s = Shape<start = 1>(x)  three = Constant<value_int = 3>()  c = Equal(s, three)
         y = If(c) <then_branch = t () => (float[] a) {{ a = Neg(x) }},
                    else_branch = e () => (float[] b) {{ b = Abs(x) }}> }}"""
     assert run(cpu, save(tmp_path / "m.onnx", source.format(3)), x=X) == [[-1, 2, -3]]
     assert run(cpu, save(tmp_path / "m.onnx", source.format(2)), x=X[:, :2]) == [[1, 2]]
-    error = refusal(cpu, save(tmp_path / "m.onnx", source.format("m")))
-    assert error.code == "unsupported"
-    assert "(If): its input 'c' must follow from constants alone" in str(error)
+    path = save(tmp_path / "m.onnx", source.format("m"))
+    runner = opsrunner.OpsRunner(cpu, opsrunner.load_onnx(cpu, path))
+    assert not runner.depends_on_data
+    assert np.asarray(runner.run({"x": X})["y"]).tolist() == [[-1, 2, -3]]
+    assert np.asarray(runner.run({"x": X[:, :2]})["y"]).tolist() == [[1, 2]]
+
+
+def test_of_branches_with_two_ranks_the_declared_one_is_taken(cpu, tmp_path):
+    source = """m (float[n, 3] x) => (float[n, 3] y) {
+        s = Shape<end = 1>(x)  one = Constant<value_int = 1>()  c = Equal(s, one)
+        y = If(c) <then_branch = t () => (float[3] a) { a = ReduceSum<keepdims = 0>(x) },
+                   else_branch = e () => (float[n, 3] b) { b = Neg(x) }> }"""
+    path = save(tmp_path / "m.onnx", source)
+    assert run(cpu, path, x=np.concatenate([X, X])) == [[-1, 2, -3]] * 2
+    with pytest.raises(opsrunner.Error, match="another rank"):
+        run(cpu, path, x=X)
 
 
 def test_nodes_may_come_in_any_order_but_not_in_a_cycle(cpu, tmp_path):
@@ -152,6 +165,18 @@ def test_edge_values_of_pow_sign_and_attention(cpu, tmp_path):
     )
     seen = np.array([[False, False], [True, False]])
     assert run(cpu, path, x=np.ones((1, 1, 2, 1), np.float32), seen=seen) == [[[[0], [1]]]]
+
+
+def test_atan2_as_pytorch_writes_it_has_an_angle_everywhere(cpu, tmp_path):
+    source = """m (float[n] up, float[n] x) => (float[] y) {
+        zero = Constant<value_float = 0.0>()  pi = Constant<value_float = 3.1415927>()
+        slope = Div(up, x)  a = Atan(slope)  more = Add(a, pi)  less = Sub(a, pi)
+        above = Greater(up, zero)  left = Less(x, zero)
+        turned = Where(above, more, less)  y = Where(left, turned, a) }"""
+    up, x = np.float32([0, 0, 1, -1, 2]), np.float32([0, -1, -1, -1, 0])
+    assert run(cpu, save(tmp_path / "m.onnx", source), up=up, x=x) == pytest.approx(
+        np.arctan2(up, x)
+    )
 
 
 def test_one_error_lists_every_missing_op_with_its_nodes(cpu, tmp_path):

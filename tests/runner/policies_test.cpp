@@ -18,9 +18,13 @@ GemmSizes gemm(std::int64_t rows, std::int64_t columns, std::int64_t k) {
 }
 
 TEST(Policies, AnEmptyTileIsNotWorthAnotherWave) {
+  const auto cost_of_clusters = [](const GemmSizes& sizes) {
+    const std::vector<Tiling> all = tilings(GemmKernel::wide, sizes);
+    return std::ranges::find(all, 2, &Tiling::cluster)->cost / all[0].cost;
+  };
   // Five row tiles fit in one wave. Clusters of two would round them up to six, which do not.
-  EXPECT_EQ(tilings(GemmKernel::wide, gemm(556, 3072, 2048))[0].cluster, 1);
-  EXPECT_EQ(tilings(GemmKernel::wide, gemm(512, 16384, 2048))[0].cluster, 2);
+  EXPECT_GT(cost_of_clusters(gemm(556, 3072, 2048)), 1.2);
+  EXPECT_LT(cost_of_clusters(gemm(512, 16384, 2048)), 1.05);
 }
 
 TEST(Policies, NoBlockIsLeftWithoutAKStep) {

@@ -8,12 +8,19 @@ namespace {
 using testing::HasSubstr;
 using testing::StartsWith;
 
+std::string generated_table(const std::string& name) {
+  const std::string page = read_file(source_dir() / "docs" / name);
+  const std::size_t begin = page.find('\n', page.find("<!-- Generated")) + 1;
+  return page.substr(begin, page.find("<!-- End", begin) - begin);
+}
+
+TEST(OpsCommand, TheDocsListExactlyTheKnownOnnxOps) {
+  EXPECT_EQ(generated_table("onnx.md"), Command().expect(0, "ops --onnx").out) << "run `make docs`";
+  EXPECT_THAT(generated_table("onnx.md"), HasSubstr("| com.microsoft | Attention, "));
+}
+
 TEST(OpsCommand, TheDocsHoldItsTableAndEveryOpHasASummary) {
-  const std::string page = read_file(source_dir() / "docs/ops.md");
-  const std::size_t marker = page.find("<!-- Generated");
-  ASSERT_NE(marker, std::string::npos);
-  const std::size_t begin = page.find('\n', marker) + 1;
-  const std::string table = page.substr(begin, page.find("<!-- End", begin) - begin);
+  const std::string table = generated_table("ops.md");
   EXPECT_EQ(table, Command().expect(0, "ops --markdown").out)
       << "run `make docs`, or scripts/write_ops_table.sh after a build";
   for (const OpDef& op : Context({.device = Device::cpu()}).ops()) {

@@ -4,9 +4,8 @@
 
 #include "runner/ops.h"
 #include "src/base/format.h"
-#include "src/base/unique_names.h"
 #include "src/context/context_state.h"
-#include "src/core/layout.h"
+#include "src/graph/flatten.h"
 #include "src/ops/op_params.h"
 
 namespace runner::onnx {
@@ -24,9 +23,44 @@ std::optional<TensorDesc> small_desc(const ValueType& type) {
   return TensorDesc(type.dtype, to_shape(type.shape));
 }
 
-/// `value_of` is asked about each term that is not left out.
-template <class ValueOf>
-std::vector<Operand> operands_of(const Args& args, const ValueOf& value_of) {
+/// A size's expression has a limit on its letters, and a node's name may be a long path.
+std::string size_stem(const std::string& node) {
+  constexpr std::size_t most_letters = 24;
+  const std::string last = node.substr(node.rfind('/') + 1);
+  return last.substr(last.size() - std::min(last.size(), most_letters)) + "_n";
+}
+
+}  // namespace
+
+Import::Import(const Context& owner, std::vector<bool> guesses)
+    : context(owner),
+      registry(detail::ContextState::of(owner).registry()),
+      guesses_(std::move(guesses)) {
+  for (const char* function : {"min", "max", "scale"}) sizes_.take(function);
+}
+
+Dim Import::new_size(const std::string& stem) { return sizes_.take(as_dim_name(stem)); }
+
+bool Import::guess() {
+  if (guessed_ == guesses_.size()) guesses_.push_back(true);
+  return guesses_[guessed_++];
+}
+
+std::optional<std::vector<bool>> Import::next_guesses() const {
+  std::vector<bool> next = guesses_;
+  next.resize(guessed_);
+  while (!next.empty() && !next.back()) next.pop_back();
+  if (next.empty()) return {};
+  next.back() = false;
+  return next;
+}
+
+void Import::count_step() {
+  if (++steps_ > max_nodes) fail(Code::limit, "it is above the limit of {} nodes", max_nodes);
+}
+
+std::vector<Operand> Builder::operands_of(const Args& args,
+                                          const std::function<Value(const Term&)>& value_of) {
   const auto operand = [&]<class T>(const T& held) -> Operand {
     if constexpr (std::is_same_v<T, Term>) {
       return held ? value_of(held) : Value();
@@ -39,11 +73,6 @@ std::vector<Operand> operands_of(const Args& args, const ValueOf& value_of) {
   for (const Arg& arg : args) operands.push_back(std::visit(operand, arg.held));
   return operands;
 }
-
-}  // namespace
-
-Builder::Builder(const Context& context)
-    : context_(context), registry_(detail::ContextState::of(context).registry()) {}
 
 Term Builder::keep(Item item) {
   Term term;
@@ -58,7 +87,8 @@ Term Builder::input(const std::string& name, const ValueType& type) {
 }
 
 Term Builder::constant(const Weight& weight) {
-  Item item{.type = {weight.desc.dtype, to_dims(weight.desc.shape)}, .weight = weight};
+  Item item{.type = {weight.desc.dtype, to_dims(weight.desc.shape)},
+            .stored = std::make_shared<Stored>(weight, std::nullopt)};
   if (small_desc(item.type)) {
     const std::span bytes(static_cast<const std::byte*>(weight.bytes.data()), weight.bytes.bytes());
     item.known = Known::of(Tensor::from_bytes(weight.desc.dtype, weight.desc.shape, bytes));
@@ -95,12 +125,113 @@ Value Builder::typed(const Term& term) {
 }
 
 Terms Builder::add(const Op& op, const Args& args, std::size_t outputs) {
+  import_.count_step();
   const auto operands = operands_of(args, [&](const Term& term) { return typed(term); });
   Step step{text("{}:{}", node_, op.name), op, args, {}};
   for (const Value& value : shapes_.add(op, operands, "", std::vector<std::string>(outputs)))
     step.results.push_back(keep({{value.dtype(), value.shape()}, value}));
   follow(step);
+  if (op.name == ops::Concat::name) join_parts(step);
   return steps_.emplace_back(std::move(step)).results;
+}
+
+Dim Builder::declare_size(const Dim& name) {
+  shapes_.input(text(" {}", name), DType::u8, {name});
+  return name;
+}
+
+Dims Builder::read(const Term& values) {
+  if (const auto found = reads_.find(values.id_); found != reads_.end()) return found->second;
+  Dims names;
+  for (std::int64_t i = length_of(values); i > 0; --i)
+    names.push_back(declare_size(import_.new_size(size_stem(node_))));
+  steps_.push_back(
+      {node_ + ":read_sizes", ops::ReadSizes{names}, {values}, {keep({type_of(values)})}, names});
+  return reads_[values.id_] = names;
+}
+
+Dim Builder::new_size() {
+  return new_sizes_.emplace_back(declare_size(import_.new_size(size_stem(node_))));
+}
+
+Terms Builder::nest(const Op& op, std::vector<Graph> bodies, const Args& args,
+                    const std::vector<ValueType>& types,
+                    const std::optional<Condition>& condition) {
+  Terms results;
+  for (const ValueType& type : types) results.push_back(keep({type}));
+  steps_.push_back({text("{}:{}", node_, op.name), op, args, results, std::exchange(new_sizes_, {}),
+                    std::move(bodies), condition});
+  return results;
+}
+
+Terms Builder::begin_loop(const std::vector<ValueType>& carried, const Dims& varying) {
+  Terms inputs{input("step", {DType::i64})};
+  for (const ValueType& type : carried)
+    inputs.push_back(input(text("carried{}", inputs.size() - 1), type));
+  for (const ValueType& type : carried) {
+    for (const Dim& size : type.shape) {
+      if (std::ranges::count(varying, size) == 0) capture_sizes({size});
+    }
+  }
+  step_ = inputs[0];
+  return inputs;
+}
+
+Term Builder::step() {
+  constexpr std::int64_t large_prime = 1'000'003;
+  const Term outer = outer_ != nullptr ? outer_->step() : Term();
+  if (!outer) return step_;
+  return step_ ? capture(outer) * large_prime + step_ : capture(outer);
+}
+
+/// An empty tensor carries each name into the graph.
+void Builder::capture_sizes(const Dims& sizes) {
+  for (const Dim& size : sizes) {
+    for (const std::string& name : size.names()) {
+      if (!outer_sizes_.insert(name).second) continue;
+      const ValueType type{DType::u8, {0, name}};
+      captured_.push_back(outer_->full(type.shape, 0, type.dtype));
+      input(text("size{}", captured_.size()), type);
+    }
+  }
+}
+
+Term Builder::capture(const Term& outer) {
+  if (const auto found = captures_.find(outer.id_); found != captures_.end()) return found->second;
+  Item item = outer_->items_[outer.id_];
+  capture_sizes(item.type.shape);
+  if (item.known) {
+    for (const Number& number : item.known->elements) capture_sizes({number.whole});
+  }
+  if (item.known || item.stored)
+    return captures_[outer.id_] = keep({item.type, {}, item.name, false, item.known, item.stored});
+  captured_.push_back(outer);
+  const Term own = input(text("outer{}", captured_.size()), item.type);
+  if (!item.name.empty()) items_[own.id_].name = item.name;
+  return captures_[outer.id_] = own;
+}
+
+bool Builder::is_outer_size(const Dim& size) const {
+  return std::ranges::all_of(size.names(),
+                             [&](const std::string& name) { return outer_sizes_.contains(name); });
+}
+
+void Builder::join_parts(const Step& step) {
+  Item& item = items_[step.results[0].id_];
+  if (item.known || item.type.dtype != DType::i64 || item.type.shape.size() != 1 ||
+      !small_desc(item.type))
+    return;
+  for (const Arg& arg : step.args)
+    std::ranges::copy(known_parts(std::get<Term>(arg.held)), std::back_inserter(item.parts));
+}
+
+std::vector<std::optional<Dim>> Builder::known_parts(const Term& term) const {
+  const Item& item = items_[term.id_];
+  std::vector<std::optional<Dim>> parts = item.parts;
+  if (item.known)
+    std::ranges::transform(item.known->elements, std::back_inserter(parts), &Number::as_dim);
+  parts.resize(length_of(term));
+  return parts;
 }
 
 void Builder::follow(const Step& step) {
@@ -122,7 +253,7 @@ void Builder::follow(const Step& step) {
   for (std::size_t i = 0; i < step.results.size(); ++i) {
     Item& item = items_[step.results[i].id_];
     if (const auto desc = small_desc(item.type))
-      item.known = evaluate(registry_->public_op(step.op.name), step.op, operands, i, *desc);
+      item.known = evaluate(import_.registry->public_op(step.op.name), step.op, operands, i, *desc);
   }
 }
 
@@ -141,111 +272,13 @@ void Builder::end_node() {
   std::size_t main = steps_.size() - 1;
   for (std::size_t i = first_step_; i < steps_.size(); ++i) {
     const Op& op = steps_[i].op;
-    if (!registry_->public_op(op.name).def.view && op.name != ops::Cast::name) main = i;
+    if (!import_.registry->public_op(op.name).def.view && op.name != ops::Cast::name) main = i;
   }
   steps_[main].name = node_;
 }
 
 void Builder::name(const Term& term, const std::string& name) {
   if (items_[term.id_].name.empty()) items_[term.id_].name = name;
-}
-
-class Builder::Writer {
- public:
-  Writer(const Builder& builder, const std::string& name)
-      : builder_(builder), graph_(name, builder.context_), values_(builder.items_.size()) {}
-
-  Graph write(const std::vector<std::pair<std::string, Term>>& outputs) {
-    for (std::size_t id = 0; id < values_.size(); ++id) {
-      const Item& item = builder_.items_[id];
-      if (item.is_input)
-        values_[id] = graph_.input(value_names_.take(item.name), item.type.dtype, item.type.shape);
-    }
-    for (const Step* step : needed_steps(outputs)) write(*step);
-    for (const auto& [name, term] : outputs) graph_.output(name, value_of(term));
-    for (const auto& [condition, message] : builder_.requirements_)
-      graph_.require(condition, message);
-    builder_.context_.synchronize();
-    return graph_;
-  }
-
- private:
-  [[nodiscard]] std::vector<const Step*> needed_steps(
-      const std::vector<std::pair<std::string, Term>>& outputs) const {
-    std::vector<bool> needed(values_.size());
-    const auto need = [&](const Term& term) {
-      if (term && term.known() == nullptr) needed[term.id_] = true;
-    };
-    for (const auto& output : outputs) need(output.second);
-    std::vector<const Step*> steps;
-    for (auto step = builder_.steps_.rbegin(); step != builder_.steps_.rend(); ++step) {
-      if (std::ranges::none_of(step->results,
-                               [&](const Term& own) -> bool { return needed[own.id_]; }))
-        continue;
-      steps.push_back(&*step);
-      for (const Arg& arg : step->args) {
-        if (const Term* term = std::get_if<Term>(&arg.held)) need(*term);
-      }
-    }
-    std::ranges::reverse(steps);
-    return steps;
-  }
-
-  void write(const Step& step) {
-    const auto operands = operands_of(step.args, [&](const Term& term) { return value_of(term); });
-    std::vector<std::string> names;
-    names.reserve(step.results.size());
-    for (const Term& result : step.results) names.push_back(name_of(result, step.name));
-    const auto results = graph_.add(step.op, operands, node_names_.take(step.name), names);
-    for (std::size_t i = 0; i < results.size(); ++i) values_[step.results[i].id_] = results[i];
-  }
-
-  std::string name_of(const Term& term, const std::string& otherwise) {
-    const std::string& own = builder_.items_[term.id_].name;
-    return value_names_.take(own.empty() ? otherwise : own);
-  }
-
-  Value value_of(const Term& term) {
-    Value& value = values_[term.id_];
-    if (value) return value;
-    const Item& item = builder_.items_[term.id_];
-    const std::string name = name_of(term, "constant");
-    if (item.known) {
-      return value = item.known->is_static() ? graph_.constant(name, item.known->tensor())
-                                             : from_sizes(*item.known, name);
-    }
-    const Tensor tensor = builder_.context_.empty(item.weight->desc);
-    copy(bytes_of(tensor), item.weight->bytes);
-    return value = graph_.constant(name, tensor);
-  }
-
-  /// A tensor whose elements depend on the sizes.
-  Value from_sizes(const Known& known, const std::string& name) {
-    const auto add = [&](const Op& op, const std::vector<Operand>& operands) {
-      const std::string stem = text("{}:{}", name, op.name);
-      return graph_.add(op, operands, node_names_.take(stem), {value_names_.take(stem)})[0];
-    };
-    const DType dtype = known.desc.dtype;
-    std::vector<Operand> parts;
-    for (const Number& x : known.elements) {
-      Value part = x.real ? add(ops::Full{{1}, *x.real, dtype}, {})
-                          : add(ops::Arange{x.whole, x.whole + 1}, {});
-      if (!x.real && dtype != DType::i64) part = add(ops::Cast{dtype}, {part});
-      parts.emplace_back(x.divisor == 1 ? part : add(ops::Div{}, {part, x.divisor}));
-    }
-    return add(ops::Reshape{to_dims(known.desc.shape)}, {add(ops::Concat{}, parts)});
-  }
-
-  const Builder& builder_;
-  Graph graph_;
-  std::vector<Value> values_;
-  UniqueNames node_names_;
-  UniqueNames value_names_;
-};
-
-Graph Builder::finish(const std::string& name,
-                      const std::vector<std::pair<std::string, Term>>& outputs) {
-  return Writer(*this, name).write(outputs);
 }
 
 }  // namespace runner::onnx

@@ -3,16 +3,14 @@
 #include <unordered_map>
 
 #include "runner/onnx.h"
-#include "src/base/fork.h"
 #include "src/base/read_file.h"
-#include "src/base/unique_names.h"
 #include "src/base/utf8.h"
 #include "src/formats/onnx/node.h"
 #include "src/formats/onnx/survey.h"
 #include "src/ops/inference.h"
 #include "src/passes/precision/convert.h"
 
-// Walks a model's nodes, inlining its functions and the branches that an If takes.
+// Walks a model's nodes, inlining its functions.
 namespace runner {
 namespace onnx {
 namespace {
@@ -20,19 +18,6 @@ namespace {
 /// Before this, ops broadcast in another way.
 constexpr std::int64_t min_opset = 7;
 constexpr std::int64_t max_opset = 27;
-
-const Translations& translations() {
-  static constinit Lazy<Translations> lazy;
-  return lazy.get([] {
-    Translations all{{"If", nullptr}};
-    for (const auto add :
-         {add_elementwise_ops, add_shape_ops, add_indexing_ops, add_reduction_ops,
-          add_convolution_ops, add_resize_ops, add_norm_ops, add_product_ops, add_attention_ops}) {
-      add(all);
-    }
-    return all;
-  });
-}
 
 void check_opset(std::int64_t opset) {
   if (opset == 0) fail(Code::format, "it names no opset of ONNX, so it may be cut short");
@@ -44,9 +29,7 @@ void check_opset(std::int64_t opset) {
 /// Gives each dimension of the inputs a name that expressions can hold.
 class DimNames {
  public:
-  DimNames() {
-    for (const char* function : {"min", "max", "scale"}) taken_.take(function);
-  }
+  explicit DimNames(Import& import) : import_(import) {}
 
   Dim of(const PortProto& port, std::size_t axis) {
     const auto& [value, name] = (*port.shape)[axis];
@@ -54,25 +37,20 @@ class DimNames {
     const auto is_word = [](unsigned char c) { return std::isalpha(c) != 0 || c > 127; };
     // Converters write such names for every size that they do not know.
     if (std::ranges::none_of(name, is_word) || name == "None")
-      return fresh(text("{}_{}", port.name, axis));
-    if (!named_.contains(name)) named_.emplace(name, fresh(name));
+      return import_.new_size(text("{}_{}", port.name, axis));
+    if (!named_.contains(name)) named_.emplace(name, import_.new_size(name));
     return named_.at(name);
   }
 
  private:
-  std::string fresh(std::string name) {
-    std::ranges::replace_if(
-        name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
-    return taken_.take(std::isdigit(name[0]) != 0 ? "_" + name : name);
-  }
-
-  UniqueNames taken_;
-  std::map<std::string, std::string> named_;
+  Import& import_;
+  std::map<std::string, Dim> named_;
 };
 
 /// The names of one graph or one call of a function.
 struct Scope {
-  Scope* outer = nullptr;  ///< A branch sees the names around it.
+  Builder& builder;
+  Scope* outer = nullptr;  ///< A subgraph sees the names around it.
   std::string prefix{};
   std::int64_t opset = 0;
   Attributes attributes{};  ///< Those of the call.
@@ -84,31 +62,56 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const Context& context, const std::filesystem::path& path, const ModelProto& model)
-      : model_(model), functions_(model), builder_(context), weights_(path) {}
-
-  Graph import(const std::string& name) {
+  Importer(const std::filesystem::path& path, const ModelProto& model)
+      : model_(model), functions_(model), weights_(path) {
     survey(model_, functions_, [](const std::string& op) { return translations().contains(op); });
     check_opset(model_.opset);
+  }
+
+  /// Where the ranks of an If's results depend on sizes, it tries one branch and then the other.
+  Graph import(const Context& context, const std::string& name) {
+    constexpr int most_attempts = 32;
+    std::optional<Error> first;
+    std::optional<std::vector<bool>> guesses = std::vector<bool>();
+    for (int attempt = 0; guesses && attempt < most_attempts; ++attempt) {
+      Import shared(context, *guesses);
+      try {
+        return build(shared, name);
+      } catch (const Error& error) {
+        if (error.code() != Code::shape) throw;
+        if (!first) first = error;
+      }
+      guesses = shared.next_guesses();
+    }
+    throw Error(*first);
+  }
+
+ private:
+  Graph build(Import& shared, const std::string& name) {
+    Builder builder(shared);
     const GraphProto& graph = model_.graph;
-    Scope scope{.opset = model_.opset};
+    Scope scope{.builder = builder, .opset = model_.opset};
     declare_initializers(scope, graph);
-    DimNames names;
+    DimNames names(shared);
     for (const PortProto& port : graph.inputs) {
       if (scope.initializers.contains(port.name)) continue;
       at_place([&] { return text("the input '{}'", port.name); },
-               [&] { scope.terms[port.name] = builder_.input(port.name, type_of(port, names)); });
+               [&] { scope.terms[port.name] = builder.input(port.name, type_of(port, names)); });
     }
     add_nodes(scope, graph.nodes);
     if (graph.outputs.empty()) fail(Code::graph, "it has no output");
     std::vector<std::pair<std::string, Term>> outputs;
     outputs.reserve(graph.outputs.size());
-    for (const PortProto& port : graph.outputs)
-      outputs.emplace_back(port.name, output(scope, port));
-    return builder_.finish(name, outputs);
+    for (const PortProto& port : graph.outputs) {
+      const Term term = outputs.emplace_back(port.name, output(scope, port)).second;
+      if (shared.has_guessed() && port.shape && std::ssize(*port.shape) != term.rank()) {
+        fail(Code::shape, "the output '{}' is declared with {} axes, but is {}", port.name,
+             port.shape->size(), term.shape());
+      }
+    }
+    return builder.finish(name, {outputs, builder.take_requirements()});
   }
 
- private:
   static ValueType type_of(const PortProto& port, DimNames& names) {
     if (port.type == 0) unsupported("an input that is no tensor");
     if (!port.shape) unsupported("an input of unknown rank");
@@ -135,18 +138,19 @@ class Importer {
     if (const auto found = scope.terms.find(name); found != scope.terms.end()) return found->second;
     if (const auto found = scope.initializers.find(name); found != scope.initializers.end()) {
       at_place([&] { return text("the initializer '{}'", name); },
-               [&] { bind(scope, name, builder_.constant(weights_.read(*found->second))); });
+               [&] { bind(scope, name, scope.builder.constant(weights_.read(*found->second))); });
       return scope.terms.at(name);
     }
     if (scope.refusals.contains(name)) unsupported("{}", scope.refusals.at(name));
     if (scope.outer == nullptr)
       fail(Code::graph, "no input, initializer or earlier node gives '{}'", name);
-    return find(*scope.outer, name);
+    const Term outer = find(*scope.outer, name);
+    return outer && &outer.builder() != &scope.builder ? scope.builder.capture(outer) : outer;
   }
 
-  void bind(Scope& scope, const std::string& name, const Term& term) {
+  static void bind(Scope& scope, const std::string& name, const Term& term) {
     if (!scope.terms.emplace(name, term).second) fail(Code::graph, "'{}' is written twice", name);
-    if (term) builder_.name(term, scope.prefix + name);
+    if (term) scope.builder.name(term, scope.prefix + name);
   }
 
   void add_nodes(Scope& scope, const std::vector<NodeProto>& nodes) {
@@ -170,7 +174,11 @@ class Importer {
   }
 
   Terms results_of(Scope& scope, const NodeProto& proto, const std::string& name) {
-    Node node{builder_, weights_, proto, scope.opset, {}, {}};
+    Node node{scope.builder, weights_, proto, scope.opset, {}, {}, name};
+    node.subgraph = [&](Builder& builder, const char* attribute, const Terms& inputs) {
+      return subgraph({builder, &scope, name + "/", scope.opset, scope.attributes}, node, attribute,
+                      inputs);
+    };
     for (const std::string& input : proto.inputs) node.inputs.push_back(find(scope, input));
     for (const AttributeProto& attribute : proto.attributes) {
       if (attribute.reference.empty()) {
@@ -181,17 +189,16 @@ class Importer {
     }
     if (const FunctionProto* function = functions_.called_by(proto))
       return call(*function, node, name);
-    if (full_name(proto) == "If") return branch(scope, node, name);
-    builder_.begin_node(name);
+    scope.builder.begin_node(name);
     Results results = translations().at(full_name(proto))(node);
-    builder_.end_node();
+    scope.builder.end_node();
     return std::move(results.terms);
   }
 
   Terms call(const FunctionProto& function, const Node& node, const std::string& name) {
     const NodeProto& signature = function.signature;
-    Scope scope{nullptr, name + "/", function.opset != 0 ? function.opset : node.opset,
-                node.attributes};
+    Scope scope{node.builder, nullptr, name + "/",
+                function.opset != 0 ? function.opset : node.opset, node.attributes};
     check_opset(scope.opset);
     for (const AttributeProto& own : signature.attributes) scope.attributes.emplace(own.name, &own);
     for (std::size_t i = 0; i < signature.inputs.size(); ++i)
@@ -203,14 +210,16 @@ class Importer {
     return results;
   }
 
-  Terms branch(Scope& outer, const Node& node, const std::string& name) {
-    const AttributeProto& taken =
-        node.attribute(node.only_integer(0) != 0 ? "then_branch" : "else_branch");
-    // The survey has not counted a branch that a function's caller gives.
+  Terms subgraph(Scope scope, const Node& node, const char* attribute, const Terms& inputs) {
+    const AttributeProto& taken = node.attribute(attribute);
+    // The survey has not counted a graph that a function's caller gives.
     const auto is_own = [&](const AttributeProto& own) { return &own == &taken; };
     if (!taken.graph || std::ranges::none_of(node.proto.attributes, is_own))
-      unsupported("a branch that is not the node's own graph");
-    Scope scope{&outer, name + "/", outer.opset, outer.attributes};
+      unsupported("a subgraph that is not the node's own");
+    if (taken.graph->inputs.size() < inputs.size())
+      fail(Code::graph, "its graph '{}' must have {} inputs", attribute, inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      bind(scope, taken.graph->inputs[i].name, inputs[i]);
     declare_initializers(scope, *taken.graph);
     add_nodes(scope, taken.graph->nodes);
     Terms results;
@@ -220,7 +229,6 @@ class Importer {
 
   const ModelProto& model_;
   Functions functions_;
-  Builder builder_;
   WeightReader weights_;
 };
 
@@ -234,7 +242,7 @@ Graph load_onnx(const Context& context, const std::filesystem::path& path,
     const MappedFile file(path);
     const onnx::ModelProto model = onnx::parse_model(file.view());
     const std::string stem = path.stem();
-    const Graph graph = onnx::Importer(context, path, model).import(is_utf8(stem) ? stem : "model");
+    const Graph graph = onnx::Importer(path, model).import(context, is_utf8(stem) ? stem : "model");
     return dtype ? convert_precision(context, graph, *dtype) : graph;
   });
 }

@@ -223,9 +223,11 @@ std::optional<Numbers> elements_of(const OpEntry& entry, const Op& op,
       take(converted({range.start + Dim(i) * range.step}, result.dtype));
   } else if (const char* step = step_of_reduction(op)) {
     const Numbers& terms = operands[0]->elements;
-    if (count != 1 || terms.empty() || is_floating(result.dtype)) return {};
-    all.push_back(terms[0]);
-    for (std::size_t i = 1; i < terms.size(); ++i) all[0] = *on_integers(step, all[0], terms[i]);
+    if (count != 1 || terms.empty()) return {};
+    Maybe total = terms[0];
+    for (std::size_t i = 1; total && i < terms.size(); ++i)
+      total = elementwise(Op(step), {*total, terms[i]}, result.dtype);
+    take(total);
   } else if (entry.traits.elementwise != Elementwise::no) {
     std::vector<Numbers> spread;
     for (const Known* operand : operands) spread.push_back(broadcast(*operand, result.shape));

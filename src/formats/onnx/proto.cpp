@@ -177,7 +177,7 @@ class Parser {
       return f.read(1, result.name) || f.read(2, result.floats) || f.read(3, result.integers) ||
              f.read(4, bytes) || f.nested(5, parse_tensor) || f.nested(6, parse_graph) ||
              f.read(7, result.floats) || f.read(8, result.integers) || f.read(20, kind) ||
-             f.read(21, result.reference);
+             f.read(9, result.words) || f.read(21, result.reference);
     });
     // A writer may leave out a single float or integer that is 0.
     if (kind == 1) result.floats.resize(1);

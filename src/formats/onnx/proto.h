@@ -33,6 +33,7 @@ struct AttributeProto {
   std::vector<float> floats;
   std::vector<std::int64_t> integers;
   std::string text;
+  std::vector<std::string> words;
   std::shared_ptr<const TensorProto> tensor;
   std::shared_ptr<const GraphProto> graph;
 };

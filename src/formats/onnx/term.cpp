@@ -82,6 +82,61 @@ Term along(const Term& vector, std::int64_t axis, std::int64_t rank) {
   return reshape(vector, shape);
 }
 
+Term flat(const Term& x) { return reshape(x, {product(x.shape())}); }
+
+Term scalar(const Term& x) { return reshape(x, {}); }
+
+Term select(const Term& x, std::int64_t axis, const Dim& index) {
+  return emit(ops::Select{axis, index}, {x});
+}
+
+Term take(const Term& x, std::int64_t axis, const Term& places) {
+  Dims shape = x.shape();
+  const Dims inner = places.shape();
+  shape.insert(shape.erase(shape.begin() + x.axis(axis)), inner.begin(), inner.end());
+  return reshape(emit(ops::IndexSelect{axis}, {x, flat(places)}), shape);
+}
+
+Term move_axis(const Term& x, std::int64_t from, std::int64_t to) {
+  std::vector<std::int64_t> axes = axes_from(0, x.rank());
+  axes.erase(axes.begin() + x.axis(from));
+  axes.insert(axes.begin() + x.axis(to), x.axis(from));
+  return permute(x, axes);
+}
+
+Term concat(std::int64_t axis, const Terms& parts) {
+  return parts.size() == 1 ? parts[0] : emit(ops::Concat{axis}, {parts.begin(), parts.end()});
+}
+
+Term stack(std::int64_t axis, Terms parts) {
+  for (Term& part : parts) part = unsqueeze(part, axis);
+  return concat(axis, parts);
+}
+
+Term log_softmax(const Term& x, std::int64_t axis) {
+  const std::vector axes{axis};
+  const Term wide = cast(x, DType::f32);
+  const Term shifted = wide - emit(ops::Amax{axes, true}, {wide});
+  return cast(shifted - emit("log", {emit(ops::Sum{axes, true}, {emit("exp", {shifted})})}),
+              x.dtype());
+}
+
+std::int64_t length_of(const Term& x) {
+  const Dim length = product(x.shape());
+  if (!length.is_static() || length.value() > max_known)
+    fail(Code::unsupported, "a list of {} sizes or axes is not supported", length);
+  return length.value();
+}
+
+Dims sizes_in(const Term& x) {
+  const std::vector<std::optional<Dim>> parts = x.builder().known_parts(x);
+  const bool is_known = std::ranges::count(parts, std::optional<Dim>()) == 0;
+  if (!is_known && is_floating(x.dtype())) fail(Code::dtype, "sizes must be integers");
+  Dims sizes = is_known ? Dims(parts.size()) : x.builder().read(x);
+  for (std::size_t i = 0; i < parts.size(); ++i) sizes[i] = parts[i].value_or(sizes[i]);
+  return sizes;
+}
+
 std::vector<std::int64_t> axes_from(std::int64_t first, std::int64_t end) {
   std::vector<std::int64_t> axes(std::max<std::int64_t>(end - first, 0));
   std::iota(axes.begin(), axes.end(), first);

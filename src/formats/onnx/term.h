@@ -76,6 +76,23 @@ Term flip(const Term& x, std::int64_t axis);
 /// A vector as a tensor of this rank, in which it lies along `axis`.
 Term along(const Term& vector, std::int64_t axis, std::int64_t rank);
 
+Term flat(const Term& x);
+/// A tensor of one element, without its axes.
+Term scalar(const Term& x);
+Term select(const Term& x, std::int64_t axis, const Dim& index);
+/// The slices at these places along an axis, which the axes of `places` replace.
+Term take(const Term& x, std::int64_t axis, const Term& places);
+Term move_axis(const Term& x, std::int64_t from, std::int64_t to);
+Term concat(std::int64_t axis, const Terms& parts);
+Term stack(std::int64_t axis, Terms parts);
+
+Term log_softmax(const Term& x, std::int64_t axis);
+
+/// The number of elements in a short tensor, such as a shape. Throws if that is dynamic or large.
+std::int64_t length_of(const Term& x);
+/// Its integers as sizes. The host reads those that are not known, which must not be negative.
+Dims sizes_in(const Term& x);
+
 /// `first`, `first + 1` and so on, up to `end`.
 std::vector<std::int64_t> axes_from(std::int64_t first, std::int64_t end);
 

@@ -53,7 +53,8 @@ Lines::Lines(const Case& problem) {
                                                   : problem.op.as<ops::Sort>().descending;
 }
 
-IndexedCopy::IndexedCopy(const Case& problem) : scatters(problem.op.name == ops::Scatter::name) {
+IndexedCopy::IndexedCopy(const Case& problem)
+    : scatters(problem.op.name.starts_with(ops::Scatter::name)) {
   const TensorDesc& index = problem.inputs[1];
   const TensorDesc& direct = scatters ? problem.inputs[2] : problem.outputs[0];
   const TensorDesc& indexed = scatters ? problem.outputs[0] : problem.inputs[0];

@@ -63,6 +63,13 @@ struct Pooling {
   }
 };
 
+/// Keys's cubic with a = -0.75, for the four pixels around a place that lies `t` after the second.
+RUNNER_HOST_DEVICE inline std::array<float, 4> cubic_weights(float t) {
+  const auto inner = [](float d) { return (1.25F * d - 2.25F) * d * d + 1; };
+  const auto outer = [](float d) { return -0.75F * d * (1 - d) * (1 - d); };
+  return {outer(t), inner(t), inner(1 - t), outer(1 - t)};
+}
+
 struct Interpolation {
   enum class Mode : std::uint8_t { same, nearest, nearest_exact, linear, cubic };
 
@@ -86,15 +93,16 @@ struct Interpolation {
         const float centre = static_cast<float>(index) + (mode == Mode::nearest ? 0 : 0.5F);
         return {static_cast<std::int64_t>(centre * static_cast<float>(scale)), 1, {1}};
       }
-      double place = static_cast<double>(index) * scale + shift;
-      if (mode == Mode::linear && place < 0) place = 0;
-      const auto left = static_cast<std::int64_t>(std::floor(place));
+      if (mode == Mode::linear) return linear_taps(index);
+      const double place = static_cast<double>(index) * scale + shift;
+      return {static_cast<std::int64_t>(std::floor(place)) - 1, 4,
+              cubic_weights(static_cast<float>(place - std::floor(place)))};
+    }
+
+    [[nodiscard]] RUNNER_HOST_DEVICE Taps linear_taps(std::int64_t index) const {
+      const double place = std::fmax(static_cast<double>(index) * scale + shift, 0.);
       const auto t = static_cast<float>(place - std::floor(place));
-      if (mode == Mode::linear) return {left, 2, {1 - t, t}};
-      // Keys's cubic with a = -0.75, within one pixel and beyond it.
-      const auto inner = [](float d) { return (1.25F * d - 2.25F) * d * d + 1; };
-      const auto outer = [](float d) { return -0.75F * d * (1 - d) * (1 - d); };
-      return {left - 1, 4, {outer(t), inner(t), inner(1 - t), outer(1 - t)}};
+      return {static_cast<std::int64_t>(place), 2, {1 - t, t}};
     }
 
     [[nodiscard]] RUNNER_HOST_DEVICE std::int64_t clamped(std::int64_t index) const {

@@ -28,6 +28,83 @@ struct Transcendental {
   }
 };
 
+/// The inverse trigonometric functions beside atan, and those of statistics.
+struct Special {
+  enum Kind : std::uint8_t { asin, acos, asinh, acosh, erfc, erfinv, lgamma, digamma };
+  static constexpr const char* ops[]{"asin", "acos",   "asinh",  "acosh",
+                                     "erfc", "erfinv", "lgamma", "digamma"};
+  Kind kind = asin;
+
+  RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const {
+    if (kind <= acos) return kind == asin ? asinf(a) : acosf(a);
+    if (kind <= acosh) return kind == asinh ? asinhf(a) : acoshf(a);
+    if (kind == erfc) return erfcf(a);
+    if (kind == digamma) return static_cast<float>(derivative_of_lgamma(a));
+#ifdef __CUDA_ARCH__
+    return kind == erfinv ? erfinvf(a) : lgammaf(a);
+#else
+    int sign = 0;  // lgammaf would write it to a global variable.
+    return kind == erfinv ? static_cast<float>(inverse_erf(a)) : lgammaf_r(a, &sign);
+#endif
+  }
+
+  /// Reflects a negative argument, steps up to 8, and takes the asymptotic series there.
+  RUNNER_HOST_DEVICE static double derivative_of_lgamma(double x) {
+    constexpr double pi = 3.14159265358979323846;
+    if (x == 0) return -1 / x;
+    double sum = 0;
+    if (x < 0) {
+      const double fraction = x - ::floor(x);
+      sum = fraction == 0 ? ::sqrt(x) : -pi / ::tan(pi * fraction);  // NaN at a pole.
+      x = 1 - x;
+    }
+    while (x < 8) sum -= 1 / x++;
+    const double r = 1 / (x * x);
+    return sum + ::log(x) - 0.5 / x - r * (1. / 12 - r * (1. / 120 - r * (1. / 252 - r / 240)));
+  }
+
+#ifndef __CUDA_ARCH__
+  /// Newton's method, from a start that lies below the root, towards which it then rises.
+  static double inverse_erf(double y) {
+    const double size = ::fabs(y);
+    if (!(size < 1)) return size == 1 ? y * HUGE_VAL : NAN;
+    constexpr double half_root_pi = 0.886226925452758;
+    double x = half_root_pi * size;
+    for (int step = 0; step < 32; ++step) x += half_root_pi * (size - ::erf(x)) * ::exp(x * x);
+    return ::copysign(x, y);
+  }
+#endif
+};
+
+/// Functions of two reals.
+struct Planar {
+  enum Kind : std::uint8_t { atan2, hypot, copysign };
+  static constexpr const char* ops[]{"atan2", "hypot", "copysign"};
+  Kind kind = atan2;
+
+  RUNNER_OUT_OF_LINE RUNNER_HOST_DEVICE float operator()(float a, float b) const {
+    return kind == atan2 ? atan2f(a, b) : kind == hypot ? hypotf(a, b) : copysignf(a, b);
+  }
+};
+
+struct Bitwise {
+  enum Kind : std::uint8_t { both, either, one, left, right };
+  static constexpr const char* ops[]{"bitwise_and", "bitwise_or", "bitwise_xor",
+                                     "bitwise_left_shift", "bitwise_right_shift"};
+  Kind kind = both;
+
+  /// The shape rule refuses floats.
+  RUNNER_HOST_DEVICE float operator()(float a, float /*b*/) const { return a; }
+
+  RUNNER_HOST_DEVICE Int operator()(Int a, Int b) const {
+    const auto x = static_cast<std::uint64_t>(a);
+    const auto y = static_cast<std::uint64_t>(b);
+    if (kind <= one) return static_cast<Int>(kind == both ? x & y : kind == either ? x | y : x ^ y);
+    const std::uint64_t sign = kind == right && a < 0 ? ~std::uint64_t{0} : 0;
+    return static_cast<Int>(y > 63 ? sign : kind == left ? x << y : ((x ^ sign) >> y) ^ sign);
+  }
+};
+
 /// A quotient that is rounded to an integer, or the remainder that goes with it.
 struct Division {
   enum Kind : std::uint8_t { floor_divide, remainder, trunc_divide, fmod };

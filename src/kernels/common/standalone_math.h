@@ -40,6 +40,9 @@ void for_all_elementwise_ops(const Adder& add) {
     }
   };
   add_family(Transcendental{});
+  add_family(Special{});
+  add_family(Planar{});
+  add_family(Bitwise{});
   add_family(Division{});
 }
 

@@ -37,6 +37,10 @@ class Compiler {
       if (op == name) return compile(in[0]) && emit(kind);
     }
     if (op == ops::Relu::name) return compile(in[0]) && emit(Kind::clamp, 0, HUGE_VALF);
+    if (op == ops::Hardswish::name) {
+      return uncast(in[0]) == 0 && emit(Kind::affine, 1.F / 6, 0.5F) && emit(Kind::clamp, 0, 1) &&
+             emit(Kind::times_input);
+    }
     if (op == ops::Neg::name) return compile(in[0]) && emit(Kind::affine, -1, -0.F);
     if (op == ops::Clamp::name) return clamp(in);
     if (op == ops::Where::name) return input_above(in);

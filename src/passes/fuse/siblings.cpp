@@ -23,6 +23,9 @@ class SiblingFinder {
       for (const ValueId id : node.inputs) {
         if (id != no_value) readers_[id].push_back(&node);
       }
+      const bool is_view = node.entry != nullptr && node.entry->def.view && !node.dynamic_params;
+      if (is_view && node.outputs.size() == 1 && is_constant(node.inputs[0]))
+        views_.emplace(node.outputs[0], node);
     }
   }
 
@@ -41,7 +44,19 @@ class SiblingFinder {
     return all;
   }
 
+  /// A weight may be a view, such as a transpose, that the graph makes only after the first
+  /// sibling.
+  ValueId made_now(Editor& editor, ValueId id) const {
+    const auto view = views_.find(id);
+    if (view == views_.end()) return id;
+    return editor.add(view->second.path, view->second.op, view->second.inputs);
+  }
+
  private:
+  [[nodiscard]] bool is_constant(ValueId id) const {
+    return id == no_value || graph_.values[id].kind == GraphData::Kind::constant;
+  }
+
   /// Null unless one node reads the result, and only built-in kernels serve that node.
   [[nodiscard]] const FlatNode* only_reader(const FlatNode& node) const {
     const std::vector<const FlatNode*>& all = readers_[node.outputs[0]];
@@ -61,20 +76,19 @@ class SiblingFinder {
 
   [[nodiscard]] bool may_merge(const FlatNode& node) const {
     if (node.entry == nullptr || node.op.name != ops::Linear::name) return false;
-    const auto is_constant = [&](ValueId id) {
-      return id == no_value || graph_.values[id].kind == GraphData::Kind::constant;
-    };
+    const auto is_weight = [&](ValueId id) { return is_constant(id) || views_.contains(id); };
     const ValueId base = graph_.values[node.inputs[0]].base;
-    return is_constant(node.inputs[1]) && is_constant(operand(node, 2)) && !is_constant(base) &&
+    return is_weight(node.inputs[1]) && is_weight(operand(node, 2)) && !is_constant(base) &&
            !graph_.values[base].overwritten && !graph_.values[node.outputs[0]].overwritten &&
            !has_epilogue(node);
   }
 
   const FlatGraph& graph_;
   std::vector<std::vector<const FlatNode*>> readers_;
+  std::map<ValueId, FlatNode> views_;  ///< Those of constants.
 };
 
-void merge(Editor& editor, const std::vector<FlatNode>& siblings) {
+void merge(Editor& editor, const SiblingFinder& finder, const std::vector<FlatNode>& siblings) {
   const FlatNode& first = siblings.front();
   const bool biased = std::ranges::any_of(
       siblings, [](const FlatNode& node) { return operand(node, 2) != no_value; });
@@ -83,8 +97,8 @@ void merge(Editor& editor, const std::vector<FlatNode>& siblings) {
   std::vector<ValueId> biases;
   for (const FlatNode& node : siblings) {
     nodes.push_back(&node);
-    weights.push_back(node.inputs[1]);
-    biases.push_back(operand(node, 2));
+    weights.push_back(finder.made_now(editor, node.inputs[1]));
+    biases.push_back(finder.made_now(editor, operand(node, 2)));
     if (!biased || biases.back() != no_value) continue;
     const ValueType weight = editor.type(weights.back());
     biases.back() =
@@ -110,12 +124,13 @@ FlatGraph merge_sibling_linears(FlatGraph graph, const Context& context) {
   for (const std::string_view op : {ops::Linear::name, ops::Concat::name}) {
     if (!graph.registry->public_op(op).is_builtin()) return graph;
   }
-  const auto groups = SiblingFinder(graph).groups();
+  const SiblingFinder finder(graph);
+  const auto groups = finder.groups();
   if (groups.empty()) return graph;
   Editor editor(graph, context);
   for (FlatNode& node : graph.nodes) {
     const auto group = node.outputs.empty() ? groups.end() : groups.find(node.outputs[0]);
-    if (group != groups.end()) merge(editor, group->second);
+    if (group != groups.end()) merge(editor, finder, group->second);
     editor.append(std::move(node));
   }
   editor.finish();

@@ -13,6 +13,7 @@ namespace {
 enum class OperandType : std::uint8_t { like_result, any, f32 };
 
 OperandType operand_type(const FlatNode& node, std::size_t operand) {
+  if (node.control) return OperandType::f32;
   const auto is_among = [&](unsigned operands) {
     return operand < 8 && (operands >> operand & 1U) != 0;
   };
@@ -45,6 +46,9 @@ class Assignment {
     dtypes_.reserve(graph_.values.size());
     for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
       dtypes_.push_back(is_float_tensor(id) ? target_ : graph_.values[id].type.dtype);
+    }
+    for (const ValueId id : graph_.inputs) {
+      if (is_float(id)) dtypes_[id] = subject_.input_type();
     }
     std::vector<NodeTypes> types;
     types.reserve(graph_.nodes.size());
@@ -116,6 +120,7 @@ class Assignment {
     if (node.entry == nullptr) {
       if (graph_.outputs[node.output].type.dtype == DType::f32) {
         uses_[node.inputs[0]].takes_f32 = true;
+        if (subject_.is_body) uses_[node.inputs[0]].sensitive = true;
       }
       return;
     }
@@ -147,6 +152,7 @@ class Assignment {
 
   [[nodiscard]] bool computes_in_f32(const FlatNode& node, Role role) const {
     if (role == Role::opaque) return false;
+    if (node.op.name == ops::Bitcast::name) return true;
     if (role == Role::gemm) return is_f32_gemm(node);
     const auto overflows = [&](ValueId id) { return wants_f32(id) && ranges_[id].needs_f32(); };
     if (role == Role::norm) return overflows(node.inputs[0]);
@@ -216,6 +222,13 @@ class Assignment {
       if (views[i].type == nullptr) continue;
       operands[i] = {types.operands[i], views[i].type->shape};
       views[i].type = &operands[i];
+    }
+    if (node.control) {
+      for (const ValueId id : node.outputs) {
+        if (is_float(id)) dtypes_[id] = DType::f32;
+        types.results.push_back(dtypes_[id]);
+      }
+      return types;
     }
     const auto results = at_place([&] { return node.path; },
                                   [&] {

@@ -28,6 +28,7 @@ std::shared_ptr<const GraphData> retyped(const GraphData& graph, DType dtype, Re
   for (GraphData::Node& node : copy->nodes) {
     node.op = precision::with_dtype(std::move(node.op), dtype);
     if (node.callee) node.callee = retyped(*node.callee, dtype, done);
+    for (auto& body : node.bodies) body = retyped(*body, dtype, done);
   }
   return done[&graph] = copy;
 }
@@ -139,10 +140,14 @@ class Builder : public Rebuilder {
 /// Follows the calls as the flattener did, and writes each graph again with the assigned types.
 class Converter {
  public:
-  Converter(const Context& context, const GraphData& graph, DType target)
+  Converter(const Context& context, const GraphData& graph, DType target, bool is_body = false)
       : context_(context),
         weights_(context, target),
         subject_{target, flatten_as(context, graph, target)} {
+    subject_.is_body = is_body;
+    for (Port& output : subject_.graph.outputs) {
+      if (is_body && is_convertible(output.type.dtype)) output.type.dtype = DType::f32;
+    }
     list_nodes(graph, subject_.written);
     subject_.headroom = precision::make_headroom(subject_.graph, weights_, target);
     ranges_ = precision::infer_ranges(subject_, weights_);
@@ -154,7 +159,7 @@ class Converter {
     for (const auto* ports : {&old.inputs, &old.states}) {
       for (const ValueId id : *ports) {
         const DType declared = old.values[id].type.dtype;
-        arguments.push_back(is_convertible(declared) ? subject_.target : declared);
+        arguments.push_back(is_convertible(declared) ? subject_.input_type() : declared);
       }
     }
     Builder builder = build(old, arguments);
@@ -215,13 +220,18 @@ class Converter {
     for (std::size_t i = 0; i < names.size(); ++i)
       builder.dtypes[node.outputs[i]] = types.results[i];
     op = precision::with_dtype(std::move(op), types.dtype);
+    std::vector<Graph> bodies;
+    bodies.reserve(node.bodies.size());
+    for (const auto& body : node.bodies)
+      bodies.push_back(Converter(context_, *body, subject_.target, true).convert(*body));
+    if (!bodies.empty()) return builder.graph.nest(op, bodies, operands, node.name, names);
     const double factor = headroom_of(flat);
     if (factor == 1) return builder.graph.add(op, operands, node.name, names);
     return {builder.add_rescaled(node, op, operands, factor)};
   }
 
   [[nodiscard]] double headroom_of(const FlatNode& node) const {
-    const auto found = subject_.headroom.find(node.outputs[0]);
+    const auto found = subject_.headroom.find(node.outputs.empty() ? no_value : node.outputs[0]);
     return found != subject_.headroom.end() ? found->second : 1;
   }
 

@@ -56,6 +56,9 @@ class RangeInference {
       if (graph_.values[id].kind != GraphData::Kind::result) ranges_[id] = of_source(id);
       ranges_[id].origin = id;
     }
+    for (const ValueId id : graph_.inputs) {
+      if (subject.is_body && is_float(id)) ranges_[id].largest = unbounded;
+    }
   }
 
   void visit(std::size_t index) {
@@ -202,7 +205,8 @@ class RangeInference {
     const Range of_any_size{.largest = unbounded, .from_activations = range.from_activations};
     switch (traits.role) {
       case Role::opaque:
-        return ordinary();
+        return traits.is_control ? Range{.largest = unbounded, .from_activations = true}
+                                 : ordinary();
       case Role::norm:
         range = ordinary();
         // Its statistics are fixed, so they need not undo a large factor.

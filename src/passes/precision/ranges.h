@@ -50,6 +50,11 @@ struct Subject {
   /// Each node that is no output, as its author wrote it.
   std::vector<const GraphData::Node*> written{};
   Headroom headroom{};
+  /// It is the graph of an `if` or a `loop`. No range is followed into or out of such a graph, so
+  /// its floating ports are f32, and so is the arithmetic that leads to its outputs.
+  bool is_body = false;
+
+  [[nodiscard]] DType input_type() const { return is_body ? DType::f32 : target; }
 
   /// A cast to the target type is the author's decision to narrow, so it counts as opaque.
   [[nodiscard]] OpTraits traits(std::size_t node) const;

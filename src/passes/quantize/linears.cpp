@@ -71,6 +71,11 @@ class Rewriter {
             node, {weights.at(*weight).linear(graph, inputs[0], inputs[2], node.name, outputs[0])});
       } else if (node.callee != nullptr) {
         builder.bind(node, graph.call(rewrite(*node.callee), inputs, node.name, outputs));
+      } else if (!node.bodies.empty()) {
+        std::vector<Graph> bodies;
+        bodies.reserve(node.bodies.size());
+        for (const auto& body : node.bodies) bodies.push_back(rewrite(*body));
+        builder.bind(node, graph.nest(node.op, bodies, inputs, node.name, outputs));
       } else {
         builder.bind(node, graph.add(node.op, inputs, node.name, outputs));
       }

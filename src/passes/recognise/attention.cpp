@@ -169,10 +169,9 @@ class Scoring {
 };
 
 /// Where a GPU has only its fallback kernel for attention, the matmuls are quicker.
-bool has_quick_kernel(Backend backend, DType dtype, const Dims& head_sizes) {
-  return backend == Backend::cpu || std::ranges::all_of(head_sizes, [&](const Dim& size) {
-           return size.is_static() && size.value() % (dtype == DType::f32 ? 4 : 8) == 0 &&
-                  size.value() <= 256;
+bool has_quick_kernel(Backend backend, const Dims& head_sizes) {
+  return backend == Backend::cpu || std::ranges::all_of(head_sizes, [](const Dim& size) {
+           return size.is_static() && size.value() <= 256;
          });
 }
 
@@ -206,7 +205,7 @@ ValueId attention(Match& match) {
   const bool heads_fit = rank < 3 || k[rank - 3] == q[rank - 3] || k[rank - 3] == 1;
   if (k.back() != q.back() || q.back() == 0 || !std::equal(k.begin(), k.end() - 1, v.begin()) ||
       !heads_fit || (rank == 4 && k[0] != q[0]) ||
-      !has_quick_kernel(graph.backend(), dtype, {q.back(), v.back()})) {
+      !has_quick_kernel(graph.backend(), {q.back(), v.back()})) {
     return no_value;
   }
 
@@ -234,7 +233,11 @@ ValueId unshifted_softmax(Match& match) {
 
 const RuleSet rules([] {
   const Pattern greatest = named("greatest", op(ops::Amax::name, {value("x")}, is_over_last_axis));
-  const Pattern weights = op(ops::Softmax::name, {any("scores")}, is_over_last_axis);
+  const Pattern plain =
+      named("weights", op(ops::Softmax::name, {any("scores")}, is_over_last_axis));
+  // PyTorch's ONNX files give zeros in this way to a query that sees no key.
+  const Pattern is_nan = op(ops::Ne::name, {plain, plain});
+  const Pattern weights = either({plain, op(ops::Where::name, {is_nan, near(0), plain})});
   const auto keeps_rows = [](Match& match, const FlatNode& node) {
     return is_step(match, node, 0);
   };

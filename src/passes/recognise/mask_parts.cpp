@@ -74,14 +74,33 @@ class Period {
   Match& match_;
 };
 
+/// A bound on the finite values of a bias that is a constant, or is looked up in one.
+double largest_of(Editor& graph, ValueId bias) {
+  for (int depth = 0; depth < 2 * most_depth; ++depth) {
+    const FlatNode* node = graph.producer(bias);
+    if (node == nullptr) break;
+    const std::string& op = node->op.name;
+    if (op == ops::Embedding::name) {
+      bias = node->inputs[1];
+    } else if (node->entry->def.view || op == ops::Cast::name || op == ops::IndexSelect::name) {
+      bias = node->inputs[0];
+    } else {
+      break;
+    }
+  }
+  return graph.largest(bias);
+}
+
 /// The term that hides keys in where(shown, bias, fill), and the bias. Nothing if adding that term
-/// would not round the bias away.
+/// would not round the bias away, as where the bias hides keys itself.
 std::optional<std::pair<ValueId, ValueId>> terms_of_where(Match& match, const FlatNode& where) {
   Editor& graph = match.graph;
   const DType dtype = graph.dtype(where.outputs[0]);
   for (const std::size_t kept : {1, 2}) {
     const double fill = rounded(dtype, graph.number(where.inputs[3 - kept]).value_or(0));
     if (!(fill <= absorbing_bias) || graph.dtype(where.inputs[kept]) != dtype) continue;
+    if (std::isfinite(fill) && largest_of(graph, where.inputs[kept]) >= -most_hidden_score)
+      continue;
     std::vector inputs{where.inputs[0], graph.literal(fill), graph.literal(fill)};
     inputs[kept] = graph.literal(0);
     return std::pair(match.add(ops::Where{}, inputs), where.inputs[kept]);

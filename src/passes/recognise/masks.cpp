@@ -23,6 +23,28 @@ bool only_adds_axes(Match& match, const FlatNode& node) {
   return from == to;
 }
 
+/// For a constant that is `truth` just within a band around its diagonal: the band's two edges.
+std::vector<Formula> edges_of_band(const Editor& graph, ValueId id, bool truth) {
+  const std::optional<Tensor> host = graph.contents(id, std::int64_t{1} << 26);
+  if (!host || host->shape().size() < 2 || host->numel() == 0) return {};
+  const std::int64_t size = host->shape().back();
+  if (host->numel() != size * size || host->shape()[host->shape().size() - 2] != size) return {};
+  const auto is_set = [&](std::int64_t row, std::int64_t column) {
+    return (static_cast<const std::uint8_t*>(host->data())[row * size + column] != 0) == truth;
+  };
+  std::int64_t ahead = -1;
+  std::int64_t behind = -1;
+  while (ahead + 1 < size && is_set(0, ahead + 1)) ++ahead;
+  while (behind + 1 < size && is_set(behind + 1, 0)) ++behind;
+  for (std::int64_t row = 0; row < size; ++row) {
+    for (std::int64_t column = 0; column < size; ++column) {
+      if (is_set(row, column) != (column <= row + ahead && column >= row - behind)) return {};
+    }
+  }
+  const Formula distance{{size, size}, 0, {-1, 1}};
+  return {distance.scaled(-1, ahead), distance.scaled(1, behind)};
+}
+
 /// A mask, as conditions that must all hold for a query to see a key.
 class Conditions {
  public:
@@ -93,7 +115,7 @@ class Conditions {
     if (const std::optional<Formula> formula = graph.formulas.of(id))
       return {truth ? *formula : formula->negated()};
     const FlatNode* node = graph.producer(id);
-    if (node == nullptr) return {};
+    if (node == nullptr) return edges_of_band(graph, id, truth);
     const bool is_strict = node->op.name == (truth ? ops::Lt::name : ops::Ge::name);
     if (!is_strict && node->op.name != (truth ? ops::Le::name : ops::Gt::name)) return {};
     const FlatNode* distance = graph.producer(node->inputs[0], ops::Abs::name);
@@ -148,6 +170,27 @@ class Conditions {
   std::vector<std::pair<ValueId, bool>> others_;
 };
 
+/// A row that a huge finite number hides whole gets the mean of the values. Putting that in
+/// afterwards costs less than the tiles that a narrow window skips.
+ValueId with_means_for_hidden_rows(Match& match, Conditions& conditions, ValueId shown,
+                                   bool truth) {
+  Editor& graph = match.graph;
+  const Dims keys = graph.shape(match["value"]);
+  const std::optional<std::int64_t> window = conditions.attention.sliding_window;
+  if (!window || match.root.op.as<ops::Attention>().sliding_window ||
+      match.root.op.as<ops::Attention>().is_causal || keys[1] != graph.shape(match["query"])[1] ||
+      (keys[2].is_static() && keys[2].value() < 4 * *window)) {
+    return no_value;
+  }
+  std::vector<ValueId> inputs = match.root.inputs;
+  inputs.back() = conditions.remainder();
+  const ValueId windowed = match.add_main(conditions.attention, inputs);
+  const ValueId seen = truth ? shown : match.add(ops::LogicalNot{}, {shown});
+  const ValueId count = match.add(ops::Sum{std::vector<std::int64_t>{-1}, true}, {seen});
+  const ValueId mean = match.add(ops::Mean{std::vector<std::int64_t>{2}, true}, {match["value"]});
+  return match.add(ops::Where{}, {match.add(ops::Gt{}, {count, graph.literal(0)}), windowed, mean});
+}
+
 ValueId with_plainer_mask(Match& match) {
   // With lengths, the causal mask is aligned to those.
   if (match["kv_lengths"] != no_value || match["query_lengths"] != no_value) return no_value;
@@ -159,10 +202,16 @@ ValueId with_plainer_mask(Match& match) {
   }
   Conditions conditions(match, match.root.op.as<ops::Attention>());
   const bool truth = match["hidden"] == no_value;
-  conditions.split(truth ? match["visible"] : match["hidden"], truth);
+  const ValueId condition = truth ? match["visible"] : match["hidden"];
+  conditions.split(condition, truth);
   const bool found = conditions.settle();
   // A row that a finite number hides whole still gets weights, which a bool mask would not give it.
-  if (is_additive ? std::isfinite(*fill) && !conditions.hides_no_row() : !found) return no_value;
+  if (is_additive && std::isfinite(*fill) && !conditions.hides_no_row()) {
+    const bool absorbs =
+        *fill <= absorbing_bias && match.graph.dtype(match.root.inputs.back()) != DType::f16;
+    return absorbs ? with_means_for_hidden_rows(match, conditions, condition, truth) : no_value;
+  }
+  if (!is_additive && !found) return no_value;
   std::vector<ValueId> inputs = match.root.inputs;
   inputs.back() = conditions.remainder();
   return match.add_main(conditions.attention, inputs);

@@ -1,5 +1,6 @@
-// Folds a batch norm into the convolution before it, which gets the weight `w * scale` and the bias
-// `(b - mean) * scale + shift`. Those are computed in f32, once, when the constants are folded.
+// Folds a batch norm into the convolution or the linear before it, which gets the weight `w *
+// scale` and the bias `(b - mean) * scale + shift`. Any other becomes elementwise steps, which can
+// join a chain. The terms are computed in f32, once, when the constants are folded.
 #include <algorithm>
 
 #include "runner/ops.h"
@@ -14,11 +15,26 @@ bool has_constant_terms(const Editor& graph, const FlatNode& node) {
                      [&](ValueId id) { return id == no_value || graph.is_constant(id); });
 }
 
-bool is_foldable_conv(Match& match, const FlatNode& node) {
-  if (!node.entry->traits.is_convolution || !has_constant_terms(match.graph, node)) return false;
+/// The convolution or the linear whose filters are the norm's channels, if its terms are constant.
+const FlatNode* layer_before(Match& match) {
+  const Editor& graph = match.graph;
+  const ValueId input = match.root.inputs[0];
+  const FlatNode* reshape = graph.producer(input, ops::Reshape::name);
+  const FlatNode* node = graph.producer(reshape != nullptr ? reshape->inputs[0] : input);
+  if (node == nullptr || !has_constant_terms(graph, *node) || graph.uses(input) > 1 ||
+      graph.uses(node->outputs[0]) > 1) {
+    return nullptr;
+  }
+  const bool is_linear = node->op.name == ops::Linear::name;
+  if (!is_linear && (reshape != nullptr || !node->entry->traits.is_convolution)) return nullptr;
+  const Dims weight = graph.shape(node->inputs[1]);
   // Without a batch axis, the norm's channels are not the convolution's.
-  const Dims weight = match.graph.shape(node.inputs[1]);
-  return std::ssize(weight) == match.graph.rank(node.inputs[0]) && weight[0] != 0 && weight[1] != 0;
+  const bool channels_agree =
+      std::ssize(weight) == graph.rank(input) && (!is_linear || graph.shape(input)[1] == weight[0]);
+  if (!channels_agree || weight[0] == 0 || weight[1] == 0) return nullptr;
+  if (reshape != nullptr) match.claim(*reshape);
+  match.claim(*node);
+  return node;
 }
 
 ValueId scaled_weight(Match& match, const FlatNode& conv, ValueId scale) {
@@ -55,12 +71,8 @@ bool fits_type(Match& match, ValueId weight, ValueId bias) {
          may_scale(match.graph, weight, largest_of(*scales));
 }
 
-ValueId folded(Match& match) {
-  const FlatNode& conv = match.node("conv");
-  const ValueId old_bias = conv.inputs.size() > 2 ? conv.inputs[2] : no_value;
-  if (!has_constant_terms(match.graph, match.root) || !fits_type(match, conv.inputs[1], old_bias)) {
-    return no_value;
-  }
+/// The scale and the shift that the norm applies to a sum without `old_bias`.
+std::pair<ValueId, ValueId> terms_of(Match& match, ValueId old_bias) {
   const auto wide = [&](ValueId id, double otherwise = 0) {
     return id == no_value ? match.graph.literal(otherwise) : match.cast(id, DType::f32);
   };
@@ -72,17 +84,43 @@ ValueId folded(Match& match) {
   ValueId bias = match.add(ops::Sub{}, {wide(old_bias), wide(match["mean"])});
   bias = match.add(ops::Mul{}, {bias, scale});
   if (match["shift"] != no_value) bias = match.add(ops::Add{}, {bias, wide(match["shift"])});
+  return {scale, bias};
+}
 
-  const DType dtype = match.graph.dtype(conv.inputs[1]);
-  const ValueId weight = match.cast(scaled_weight(match, conv, scale), dtype);
-  return match.add_main(conv.op, {conv.inputs[0], weight, match.cast(bias, dtype)}, &conv);
+ValueId folded(Match& match, const FlatNode& layer) {
+  const ValueId old_bias = layer.inputs.size() > 2 ? layer.inputs[2] : no_value;
+  if (!fits_type(match, layer.inputs[1], old_bias)) return no_value;
+  const auto [scale, bias] = terms_of(match, old_bias);
+  const DType dtype = match.graph.dtype(layer.inputs[1]);
+  const ValueId weight = match.cast(scaled_weight(match, layer, scale), dtype);
+  return match.reshape(
+      match.add_main(layer.op, {layer.inputs[0], weight, match.cast(bias, dtype)}, &layer),
+      match.graph.shape(match.result()));
+}
+
+ValueId as_steps(Match& match) {
+  const ValueId x = match["x"];
+  const DType dtype = match.graph.dtype(x);
+  Dims by_channel(match.graph.rank(x) - 1, 1);
+  by_channel[0] = match.graph.shape(match["mean"])[0];
+  const auto [scale, shift] = terms_of(match, no_value);
+  const std::vector terms{match.add(ops::Mul{}, {x, match.reshape(scale, by_channel)}),
+                          match.reshape(shift, by_channel)};
+  if (dtype == DType::f32) return match.add_main(ops::Add{}, terms);
+  return match.add_main(ops::Cast{dtype}, {match.add(ops::Add{}, terms)});
+}
+
+ValueId rewritten(Match& match) {
+  if (!has_constant_terms(match.graph, match.root)) return no_value;
+  const FlatNode* layer = layer_before(match);
+  return layer != nullptr ? folded(match, *layer) : as_steps(match);
 }
 
 const RuleSet rules([] {
-  return Rules{{.roots = {ops::BatchNorm::name},
-                .pattern = root_with({result_of("conv", is_foldable_conv), any("mean"),
-                                      any("variance"), any("gain"), any("shift")}),
-                .replace = folded}};
+  return Rules{
+      {.roots = {ops::BatchNorm::name},
+       .pattern = root_with({any("x"), any("mean"), any("variance"), any("gain"), any("shift")}),
+       .replace = rewritten}};
 });
 
 }  // namespace

@@ -37,6 +37,26 @@ ValueId joined_reshapes(Match& match) {
   return match.add_main(ops::Reshape{shape}, {match["x"]});
 }
 
+/// A stack of matrices that is flattened only to be transposed would have to be copied.
+ValueId unflattened_transpose(Match& match) {
+  const FlatNode* swap = match.graph.producer(match.root.inputs[0]);
+  if (swap == nullptr || permutation_of(match.graph, *swap) != std::vector<std::int64_t>{0, 2, 1})
+    return no_value;
+  const FlatNode* merge = match.graph.producer(swap->inputs[0], ops::Reshape::name);
+  if (merge == nullptr) return no_value;
+  const auto matrix = [&](ValueId id) {
+    const Dims shape = match.graph.shape(id);
+    return shape.size() < 4 ? Dims{} : Dims(shape.end() - 2, shape.end());
+  };
+  const Dims flat = match.graph.shape(swap->inputs[0]);
+  if (matrix(merge->inputs[0]) != Dims{flat[1], flat[2]} ||
+      matrix(match.result()) != Dims{flat[2], flat[1]}) {
+    return no_value;
+  }
+  return match.reshape(match.add_main(ops::Transpose{}, {merge->inputs[0]}),
+                       match.graph.shape(match.result()));
+}
+
 /// Some models flatten their tokens around each linear, which hides it from the fusions.
 ValueId unflattened_linear(Match& match) {
   Dims rows = match.graph.shape(match.result());
@@ -77,6 +97,7 @@ const RuleSet rules([] {
       {.roots = {ops::Reshape::name},
        .pattern = exactly(ops::Reshape::name, {exactly(ops::Reshape::name, {any("x")})}),
        .replace = joined_reshapes},
+      {.roots = {ops::Reshape::name}, .replace = unflattened_transpose},
       {.roots = {ops::Narrow::name, ops::Slice::name}, .replace = without_idle_cut},
       {.roots = {ops::Reshape::name},
        .needs = ops::Linear::name,

@@ -106,7 +106,7 @@ gpu::Replay ExecutionState::capture_lanes() const {
       const bool is_first = !std::exchange(has_begun.at(task.lane), true);
       if (is_first && task.lane != 0)
         gpu::follow((sides.at(task.lane) = gpu::create_stream()).get(), start);
-      const Stream stream = task.lane == 0 ? main : sides.at(task.lane).get();
+      Stream stream = task.lane == 0 ? main : sides.at(task.lane).get();
       for (const std::size_t other : task.waits_for) gpu::follow(stream, ends[other]);
       const bool early = !is_first && task.waits_for.empty() && plan->context().launches_early();
       at_place([&] { return blame(plan->nodes[i]); }, [&] { launch_node(i, stream, early); });

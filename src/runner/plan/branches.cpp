@@ -32,6 +32,8 @@ std::vector<Task> tasks_of(const PlanData& plan) {
     for (std::size_t ref = node.first_ref; ref <= node.scratch_ref(); ++ref) {
       const BufferId id = plan.refs[ref].buffer;
       if (id == no_buffer || plan.buffers[id].space == PlanBuffer::Space::constant) continue;
+      if (plan.buffers[id].space == PlanBuffer::Space::workspace)
+        task.held_bytes += plan.buffers[id].bytes;
       if (writers[id].value_or(i) != i) task.needs.push_back(*writers[id]);
       if (ref < node.first_output()) {
         readers[id].push_back(i);
@@ -40,8 +42,6 @@ std::vector<Task> tasks_of(const PlanData& plan) {
       std::ranges::copy_if(std::exchange(readers[id], {}), std::back_inserter(task.needs),
                            [&](std::size_t reader) { return reader != i; });
       writers[id] = i;
-      if (plan.buffers[id].space == PlanBuffer::Space::workspace)
-        task.written_bytes += plan.buffers[id].bytes;
     }
   }
   return tasks;

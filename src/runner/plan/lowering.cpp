@@ -1,6 +1,7 @@
 #include "src/runner/plan/lowering.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "runner/ops/views.h"
 #include "src/context/constants.h"
@@ -30,7 +31,7 @@ struct Lowered {
   const std::string* forced = nullptr;
   std::vector<TensorDesc> outputs{};
   std::vector<std::size_t> offsets{};  ///< A view's, in bytes.
-  bool view_needs_copy = false;
+  std::optional<TensorDesc> copy{};    ///< What a view is of, if its input must be copied.
   bool runs = false;
   Ready kernel{};  ///< Null if it does not run, or is fused and no kernel takes it.
 };
@@ -178,21 +179,40 @@ class Lowering {
     return true;
   }
 
+  /// A layout of the input that has the view. An image whose channels are shuffled, or gathered
+  /// from or spread over its pixels, stays channels-last. Any other copy is contiguous.
+  TensorDesc work_out_copy(const FlatNode& node, const TensorDesc& input, Lowered& result) const {
+    const auto rank = std::ssize(input.shape);
+    const bool gives_image = shapes_.of(node.outputs[0]).rank() == 4 && rank > 4;
+    // The axes from 1 to `last` become the channels. They must hold the input's innermost axis.
+    bool is_innermost = false;
+    for (std::int64_t last = 1; gives_image && last + 1 < rank; ++last) {
+      is_innermost = is_innermost || (input.strides[last] == 1 && input.shape[last] > 1);
+      if (!is_innermost) continue;
+      std::vector<std::int64_t> order(rank);
+      std::iota(order.begin(), order.end(), 0);
+      std::rotate(order.begin() + 1, order.begin() + last + 1, order.end());
+      TensorDesc desc = dense(input.dtype, input.shape, order);
+      if (work_out_view(node, desc, result) && result.outputs[0].strides[1] == 1) return desc;
+    }
+    TensorDesc contiguous(input.dtype, input.shape);
+    if (!work_out_view(node, contiguous, result))
+      fail(Code::graph, "{} gives no view of a contiguous input", node.op.name);
+    return contiguous;
+  }
+
   void lower_view(const FlatNode& node) {
     gather_inputs(node);
     const Lowered& view = lowered(node, nullptr, [&](Lowered& result) {
       const TensorDesc& input = result.inputs[0];
-      result.view_needs_copy = !work_out_view(node, input, result);
-      if (result.view_needs_copy && !work_out_view(node, {input.dtype, input.shape}, result)) {
-        fail(Code::graph, "{} gives no view of a contiguous input", node.op.name);
-      }
+      if (!work_out_view(node, input, result)) result.copy = work_out_copy(node, input, result);
     });
-    if (view.view_needs_copy) {
+    if (view.copy) {
       // A constant that is expanded first would be too large to keep.
       const Case::Input& input = view.inputs[0];
       input.constant&& input.numel() <= plan_.buffers[inputs_[0].ref.buffer].constant->numel()
-          ? repack_input(0, {input.dtype, input.shape})
-          : copy_input(node, 0);
+          ? repack_input(0, *view.copy)
+          : copy_input(node, 0, *view.copy);
     }
     const BufferRef& base = inputs_[0].ref;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {

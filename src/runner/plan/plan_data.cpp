@@ -4,7 +4,7 @@
 
 namespace runner {
 
-Program::Program(Context owner, FlatGraph flat)
+Program::Program(Context owner, FlatGraph flat, std::optional<std::uint64_t> first)
     : context(std::move(owner)), graph(std::move(flat)), name(graph.name) {
   for (const ValueId id : graph.inputs)
     input_places.emplace(graph.values[id].name, input_places.size());
@@ -23,6 +23,7 @@ Program::Program(Context owner, FlatGraph flat)
   constexpr std::size_t most_names = 4096;
   const std::scoped_lock lock(mutex);
   number = programs++;
+  runner = first.value_or(number);
   const std::uint64_t* known = counts.find(graph.name);
   // Once names are being forgotten, only the number is sure to be new.
   const std::uint64_t earlier = counts.size() == most_names ? number

@@ -24,12 +24,13 @@ using PortPlaces = std::unordered_map<std::string, std::size_t>;
 
 /// What a runner and all its plans share.
 struct Program {
-  Program(Context owner, FlatGraph flat);
+  Program(Context owner, FlatGraph flat, std::optional<std::uint64_t> first = {});
 
   Context context;
   FlatGraph graph;           ///< Ordered, with its constants on the context's device.
   std::string name;          ///< The graph's, made unique in the process.
   std::uint64_t number = 0;  ///< Unique in the process.
+  std::uint64_t runner = 0;  ///< The number of its runner's first program.
   PortPlaces input_places;
   PortPlaces state_places;
   PortPlaces output_places;

@@ -47,7 +47,11 @@ void compile_regions(const Program& program, const Signature& signature,
                                               .outputs = {desc_of(node.outputs[0])},
                                               .gpu = context.gpu,
                                               .services = &context.services});
-    for (const ValueId id : node.inputs) problem.inputs.push_back({desc_of(id), true});
+    for (const ValueId id : node.inputs) {
+      const bool is_constant =
+          graph.values[graph.values[id].base].kind == GraphData::Kind::constant;
+      problem.inputs.push_back({desc_of(id), true, is_constant});
+    }
   }
   const PhaseTimer timer(context, Phase::choice, "generated kernels");
   compile_ahead(regions);

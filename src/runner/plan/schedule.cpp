@@ -14,7 +14,7 @@ constexpr double wait_time = 2;
 constexpr double least_head_start = 8;
 /// Lanes must save this share of the whole time.
 constexpr double least_gain = 0.02;
-/// What side tasks write lives long, and so adds to the workspace.
+/// What side tasks read and write lives long, and so adds to the workspace.
 constexpr std::size_t most_side_bytes = std::size_t{16} << 20U;
 
 /// List scheduling: each task goes to the lane in which it can start first.
@@ -32,7 +32,7 @@ bool assign_lanes(const std::vector<Task>& tasks, std::vector<ScheduledTask>& pl
       return start;
     };
     const bool may_leave = task.may_leave && task.microseconds <= longest_side_task &&
-                           side_bytes + task.written_bytes <= most_side_bytes;
+                           side_bytes + task.held_bytes <= most_side_bytes;
     double best = start_in(0) - least_head_start;
     for (std::size_t lane = 1; may_leave && lane < most_lanes; ++lane) {
       if (const double start = start_in(lane); start < best) {
@@ -40,7 +40,7 @@ bool assign_lanes(const std::vector<Task>& tasks, std::vector<ScheduledTask>& pl
         placed[i].lane = lane;
       }
     }
-    if (placed[i].lane != 0) side_bytes += task.written_bytes;
+    if (placed[i].lane != 0) side_bytes += task.held_bytes;
     free_at.at(placed[i].lane) = ends[i] = start_in(placed[i].lane) + task.microseconds;
     serial += task.microseconds;
   }

@@ -11,7 +11,7 @@ namespace runner {
 
 struct Task {
   double microseconds = 0;
-  std::size_t written_bytes = 0;
+  std::size_t held_bytes = 0;        ///< Of the workspace that it reads or writes.
   bool may_leave = true;             ///< Whether it may run outside the main lane.
   std::vector<std::size_t> needs{};  ///< The earlier tasks that must end before it starts.
 };

@@ -123,7 +123,8 @@ void depthwise_cases(Table& table) {
 
 /// Every count of filter tiles, slabs that end early, and tiles that end within a row.
 void grouped_convolution_cases(Table& table) {
-  const auto add = [&](ops::Conv2d op, const Sizes& image, Index outputs, Index taps) -> OpCase& {
+  const auto add = [&](const ops::Conv2d& op, const Sizes& image, Index outputs,
+                       Index taps) -> OpCase& {
     const bool even = table.cases.size() % 2 == 0;
     return table.add(
         op, conv_inputs(even ? f16 : bf16, image, {outputs, image[1] / op.groups, taps, taps},

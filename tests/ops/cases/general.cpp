@@ -18,11 +18,12 @@ void function_cases(Table& table) {
   for (const OpDef& def : Context({.device = Device::cpu()}).ops()) {
     if (def.inputs.size() != 1 || !def.params.empty() || !references.contains(def.name)) continue;
     const Op op(def.name);
+    // Around 4, erfc is below the normal numbers of f16.
+    const Fill values = normal(0.5, op == ops::Erfc{} ? 1 : 4);
     for (const DType dtype : floating_types) {
-      for (const Sizes& shape : edge_shapes)
-        table.add(op, {tensor(dtype, shape).with(normal(0.5, 4))});
+      for (const Sizes& shape : edge_shapes) table.add(op, {tensor(dtype, shape).with(values)});
       table.add(op, {special(dtype)}).note("special values");
-      table.add(op, {tensor(dtype, {5, 16}).with(normal(0.5, 4)).transposed()});
+      table.add(op, {tensor(dtype, {5, 16}).with(values).transposed()});
     }
     if (def.summary.ends_with("Floating.")) continue;
     for (const DType dtype : integer_types)
@@ -36,6 +37,15 @@ void function_cases(Table& table) {
     table.add(ops::Pow{}, {number(i64, 2), base});
     table.add(ops::Pow{}, {tensor(dtype, {0}), number(i64, 2)});
   }
+  for (const Op& op : std::vector<Op>{ops::Atan2{}, ops::Hypot{}, ops::Copysign{}}) {
+    for (const DType dtype : floating_types)
+      table.add_layouts(op, {tensor(dtype, {3, 40}), tensor(dtype, {40})}, 2);
+    table.add(op, {special(f32), tensor(f32, {72}).with(cycle({-inf, 0, -0., 3e30, -2}))})
+        .note("special values");
+  }
+  for (const Op& op : std::vector<Op>{ops::Asin{}, ops::Acos{}, ops::Erfinv{}})
+    table.add(op, {tensor(f32, {999}).with(normal(0.28)).with(plant(1, {0})).with(plant(-1, {1}))});
+  table.add(ops::Digamma{}, {tensor(f32, {999}).with(normal(3))});
   for (const Op& op : std::vector<Op>{ops::Expm1{}, ops::Log1p{}, ops::Sinh{}, ops::Atanh{}}) {
     table.add(op, {tensor(f32, {99}).with(normal(1e-9))}).note("near zero");
     table.add(op, {tensor(f32, {99}).with(normal(0.25))});
@@ -254,6 +264,7 @@ void indexing_cases(Table& table) {
               {tensor(dtype, {3, 7}), tensor(dtype, {3, 16}), tensor(dtype, {3, 1})});
     table.add(ops::Concat{}, {tensor(dtype, {1})});
     table.add(ops::Gather{1}, {x, below(9, i64, {4, 20, 3})});
+    table.add(ops::Gather{2}, {x, below(16, i64, {4, 9, 20})});
     for (const Index dim : {0, 1, -1}) table.add(ops::IndexSelect{dim}, {x, below(5, i32, {7})});
     table.add(ops::Scatter{1}, {tensor(dtype, {4, 9}), distinct, tensor(dtype, {3, 6})});
     table.add(ops::Scatter{-1}, {tensor(dtype, {3, 9}), distinct, number(f32, 1.5)});

@@ -82,9 +82,20 @@ void resizing_cases(Table& table) {
   table.add(ops::Pad{.pad = {0, 0, 1, 2}, .value = -inf}, {tensor(bf16, {3, 16})});
   table.add(ops::Pad{.pad = {1, 2}, .value = 0.3}, {tensor(f16, {3, 0})});
   table.add(ops::Pad{.pad = {-2, -3}}, {tensor(f32, {5})});
+  table.add_layouts(ops::Pad{.pad = {-4, 8, 1, 0}, .value = 2}, {tensor(f16, {3, 5, 36})}, 3);
   table.add(ops::Pad{}, {tensor(f32, {})});
   table.add_layouts(ops::Pad{{1, 1, 1, 1}, "reflect"}, {pixels(f16, {2, 8, 3, 4})}, 4);
-  table.add(ops::Concat{1}, {pixels(f16, {2, 8, 3, 4}), pixels(f16, {2, 5, 3, 4})});
+  for (const Index channels : {1, 5, 6, 12, 64})
+    table.add(ops::Concat{1}, {pixels(f16, {2, 8, 13, 14}), pixels(f16, {2, channels, 13, 14})});
+  table.add(ops::Concat{1}, std::vector(35, pixels(bf16, {2, 8, 3, 4})));
+  table.add(ops::Concat{1}, {pixels(f16, {2, 8, 3, 4}), tensor(f16, {2, 8, 3, 4})});
+  table
+      .add_graph({pixels(f16, {2, 12, 5, 7})}, {{ops::Reshape{{2, 2, 6, 5, 7}}, {0}},
+                                                {ops::Transpose{1, 2}, {1}},
+                                                {ops::Reshape{{2, 12, 5, 7}}, {2}},
+                                                {ops::Neg{}, {3}}})
+      .note("a shuffle of channels");
+  table.add(ops::Add{}, {tensor(f16, {2, 64, 48, 48}), pixels(f16, {2, 64, 48, 48})});
 }
 
 void channel_norm_cases(Table& table) {

@@ -68,6 +68,10 @@ void view_cases(Table& table);
 void math_cases(Table& table);
 void reduction_cases(Table& table);
 void indexing_cases(Table& table);
+void bit_cases(Table& table);
+void scan_cases(Table& table);
+void detection_cases(Table& table);
+void recurrent_cases(Table& table);
 
 struct TableEntry {
   std::string_view name;
@@ -117,6 +121,10 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"activation_step", activation_step_cases},
     {"row_region", row_region_cases},
     {"score", score_cases},
+    {"bit", bit_cases},
+    {"scan", scan_cases},
+    {"detection", detection_cases},
+    {"recurrent", recurrent_cases},
 });
 
 }  // namespace runner::test

@@ -170,6 +170,68 @@ void add_divisions(References& all) {
                 [](auto a, auto b, auto) { return truncated(a, b).quotient; }, true);
 }
 
+double inverse_erf(double y, double /*b*/, double /*alpha*/) {
+  if (!(std::abs(y) < 1)) return std::abs(y) == 1 ? y * HUGE_VAL : NAN;
+  double low = 0;
+  double high = y == 0 ? 0 : 6;
+  for (int step = 0; step < 100; ++step)
+    (std::erf((low + high) / 2) < std::abs(y) ? low : high) = (low + high) / 2;
+  return std::copysign(high, y);
+}
+
+/// As a central difference.
+double digamma(double x, double /*b*/, double /*alpha*/) {
+  if (x == 0) return -1 / x;
+  if (x == HUGE_VAL) return x;
+  if (x < 0 && x == std::floor(x)) return NAN;
+  const long double step = 1e-5L * (x < 0 ? std::abs(x - std::round(x)) : x);
+  int sign = 0;
+  return static_cast<double>((lgammal_r(x + step, &sign) - lgammal_r(x - step, &sign)) / step / 2);
+}
+
+void add_special_functions(References& all) {
+  all["asin"] = pointwise([](auto a, auto, auto) { return std::asin(a); });
+  all["acos"] = pointwise([](auto a, auto, auto) { return std::acos(a); });
+  all["asinh"] = pointwise([](auto a, auto, auto) { return std::asinh(a); });
+  all["acosh"] = pointwise([](auto a, auto, auto) { return std::acosh(a); });
+  all["erfc"] = pointwise([](auto a, auto, auto) { return std::erfc(a); });
+  all["erfinv"] = pointwise(inverse_erf);
+  all["lgamma"] = pointwise([](auto a, auto, auto) {
+    int sign = 0;
+    return lgamma_r(a, &sign);
+  });
+  all["digamma"] = pointwise(digamma);
+  all["atan2"] = pointwise([](auto a, auto b, auto) { return std::atan2(a, b); });
+  all["hypot"] = pointwise([](auto a, auto b, auto) { return std::hypot(a, b); });
+  all["copysign"] = pointwise([](auto a, auto b, auto) { return std::copysign(a, b); });
+}
+
+Results bitcast(const Op& op, const Operands& x) {
+  Array y(op.as<ops::Bitcast>().dtype.value(), x[0]->shape);
+  const Sizes places = offsets(y.shape, dense_strides(y.shape));
+  std::vector<std::byte> bytes(y.size() * size_of(y.dtype));
+  x[0]->store(bytes.data(), places);
+  y.load(bytes.data(), places);
+  return only(std::move(y));
+}
+
+void add_bitwise_ops(References& all) {
+  using Bits = std::uint64_t;
+  const auto of = [](IntegerRule rule) { return pointwise(nullptr, rule, true); };
+  all["bitwise_and"] = of([](Index a, Index b, Index) -> Index { return Bits(a) & Bits(b); });
+  all["bitwise_or"] = of([](Index a, Index b, Index) -> Index { return Bits(a) | Bits(b); });
+  all["bitwise_xor"] = of([](Index a, Index b, Index) -> Index { return Bits(a) ^ Bits(b); });
+  all["bitwise_left_shift"] = of([](Index a, Index b, Index) {
+    for (Index i = 0; i < (b < 0 || b > 64 ? 64 : b); ++i) a = multiply_add(0, a, 2);
+    return a;
+  });
+  all["bitwise_right_shift"] = of([](Index a, Index b, Index) {
+    for (Index i = 0; i < (b < 0 || b > 64 ? 64 : b); ++i) a = floored<Index>(a, 2).quotient;
+    return a;
+  });
+  all["bitcast"] = {bitcast, true};
+}
+
 void add_mathematics(References& all) {
   const auto same = [](auto a, auto, auto) { return a; };
   const auto sign = [](auto a, auto, auto) { return static_cast<decltype(a)>((a > 0) - (a < 0)); };
@@ -249,6 +311,8 @@ References elementwise_references() {
                   },
                   true};
   add_mathematics(all);
+  add_special_functions(all);
+  add_bitwise_ops(all);
   add_divisions(all);
   return all;
 }

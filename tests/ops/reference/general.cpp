@@ -12,23 +12,6 @@ Array cast(const Array& x, DType dtype) {
   return reference_for("cast").compute(ops::Cast{dtype}, {&x})[0];
 }
 
-/// For each place along the other axes, in row-major order, the places along `axes`.
-std::vector<Sizes> lines_along(const Sizes& shape, const Sizes& axes) {
-  Sizes outer = shape;
-  Sizes inner(shape.size(), 1);
-  for (const Index axis : axes) std::swap(outer[axis], inner[axis]);
-  std::vector<Sizes> lines;
-  for (const Index first : offsets(outer, dense_strides(shape)))
-    lines.push_back(offsets(inner, dense_strides(shape), first));
-  return lines;
-}
-
-/// With NaN above all.
-bool below(const Array& x, Index a, Index b) {
-  if (!is_floating(x.dtype)) return x.integers[a] < x.integers[b];
-  return !std::isnan(x[a]) && (std::isnan(x[b]) || x[a] < x[b]);
-}
-
 /// Element i of y becomes `total` with element j of x added.
 void accumulate(Array& y, Index i, Index total, const Array& x, Index j) {
   if (is_floating(y.dtype)) {
@@ -157,18 +140,6 @@ Results concat(const Op& op, const Operands& x) {
     start += part->shape[axis];
   }
   return only(std::move(y));
-}
-
-/// The place in `x` that each element of `index` names, or -1.
-Sizes named_places(const Array& x, Index axis, const Array& index) {
-  Sizes strides = dense_strides(x.shape);
-  const Index step = std::exchange(strides[axis], 0);
-  Sizes places = offsets(index.shape, strides);
-  for (Index i = 0; i < index.size(); ++i) {
-    const Index own = index.integers[i];
-    places[i] = own < 0 || own >= x.shape[axis] ? -1 : places[i] + own * step;
-  }
-  return places;
 }
 
 Results gather(const Op& op, const Operands& x) {

@@ -25,11 +25,14 @@ using References = std::map<std::string, Reference>;
 /// Throws if there is none.
 const Reference& reference_for(const std::string& op);
 
+References detection_references();
 References elementwise_references();
 References general_references();
 References nn_references();
 References serving_references();
 References quantised_references();
+References recurrent_references();
+References scan_references();
 References transformer_references();
 References view_references();
 References vision_references();
@@ -40,6 +43,13 @@ inline const Array* optional_operand(const Operands& operands, std::size_t index
 
 /// Without the copy that a braced list would make.
 Results only(Array result);
+/// For each place along the other axes, in row-major order, the places along `axes`.
+std::vector<Sizes> lines_along(const Sizes& shape, const Sizes& axes);
+/// The place in `x` that each element of `index` names, or -1.
+Sizes named_places(const Array& x, Index axis, const Array& index);
+/// With NaN above all.
+bool below(const Array& x, Index a, Index b);
+std::uint32_t philox_word(std::uint64_t seed, std::uint64_t position, std::uint64_t id);
 double dot(const double* a, const double* b, Index size);
 
 }  // namespace runner::test

@@ -106,19 +106,6 @@ Results paged_kv_write(const Op& /*op*/, const Operands& x) {
   return {written(*x[0], *x[2], x[4]->integers), written(*x[1], *x[3], x[4]->integers)};
 }
 
-std::uint32_t philox_word(std::uint64_t seed, std::uint64_t position, std::uint64_t id) {
-  constexpr std::uint64_t word = 0xFFFFFFFF;
-  std::array<std::uint64_t, 4> c{id / 4, 0, position & word, position >> 32U};
-  std::array<std::uint64_t, 2> key{seed & word, seed >> 32U};
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t a = c[0] * 0xD2511F53;
-    const std::uint64_t b = c[2] * 0xCD9E8D57;
-    c = {b >> 32U ^ c[1] ^ key[0], b & word, a >> 32U ^ c[3] ^ key[1], a & word};
-    key = {(key[0] + 0x9E3779B9) & word, (key[1] + 0xBB67AE85) & word};
-  }
-  return static_cast<std::uint32_t>(c[id % 4]);
-}
-
 Index sample_row(const Operands& x, Index row) {
   const auto real = [&](std::size_t i, double otherwise) {
     const Array* given = optional_operand(x, i);

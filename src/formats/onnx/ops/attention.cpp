@@ -2,22 +2,16 @@
 #include <cmath>
 
 #include "runner/ops.h"
-#include "src/formats/onnx/node.h"
+#include "src/formats/onnx/ops/heads.h"
 
 namespace runner::onnx {
 namespace {
 
-/// [batch, heads, tokens, size], from that or from [batch, tokens, heads * size].
 Term by_head(const Node& node, const Term& x, const char* heads) {
-  if (x.rank() != 3) return x;
-  const Dim count = node.integer(heads);
-  return transpose(reshape(x, {x.dim(0), x.dim(1), count, x.dim(2) / count}), 1, 2);
+  return x.rank() == 3 ? split_heads(x, node.integer(heads)) : x;
 }
 
-Term like_input(const Node& node, const Term& x) {
-  if (node[0].rank() != 3) return x;
-  return reshape(transpose(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
-}
+Term like_input(const Node& node, const Term& x) { return node[0].rank() == 3 ? join_heads(x) : x; }
 
 Term for_each_query_head(const Term& x, const Dim& heads) {
   const Term repeated =
@@ -65,13 +59,16 @@ Terms attention(const Node& node) {
   // ONNX and ONNX Runtime line up the queries in different ways here.
   if (causal && node.optional(6) && query.dim(2) != key.dim(2))
     unsupported("is_causal with nonpad_kv_seqlen over a longer cache");
-  if (cap == 0 && !node.wants(3)) {
+  if (!node.wants(3)) {
     // Our op lines up the last query with the last key.
     const bool aligns = causal && by_head(node, node[1], "kv_num_heads").dim(2) == query.dim(2);
     const Term mask = mask_of(node, query, key, causal && !aligns);
-    return {like_input(node, emit(ops::Attention{aligns, scale},
-                                  {query, key, value, Term(), Term(), mask})),
-            key, value};
+    return {
+        like_input(
+            node,
+            emit(ops::Attention{aligns, scale, {}, cap == 0 ? std::nullopt : std::optional(cap)},
+                 {query, key, value, Term(), Term(), mask})),
+        key, value};
   }
   Terms stages{emit("matmul", {query * scale, transpose(for_each_query_head(key, query.dim(1)))})};
   stages.push_back(cap == 0 ? stages[0] : emit("tanh", {stages[0] / cap}) * cap);

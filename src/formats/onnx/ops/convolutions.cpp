@@ -1,104 +1,67 @@
-// Convolutions and pooling, over one or two spatial axes.
-#include <algorithm>
-#include <utility>
-
+// Convolutions in floating types. One over three axes is one over two, with the result's depth in
+// the batch and the filters' depth in the channels.
 #include "runner/ops.h"
-#include "src/formats/onnx/node.h"
+#include "src/formats/onnx/ops/window.h"
 
 namespace runner::onnx {
 namespace {
 
-/// How a window moves over the spatial axes.
-struct Window {
-  Window(const Node& node, Dims sizes)
-      : axes(sizes.size()),
-        taps(std::move(sizes)),
-        strides(node.list("strides", axes, 1)),
-        dilations(node.list("dilations", axes, 1)),
-        mode(node.word("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
-    if (axes < 1 || axes > 2 || node[0].rank() != std::ssize(taps) + 2)
-      unsupported("a window of {} axes over {}", axes, node[0].shape());
-    const Integers pads = mode == "NOTSET" ? node.list("pads", 2 * axes, 0) : Integers(2 * axes);
-    before.assign(pads.begin(), pads.begin() + std::ssize(taps));
-    after.assign(pads.begin() + std::ssize(taps), pads.end());
-  }
-
-  [[nodiscard]] bool keeps_size() const { return mode.starts_with("SAME"); }
-  [[nodiscard]] Dim reach(std::size_t axis) const { return (taps[axis] - 1) * dilations[axis] + 1; }
-
-  void share_padding(std::size_t axis, const Dim& total) {
-    before[axis] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-    after[axis] = total - before[axis];
-  }
-
-  void pad_automatically(const Term& x) {
-    for (std::size_t axis = 0; axis < axes && keeps_size(); ++axis) {
-      const Dim size = x.shape()[axis + 2];
-      const Dim total = (size - 1) / strides[axis] * strides[axis] + reach(axis) - size;
-      // Without a `max`, the padded size cancels, and does not grow from layer to layer.
-      const bool covers = reach(axis).is_static() && reach(axis).value() >= strides[axis];
-      share_padding(axis, covers ? total : reach(axis) == 1 ? 0 : max(total, 0));
-    }
-  }
-
-  /// The padding, if our ops can take it themselves.
-  [[nodiscard]] std::optional<Integers> even_padding() const {
-    Integers padding;
-    for (std::size_t axis = 0; axis < axes; ++axis) {
-      if (!before[axis].is_static() || before[axis] != after[axis] || before[axis].value() < 0)
-        return {};
-      padding.push_back(before[axis].value());
-    }
-    return padding;
-  }
-
-  std::size_t axes;
-  Dims taps;
-  Integers strides;
-  Integers dilations;
-  std::string mode;
-  Dims before;
-  Dims after;
-};
-
-Term padded(const Term& x, const Dims& before, const Dims& after, double value = 0) {
-  ops::Pad op{.value = value};
-  for (std::size_t axis = before.size(); axis-- > 0;)
-    op.pad.insert(op.pad.end(), {before[axis], after[axis]});
-  return std::ranges::count(op.pad, 0) == std::ssize(op.pad) ? x : emit(op, {x});
-}
-
-/// A parameter for two axes, where one axis is the width of an image of one row.
 template <class T>
-std::vector<T> for_image(std::vector<T> values, int height) {
-  if (values.size() == 1) values.insert(values.begin(), height);
-  return values;
+std::vector<T> planar(const std::vector<T>& values) {
+  return values.size() == 3 ? std::vector<T>(values.begin() + 1, values.end()) : values;
 }
 
-Term as_image(const Term& x) { return x.rank() == 3 ? unsqueeze(x, 2) : x; }
-
-Term like_input(const Node& node, const Term& image) {
-  return node[0].rank() == 3 ? emit(ops::Select{2, 0}, {image}) : image;
+/// The images for a volume, whose planes at `places` [depth, taps] become channels.
+Term as_planes(const Term& x, const Term& places) {
+  return reshape(permute(take(x, 2, places), {0, 2, 1, 3, 4, 5}),
+                 {x.dim(0) * places.dim(0), x.dim(1) * places.dim(1), x.dim(3), x.dim(4)});
 }
 
-Dims filter_sizes(const Node& node) {
-  const Dims shape = node[1].shape();
-  return {shape.begin() + node[1].axis(2), shape.end()};
+Term as_volume(const Term& images, const Dim& batch, const Dim& depth) {
+  return transpose(reshape(images, {batch, depth, images.dim(1), images.dim(2), images.dim(3)}), 1,
+                   2);
 }
 
 Term convolution(const Node& node) {
-  Window window(node, filter_sizes(node));
+  Window window(node, filter_sizes(node[1]));
   window.pad_automatically(node[0]);
   const auto even = window.even_padding();
-  Op op = ops::Conv2d{window.strides, even.value_or(Integers{0}), window.dilations,
-                      node.integer("group", 1)};
+  Op op = ops::Conv2d{planar(window.strides), planar(even.value_or(Integers{0})),
+                      planar(window.dilations), node.integer("group", 1)};
   if (window.axes == 1) op.name = ops::Conv1d::name;
-  return emit(op, {even ? node[0] : padded(node[0], window.before, window.after), node[1],
-                   node.optional(2)});
+  Term x = even ? node[0] : padded(node[0], window.before, window.after);
+  const Term w = node[1];
+  if (window.axes < 3) return emit(op, {x, w, node.optional(2)});
+  if (even) x = padded(x, {window.before[0], 0, 0}, {window.after[0], 0, 0});
+  const Term places = window.places(node.builder, 0, x.dim(2));
+  const Term filters = reshape(w, {w.dim(0), w.dim(1) * w.dim(2), w.dim(3), w.dim(4)});
+  return as_volume(emit(op, {as_planes(x, places), filters, node.optional(2)}), x.dim(0),
+                   places.dim(0));
+}
+
+/// Without any padding or bias.
+Term spread_volume(const Node& node, const Window& window, const Op& op) {
+  const Term x = node[0];
+  const Term w = node[1];
+  const Dim depth = (x.dim(2) - 1) * window.strides[0] + window.reach(0);
+  const Term offsets = unsqueeze(node.builder.range(0, depth), 1) -
+                       node.builder.range(0, window.taps[0]) * window.dilations[0];
+  const Term source = emit("floor_divide", {offsets, window.strides[0]});
+  // A tap that meets no plane reads one of zeros, after the last.
+  const Term last = node.builder.integer(x.dim(2));
+  const Term meets = emit(
+      "logical_and", {emit("ge", {offsets, 0}), emit("eq", {source * window.strides[0], offsets})});
+  const Term planes = as_planes(padded(x, {0, 0, 0}, {1, 0, 0}),
+                                where(meets, emit("minimum", {source, last}), last));
+  const Term filters =
+      reshape(transpose(w, 1, 2), {w.dim(0) * w.dim(2), w.dim(1), w.dim(3), w.dim(4)});
+  return as_volume(emit(op, {planes, filters}), x.dim(0), depth);
 }
 
 Term transposed_convolution(const Node& node) {
-  Window window(node, filter_sizes(node));
+  Window window(node, filter_sizes(node[1]));
+  if (node[0].rank() != node[1].rank())
+    fail(Code::shape, "its input and its weight differ in rank");
   const Integers extra = node.list("output_padding", window.axes, 0);
   const bool has_shape = node.has("output_shape");
   const Integers wanted = node.list("output_shape", window.axes, 0);
@@ -110,17 +73,20 @@ Term transposed_convolution(const Node& node) {
     window.share_padding(axis, max(total, 0));
     window.after[axis] = window.after[axis] + min(total, 0);
   }
-  ops::ConvTranspose2d op{.stride = for_image(window.strides, 1),
+  ops::ConvTranspose2d op{.stride = for_image(planar(window.strides), 1),
                           .groups = node.integer("group", 1),
-                          .dilation = for_image(window.dilations, 1)};
-  const auto even = window.even_padding();
+                          .dilation = for_image(planar(window.dilations), 1)};
+  const auto even = window.axes < 3 ? window.even_padding() : std::nullopt;
   if (even) {
     op.padding = for_image(*even, 0);
     op.output_padding = for_image(extra, 0);
   }
   const Term bias = node.optional(2);
   const Term result =
-      like_input(node, emit(op, {as_image(node[0]), as_image(node[1]), even ? bias : Term()}));
+      window.axes == 3
+          ? spread_volume(node, window, op)
+          : like_input(node,
+                       emit(op, {as_image(node[0]), as_image(node[1]), even ? bias : Term()}));
   if (even) return result;
   for (std::size_t axis = 0; axis < window.axes; ++axis) {
     window.before[axis] = 0 - window.before[axis];
@@ -130,72 +96,74 @@ Term transposed_convolution(const Node& node) {
   return bias ? cut + along(bias, 1, cut.rank()) : cut;
 }
 
-/// A pool's window, and the padding after each axis with which its last window ends there.
-struct Pooling : Window {
-  explicit Pooling(const Node& node)
-      : Window(node, {node.attribute("kernel_shape").integers.begin(),
-                      node.attribute("kernel_shape").integers.end()}),
-        rounds_up(node.flag("ceil_mode") && mode == "NOTSET") {
-    pad_automatically(node[0]);
-    for (std::size_t axis = 0; axis < axes; ++axis) {
-      const Dim size = node[0].shape()[axis + 2] + before[axis];
-      const Dim stride = strides[axis];
-      const Dim steps =
-          min((size + after[axis] - reach(axis) + stride - 1) / stride, (size - 1) / stride);
-      needed.push_back(rounds_up ? steps * stride + reach(axis) - size : after[axis]);
-    }
-    own_padding = even_padding();
-    for (std::size_t axis = 0; axis < axes && own_padding; ++axis) {
-      if ((*own_padding)[axis] > taps[axis].value() / 2) own_padding.reset();
-    }
-  }
-
-  bool rounds_up;
-  Dims needed;
-  std::optional<Integers> own_padding;
-};
-
-Term max_pool(const Node& node) {
-  const Pooling pool(node);
-  const DType dtype = node[0].dtype();
-  Term x = is_floating(dtype) ? node[0] : cast(node[0], DType::f32);
-  if (!pool.own_padding) x = padded(x, pool.before, pool.needed, -infinity);
-  const ops::MaxPool2d op{for_image(pool.taps, 1),
-                          for_image(Dims(pool.strides.begin(), pool.strides.end()), 1),
-                          for_image(pool.own_padding.value_or(Integers{0}), 0),
-                          for_image(pool.dilations, 1), pool.own_padding && pool.rounds_up};
-  return cast(like_input(node, emit(op, {as_image(x)})), dtype);
+Terms causal_convolution(const Node& node) {
+  const Dim kept = node[1].dim(2) - 1;
+  const Term x = node.optional(3) ? concat(2, {node[3], node[0]}) : padded(node[0], {kept}, {0});
+  if (!node[1].dim(0).is_static()) unsupported("a dynamic number of channels");
+  const Term y =
+      emit(ops::Conv1d{.groups = node[1].dim(0).value()}, {x, node[1], node.optional(2)});
+  return {node.word("activation", {"none", "silu", "swish"}) == "none" ? y : emit("silu", {y}),
+          narrow(x, 2, node[0].dim(2), kept)};
 }
 
-Term average_pool(const Node& node) {
-  const Pooling pool(node);
-  if (pool.dilations != Integers(pool.axes, 1)) unsupported("a dilated average");
-  const bool counts_padding = node.flag("count_include_pad");
-  const ops::AvgPool2d op{for_image(pool.taps, 1),
-                          for_image(Dims(pool.strides.begin(), pool.strides.end()), 1),
-                          for_image(pool.own_padding.value_or(Integers{0}), 0),
-                          pool.own_padding && pool.rounds_up, counts_padding};
-  const auto average = [&](const Term& x) { return like_input(node, emit(op, {as_image(x)})); };
-  if (pool.own_padding) return average(node[0]);
-  // The mean over whole windows, divided by the share of each that counts.
-  Dims counted = node[0].shape();
-  counted[0] = counted[1] = 1;
-  Dims before = pool.before;
-  Dims after = pool.needed;
-  for (std::size_t axis = 0; axis < pool.axes && counts_padding; ++axis) {
-    counted[axis + 2] = counted[axis + 2] + std::exchange(before[axis], 0) + pool.after[axis];
-    after[axis] = after[axis] - pool.after[axis];
-  }
-  return average(padded(node[0], pool.before, pool.needed)) /
-         average(padded(node.builder.full(counted, 1, node[0].dtype()), before, after));
-}
-
-Term global_pool(const Node& node, bool greatest) {
+/// Samples each tap as a channel, and convolves those with a 1 x 1 filter.
+Term deformable_convolution(const Node& node) {
   const Term x = node[0];
-  if (x.rank() == 4)
-    return emit(greatest ? Op(ops::AdaptiveMaxPool2d{{1}}) : ops::AdaptiveAvgPool2d{{1}}, {x});
-  const Integers axes = axes_from(x.axis(2), x.rank());
-  return emit(greatest ? Op(ops::Amax{axes, true}) : ops::Mean{axes, true}, {x});
+  const Term w = node[1];
+  Window window(node, filter_sizes(w));
+  window.pad_automatically(x);
+  if (window.axes != 2) unsupported("a window of {} axes", window.axes);
+  const Dim groups = node.integer("offset_group", 1);
+  const Dim batch = x.dim(0) * groups;
+  const Dim taps = product(window.taps);
+  const Dim height = node[2].dim(2);
+  const Dim width = node[2].dim(3);
+  const Term offsets =
+      reshape(cast(node[2], DType::f32), {batch, window.taps[0], window.taps[1], 2, height, width});
+  const auto coordinate = [&](std::size_t axis, const Dims& shape) {
+    const Dim size = x.shape()[axis + 2];
+    const Term places =
+        window.places(node.builder, axis, size + window.before[axis] + window.after[axis]) -
+        node.builder.integer(window.before[axis], false);
+    const Term own = select(offsets, 3, axis) + reshape(transpose(places), shape);
+    return (own * 2 + 1) / node.builder.integer(size) - 1;
+  };
+  const Term grid = stack(5, {coordinate(1, {window.taps[1], 1, width}),
+                              coordinate(0, {window.taps[0], 1, height, 1})});
+  Term samples =
+      emit(ops::GridSample{}, {reshape(x, {batch, x.dim(1) / groups, x.dim(2), x.dim(3)}),
+                               reshape(grid, {batch, taps * height, width, 2})});
+  if (node.optional(4)) samples = samples * reshape(node[4], {batch, 1, taps * height, width});
+  return emit(ops::Conv2d{.groups = node.integer("group", 1)},
+              {reshape(samples, {x.dim(0), x.dim(1) * taps, height, width}),
+               reshape(w, {w.dim(0), w.dim(1) * taps, 1, 1}), node.optional(3)});
+}
+
+Term columns_to_image(const Node& node) {
+  const Term x = node[0];
+  const Window window(node, node.dims(2));
+  Dims shape = node.dims(1);
+  if (shape.size() != window.axes) fail(Code::shape, "its image and its block differ in rank");
+  const auto axes = static_cast<std::int64_t>(window.axes);
+  Dims before;
+  Dims after;
+  Term places = node.builder.integer(0);
+  for (std::int64_t axis = 0; axis < axes; ++axis) {
+    shape[axis] = shape[axis] + window.before[axis] + window.after[axis];
+    before.push_back(0 - window.before[axis]);
+    after.push_back(0 - window.after[axis]);
+    const Term own = transpose(window.places(node.builder, axis, shape[axis]));
+    Dims spread(2 * axes, 1);
+    spread[axis] = own.dim(0);
+    spread[axes + axis] = own.dim(1);
+    places = places * node.builder.integer(shape[axis]) + reshape(own, spread);
+  }
+  const Dims columns{x.dim(0), x.dim(1) / product(window.taps), product(places.shape())};
+  const Term sums = emit(ops::ScatterReduce{2},
+                         {node.builder.full({columns[0], columns[1], product(shape)}, 0, x.dtype()),
+                          expand(along(places, 2, 3), columns), reshape(x, columns)});
+  shape.insert(shape.begin(), {columns[0], columns[1]});
+  return padded(reshape(sums, shape), before, after);
 }
 
 }  // namespace
@@ -203,10 +171,9 @@ Term global_pool(const Node& node, bool greatest) {
 void add_convolution_ops(Translations& all) {
   all["Conv"] = convolution;
   all["ConvTranspose"] = transposed_convolution;
-  all["MaxPool"] = max_pool;
-  all["AveragePool"] = average_pool;
-  all["GlobalMaxPool"] = [](const Node& n) { return global_pool(n, true); };
-  all["GlobalAveragePool"] = [](const Node& n) { return global_pool(n, false); };
+  all["CausalConvWithState"] = causal_convolution;
+  all["DeformConv"] = deformable_convolution;
+  all["Col2Im"] = columns_to_image;
 }
 
 }  // namespace runner::onnx

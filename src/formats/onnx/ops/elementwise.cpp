@@ -1,4 +1,4 @@
-// Arithmetic, comparisons, activations, casts and quantisation.
+// Arithmetic, comparisons, activations and casts.
 
 #include "runner/ops.h"
 #include "src/formats/onnx/node.h"
@@ -71,38 +71,6 @@ Terms dropout(const Node& node) {
   return {node[0], node.builder.full(node[0].shape(), 1, DType::boolean)};
 }
 
-/// A scale or a zero point, for the whole tensor, for each entry of an axis or for blocks of it.
-Term spread(const Node& node, const Term& values) {
-  const Term x = node[0];
-  if (product(values.shape()) == 1) return reshape(values, {});
-  const std::int64_t axis = x.axis(node.integer("axis", 1));
-  const std::int64_t block = node.integer("block_size", 0);
-  if (block == 0) return along(values, axis, x.rank());
-  const Term blocks = emit("floor_divide", {node.builder.range(0, x.dim(axis)), block});
-  return emit(ops::IndexSelect{axis}, {values, blocks});
-}
-
-Term quantize(const Node& node) {
-  const Term zero = node.optional(2);
-  const std::int64_t given = node.integer("output_dtype", 0);
-  const DType dtype = zero ? zero.dtype() : given != 0 ? dtype_from(given) : DType::u8;
-  if (size_of(dtype) != 1 || node.integer("precision", 0) != 0)
-    unsupported("this kind of quantisation");
-  const Term scale = spread(node, node[1]);
-  Term steps = cast(emit("round", {cast(node[0], scale.dtype()) / scale}), DType::f32);
-  if (zero) steps = steps + cast(spread(node, zero), DType::f32);
-  const int least = dtype == DType::i8 ? -128 : 0;
-  return cast(emit("clamp", {steps, least, least + 255}), dtype);
-}
-
-Term dequantize(const Node& node) {
-  const std::int64_t given = node.integer("output_dtype", 0);
-  Term steps = cast(node[0], DType::f32);
-  if (node.optional(2)) steps = steps - cast(spread(node, node[2]), DType::f32);
-  return cast(steps * cast(spread(node, node[1]), DType::f32),
-              given != 0 ? dtype_from(given) : node[1].dtype());
-}
-
 void add_activations(Translations& all) {
   all["Gelu"] = [](const Node& n) {
     return emit(ops::Gelu{n.word("approximate", {"none", "tanh"})}, {n[0]});
@@ -154,6 +122,10 @@ void add_activations(Translations& all) {
 void add_elementwise_ops(Translations& all) {
   using Pairs = std::initializer_list<std::pair<const char*, const char*>>;
   for (const auto& [name, op] : Pairs{{"Abs", "abs"},
+                                      {"Acos", "acos"},
+                                      {"Acosh", "acosh"},
+                                      {"Asin", "asin"},
+                                      {"Asinh", "asinh"},
                                       {"Atan", "atan"},
                                       {"Atanh", "atanh"},
                                       {"Ceil", "ceil"},
@@ -178,6 +150,9 @@ void add_elementwise_ops(Translations& all) {
   }
   for (const auto& [name, op] : Pairs{{"Add", "add"},
                                       {"And", "logical_and"},
+                                      {"BitwiseAnd", "bitwise_and"},
+                                      {"BitwiseOr", "bitwise_or"},
+                                      {"BitwiseXor", "bitwise_xor"},
                                       {"Equal", "eq"},
                                       {"Greater", "gt"},
                                       {"GreaterOrEqual", "ge"},
@@ -210,8 +185,14 @@ void add_elementwise_ops(Translations& all) {
   all["Dropout"] = dropout;
   all["Cast"] = [](const Node& n) { return cast(n[0], dtype_from(n.integer("to"))); };
   all["CastLike"] = [](const Node& n) { return cast(n[0], n[1].dtype()); };
-  all["QuantizeLinear"] = quantize;
-  all["DequantizeLinear"] = dequantize;
+  all["BitCast"] = [](const Node& n) {
+    return emit(ops::Bitcast{dtype_from(n.integer("to"))}, {n[0]});
+  };
+  all["BitwiseNot"] = [](const Node& n) { return emit("bitwise_xor", {n[0], -1}); };
+  all["BitShift"] = [](const Node& n) {
+    const bool is_left = n.word("direction", {"LEFT", "RIGHT"}) == "LEFT";
+    return emit(is_left ? "bitwise_left_shift" : "bitwise_right_shift", {n[0], n[1]});
+  };
   add_activations(all);
 }
 

@@ -3,14 +3,13 @@
 #include <utility>
 
 #include "runner/ops.h"
-#include "src/formats/onnx/node.h"
+#include "src/formats/onnx/ops/dynamic.h"
 
 namespace runner::onnx {
 namespace {
 
-Term from_start(const Term& index, const Dim& size) {
-  const Term whole = index.builder().integer(size);
-  return where(emit("lt", {index, 0}), index + whole, index);
+Term counted(const Term& index, const Dim& size) {
+  return from_start(index, index.builder().integer(size));
 }
 
 Term gather(const Node& node) {
@@ -19,20 +18,30 @@ Term gather(const Node& node) {
   const std::int64_t axis = x.axis(node.integer("axis", 0));
   if (index.rank() == 0 && index.known() != nullptr)
     return emit(ops::Select{axis, node.dims(1)[0]}, {x});
-  const Term places = from_start(index, x.dim(axis));
+  const Term places = counted(index, x.dim(axis));
   if (axis == 0 && x.rank() == 2 && x.known() == nullptr) return emit("embedding", {places, x});
-  Dims shape = x.shape();
-  const Dims inner = index.shape();
-  shape.insert(shape.erase(shape.begin() + axis), inner.begin(), inner.end());
-  return reshape(emit(ops::IndexSelect{axis}, {x, reshape(places, {product(inner)})}), shape);
+  return take(x, axis, places);
 }
 
-void refuse_reduction(const Node& node) { static_cast<void>(node.word("reduction", {"none"})); }
+Op scatter_along(const Node& node, std::int64_t axis) {
+  const std::string how = node.word("reduction", {"none", "add", "mul", "max", "min"});
+  if (how == "none") return ops::Scatter{axis};
+  return ops::ScatterReduce{axis, how == "add" ? "sum" : how == "mul" ? "prod" : "a" + how};
+}
 
 Term scatter_elements(const Node& node) {
-  refuse_reduction(node);
   const std::int64_t axis = node[0].axis(node.integer("axis", 0));
-  return emit(ops::Scatter{axis}, {node[0], from_start(node[1], node[0].dim(axis)), node[2]});
+  return emit(scatter_along(node, axis), {node[0], counted(node[1], node[0].dim(axis)), node[2]});
+}
+
+Term scatter_into_cache(const Node& node) {
+  const Term cache = node[0];
+  const std::int64_t axis = cache.axis(node.integer("axis", -2));
+  Term places = along(node.builder.range(0, node[1].dim(axis)), axis, cache.rank());
+  if (node.optional(2)) places = places + along(node[2], 0, cache.rank());
+  if (node.word("mode", {"linear", "circular"}) == "circular")
+    places = emit("remainder", {places, node.builder.integer(cache.dim(axis))});
+  return emit(ops::Scatter{axis}, {cache, expand(places, node[1].shape()), node[1]});
 }
 
 /// The rows of `x`, with the axes that the tuples name merged into one, and each tuple's row.
@@ -51,7 +60,7 @@ std::pair<Term, Term> rows_and_places(const Term& x, const Term& tuples, std::in
   Term is_valid;
   for (std::int64_t axis = batch_axes; axis < end; ++axis) {
     const Term size = x.builder().integer(shape[axis]);
-    const Term own = from_start(emit(ops::Select{2, axis - batch_axes}, {all}), shape[axis]);
+    const Term own = counted(emit(ops::Select{2, axis - batch_axes}, {all}), shape[axis]);
     const Term fits = emit("logical_and", {emit("ge", {own, 0}), emit("lt", {own, size})});
     is_valid = is_valid ? emit("logical_and", {is_valid, fits}) : fits;
     places = places * size + own;
@@ -73,20 +82,17 @@ Term gather_nd(const Node& node) {
 }
 
 Term scatter_nd(const Node& node) {
-  refuse_reduction(node);
   const auto [rows, places] = rows_and_places(node[0], node[1], 0);
   const Dims updates{places.dim(0), rows.dim(1)};
   const Term index = expand(unsqueeze(places, 1), updates);
-  return reshape(emit(ops::Scatter{0}, {rows, index, reshape(node[2], updates)}), node[0].shape());
+  return reshape(emit(scatter_along(node, 0), {rows, index, reshape(node[2], updates)}),
+                 node[0].shape());
 }
 
 Term one_hot(const Node& node) {
-  const Term depth = cast(node[1], DType::i64);
-  if (depth.known() == nullptr || depth.known()->elements.size() != 1)
-    unsupported("a depth that depends on data");
-  const Dim classes = depth.known()->elements[0].whole;
+  const Dim classes = sizes_in(scalar(cast(node[1], DType::i64)))[0];
   const std::int64_t given = node.integer("axis", -1);
-  const Term index = unsqueeze(from_start(cast(node[0], DType::i64), classes), given);
+  const Term index = unsqueeze(counted(cast(node[0], DType::i64), classes), given);
   const Term is_hot =
       emit("eq", {index, along(node.builder.range(0, classes), index.axis(given), index.rank())});
   return where(is_hot, emit(ops::Select{0, 1}, {node[2]}), emit(ops::Select{0, 0}, {node[2]}));
@@ -98,11 +104,12 @@ void add_indexing_ops(Translations& all) {
   all["Gather"] = gather;
   all["GatherElements"] = [](const Node& n) {
     const std::int64_t axis = n[0].axis(n.integer("axis", 0));
-    return emit(ops::Gather{axis}, {n[0], from_start(n[1], n[0].dim(axis))});
+    return emit(ops::Gather{axis}, {n[0], counted(n[1], n[0].dim(axis))});
   };
   all["GatherND"] = gather_nd;
   all["Scatter"] = all["ScatterElements"] = scatter_elements;
   all["ScatterND"] = scatter_nd;
+  all["TensorScatter"] = scatter_into_cache;
   all["OneHot"] = one_hot;
 }
 

@@ -95,10 +95,27 @@ std::string spelled_out(std::string letters, std::int64_t count) {
   const std::size_t dots = letters.find("...");
   if (dots != std::string::npos)
     letters.replace(dots, 3, digits.substr(digits.size() - std::clamp<std::int64_t>(count, 0, 8)));
-  if (std::ranges::any_of(letters,
-                          [&](char letter) { return std::ranges::count(letters, letter) > 1; }))
-    unsupported("a letter that is repeated within one term");
   return letters;
+}
+
+/// A letter that is repeated within one term takes the diagonal of its axes.
+Labelled diagonals_of(Labelled own) {
+  for (std::size_t first = 0; first < own.letters.size();) {
+    const std::size_t second = own.letters.find(own.letters[first], first + 1);
+    if (second == std::string::npos) {
+      ++first;
+      continue;
+    }
+    const auto axis = static_cast<std::int64_t>(first);
+    const Term pair = move_axis(own.x, static_cast<std::int64_t>(second), axis + 1);
+    const Dim size = pair.dim(axis);
+    Dims shape = pair.shape();
+    *shape.erase(shape.begin() + axis) = size * size;
+    Builder& builder = pair.builder();
+    own.x = take(reshape(pair, shape), axis, builder.range(0, size) * builder.integer(size + 1));
+    own.letters.erase(second, 1);
+  }
+  return own;
 }
 
 Term einsum(const Node& node) {
@@ -115,6 +132,7 @@ Term einsum(const Node& node) {
     if (std::ssize(operands.back().letters) != x.rank())
       fail(Code::shape, "'{}' does not fit {}", letters, x.shape());
     used += operands.back().letters;
+    operands.back() = diagonals_of(operands.back());
     start = end + 1;
   }
   std::string result;
@@ -141,7 +159,11 @@ Term einsum(const Node& node) {
 }  // namespace
 
 void add_product_ops(Translations& all) {
-  all["MatMul"] = [](const Node& n) { return emit("matmul", {n[0], n[1]}); };
+  all["MatMul"] = [](const Node& n) {
+    // That is how exporters write a linear over tokens.
+    const bool is_layer = n[0].rank() > 2 && n[1].rank() == 2;
+    return is_layer ? emit("linear", {n[0], transpose(n[1])}) : emit("matmul", {n[0], n[1]});
+  };
   all["Gemm"] = gemm;
   all["Einsum"] = einsum;
   all["com.microsoft.FusedMatMul"] = fused_matmul;

@@ -7,11 +7,17 @@
 namespace runner::onnx {
 namespace {
 
+constexpr std::string_view fractional_corners =
+    "align_corners with a scale that gives no whole size is not supported";
+
 struct Axis {
   std::int64_t index = 0;
   Dim from;
   Dim to;
-  std::optional<double> scale;  ///< If the node gives it, and not the size.
+  std::optional<double> scale;  ///< If the node gives it as a constant, and not the size.
+  Term dynamic_scale{};         ///< If it depends on data.
+  Term start{};                 ///< Of the part that is cropped, as a share of the axis.
+  Term end{};
 };
 
 class Resize {
@@ -23,12 +29,11 @@ class Resize {
         coordinates_(is_old_ ? "asymmetric"
                              : node.word("coordinate_transformation_mode",
                                          {"half_pixel", "half_pixel_symmetric",
-                                          "pytorch_half_pixel", "align_corners", "asymmetric"})),
+                                          "pytorch_half_pixel", "align_corners", "asymmetric",
+                                          "tf_crop_and_resize", "tf_half_pixel_for_nn"})),
         rounding_(is_old_ ? "floor"
                           : node.word("nearest_mode", {"round_prefer_floor", "round_prefer_ceil",
                                                        "floor", "ceil"})) {
-    if (node.flag("antialias") && mode_ != "nearest") unsupported("antialiasing");
-    static_cast<void>(node.word("keep_aspect_ratio_policy", {"stretch"}));
     read_axes();
     for (const Axis& axis : axes_) {
       if (coordinates_ == "align_corners" && axis.scale) require_whole_size(axis);
@@ -39,50 +44,93 @@ class Resize {
     if (const auto op = as_interpolate()) return emit(*op, {node_[0]});
     Term x = node_[0];
     if (mode_ != "nearest" && !is_floating(x.dtype())) unsupported("interpolating integers");
-    for (const Axis& axis : axes_) x = mode_ == "nearest" ? nearest(x, axis) : weighted(x, axis);
+    for (const Axis& axis : axes_)
+      x = mode_ == "nearest"        ? nearest(x, axis)
+          : node_.flag("antialias") ? filtered(x, axis)
+                                    : weighted(x, axis);
+    for (const Axis& axis : axes_) {
+      if (!axis.start) continue;
+      const Term own = places(axis);
+      x = where(along(emit("eq", {own, inside(own, axis)}), axis.index, x.rank()), x,
+                node_.real("extrapolation_value", 0));
+    }
     return cast(x, node_[0].dtype());
   }
 
  private:
-  static Dim scaled(const Dim& size, double scale) {
-    if (!(scale > 0 && scale < 0x1p20)) fail(Code::shape, "a scale is {}", scale);
-    if (const auto fraction = as_fraction(scale)) return size * fraction->whole / fraction->divisor;
-    if (!size.is_static() || size.value() > INT32_MAX)
-      unsupported("a scale of {} for the size {}", scale, size);
-    return static_cast<std::int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));
+  /// floor(size * scale), with the product rounded to f32.
+  [[nodiscard]] Dim scaled(const Dim& size, const Arg& scale, double half = 0) const {
+    if (const auto* number = std::get_if<double>(&scale.held)) {
+      if (!(*number > 0 && *number < 0x1p20)) fail(Code::shape, "a scale is {}", *number);
+      if (const auto fraction = as_fraction(*number); fraction && half == 0)
+        return size * fraction->whole / fraction->divisor;
+    }
+    return sizes_in(cast(emit("floor", {as_real(size) * scale + half}), DType::i64))[0];
+  }
+
+  static Axis with_scale(Axis axis, const Term& scale) {
+    const Known* known = scale.known();
+    if (known != nullptr && known->is_static()) axis.scale = known->elements[0].value();
+    if (!axis.scale) axis.dynamic_scale = scale;
+    return axis;
+  }
+
+  void read_sizes(const Dims& sizes) {
+    const std::string policy =
+        node_.word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    Term common;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      axes_[i].to = sizes[i];
+      if (policy == "stretch") continue;
+      const Term own = as_real(sizes[i]) / as_real(axes_[i].from);
+      common = common ? emit(policy == "not_larger" ? "minimum" : "maximum", {common, own}) : own;
+    }
+    if (!common) return;
+    for (Axis& axis : axes_)
+      axis = with_scale({axis.index, axis.from, scaled(axis.from, common, 0.5), {}}, common);
   }
 
   void read_axes() {
     const Term x = node_[0];
     Integers axes = node_.axes(SIZE_MAX, x.rank());
     if (axes.empty()) axes = axes_from(0, x.rank());
+    for (const std::int64_t axis : axes) axes_.push_back({axis, x.dim(axis), 0, {}});
     const bool has_sizes = node_.optional(3) && node_[3].dim(0) != 0;
-    const Dims sizes = has_sizes ? node_.dims(3) : Dims();
-    std::vector<double> scales;
-    if (node_.has("scales")) {
-      scales.assign(node_.attribute("scales").floats.begin(),
-                    node_.attribute("scales").floats.end());
-    } else if (!has_sizes) {
-      scales = node_.reals(is_old_ ? 1 : 2);
+    const std::size_t input = has_sizes ? 3 : is_old_ ? 1 : 2;
+    const std::int64_t count = std::ssize(axes);
+    if ((node_.has("scales") ? std::ssize(node_.attribute("scales").floats)
+                             : length_of(node_[input])) != count)
+      fail(Code::shape, "it needs a scale or a size for each of {} axes", count);
+    if (has_sizes) read_sizes(node_.dims(3));
+    for (std::int64_t i = 0; i < count; ++i) {
+      Axis& axis = axes_[i];
+      if (node_.has("scales")) {
+        axis.scale = node_.attribute("scales").floats[i];
+      } else if (!has_sizes) {
+        axis = with_scale(axis, select(node_[input], 0, i));
+      }
+      if (!has_sizes) axis.to = scaled(axis.from, scale_of(axis));
+      if (coordinates_ != "tf_crop_and_resize") continue;
+      axis.start = cast(select(node_[1], 0, i), DType::f32);
+      axis.end = cast(select(node_[1], 0, count + i), DType::f32);
     }
-    if ((has_sizes ? sizes.size() : scales.size()) != axes.size())
-      fail(Code::shape, "it needs a scale or a size for each of {} axes", axes.size());
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      const Dim from = x.dim(axes[i]);
-      if (has_sizes ? sizes[i] == from : scales[i] == 1) continue;
-      axes_.push_back(has_sizes ? Axis{axes[i], from, sizes[i], {}}
-                                : Axis{axes[i], from, scaled(from, scales[i]), scales[i]});
-    }
+    std::erase_if(axes_, [](const Axis& axis) {
+      return axis.to == axis.from && axis.scale.value_or(1) == 1 && !axis.dynamic_scale &&
+             !axis.start;
+    });
+  }
+
+  [[nodiscard]] Arg scale_of(const Axis& axis) const {
+    if (axis.scale) return *axis.scale;
+    return axis.dynamic_scale ? axis.dynamic_scale : as_real(axis.to) / as_real(axis.from);
   }
 
   /// Otherwise ONNX and ONNX Runtime disagree on where the last corner lies.
   void require_whole_size(const Axis& axis) const {
     const auto fraction = as_fraction(*axis.scale);
     const Dim rest = fraction ? axis.from * fraction->whole % fraction->divisor : 1;
-    constexpr std::string_view what = "align_corners with a scale that gives no whole size";
-    if (rest.is_static() && rest != 0) unsupported("{}", what);
-    if (rest != 0)
-      node_.builder.require({rest, Condition::Relation::eq, 0}, text("{} is not supported", what));
+    if (rest.is_static() && rest != 0) fail(Code::unsupported, "{}", fractional_corners);
+    if (rest != 0) node_.builder.require({rest, Condition::Relation::eq, 0}, fractional_corners);
   }
 
   /// Whether the axis grows by a small whole factor. All ways to compute the samples then agree.
@@ -95,7 +143,9 @@ class Resize {
 
   [[nodiscard]] bool suits_interpolate(const Axis& axis) const {
     const bool is_whole = has_whole_factor(axis);
-    if (axis.index < 2 || (axis.scale && !is_whole)) return false;
+    if (axis.index < 2 || (axis.scale && !is_whole) || axis.dynamic_scale ||
+        coordinates_.starts_with("tf") || (node_.flag("antialias") && mode_ != "nearest"))
+      return false;
     if (mode_ == "nearest") return is_whole && coordinates_ == "asymmetric" && rounding_ == "floor";
     // At a size of 1, this mode samples the first pixel and not the middle.
     if (coordinates_ == "pytorch_half_pixel")
@@ -129,9 +179,21 @@ class Resize {
   /// Where each result lies along the input's axis.
   [[nodiscard]] Term places(const Axis& axis) const {
     const Term steps = node_.builder.range(0, axis.to, 1, DType::f32);
-    if (coordinates_ == "align_corners")
-      return steps * as_real(axis.from - 1) / as_real(max(axis.to - 1, 1));
-    const Arg scale = axis.scale ? Arg(*axis.scale) : Arg(as_real(axis.to) / as_real(axis.from));
+    const Term last = as_real(axis.from - 1);
+    const Term gaps = as_real(max(axis.to - 1, 1));
+    if (axis.start) {
+      const Term span = (axis.end - axis.start) * last;
+      return where(emit("eq", {as_integer(axis.to), 1}), span / 2, steps * span / gaps) +
+             axis.start * last;
+    }
+    if (coordinates_ == "align_corners") {
+      if (!axis.dynamic_scale) return steps * last / gaps;
+      const Term is_whole = emit("eq", {as_real(axis.from) * axis.dynamic_scale, as_real(axis.to)});
+      return where(emit(ops::Assert{std::string(fractional_corners)}, {is_whole}),
+                   steps * last / gaps, 0);
+    }
+    const Arg scale = scale_of(axis);
+    if (coordinates_ == "tf_half_pixel_for_nn") return (steps + 0.5) / scale;
     if (coordinates_ == "asymmetric") return steps / scale;
     const Term centred = (steps + 0.5) / scale - 0.5;
     if (coordinates_ == "pytorch_half_pixel") return centred * as_real(min(max(axis.to - 1, 0), 1));
@@ -144,7 +206,7 @@ class Resize {
   }
 
   [[nodiscard]] Term taken(const Term& x, const Axis& axis, const Term& index) const {
-    return emit(ops::IndexSelect{axis.index}, {x, cast(inside(index, axis), DType::i64)});
+    return take(x, axis.index, cast(inside(index, axis), DType::i64));
   }
 
   /// The nearest pixels for a scale of `up / down`, in integers, which decide ties exactly.
@@ -172,13 +234,18 @@ class Resize {
     const auto fraction = axis.scale ? as_fraction(*axis.scale) : std::nullopt;
     // PyTorch's mode, and the old op, divide in f32 wherever they are implemented.
     const bool divides = coordinates_ == "asymmetric" && rounding_ == "floor";
-    if (!divides && (!axis.scale || fraction)) {
+    if (!divides && (!axis.scale || fraction) && !axis.dynamic_scale &&
+        !coordinates_.starts_with("tf")) {
       return emit(ops::IndexSelect{axis.index},
                   {x, fraction ? exact_nearest(axis, fraction->whole, fraction->divisor)
                                : exact_nearest(axis, axis.to, axis.from)});
     }
     const Term own = places(axis);
     // The old op rounds up when it shrinks an axis.
+    if (is_old_ && axis.dynamic_scale)
+      return taken(
+          x, axis,
+          where(emit("lt", {axis.dynamic_scale, 1}), emit("ceil", {own}), emit("floor", {own})));
     if (is_old_ && axis.scale < 1) return taken(x, axis, emit("ceil", {own}));
     return taken(x, axis,
                  rounding_ == "round_prefer_floor"  ? emit("ceil", {own - 0.5})
@@ -209,6 +276,27 @@ class Resize {
       weights = weights ? weights + weight : weight;
     }
     return excludes ? sum / along(weights, axis.index, x.rank()) : sum;
+  }
+
+  /// The filter is wider by as much as the axis shrinks, so its taps are an axis of their own.
+  [[nodiscard]] Term filtered(const Term& x, const Axis& axis) const {
+    const int reach = mode_ == "linear" ? 1 : 2;
+    const Dim half = reach * (axis.from / max(axis.to - 1, 1) + 1);
+    const Term own = unsqueeze(places(axis), 1);
+    const Term index =
+        emit("floor", {own}) + node_.builder.range(1 - half, half + 1, 1, DType::f32);
+    const Term distance =
+        emit("abs", {index - own}) * emit("minimum", {as_real(1), scale_of(axis)});
+    Term weights = where(emit("lt", {distance, 1}), weight_at(distance, true), 0);
+    if (reach == 2)
+      weights =
+          where(emit("eq", {emit("floor", {distance}), 1}), weight_at(distance, false), weights);
+    if (node_.flag("exclude_outside"))
+      weights = where(emit("eq", {index, inside(index, axis)}), weights, 0);
+    Dims shape = weights.shape();
+    shape.resize(x.rank() + 1 - axis.index, 1);
+    weights = reshape(weights / emit(ops::Sum{Integers{1}, true}, {weights}), shape);
+    return emit(ops::Sum{Integers{axis.index + 1}}, {taken(x, axis, index) * weights});
   }
 
   const Node& node_;

@@ -6,7 +6,7 @@
 #include "runner/ops.h"
 #include "src/core/dim_broadcast.h"
 #include "src/core/layout.h"
-#include "src/formats/onnx/node.h"
+#include "src/formats/onnx/ops/dynamic.h"
 
 namespace runner::onnx {
 namespace {
@@ -65,7 +65,7 @@ bool seems_equal(const Dim& wanted, const Dim& own) {
 }
 
 Term reshaped(const Node& node) {
-  Dims shape = node.dims(1);
+  Dims shape = node.is_known(1) ? node.dims(1) : dynamic_shape(node);
   for (std::int64_t axis = 0; axis < std::ssize(shape) && !node.flag("allowzero"); ++axis) {
     if (shape[axis] == 0) shape[axis] = node[0].dim(axis);
   }
@@ -92,6 +92,7 @@ Term flatten(const Node& node) {
 }
 
 Term squeeze(const Node& node) {
+  if (!node.is_static(1)) return without_axes(node[0], node[0].shape(), node[1]);
   const Dims shape = node[0].shape();
   const Integers axes = node.axes(1, std::ssize(shape));
   Dims kept;
@@ -111,6 +112,7 @@ Term squeeze(const Node& node) {
 }
 
 Term unsqueezed(const Node& node) {
+  if (!node.is_static(1)) return dynamic_unsqueeze(node);
   Term x = node[0];
   Integers axes = node.axes(1, x.rank() + std::ssize(node.moved("axes", 1)));
   std::ranges::sort(axes);
@@ -200,6 +202,8 @@ Term slice_axis(const Term& x, std::int64_t axis, const Dim& start, const Dim& e
 }
 
 Term slice(const Node& node) {
+  if (!node.is_known(1) || !node.is_known(2) || !node.is_static(3) || !node.is_static(4))
+    return dynamic_slice(node);
   Term x = node[0];
   const Dims starts = node.moved("starts", 1);
   const Dims ends = node.moved("ends", 2);
@@ -213,10 +217,27 @@ Term slice(const Node& node) {
   return x;
 }
 
+/// For the axes that the node names if those are constant, and otherwise for all.
+Dims pads_of(const Node& node) {
+  if (node.is_known(1) && node.is_static(3)) return node.moved("pads", 1);
+  Term pads = node[1];
+  if (!node.is_static(3)) {
+    const Term none = node.builder.full({node[0].rank()}, 0, DType::i64);
+    const Term sides = reshape(pads, {2, length_of(node[3])});
+    pads = concat(0, {by_axis(node[3], select(sides, 0, 0), none),
+                      by_axis(node[3], select(sides, 0, 1), none)});
+  }
+  Dims added = sizes_in(emit("relu", {pads}));
+  const Dims cut = sizes_in(emit("relu", {0 - pads}));
+  const auto parts = node.builder.known_parts(pads);
+  for (std::size_t i = 0; i < added.size(); ++i) added[i] = parts[i].value_or(added[i] - cut[i]);
+  return added;
+}
+
 Term pad(const Node& node) {
   const Term x = node[0];
-  const Dims given = node.moved("pads", 1);
-  Integers axes = node.axes(3, x.rank());
+  const Dims given = pads_of(node);
+  Integers axes = node.is_static(3) ? node.axes(3, x.rank()) : Integers();
   if (axes.empty()) axes = axes_from(0, x.rank());
   if (given.size() != 2 * axes.size()) fail(Code::shape, "it needs two sizes for each axis");
   ops::Pad op{Dims(2 * x.rank(), 0)};
@@ -242,11 +263,12 @@ Term pad(const Node& node) {
 Term range(const Node& node) {
   const DType dtype = node[0].dtype();
   const auto only = [&](std::size_t input) {
-    if (node.numbers(input).size() != 1) fail(Code::shape, "its inputs must be single values");
-    return node.numbers(input)[0];
+    return node.builder.known_parts(scalar(node[input]))[0];
   };
-  const auto [start, end, step] = std::array{only(0).as_dim(), only(1).as_dim(), only(2).as_dim()};
-  if (start && end && step) return node.builder.range(*start, *end, node.integers(2)[0], dtype);
+  const auto [start, end, step] = std::array{only(0), only(1), only(2)};
+  if (start && end && step && step->is_static())
+    return node.builder.range(*start, *end, step->value(), dtype);
+  if (!node.is_static(0) || !node.is_static(1) || !node.is_static(2)) return dynamic_range(node);
   const double first = node.reals(0)[0];
   const double delta = node.reals(2)[0];
   const double count = std::ceil((node.reals(1)[0] - first) / delta);
@@ -309,11 +331,7 @@ void add_shape_ops(Translations& all) {
   all["Transpose"] = transposed;
   all["Expand"] = expanded;
   all["Tile"] = tile;
-  all["Concat"] = [](const Node& n) {
-    return n.inputs.size() == 1
-               ? n[0]
-               : emit(ops::Concat{n.integer("axis")}, {n.inputs.begin(), n.inputs.end()});
-  };
+  all["Concat"] = [](const Node& n) { return concat(n.integer("axis"), n.inputs); };
   all["Split"] = split;
   all["Slice"] = slice;
   all["Pad"] = pad;

@@ -9,8 +9,7 @@
 // - Tiles: a block takes 64 rows and up to 128 columns of the values, and loops over 32 keys at a
 //   time. A wider value takes several blocks, each of which computes the scores.
 // - Pipeline: the queries stay in shared memory. cp.async loads a tile's values while its scores
-// are
-//   computed, and the next keys while the values are multiplied.
+//   are computed, and the next keys while the values are multiplied.
 // - Warps: all 4 load, and each owns 16 rows. It skips a tile in which those see no key.
 //
 // The mma's K indices t and t + 4 stand for elements 2t and 2t + 1. A thread then loads pairs, and
@@ -24,7 +23,6 @@ constexpr int warp_rows = 16;
 constexpr int block_rows = warps * warp_rows;
 constexpr int tile_keys = 32;
 constexpr int key_groups = tile_keys / 8;
-constexpr float log2_e = 1.44269504F;
 
 struct Params : AttentionParams {
   int row_tiles = 1;

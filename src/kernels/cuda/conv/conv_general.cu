@@ -67,7 +67,10 @@ Support supports(const Case& problem) {
                               shape.input.channels % 8 == 0 && shape.output.channels % 8 == 0;
   // Tiny groups would leave the tiles nearly empty.
   const bool is_sparse = shape.groups > 1 && shape.group_inputs * shape.group_outputs < 16;
-  support.reluctant = is_specialised || is_sparse || (is_f32 && problem.tf32);
+  const bool cudnn_wins = is_sparse || (is_f32 && problem.tf32);
+  if (cudnn_wins && problem.op.region)
+    return Support::no("cuDNN with a separate activation is quicker");
+  support.reluctant = is_specialised || cudnn_wins;
   return support;
 }
 

@@ -2,6 +2,7 @@
 
 #include "src/base/loop.h"
 #include "src/kernels/common/standalone_math.h"
+#include "src/kernels/cuda/elementwise/transposed_operands.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/launch.cuh"
 #include "src/kernels/cuda/primitives/vector_copy.cuh"
@@ -142,6 +143,11 @@ void (*packed_kernel(DType in, DType out))(Params) {
   });
 }
 
+Support supports(const Case& problem) {
+  const auto [a, b] = math::operands_of(problem);
+  return a == b ? Support::yes() : untransposed_operand(problem).value_or(Support::yes());
+}
+
 template <class Function>
 Prepared prepare(const Case& problem, const Function& function) {
   const auto [a, b] = math::operands_of(problem);
@@ -182,7 +188,7 @@ void add_elementwise_kernels(KernelDefs& defs) {
     };
     defs.push_back(own_kernel<Params>("cuda.elementwise", op,
                                       {.priority = 0,
-                                       .supports = any_strides,
+                                       .supports = supports,
                                        .prepare = prepare_op,
                                        .describe_fault = math::describe_elementwise_fault,
                                        .in_place = true}));

@@ -57,6 +57,7 @@ Prepared prepare_embedding(const Case& problem, const Choice& /*choice*/) {
 struct IndexedParams {
   IndexedCopy shape;  ///< Its offsets count elements, even where one access moves several.
   int element_bytes = 1;
+  Loop<3>::Offsets steps{};  ///< From one element of a run to the next.
   Indices index{};
   const char* from = nullptr;
   char* to = nullptr;
@@ -70,34 +71,53 @@ struct IndexedParams {
   }
 };
 
-template <class Access>
+/// A thread makes `run` accesses along the inner axis, whose loads are in flight together.
+template <class Access, int run>
 __global__ void indexed_copy(const __grid_constant__ IndexedParams p) {
   const IndexedCopy& shape = p.shape;
   begin_kernel();
   for (int64_t i = global_thread(); i < shape.loop.count; i += grid_threads()) {
     const auto at = shape.loop.offsets(i);
-    const int64_t index = p.index[at[1]];
-    const bool valid = index >= 0 && index < shape.limit;
-    if (!valid) report_once(p.fault, index);
-    if (!valid && shape.scatters) continue;
-    const int64_t direct = at[0] * p.element_bytes;
-    const int64_t indexed = (at[2] + (valid ? index : 0) * shape.indexed_stride) * p.element_bytes;
-    *reinterpret_cast<Access*>(p.to + (shape.scatters ? indexed : direct)) =
-        valid ? *reinterpret_cast<const Access*>(p.from + (shape.scatters ? direct : indexed))
-              : Access{};
+    int64_t indices[run];
+#pragma unroll
+    for (int e = 0; e < run; ++e) indices[e] = p.index[at[1] + e * p.steps[1]];
+    const auto is_valid = [&](int e) { return indices[e] >= 0 && indices[e] < shape.limit; };
+    const auto offset = [&](int e, bool is_indexed) {
+      return p.element_bytes * (is_indexed
+                                    ? at[2] + e * p.steps[2] + indices[e] * shape.indexed_stride
+                                    : at[0] + e * p.steps[0]);
+    };
+    Access values[run]{};
+#pragma unroll
+    for (int e = 0; e < run; ++e) {
+      if (is_valid(e))
+        values[e] = *reinterpret_cast<const Access*>(p.from + offset(e, !shape.scatters));
+    }
+#pragma unroll
+    for (int e = 0; e < run; ++e) {
+      if (!is_valid(e)) report_once(p.fault, indices[e]);
+      if (is_valid(e) || !shape.scatters)
+        *reinterpret_cast<Access*>(p.to + offset(e, shape.scatters)) = values[e];
+    }
   }
 }
 
 Prepared prepare_indexed(const Case& problem, const Choice& /*choice*/) {
+  constexpr int run = 4;
   const TensorDesc& input = problem.inputs[0];
   IndexedParams params{IndexedCopy(problem), static_cast<int>(size_of(input.dtype))};
+  Loop<3>& loop = params.shape.loop;
+  params.steps = loop.inner_strides();
   const bool in_vectors = problem.op.name == ops::IndexSelect::name &&
                           reduced_axis(problem) != input.rank() - 1 && has_vector_rows(input);
-  if (in_vectors) params.shape.loop.widen_inner(vector_bytes / params.element_bytes);
-  const auto kernel = with_access_type(in_vectors ? vector_bytes : params.element_bytes,
-                                       []<class Access>(Access) { return &indexed_copy<Access>; });
+  const bool in_runs = !in_vectors && loop.inner_size() % run == 0;
+  loop.widen_inner(in_vectors ? vector_bytes / params.element_bytes : in_runs ? run : 1);
+  const auto kernel =
+      with_access_type(in_vectors ? vector_bytes : params.element_bytes, [&]<class Access>(Access) {
+        return in_runs ? &indexed_copy<Access, run> : &indexed_copy<Access, 1>;
+      });
   return prepared_launch<IndexedParams>(
-      {kernel, blocks_for(params.shape.loop.count, threads), threads, 0, params});
+      {kernel, blocks_for(loop.count, threads), threads, 0, params});
 }
 
 }  // namespace

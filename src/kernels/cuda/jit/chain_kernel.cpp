@@ -1,6 +1,6 @@
 #include "src/base/arithmetic.h"
-#include "src/core/layout.h"
 #include "src/kernels/builtin.h"
+#include "src/kernels/cuda/elementwise/transposed_operands.h"
 #include "src/kernels/cuda/jit/generated.h"
 #include "src/ops/fused/private_ops.h"
 
@@ -31,17 +31,9 @@ Loop<1> loop_over(const TensorDesc& input, const TensorDesc& output) {
 
 Support supports(const Case& problem) {
   constexpr std::int64_t max_elements = 0xffff0000;
-  constexpr std::int64_t many_elements = 1 << 18;
   const TensorDesc& output = problem.outputs[0];
   if (output.numel() > max_elements) return Support::no("its indices have 32 bits");
-  // A transposed input would be read element by element. A copy through tiles is far quicker, and
-  // that of a constant is made only once.
-  for (std::size_t i = 0; output.numel() >= many_elements && i < problem.inputs.size(); ++i) {
-    const Case::Input& input = problem.inputs[i];
-    const bool is_whole = input.shape == output.shape && is_dense(input);
-    if (is_whole && loop_over(input, output).inner_strides()[0] > 1)
-      return Support::after_copy_of(i, axes_by_stride(output));
-  }
+  if (const std::optional<Support> copy = cuda::untransposed_operand(problem)) return *copy;
   return supports_types(problem);
 }
 

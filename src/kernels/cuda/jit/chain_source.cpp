@@ -7,11 +7,12 @@
 namespace runner::jit {
 namespace {
 
-/// One 16-byte access for the widest tensors, unless those have 64 bits.
+/// One 16-byte access for the widest tensors, unless those have 64 bits. Constants do not count,
+/// since they are mostly small and broadcast.
 int width_for(const Case& problem) {
   std::size_t widest = size_of(problem.outputs[0].dtype);
-  for (const TensorDesc& input : problem.inputs) {
-    if (input.rank() > 0) widest = std::max(widest, size_of(input.dtype));
+  for (const Case::Input& input : problem.inputs) {
+    if (input.rank() > 0 && !input.constant) widest = std::max(widest, size_of(input.dtype));
   }
   return widest >= 4 ? 4 : 8;
 }

@@ -53,6 +53,7 @@ void runner::cuda::compile_regions(std::span<const Case> regions) {
   }
   if (distinct.size() < 2) return;
   std::vector<std::pair<const jit::Source*, std::string>> compiled;
+  compiled.reserve(distinct.size());
   for (const auto& entry : distinct) compiled.emplace_back(&entry.second, "");
   detail::KernelServices& services = *regions[0].services;
   // Whatever fails here fails again when its kernel is prepared, and is reported there.

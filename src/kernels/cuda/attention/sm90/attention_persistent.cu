@@ -22,18 +22,31 @@ struct StagingParams {
   void* output = nullptr;
 };
 
-/// A warp takes a row.
-template <class T>
+/// A warp takes a row. `Given` is the mask's own type.
+template <class T, class Given>
 __global__ void __launch_bounds__(staging_threads)
     stage_bias(const __grid_constant__ StagingParams p) {
-  begin_kernel();
+  constexpr int in_flight = 8;
   const int64_t index = global_thread() / warp_size;
-  if (index >= p.rows) return;
-  const int64_t row =
+  const Given* row =
+      static_cast<const Given*>(p.mask.data) +
       p.mask.offset(index / p.tokens / p.heads, index / p.tokens % p.heads, index % p.tokens);
-#pragma unroll 4
-  for (auto slot = static_cast<int>(threadIdx.x % warp_size); slot < p.slots; slot += warp_size)
-    static_cast<T*>(p.output)[index * p.pitch + slot] = static_cast<T>(p.mask.term(row, slot));
+  T* target = static_cast<T*>(p.output) + index * p.pitch;
+  begin_kernel();
+  if (index >= p.rows) return;
+  for (auto first = static_cast<int>(threadIdx.x % warp_size); first < p.slots;
+       first += in_flight * warp_size) {
+    Given values[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i)
+      values[i] = row[min(first + i * warp_size, p.slots - 1) * p.mask.element];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      auto term = static_cast<float>(values[i]);
+      if (std::is_same_v<Given, std::uint8_t>) term = term != 0 ? 0 : -INFINITY;
+      if (first + i * warp_size < p.slots) target[first + i * warp_size] = static_cast<T>(term);
+    }
+  }
 }
 
 struct Ready {
@@ -130,7 +143,11 @@ std::size_t describe_staging(const Case& problem, Params& p, Launcher<StagingPar
   const int pitch = round_up(p.slots, 8);
   const int64_t rows = int64_t{p.mask_period} * heads * p.tokens;
   const DType dtype = given.dtype == DType::f32 ? DType::f32 : problem.inputs[0].dtype;
-  staging = {with_float_type(dtype, []<class T>(T) { return &stage_bias<T>; }),
+  const auto kernel = with_float_type(dtype, [&]<class T>(T) {
+    if (given.dtype == DType::boolean) return &stage_bias<T, std::uint8_t>;
+    return with_float_type(given.dtype, []<class Given>(Given) { return &stage_bias<T, Given>; });
+  });
+  staging = {kernel,
              blocks_for(rows, staging_threads / warp_size),
              staging_threads,
              0,
