@@ -88,8 +88,8 @@ nb::list nodes_of(const Graph& graph) {
     for (const auto& [name, value] : node.op.params) params[nb::cast(name)] = python_param(value);
     nb::list inputs;
     for (const Operand& input : node.inputs) inputs.append(std::visit(operand, input.held));
-    result.append(
-        nb::make_tuple(node.name, node.op.name, params, inputs, node.outputs, node.callee));
+    result.append(nb::make_tuple(node.name, node.op.name, params, inputs, node.outputs, node.callee,
+                                 node.bodies));
   }
   return result;
 }
@@ -118,6 +118,11 @@ void bind_graph(nb::module_& module) {
       .def("call",
            [](Graph& self, const Graph& callee, const Operands& inputs, const std::string& name) {
              return self.call(callee, operands_from(inputs), name);
+           })
+      .def("nest",
+           [](Graph& self, const std::string& op, const Params& params,
+              const std::vector<Graph>& bodies, const Operands& inputs, const std::string& name) {
+             return self.nest(op_from(op, params), bodies, operands_from(inputs), name);
            })
       .def("output", &Graph::output)
       .def("require", [](Graph& self, const std::string& condition,

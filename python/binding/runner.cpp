@@ -72,6 +72,18 @@ void bind_runner(nb::module_& module) {
 
   nb::class_<OpsRunner>(module, "OpsRunner")
       .def(nb::init<const Context&, const Graph&>(), WithoutGil())
+      .def("depends_on_data", &OpsRunner::depends_on_data)
+      .def(
+          "run",
+          [](const OpsRunner& self, const Named& inputs, const Named& states,
+             std::uintptr_t stream) {
+            Named outputs;
+            for (const auto& [name, tensor] :
+                 self.run(list_from(inputs), list_from(states), stream_from(stream)))
+              outputs.emplace_back(name, tensor);
+            return outputs;
+          },
+          WithoutGil())
       .def(
           "setup",
           [](const OpsRunner& self, const Named& inputs, const Named& states,

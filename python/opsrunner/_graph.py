@@ -34,6 +34,8 @@ class Node(NamedTuple):
     outputs: list[Value]
     #: A copy of the graph that it calls, if `op` is "call".
     callee: "Graph | None"
+    #: Copies of the graphs of an "if" or a "loop".
+    bodies: "tuple[Graph, ...]" = ()
 
 
 def _number(value: object) -> Any:
@@ -145,6 +147,20 @@ class Graph:
         """Nests `callee`, given its inputs and then its states, and returns its outputs."""
         return self._core.call(callee._core, _operands(inputs, callee.name), name)
 
+    def nest(
+        self,
+        op: str,
+        /,
+        bodies: Sequence["Graph"],
+        inputs: Sequence[Operand] = (),
+        name: str = "",
+        **params: object,
+    ) -> list[Value]:
+        """Adds an "if" with its two graphs, or a "loop" with its one, and returns its outputs."""
+        converted = {key: _param(key, value) for key, value in params.items()}
+        graphs = [body._core for body in bodies]
+        return self._core.nest(op, converted, graphs, _operands(inputs, op), name)
+
     def output(self, name: str, value: Value) -> None:
         self._core.output(name, value)
 
@@ -156,8 +172,16 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Each comes after those that it reads."""
         return [
-            Node(name, op, params, inputs, outputs, wrap_graph(callee) if callee else None)
-            for name, op, params, inputs, outputs, callee in self._core.nodes()
+            Node(
+                name,
+                op,
+                params,
+                inputs,
+                outputs,
+                wrap_graph(callee) if callee else None,
+                tuple(map(wrap_graph, bodies)),
+            )
+            for name, op, params, inputs, outputs, callee, bodies in self._core.nodes()
         ]
 
     @property

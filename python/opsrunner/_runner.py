@@ -22,6 +22,9 @@ class OpsRunner:
         self._core = _core.OpsRunner(context._core, graph._core)
         self._keeper = Keeper(context._core)
         self.context = context
+        #: Whether a size, a branch or a loop depends on an array's contents. Only `run` takes
+        #: such a graph.
+        self.depends_on_data = self._core.depends_on_data()
 
     def run(
         self, inputs: Arrays, states: Arrays | None = None, stream: object = None
@@ -32,9 +35,13 @@ class OpsRunner:
         """
         call = Call(self.context._core, inputs, states, None, stream)
         call.upload_inputs()
-        plan = self._core.setup(call.inputs, call.states, [])
-        results = call.complete_outputs(plan)
-        self._keeper.check(self._enqueue(plan, call, None))
+        if self.depends_on_data:
+            outputs = self._core.run(call.inputs, call.states, call.stream)
+            results: dict[str, Any] = {name: Tensor(tensor) for name, tensor in outputs}
+        else:
+            plan = self._core.setup(call.inputs, call.states, [])
+            results = call.complete_outputs(plan)
+            self._keeper.check(self._enqueue(plan, call, None))
         if call.from_host:
             results = {name: Tensor.cpu(tensor) for name, tensor in results.items()}
         return call.adopt(results)

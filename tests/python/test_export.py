@@ -135,23 +135,22 @@ def test_a_module_on_a_gpu_stays_there(gpu, tmp_path):
 
 def test_all_ops_without_a_translation_are_listed_with_their_modules(tmp_path):
     module = named(
-        first=Function(torch.lgamma),
+        first=Function(torch.special.airy_ai),
         fine=nn.Linear(4, 4),
         inner=named(
-            again=Function(torch.lgamma), wide=Function(lambda x: (x.double() * 2).float())
+            again=Function(torch.special.airy_ai), wide=Function(lambda x: (x.double() * 2).float())
         ),
         noise=Function(lambda x: x + torch.rand(4)),
-        picked=Function(lambda x: x[x > 0].cumprod(0)),
+        picked=Function(lambda x: x.unique(dim=0)),
     )
     with pytest.raises(opsrunner.Error) as caught:
         opsrunner.export(module, {"x": X}, tmp_path / "out", {"x": BATCH})
     assert caught.value.code == "unsupported"
     for line in (
-        "aten.lgamma.default, in first, inner.again",
+        "aten.special_airy_ai.default, in first, inner.again",
         "aten.mul.Tensor (the type torch.float64), in inner.wide",
-        "aten.rand.default, in noise",
-        "aten.index.Tensor (a mask as an index, which makes a shape depend on data), in picked",
-        "aten.cumprod.default, in picked",
+        "aten.rand.default (random numbers, without the export's `seed`), in noise",
+        "aten.unique_dim.default, in picked",
     ):
         assert f"\n  {line}" in str(caught.value)
     assert "fine" not in str(caught.value)
@@ -171,7 +170,7 @@ class Counting(nn.Module):
     ("module", "message"),
     [
         (Function(lambda x: x if x.sum() > 0 else -x), "Function takes a branch or a size"),
-        (Function(lambda x: x * x.max().item()), "a Python number from a tensor"),
+        (Function(lambda x: x * x.max().item()), "a Python float from a tensor"),
         (Function(lambda x: x + X), "'batch' cannot be dynamic: .* axis 0 of 'x' at 2"),
         (Function(lambda x: None), "returns no tensor"),
         (Function(lambda x: {"a": (x,), "a_0": x}), "two .* would be named 'a_0'"),

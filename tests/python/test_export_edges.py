@@ -226,7 +226,7 @@ def checking(x):
         (lambda x: (9 % x).fmod(x - 4), {0: "9 is divided by zero", 4: "1 is divided by zero"}),
         (lambda x: F.one_hot(x, 3), {5: "ids from 0 to 2: the value is 5", -1: "the value is -1"}),
         (asserting, {5: "an id is too large", -5: "an assertion is false"}),
-        (checking, {0: "torch._check on the value", 4: "four is unlucky"}),
+        (checking, {0: "a check on a tensor's value", 4: "four is unlucky"}),
     ],
 )
 def test_data_that_pytorch_refuses_is_a_fault(function, faults, place, request, tmp_path):

@@ -64,7 +64,7 @@ def test_a_branch_that_only_the_trace_takes_is_refused(function, example, tmp_pa
         (lambda x: x.double(), "is torch.float64"),
         (lambda x: x / len(x), "'batch' cannot be dynamic"),
         (lambda x: x @ X, "torch.export cannot trace Sequential"),
-        (lambda x: x.lgamma(), "aten.lgamma.default"),
+        (lambda x: torch.special.airy_ai(x), "aten.special_airy_ai.default"),
     ],
 )
 def test_a_refusal_names_the_module_and_the_line_and_prints_nothing(

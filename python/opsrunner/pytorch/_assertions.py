@@ -7,8 +7,10 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ._errors import Unsupported
 from ._nodes.arithmetic import COMPARISONS, apply, as_tensor, asserted, cast, scalar
@@ -34,17 +36,23 @@ torch.fx.has_side_effect(_ATEN._assert_async.default)
 
 
 def tensors_read(node: Any) -> list[Node]:
-    """The tensors on whose values, rather than sizes, a number or a tensor depends."""
-    if not isinstance(node, Node) or str(node.target).startswith("aten.sym_"):
+    """The tensors on whose values a number or a tensor depends, or whose sizes depend on data."""
+    if not isinstance(node, Node):
         return []
     if isinstance(node.meta.get("val"), torch.Tensor):
         return [node]
+    is_layout = str(node.target).startswith(("aten.sym_stride", "aten.sym_storage_offset"))
+    if is_layout or (_is_size(node) and not free_unbacked_symbols(node.meta["val"])):
+        return []
     return [tensor for source in node.all_input_nodes for tensor in tensors_read(source)]
 
 
-def data_checks(trace: Trace) -> list[Node]:
-    nodes = trace.graph.graph.nodes
-    return [node for node in nodes if node.target in _ASSERTIONS and tensors_read(node)]
+def _is_size(node: Node) -> bool:
+    return str(node.target).startswith("aten.sym_")
+
+
+def data_checks(graph: torch.fx.Graph) -> list[Node]:
+    return [node for node in graph.nodes if node.target in _ASSERTIONS and tensors_read(node)]
 
 
 def assertion(check: Node, trace: Trace, values: Mapping[Node, Any]) -> Value:
@@ -56,7 +64,9 @@ def assertion(check: Node, trace: Trace, values: Mapping[Node, Any]) -> Value:
         example = node.meta["val"]
         if isinstance(example, torch.Tensor):
             return values[node]
-        if not tensors_read(node):
+        if isinstance(example, torch.SymBool) and trace.size(example) is sympy.true:
+            return True
+        if not tensors_read(node) or _is_size(node):
             return scalar(trace.size(example))
         if isinstance(example, torch.SymFloat):
             raise Unsupported("a check on a Python float from a tensor")
@@ -68,5 +78,5 @@ def assertion(check: Node, trace: Trace, values: Mapping[Node, Any]) -> Value:
 
     condition, *words = check.args
     if check.target == _ATEN._assert_scalar.default:  # Its words speak of PyTorch's symbols.
-        words = ["a torch._check on the value of a tensor is false"]
+        words = ["a check on a tensor's value, or on a size that depends on data, is false"]
     return asserted(as_tensor(operand(condition), torch.bool), "".join(map(str, words)))

@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
-from ._aten import plain_transformers
+from ._aten import Drawing, plain_transformers
 from ._eager import Reference
 from ._errors import misuse, refusal
 from ._nodes.values import DTYPES
@@ -56,7 +56,9 @@ def _check_weights(module: torch.nn.Module) -> None:
 class Call:
     """A module with its arguments. `examples` holds those that are tensors."""
 
-    def __init__(self, module: torch.nn.Module, inputs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, module: torch.nn.Module, inputs: Mapping[str, Any], seed: str | None = None
+    ) -> None:
         if not isinstance(module, torch.nn.Module):
             raise misuse(f"the module must be a torch.nn.Module, not {type(module).__name__}")
         if not isinstance(inputs, Mapping) or not all(isinstance(k, str) and k for k in inputs):
@@ -80,6 +82,12 @@ class Call:
                     "the data in it would be frozen into the graph"
                 )
 
+        self._seed = seed
+        if seed is not None:
+            if not isinstance(seed, str) or not seed or seed in inputs:
+                raise misuse(f"seed must be the name of a further input, not {seed!r}")
+            self.examples[seed] = torch.tensor(0)
+
         signature = inspect.signature(module.forward)
         kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
         takes_any = inspect.Parameter.VAR_KEYWORD in kinds.values()
@@ -100,7 +108,10 @@ class Call:
     def __call__(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         # Copies, since a module may write into its inputs.
         arguments = self._arguments | {name: tensor.clone() for name, tensor in tensors.items()}
-        result = self.module(*arguments.values()) if self._in_order else self.module(**arguments)
+        with Drawing(arguments.pop(self._seed)) if self._seed else nullcontext():
+            result = (
+                self.module(*arguments.values()) if self._in_order else self.module(**arguments)
+            )
         for name, given in self._arguments.items():
             if name not in self.examples and holds_tensors(given):
                 raise misuse(
@@ -131,7 +142,12 @@ class Call:
         """
         if afresh:
             self.state.restore()
-        with Reference(Products(is_sketch), seed), self.state.journal, warnings.catch_warnings():
+        with (
+            Reference(Products(is_sketch), seed),
+            self.state.journal,
+            warnings.catch_warnings(),
+            torch.compiler.set_stance("force_eager"),  # `torch.cond` would compile itself.
+        ):
             warnings.simplefilter("ignore")  # Such as of the variance of no elements.
             outputs = (run or self)(tensors)
         return {name: tensor.to("cpu", copy=True) for name, tensor in outputs.items()}

@@ -106,14 +106,15 @@ def differences(
     """Compares each part of a module that is ready for inference."""
     taps, name = _Taps(call), call.places.name
     wanted = call.eager(inputs, run=taps)
-    ports, outputs, _ = translate(trace(call, axes, taps), axes, name)
+    ports, outputs, effects = translate(trace(call, axes, taps), axes, name)
+    reads = [own for own in effects if own.op == "read_sizes"]
     given = {n: x.to(dtype) if dtype and x.is_floating_point() else x for n, x in inputs.items()}
     # Nodes whose results are kept do not fuse, so the module's own outputs get a run without them.
     found: dict[str, torch.Tensor] = {}
     for of_parts in (True, False):
         own = {key: v for key, v in outputs.items() if bool(taps.rows[key].module) == of_parts}
         if own:
-            found |= run(make_runner(context, GraphFile(name, ports, own, {}), dtype), given)
+            found |= run(make_runner(context, GraphFile(name, ports, own, {}, reads), dtype), given)
     rows = (
         replace(taps.rows[key], shape=tuple(x.shape), error=relative_error(found[key], x))
         for key, x in wanted.items()

@@ -61,6 +61,8 @@ class Reference(TorchDispatchMode):
     How far that moves a module's outputs shows how far two correct implementations may differ.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self, products: Products, seed: int | None = None) -> None:
         super().__init__()
         self._products = products
@@ -68,6 +70,8 @@ class Reference(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(op, torch._ops.HigherOrderOperator):
+            return op(*args, **kwargs)
         if kwargs.get("device") is not None:  # A module may name its GPU.
             kwargs = {**kwargs, "device": torch.device("cpu")}
         if op.is_view:

@@ -25,17 +25,17 @@ def _proved_file(call: Call, axes: Axes) -> GraphFile:
     traced = trace(call, axes)
     conditions = Conditions(call, traced, axes)
     try:
-        ports, outputs, assertions = translate(traced, axes, name)
+        ports, outputs, effects = translate(traced, axes, name)
     except Error:
         raise
     except Exception as error:
         place = call.places.text(call.places.of_error(error))
         raise refusal(f"{name} cannot be translated: {summary(error)}{place}") from error
-    file = GraphFile(name, ports, outputs, {}, assertions)
+    file = GraphFile(name, ports, outputs, {}, effects)
     proof = Proof(call, traced, axes, file, Work(outputs.values()))
     centre = proof.prove(conditions)
     if required := requirements(proof, conditions, centre):
-        file = GraphFile(name, ports, outputs, required, assertions)
+        file = GraphFile(name, ports, outputs, required, effects)
         proof.check_setup(file, centre)
     return file
 
@@ -45,6 +45,7 @@ def export(
     inputs: Mapping[str, Any],
     folder: str | os.PathLike[str],
     dynamic: Mapping[str, Mapping[int, str]] | None = None,
+    seed: str | None = None,
 ) -> None:
     """Writes the module, as in `eval()` mode, to `graph.json` and `weights.safetensors`.
 
@@ -54,13 +55,14 @@ def export(
             Tensors are examples of the graph's inputs; other values are fixed.
         folder: It is made if need be. An earlier export in it is replaced, whole or not at all.
         dynamic: Names for the axes whose sizes may change, as in `{"x": {0: "batch"}}`.
+        seed: The name of one more input, an i64, from which the module's random numbers follow.
 
     Raises:
         Error: With the code "unsupported" if the module cannot be traced or translated, or if the
             graph does not compute what the module does.
     """
     path = Path(folder)
-    call = Call(module, inputs)
+    call = Call(module, inputs, seed)
     axes = checked_axes(dynamic, call.examples)
     with call.inference():
         file = _proved_file(call, axes)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ._nodes.sizes import spell
-from ._nodes.values import DTYPES, Operand, Value
+from ._nodes.values import DTYPES, Body, Operand, Value
 
 _VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
 
@@ -21,7 +21,7 @@ def _in_order(outputs: Iterable[Value]) -> list[Value]:
         value = waiting.pop()
         if value not in needed:
             needed.add(value)
-            waiting.extend(x for x in value.inputs if isinstance(x, Value))
+            waiting.extend(x for x in (*value.inputs, *value.results) if isinstance(x, Value))
     return sorted(needed, key=lambda value: value.serial)
 
 
@@ -56,27 +56,19 @@ class GraphFile:
         inputs: Sequence[Value],
         outputs: Mapping[str, Value],
         requirements: Mapping[str, int | str],
-        assertions: Sequence[Value] = (),
+        effects: Sequence[Value] = (),
     ) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         #: For each node's name, the node of the trace that it comes from.
         self.origins: dict[str, torch.fx.Node | None] = {}
+        #: The graphs of branches and loops.
+        self.bodies: dict[str, Any] = {}
         self._names = _Names()
-        self._results = {value: self._names.take(value.name) for value in inputs}
-        values = _in_order([*outputs.values(), *assertions])
-        constants = [self._constant(value) for value in values if value.op == "constant"]
-        # A node with two results is written once, for the first of them.
-        computed = (value for value in values if value.op not in ("input", "constant"))
-        nodes = list(dict.fromkeys(value.pair[0] if value.pair else value for value in computed))
-        self._kernels = Counter(value.module for value in nodes if value.op not in _VIEWS)
-        self._sections: dict[str, Any] = {
-            "format": 1,
-            "name": name,
-            "inputs": [_declaration(value.name, value) for value in inputs],
-            "constants": constants,
-            "nodes": [self._node(value) for value in nodes],
-            "outputs": [{"name": own, "value": self._operand(v)} for own, v in outputs.items()],
-        }
+        self._results: dict[Value, str] = {}
+        self._kernels: Counter[str | None] = Counter()
+        self._sections = {"format": 1, "name": name, **self._graph(inputs, outputs, effects)}
+        if self.bodies:
+            self._sections["graphs"] = self.bodies
         if requirements:
             self._sections["requirements"] = [
                 {"condition": f"{size} == 0", "message": f"the export requires {words}"}
@@ -92,6 +84,32 @@ class GraphFile:
                 body = "[\n" + ",\n".join(f"    {json.dumps(entry)}" for entry in section) + "\n  ]"
             parts.append(f'  "{key}": {body}')
         return "{\n" + ",\n".join(parts) + "\n}\n"
+
+    def _graph(
+        self, inputs: Sequence[Value], outputs: Mapping[str, Value], effects: Sequence[Value]
+    ) -> dict[str, Any]:
+        self._results |= {value: self._names.take(value.name) for value in inputs}
+        values = _in_order([*outputs.values(), *effects])
+        constants = [self._constant(value) for value in values if value.op == "constant"]
+        # A node with several results is written once, for the first of them.
+        nodes = [
+            value
+            for value in values
+            if value.op not in ("input", "constant") and value not in value.results[1:]
+        ]
+        self._kernels.update(value.module for value in nodes if value.op not in _VIEWS)
+        return {
+            "inputs": [_declaration(self._results[value], value) for value in inputs],
+            "constants": constants,
+            "nodes": [self._node(value) for value in nodes],
+            "outputs": [{"name": own, "value": self._operand(v)} for own, v in outputs.items()],
+        }
+
+    def _body(self, stem: str, body: Body) -> str:
+        key = self._names.take(f"{stem}:body")
+        outputs = {f"output_{i}": value for i, value in enumerate(body.outputs)}
+        self.bodies[key] = self._graph(body.inputs, outputs, body.effects)
+        return key
 
     def _constant(self, value: Value) -> dict[str, Any]:
         name = self._names.take(value.name)
@@ -114,7 +132,11 @@ class GraphFile:
             entry["params"] = {key: _number(param) for key, param in value.params.items()}
         entry["inputs"] = [self._operand(x) for x in value.inputs]
         self._results[value] = name
-        if value.pair:
-            self._results[value.pair[1]] = self._names.take(f"{name}:indices")
-            entry["outputs"] = [self._results[own] for own in value.pair]
+        if value.bodies:
+            entry["graphs"] = [self._body(name, body) for body in value.bodies]
+        for i, other in enumerate(value.results[1:], 1):
+            are_indices = other.dtype == torch.int64 and not value.bodies
+            self._results[other] = self._names.take(f"{name}:{'indices' if are_indices else i}")
+        if value.results:
+            entry["outputs"] = [self._results[own] for own in value.results]
         return entry

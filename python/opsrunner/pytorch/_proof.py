@@ -152,7 +152,9 @@ class Proof:
     def check_setup(self, file: GraphFile, point: Point) -> None:
         """Makes sure that the file with its requirements gives a runner, which takes the sizes."""
         try:
-            make_runner(self._written.context, file).setup_for(point)
+            runner = make_runner(self._written.context, file)
+            if not runner.depends_on_data:
+                runner.setup_for(point)
         except Error as error:
             raise self._cannot_run(error) from None
 

@@ -118,6 +118,11 @@ class _Journal(TorchDispatchMode):
         self._made: set[int] = set()
         self.saved: dict[int, tuple[str, torch.UntypedStorage, torch.UntypedStorage]] = {}
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Lets `torch.cond` and `torch.while_loop` find the tensors that their functions use."""
+        return True
+
     def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not isinstance(op, torch._ops.OpOverload):

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import torch
@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, s
 from .._error import Error
 from . import _aten
 from ._call import Call
+from ._decompositions import decompositions
 from ._errors import refusal, some, summary
 from ._nodes.sizes import Size, from_torch, symbol, tidy
 from ._places import Place, Places, own_name
@@ -48,12 +49,14 @@ class Trace:
     on_layout: set[Any]
     #: Where the module asked whether it is being traced.
     questions: list[Place]
+    #: Our expression for each of PyTorch's symbols that depend on data, once it is translated.
+    read: dict[Any, Size] = field(default_factory=dict)
 
     def size(self, size: Any) -> Size:
         """A number from the graph's metadata, in our symbols."""
         if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
             return size
-        expression = from_torch(size.node.expr, self.names)
+        expression = from_torch(size.node.expr, self.names | self.read)
         return tidy(expression) if isinstance(size, torch.SymInt) else expression
 
 
@@ -138,13 +141,6 @@ class _Root(torch.nn.Module):
         return self._forward(tensors)
 
 
-def _decompositions() -> Any:
-    table = torch.export.default_decompositions()
-    for op in [op for op in table if _aten.find(op)]:
-        del table[op]
-    return table
-
-
 def _at_least_two(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor:
     """A size of 1 would be taken for static."""
     for axis in axes:
@@ -156,7 +152,10 @@ def _at_least_two(tensor: torch.Tensor, axes: Mapping[int, str]) -> torch.Tensor
 def _failure(error: Exception, places: Places) -> Error:
     reason = f"torch.export cannot trace {places.name}: {summary(error)}"
     if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
-        reason = f"{places.name} takes a branch or a size from a tensor's values, as no graph can"
+        reason = (
+            f"{places.name} takes a branch or a size from a tensor's values, which a trace "
+            "cannot follow unless it is written with torch.cond or torch.while_loop"
+        )
     if written := re.match(r"Constant (\S+) is mutated", str(error)):
         path = own_name(written[1])
         reason = f"{places.name} changes its own tensors as it runs: {path}"
@@ -190,6 +189,9 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
             noting_questions(questions, places),
             _mended_lstms(module),
             _mended_pooling(),
+            _aten.symbolic_lengths(module),
+            _aten.whole_recurrences(),
+            _aten.detection.whole_suppressions(),
             call.state.journal,  # An op on no traced tensor is carried out.
         ):
             outputs = (run or call)(named)
@@ -214,7 +216,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
         ):
             root = _Root(module, forward)
             program = torch.export.export(root, (tensors,), dynamic_shapes=(shapes,), strict=False)
-            program = program.run_decompositions(_decompositions())
+            program = program.run_decompositions(decompositions())
     except Error as error:
         raise error.with_traceback(None) from None
     except Exception as error:

@@ -8,13 +8,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 
 from ._call import Call
-from ._nodes.sizes import Size, symbol
+from ._nodes.sizes import Size, from_torch, symbol
 from ._places import Place, Places, innermost
 
 _TORCH = Path(torch.__file__).parent
@@ -32,6 +33,18 @@ def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
         setattr(owner, name, original)
 
 
+def _for_ordinary_counts(condition: Any, are_sizes: bool) -> bool | None:
+    """The answer to a test such as `len(found) > 0`, if it is one for all counts above 1."""
+    ranges, expression = condition.shape_env.var_to_range, condition.expr
+    if not are_sizes and not all(
+        own in ranges and ranges[own].lower >= 0 for own in expression.free_symbols
+    ):
+        return None
+    larger = {own: symbol(own.name) + 1 for own in expression.free_symbols}
+    answer = from_torch(expression, larger)
+    return bool(answer) if answer in (sympy.true, sympy.false) else None
+
+
 @contextmanager
 def recording(decisions: dict[Any, Place], places: Places) -> Iterator[None]:
     """PyTorch takes sizes to be at least 2, and so keeps no guard for `if batch == 1`."""
@@ -45,7 +58,17 @@ def recording(decisions: dict[Any, Place], places: Places) -> Iterator[None]:
         # Pooling asks for a remainder, and would tie the trace to it, but never uses the answer.
         if caller == _TORCH / "_meta_registrations.py" and frame.f_code.co_name == "div_rtn":
             return False
-        answer = decide(condition)
+        try:
+            answer = decide(condition)
+        except GuardOnDataDependentSymNode:
+            # PyTorch forgets that a size in which two branches differ is not negative.
+            usual = _for_ordinary_counts(
+                condition.node, frame.f_code.co_name == "_broadcast_shapes"
+            )
+            if usual is None:
+                raise
+            torch._check(condition if usual else torch.sym_not(condition))
+            return usual
         if not caller.is_relative_to(_TORCH) or caller.is_relative_to(_TORCH / "nn"):
             decision = condition.node.expr if answer else ~condition.node.expr
             if decision not in decisions:

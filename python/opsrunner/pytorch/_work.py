@@ -7,14 +7,24 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+import sympy
 import torch
 
 from ._grid import Grid, Point
-from ._nodes.sizes import Size
+from ._nodes.sizes import Size, tidy
 from ._nodes.values import Value
 
 #: What it costs to dispatch an op, to widen a weight, and to make an element of a result.
 _NODE, _WEIGHT, _ELEMENT = 2e6, 50, 50
+
+
+def _guessed(size: Size) -> Size:
+    """With 100 for each size that depends on data."""
+    if isinstance(size, int):
+        return size
+    return tidy(
+        size.xreplace({own: sympy.Integer(100) for own in size.free_symbols if not own.is_positive})
+    )
 
 
 def _depth(value: Value) -> list[Size]:
@@ -45,7 +55,7 @@ class Work:
                 continue
             self.fixed += _NODE
             if value.op not in ("reshape", "permute", "narrow", "slice", "expand"):
-                sizes = [2, *value.shape, *_depth(value)]
+                sizes = [2, *map(_guessed, (*value.shape, *_depth(value)))]
                 dynamic = tuple(size for size in sizes if not isinstance(size, int))
                 self._terms[dynamic] += math.prod(n for n in sizes if isinstance(n, int))
 

@@ -106,13 +106,14 @@ class Written:
     def run(
         self, inputs: Tensors, point: Point, work: float, is_sketch: bool
     ) -> dict[str, torch.Tensor]:
-        if work <= _MOST_NATIVE_WORK and not is_sketch:
+        if (work <= _MOST_NATIVE_WORK and not is_sketch) or self._file.bodies:
             return run(self._runner, inputs)
-        self._runner.setup_for(point)
-        return self._interpret(inputs, point, Products(is_sketch))
+        if not self._runner.depends_on_data:
+            self._runner.setup_for(point)
+        return self._interpret(inputs, dict(point), Products(is_sketch))
 
     def _interpret(
-        self, inputs: Tensors, point: Point, products: Products
+        self, inputs: Tensors, point: dict[str, int], products: Products
     ) -> dict[str, torch.Tensor]:
         """Node by node, with the costly ops left to PyTorch."""
         text = json.loads(self._file.text())
@@ -127,7 +128,12 @@ class Written:
         for i, node in enumerate(nodes):
             operands = list(map(operand, node["inputs"]))
             is_empty = any(isinstance(x, torch.Tensor) and not x.numel() for x in operands)
-            if node["op"] in functions and not is_empty:
+            if node["op"] == "read_sizes":
+                results = operands
+                point.update(
+                    zip(node["params"]["names"], operands[0].flatten().tolist(), strict=True)
+                )
+            elif node["op"] in functions and not is_empty:
                 results = [functions[node["op"]](*operands, **node.get("params", {}))]
             else:
                 try:
@@ -147,7 +153,7 @@ class Written:
         sizes = {f"size of {word}": torch.empty(0, size) for word, size in point.items()}
         count = len(node.get("outputs", [node["name"]]))
         kinds = [(x.dtype, x.shape) if isinstance(x, torch.Tensor) else x for x in operands]
-        key = repr((op, params, kinds))
+        key = repr((op, params, kinds, list(point)))
         if key not in self._node_runners:
             graph = Graph()
             for name, word in zip(sizes, point, strict=True):

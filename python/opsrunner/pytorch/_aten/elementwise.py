@@ -19,7 +19,7 @@ from .._nodes.arithmetic import (
     wide,
 )
 from .._nodes.sizes import product
-from .._nodes.values import Number, Value, rounded
+from .._nodes.values import Number, Value, node, rounded
 from .._plain_context import plain_context
 from .table import Result, find, translates
 
@@ -30,17 +30,21 @@ def _binary(op: str, x: Any, other: Any) -> Value:
     return apply(op, scalar(x), scalar(other))
 
 
-def _bitwise(op: str, x: Any, other: Any = None) -> Value:
-    operands = [scalar(x)] if other is None else [scalar(x), scalar(other)]
-    if result_type(*operands) == torch.bool:
-        return apply(op, *operands)
-    # A tokenizer's mask is i64, and is often combined with a bool one. Only its last bit counts.
-    flags, number = operands[0], operands[-1]
-    if result_type(number) == torch.bool:
-        flags, number = number, flags
-    if op != "logical_and" or result_type(flags) != torch.bool:
-        raise Unsupported("integers")
-    return apply(op, flags, apply("remainder", number, 2))
+def _bitwise(op: str, on_truths: str, x: Any, other: Any) -> Value:
+    operands = [scalar(x), scalar(other)]
+    return apply(on_truths if result_type(*operands) == torch.bool else op, *operands)
+
+
+@translates("bitwise_not")
+def _bitwise_not(x: Value) -> Value:
+    return apply("logical_not", x) if x.dtype == torch.bool else apply("bitwise_xor", x, -1)
+
+
+def planar(op: str, x: Any, other: Any) -> Value:
+    """A function of two reals."""
+    dtype = result_type(scalar(x), scalar(other))
+    dtype = dtype if dtype.is_floating_point else torch.float32
+    return apply(op, from_number(x, dtype), from_number(other, dtype))
 
 
 def _rounding(op: str, x: Value) -> Value:
@@ -55,13 +59,12 @@ for _op in (*COMPARISONS, "mul", "maximum", "minimum", "logical_and", "logical_o
     translates(_op)(partial(_binary, _op))
 for _op in ("floor_divide", "remainder", "fmod"):
     translates(_op)(partial(_binary, _op))
-for _op, _own in {
-    "and": "logical_and",
-    "or": "logical_or",
-    "not": "logical_not",
-    "xor": "ne",
-}.items():
-    translates(f"bitwise_{_op}", f"__{_op}__")(partial(_bitwise, _own))
+for _op, _own in {"and": "logical_and", "or": "logical_or", "xor": "ne"}.items():
+    translates(f"bitwise_{_op}", f"__{_op}__")(partial(_bitwise, f"bitwise_{_op}", _own))
+for _op, _own in {"bitwise_left_shift": "__lshift__", "bitwise_right_shift": "__rshift__"}.items():
+    translates(_op, _own)(partial(_binary, _op))
+for _op in ("atan2", "hypot", "copysign"):
+    translates(_op)(partial(planar, _op))
 
 
 def _enter_functions() -> None:
@@ -163,6 +166,13 @@ def _elu(x: Value, alpha: Number, scale: Number, input_scale: Number) -> Value:
     return mul(
         where(apply("gt", x, 0), x, mul(function("expm1", mul(x, input_scale)), alpha)), scale
     )
+
+
+@translates("view.dtype")
+def _bitcast(x: Value, out: Result) -> Value:
+    if x.dtype.itemsize != out.dtype.itemsize or out.dtype == torch.bool:
+        raise Unsupported("bool, or a type of another size")
+    return node("bitcast", [x], out.dtype, x.shape, dtype=out.dtype)
 
 
 @translates("_to_copy")

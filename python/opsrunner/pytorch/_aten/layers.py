@@ -25,6 +25,11 @@ def _matmul(x: Value, out: Result, other: Value | None = None, mat2: Value | Non
     return node("matmul", _like(x, other or mat2), x.dtype, out.shape)
 
 
+@translates("_int_mm")
+def _integer_matmul(x: Value, mat2: Value, out: Result) -> Value:
+    return node("integer_matmul", [x, mat2], torch.int32, out.shape)
+
+
 @translates("linear")
 def _linear(x: Value, weight: Value, bias: Value | None, out: Result) -> Value:
     if weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]):

@@ -1,12 +1,16 @@
 """Stand-ins for parts of PyTorch whose traces differ from what they compute in inference."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import torch._meta_registrations
+from torch._library.fake_impl import FakeImplCtx
+from torch._subclasses import fake_impls
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 
 def _pooled_size(
@@ -23,14 +27,39 @@ def _check_all(condition: torch.Tensor, message: Any = None) -> None:
     torch._assert_async(condition.all(), words)
 
 
+def _unique(*args: Any, original: Any = fake_impls._unique, **kwargs: Any) -> Any:
+    values, *indices = original(*args, **kwargs)
+    return values, *(own.long() for own in indices)
+
+
 @contextmanager
 def branchless_rules() -> Iterator[None]:
     """For a trace. PyTorch's own rule for `ceil_mode` ties it to the example's size modulo the
-    stride, and its `_check_tensor_all` takes a Python bool that it then cannot trace."""
+    stride, its `_check_tensor_all` takes a Python bool that it then cannot trace, and its `unique`
+    gives indices of the values' type."""
     with (
         patch.object(torch._meta_registrations, "pooling_output_shape_pad_lr", _pooled_size),
         patch.object(torch, "_check_tensor_all", _check_all),
+        patch.object(fake_impls, "_unique", _unique),
+        # torchvision's `nms` would promise at least two boxes.
+        patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
     ):
+        yield
+
+
+def _length(x: Any) -> Any:
+    is_tensor = not torch.compiler.is_dynamo_compiling() and torch.is_tensor(x) and x.dim() > 0
+    return x.shape[0] if is_tensor and free_unbacked_symbols(x.shape[0]) else len(x)
+
+
+@contextmanager
+def symbolic_lengths(module: torch.nn.Module) -> Iterator[None]:
+    """For a trace. In the files that define the module's parts, `len` may depend on data."""
+    with ExitStack() as stack:
+        for name in {type(part).__module__ for part in module.modules()}:
+            file = sys.modules.get(name)
+            if file and not name.startswith(("torch.", "opsrunner.")) and not hasattr(file, "len"):
+                stack.enter_context(patch.object(file, "len", _length, create=True))
         yield
 
 

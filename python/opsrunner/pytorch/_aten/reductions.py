@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from .._errors import Unsupported
-from .._nodes.arithmetic import apply, cast, function, scalar, wide
+from .._nodes.arithmetic import apply, cast, from_number, function, result_type, scalar, wide
 from .._nodes.sizes import Size, product
-from .._nodes.values import Number, Value, full, node
+from .._nodes.values import Number, Value, full, node, several
 from .._nodes.views import reshape
 from .table import Result, translates
 
@@ -59,9 +59,7 @@ def _isin(element: Any, test_elements: Value, assume_unique: bool, invert: bool)
 def _with_indices(op: str, x: Value, out: Result, **params: Any) -> list[Value]:
     if x.rank == 0:
         return [x, full([], 0, torch.int64)]
-    values, indices = (node(op, [x], own, out.shape, **params) for own in (x.dtype, torch.int64))
-    values.pair = indices.pair = (values, indices)
-    return [values, indices]
+    return several(op, [x], [(x.dtype, out.shape), (torch.int64, out.shape)], **params)
 
 
 def _extreme(op: str, x: Value, dim: int, keepdim: bool, out: Result) -> list[Value]:
@@ -95,14 +93,50 @@ def _topk(x: Value, k: Size, dim: int, largest: bool, sorted: bool, out: Result)
     return _with_indices("topk", x, out, k=k, dim=dim, largest=largest)
 
 
-@translates("cumsum")
-def _cumsum(x: Value, dim: int, out: Result) -> Value:
-    if out.dtype.is_floating_point or x.dtype.is_floating_point:
+def scan(op: str, x: Value, dim: int, out: Result | None = None) -> Value:
+    if out and (out.dtype.is_floating_point or x.dtype.is_floating_point):
         x = cast(x, out.dtype)
     dtype = x.dtype if x.dtype.is_floating_point else torch.int64
     if x.rank == 0 or x.shape[dim] == 1:
-        return x
-    return node("cumsum", [x], dtype, x.shape, dim=dim)
+        return cast(x, dtype)
+    return node(op, [x], dtype, x.shape, dim=dim)
+
+
+def _running_extreme(op: str, x: Value, dim: int, out: Result) -> list[Value]:
+    return _with_indices(op, x, out, dim=dim)
+
+
+for _op in ("cumsum", "cumprod", "logcumsumexp"):
+    translates(_op)(partial(scan, _op))
+for _op in ("cummax", "cummin"):
+    translates(_op)(partial(_running_extreme, _op))
+
+
+def sort(x: Value, descending: bool = False) -> list[Value]:
+    """Along the last axis, and stable."""
+    return _with_indices("sort", x, Result(x.dtype, x.shape), dim=-1, descending=descending)
+
+
+@translates("searchsorted")
+def searchsorted(
+    rows: Value,
+    self: Any,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Value | None = None,
+    out_int32: bool = False,
+) -> Value:
+    if sorter:
+        rows = node("gather", [rows, sorter], rows.dtype, rows.shape, dim=-1)
+    dtype = result_type(rows, scalar(self))
+    values = from_number(self, dtype)
+    right = right or side == "right"
+    return node("searchsorted", [cast(rows, dtype), values], torch.int64, values.shape, right=right)
+
+
+@translates("bucketize")
+def _bucketize(x: Any, boundaries: Value, right: bool, out_int32: bool) -> Value:
+    return searchsorted(boundaries, x, right)
 
 
 def _spread(op: str, x: Value, dim: Dims, correction: Number | None, keepdim: bool) -> Value:

@@ -2,7 +2,8 @@
 
 A translation names the arguments that it wants as the op's schema does, but the first is given by
 position. With a parameter `out` it also gets the type and shape of the result, or of the first. Its
-own result is cast to that type. An argument that it does not name must have its default.
+own result is cast to that type. An argument that it does not name must have its default. With a
+parameter `read` it gets a `Reader`, for a size that depends on data.
 """
 
 import inspect
@@ -13,9 +14,12 @@ from typing import Any, TypeVar
 import torch
 
 from .._errors import Unsupported
-from .._nodes.sizes import Shape
+from .._nodes.sizes import Shape, Size
+from .._nodes.values import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
+#: Makes a size of the one integer in a tensor, which must not be negative.
+Reader = Callable[[Value], Size]
 
 #: These say where a result lies or how gradients flow, or are answered by `out`.
 _IMMATERIAL = {
@@ -34,7 +38,10 @@ class Result:
 
 
 def translates(*names: str) -> Callable[[F], F]:
-    """Enters a function for all overloads of an op (`add`), or for one (`max.dim`)."""
+    """Enters a function for all overloads of an op (`add`), or for one (`max.dim`).
+
+    An op that is not ATen's has its namespace before it, as in `torchvision::nms`.
+    """
 
     def enter(function: F) -> F:
         _TABLE.update(dict.fromkeys(names, function))
@@ -44,18 +51,21 @@ def translates(*names: str) -> Callable[[F], F]:
 
 
 def find(op: Any) -> Callable[..., Any] | None:
-    if getattr(op, "namespace", None) != "aten" or op._schema.is_mutable:
+    if not isinstance(op, torch._ops.OpOverload) or op._schema.is_mutable:
         return None
-    name = op.__name__
+    name = f"{op.namespace}::{op.__name__}".removeprefix("aten::")
     return _TABLE.get(name) or _TABLE.get(name.partition(".")[0])
 
 
-def translate(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Result | None) -> Any:
+def translate(
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Result | None, read: Reader
+) -> Any:
     function = find(op)
     if function is None:
         raise Unsupported()
     wanted = inspect.signature(function).parameters
-    first, named = [], {"out": out} if "out" in wanted else {}
+    first = []
+    named: dict[str, Any] = {k: v for k, v in {"out": out, "read": read}.items() if k in wanted}
     for place, argument in enumerate(op._schema.arguments):
         name = argument.name
         given = args[place] if place < len(args) else kwargs.get(name, argument.default_value)

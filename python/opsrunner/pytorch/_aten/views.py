@@ -7,7 +7,7 @@ import sympy
 
 from .._errors import Unsupported
 from .._nodes.arithmetic import apply, cast, concat
-from .._nodes.sizes import Size, floor_div, never_negative, tidy
+from .._nodes.sizes import Size, floor_div, is_unread, never_negative, tidy
 from .._nodes.values import Value, arange, node
 from .._nodes.views import along, expand, narrow, permute, reshape, select, transpose, with_rank
 from .indexing import index_select
@@ -45,7 +45,12 @@ def _slice_start(start: Size | None, size: Size, length: Size) -> Size:
 def _slice(x: Value, dim: int, start: Size, end: Size, step: Size, out: Result) -> Value:
     if not isinstance(step, int):
         raise Unsupported("a dynamic step")
-    length = out.shape[dim]
+    size, length = x.shape[dim], out.shape[dim]
+    if is_unread(length):  # PyTorch cannot tell how the bounds lie in a size that depends on data.
+        first = sympy.Min(_slice_start(start, size, length), size)
+        is_open = end is None or (isinstance(end, int) and end >= 2**62)
+        last = size if is_open else sympy.Min(_slice_start(end, size, length), size)
+        return narrow(x, dim, first, floor_div(sympy.Max(last - first, 0) + step - 1, step), step)
     return narrow(x, dim, _slice_start(start, x.shape[dim], length), length, step)
 
 

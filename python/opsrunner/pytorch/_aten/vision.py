@@ -119,19 +119,6 @@ def _max_pool2d(
     return _image_op("max_pool2d", x, out, **window, dilation=dilation, ceil_mode=ceil_mode)
 
 
-@translates("max_pool2d_with_indices")
-def _max_pool2d_without_indices(
-    x: Value,
-    kernel_size: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: bool,
-    out: Result,
-) -> list[Value]:
-    return [_max_pool2d(x, kernel_size, stride, padding, dilation, ceil_mode, out)]
-
-
 @translates("avg_pool2d")
 def _avg_pool2d(
     x: Value,

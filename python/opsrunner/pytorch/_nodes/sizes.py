@@ -16,6 +16,11 @@ def symbol(name: str) -> Size:
     return sympy.Symbol(name, integer=True, positive=True)
 
 
+def is_unread(size: Size) -> bool:
+    """Whether it is PyTorch's symbol for a number that depends on data, and has no value yet."""
+    return isinstance(size, sympy.Symbol) and not size.is_nonnegative
+
+
 def tidy(size: Size) -> Size:
     """The form in which equal sizes compare equal."""
     if isinstance(size, int):

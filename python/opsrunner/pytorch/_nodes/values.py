@@ -43,8 +43,10 @@ class Value:
     shape: Shape
     inputs: tuple["Operand", ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
-    #: Set if the node also gives indices, and this is one of its two results.
-    pair: "tuple[Value, Value] | None" = None
+    #: All results of its node, if that has several.
+    results: tuple["Value", ...] = ()
+    #: The graphs of an "if" or a "loop".
+    bodies: tuple["Body", ...] = ()
     #: That of an input or a constant.
     name: str = ""
     tensor: torch.Tensor | None = None
@@ -78,6 +80,23 @@ class Value:
 Operand: TypeAlias = Value | Number | None
 
 
+@dataclass
+class Body:
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    #: Assertions, and the nodes that read sizes. They run though no output reads them.
+    effects: Sequence[Value]
+
+
+@dataclass
+class Complex:
+    """A tensor of complex64, which a graph holds as two of f32."""
+
+    real: Value
+    imag: Value
+    dtype = torch.complex64
+
+
 def _param(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_param(item) for item in value]
@@ -100,6 +119,20 @@ def node(
         given.pop()
     spelled = {key: _param(value) for key, value in params.items() if value is not None}
     return Value(op, dtype, tuple(map(tidy, shape)), tuple(given), spelled)
+
+
+def several(
+    op: str,
+    inputs: Sequence[Operand],
+    types: Sequence[tuple[torch.dtype, Sequence[Size]]],
+    /,
+    **params: Any,
+) -> list[Value]:
+    """The results of an op that has one for each of these types and shapes."""
+    results = tuple(node(op, inputs, *own, **params) for own in types)
+    for value in results:
+        value.results = results
+    return list(results)
 
 
 def rounded(number: Number, dtype: torch.dtype) -> Number:

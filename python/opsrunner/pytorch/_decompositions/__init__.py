@@ -1,0 +1,6 @@
+"""ATen ops that we write in other ATen ops, since PyTorch does not. A file for each family."""
+
+from . import indexing, matrices, special, statistics, volumes
+from .table import decompositions
+
+__all__ = ["decompositions", "indexing", "matrices", "special", "statistics", "volumes"]
