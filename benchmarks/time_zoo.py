@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Times exported models beside torch.compile on one card, and writes a table and a chart.
 
-    python3 benchmarks/time_zoo.py OUT_FOLDER              # the twelve, and the held-out four
+    python3 benchmarks/time_zoo.py OUT_FOLDER              # the twelve, and those held out
     python3 benchmarks/time_zoo.py OUT_FOLDER vit-b16-b32:f32 resnext50-b32
 
-A name that ends in `:f32` runs in f32 with TF32 off, against PyTorch's graph mode. Each model is
-made ready in a process of its own, all at once, and then timed alone. It needs timm, torchvision,
-transformers and diffusers, and no network. It exits with 1 if a model fails, or if its error is
-more than twice PyTorch's own.
+A name that ends in `:f32` runs in f32 with TF32 off, against PyTorch's graph mode. One that ends in
+`:onnx` also goes through `torch.onnx.export`, which needs onnxscript. Each model is made ready in a
+process of its own, all at once, and then timed alone. It needs timm, torchvision, transformers and
+diffusers, and no network. It exits with 1 if a model fails, or if its error is more than twice
+PyTorch's own.
 """
 
 import argparse
@@ -24,14 +25,15 @@ from report import chart, table
 from zoo.cases import ALL, HELD_OUT, MAIN
 from zoo.trial import Figures, Trial
 
-F32 = ":f32"
+VARIANTS = ("", ":f32", ":onnx")
 #: PyTorch in f32 is the reference, so it has no error of its own.
 F32_TOLERANCE = 1e-4
 
 
 @torch.no_grad()
 def work(name: str, tunes: bool, parent: Connection) -> None:
-    trial = Trial(name.removesuffix(F32), name.endswith(F32), tunes)
+    model, _, variant = name.partition(":")
+    trial = Trial(model, variant, tunes)
     torch.cuda.synchronize()
     parent.send("ready")
     parent.recv()
@@ -75,6 +77,7 @@ def cells(name: str, figures: Figures) -> dict[str, str]:
         "graph, ms": time("graph"),
         "speed-up": f"{speed_up(figures):.2f}×",
         "tuned, ms": time("tuned"),
+        "through ONNX, ms": time("onnx"),
         "error": f"{figures.error:.1e}",
         "PyTorch's error": f"{figures.torch_error:.1e}",
         "new shape, ms": f"{statistics.median(plans):.1f} ({max(plans):.1f})",
@@ -103,7 +106,8 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=[*MAIN, *HELD_OUT], help=", ".join(ALL))
     parser.add_argument("--tune", action="store_true", help="also time the twelve when tuned")
     args = parser.parse_args()
-    if unknown := [name for name in args.models if name.removesuffix(F32) not in ALL]:
+    known = {model + variant for model in ALL for variant in VARIANTS}
+    if unknown := [name for name in args.models if name not in known]:
         parser.error(f"there is no model {', '.join(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
 

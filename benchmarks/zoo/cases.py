@@ -191,21 +191,37 @@ def deeplab() -> Case:
     return Case(model, {"x": torch.randn(2, 3, 520, 520)}, F16)
 
 
-def deberta() -> Case:
-    model = from_transformers(
-        "DebertaV2Model",
-        vocab_size=32000,
-        hidden_size=768,
-        num_hidden_layers=12,
-        num_attention_heads=12,
-        intermediate_size=3072,
-        relative_attention=True,
-        position_buckets=256,
-        pos_att_type=["p2c", "c2p"],
-        share_att_key=True,
-        position_biased_input=False,
+def lraspp() -> Case:
+    from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+
+    model = calibrated(
+        lraspp_mobilenet_v3_large(weights_backbone=None), torch.randn(4, 3, 256, 256)
     )
-    return Case(model, prompts(8, 384), F16)
+    return Case(model, {"input": torch.randn(8, 3, 512, 512)}, F16)
+
+
+def pythia() -> Case:
+    sizes = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
+    model = from_transformers("GPTNeoXModel", num_hidden_layers=12, **sizes)
+    return on_text(model, prompts(8, 512), F16, use_cache=False)
+
+
+def moonshine() -> Case:
+    encoder = from_transformers("MoonshineModel", decoder_num_hidden_layers=1).encoder
+    return Case(encoder, {"input_values": torch.randn(8, 160000)}, F16)
+
+
+def sd3() -> Case:
+    """Eight of Stable Diffusion 3's blocks."""
+    import diffusers
+
+    inputs = {
+        "hidden_states": torch.randn(2, 16, 64, 64),
+        "encoder_hidden_states": torch.randn(2, 154, 4096),
+        "pooled_projections": torch.randn(2, 2048),
+        "timestep": torch.full((2,), 500),
+    }
+    return Case(diffusers.SD3Transformer2DModel(num_layers=8), inputs, BF16, {"return_dict": False})
 
 
 Cases = dict[str, Callable[[], Case]]
@@ -234,14 +250,18 @@ FURTHER: Cases = {
     "sd-vae-decoder-b1": sd_vae_decoder,
     "gemma2-prompt-b2": gemma2,
     "clip-text-b32": clip_text,
+    "w2v-bert-conformer-b8": conformer,
+    "deeplabv3-resnet50-b2": deeplab,
+    "densenet121-b32": lambda: from_timm("densenet121", 32),
 }
 
 #: These were first timed after all tuning had ended.
 HELD_OUT: Cases = {
-    "w2v-bert-conformer-b8": conformer,
-    "deeplabv3-resnet50-b2": deeplab,
-    "deberta-v3-base-b8": deberta,
-    "densenet121-b32": lambda: from_timm("densenet121", 32),
+    "dla60-b32": lambda: from_timm("dla60", 32, any_side=False),
+    "lraspp-mobilenetv3-b8": lraspp,
+    "pythia-160m-prompt-b8": pythia,
+    "moonshine-tiny-encoder-b8": moonshine,
+    "sd3-transformer-b2": sd3,
 }
 
 ALL: Cases = MAIN | FURTHER | HELD_OUT

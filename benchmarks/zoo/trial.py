@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import opsrunner
 import torch
 from torch_peer import captured, median_ms
 
-import opsrunner
 from zoo.cases import ALL, MainResult
 
 Axes = dict[str, dict[int, str]]
@@ -19,7 +19,7 @@ Inputs = dict[str, torch.Tensor]
 
 @dataclass
 class Figures:
-    #: Under "untuned", "tuned", "graph" and "compiled".
+    #: Under "untuned", "tuned", "onnx", "graph" and "compiled".
     milliseconds: dict[str, float] = field(default_factory=dict)
     error: float = 0
     torch_error: float = 0
@@ -39,10 +39,22 @@ def resized(inputs: Inputs, axes: Axes, change: Callable[[int], int]) -> Inputs:
     }
 
 
+class InOrder(torch.nn.Module):
+    """Takes a module's inputs by position."""
+
+    def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.module(**dict(zip(self.names, inputs, strict=True)))
+
+
 class Trial:
     """Making one takes minutes of the host's time, so several may be made side by side."""
 
-    def __init__(self, name: str, f32: bool, tunes: bool) -> None:
+    def __init__(self, name: str, variant: str, tunes: bool) -> None:
+        f32 = variant == "f32"
         torch.manual_seed(0)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False
@@ -57,7 +69,7 @@ class Trial:
         }
         self.torch_error = relative_error(self.module(**self.inputs), self.expected)
         self.batch_axes = {key: {0: "batch"} for key in self.inputs}
-        self.free_axes = {} if f32 else case.free_axes
+        self.free_axes = {} if variant else case.free_axes
 
         self.context = opsrunner.Context("cuda:0")
         self.steps: dict[str, Callable[[], object]] = {}
@@ -71,7 +83,19 @@ class Trial:
             if self.free_axes:
                 files = self.export(Path(folder) / "free", self.free_axes)
                 self.free_graph = opsrunner.load_graph(self.context, *files)
-        self.prepare_torch(compiles=not f32)
+            self.through_onnx = self.bind_onnx(Path(folder)) if variant == "onnx" else None
+        self.prepare_torch(compiles=not variant)
+
+    def bind_onnx(self, folder: Path) -> opsrunner.Execution:
+        path, shapes = folder / "model.onnx", tuple(self.batch_axes.values())
+        module = InOrder(self.module, list(self.inputs)).eval()
+        examples = tuple(self.inputs.values())
+        names = list(self.inputs)
+        torch.onnx.export(module, examples, path, input_names=names, dynamic_shapes=(shapes,))
+        runner = opsrunner.OpsRunner(self.context, opsrunner.load_onnx(self.context, path))
+        execution = runner.setup(self.inputs).bind(self.inputs)
+        self.steps["onnx"] = execution.launch
+        return execution
 
     def export(self, folder: Path, axes: Axes) -> tuple[Path, Path]:
         opsrunner.export(self.module, self.inputs, folder, axes)
@@ -109,7 +133,8 @@ class Trial:
         figures.first_result_s = time.perf_counter() - start
         for side, step in (self.steps | {"untuned": execution.launch}).items():
             figures.milliseconds[side] = median_ms(step, 5, 10)
-        figures.error = relative_error(next(iter(execution.outputs.values())), self.expected)
+        outputs = (self.through_onnx or execution).outputs
+        figures.error = relative_error(next(iter(outputs.values())), self.expected)
         for planner, inputs in self.new_shapes(runner):
             start = time.perf_counter()
             planner.setup(inputs)
