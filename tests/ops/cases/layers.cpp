@@ -43,6 +43,14 @@ void gated_cases(Table& table, DType dtype) {
       c.finish(table);
     }
   }
+  for (const Index rows : {27, 140}) {
+    CaseBuilder c;
+    const Id x = c.input(tensor(dtype, {rows, 128}));
+    const Id weight = c.input(tensor(dtype, {272, 128}).with(normal(0.1)).transposed().constant());
+    const Id gate = c.add(ops::Split{{136, 136}, -1}, {c.add(ops::Linear{}, {x, weight})}, 2);
+    c.add(ops::Mul{}, {c.add(ops::Gelu{}, {gate}), CaseBuilder::next(gate)});
+    c.finish(table);
+  }
 }
 
 void sibling_cases(Table& table, DType dtype) {

@@ -143,6 +143,11 @@ inline Support supports_gemm(const Case& problem, int column_multiple) {
       weight.shape[1] > most || input.numel() / weight.shape[1] > most) {
     return Support::no("a size is 0, or too large");
   }
+  // ONNX files store weights as [K, N]. No kernel that takes that layout has the gate.
+  if (fused.gate && problem.inputs[ops::At::weight].constant && !weight.is_contiguous() &&
+      !has_vector_rows(weight)) {
+    return Support::after_copy_of(ops::At::weight);
+  }
   if (!has_vector_rows(weight) || !has_disjoint_rows(weight) ||
       weight.shape[0] % (fused.gate ? 2 * column_multiple : column_multiple) != 0 ||
       (problem.op.name == ops::FusedQkv::name &&
