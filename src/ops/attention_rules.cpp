@@ -60,6 +60,13 @@ void require_attention_mask(const Inference& node, std::size_t index, const Dims
   }
 }
 
+void require_sinks(const Inference& node, std::size_t index) {
+  if (!node.has(index)) return;
+  require_floating(node, index);
+  node.require_rank(index, 1);
+  node.require_size(index, 0, node.input(0).shape[1], "the query's number of heads");
+}
+
 std::size_t attended_pairs(const Op& op, std::size_t queries, std::size_t keys) {
   const auto params = op.as<ops::Attention>();
   const std::size_t window = std::min<std::size_t>(params.sliding_window.value_or(keys), keys);

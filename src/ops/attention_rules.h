@@ -12,6 +12,7 @@ ValueType attention_result(const Inference& node, std::size_t query_rank, std::s
 
 /// If input `index` is given, it is a mask that broadcasts to `scores`.
 void require_attention_mask(const Inference& node, std::size_t index, const Dims& scores);
+void require_sinks(const Inference& node, std::size_t index);
 
 /// How many pairs of a query and a key count, in one sequence.
 std::size_t attended_pairs(const Op& op, std::size_t queries, std::size_t keys);

@@ -20,6 +20,43 @@ Types infer_linear(const Inference& node) {
   return {std::move(result)};
 }
 
+Types infer_expert_linear(const Inference& node) {
+  require_floating(node, 0);
+  node.require_same_dtype(1, 0);
+  node.require_same_dtype(3, 0);
+  require_indices(node, 2);
+  node.require_rank(1, 3);
+  node.require_rank(2, 2);
+  const Dims& weight = node.input(1).shape;
+  const Dims& ids = node.input(2).shape;
+  if (node.input(0).shape.size() != 2) {
+    node.require_rank(0, 3);
+    node.require_size(0, 1, ids[1], "the number of ids for each token");
+  }
+  node.require_size(0, 0, ids[0], "the ids' number of tokens");
+  node.require_size(0, -1, weight[2], "the weight's number of columns");
+  if (node.has(3)) {
+    node.require_rank(3, 2);
+    node.require_size(3, 0, weight[0], "the number of experts");
+    node.require_size(3, 1, weight[1], "the weight's number of rows");
+  }
+  return {{node.input(0).dtype, {ids[0], ids[1], weight[1]}}};
+}
+
+std::optional<IndexUse> expert_ids(const Inference& node, std::size_t input) {
+  if (input != 2) return std::nullopt;
+  return IndexUse{IndexUse::Kind::row, node.input(1).shape[0]};
+}
+
+/// No more experts are read than there are ids.
+Work expert_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
+                 Work plain) {
+  const Shape& weight = inputs[1]->shape;
+  const std::size_t unread = std::max<std::int64_t>(weight[0] - inputs[2]->numel(), 0);
+  plain.bytes -= std::min(plain.bytes, unread * weight[1] * weight[2] * size_of(output.dtype));
+  return gemm_work(op, inputs, output, plain);
+}
+
 Dims shape_of_product(const Inference& node) {
   node.require_min_rank(0, 1);
   node.require_min_rank(1, 1);
@@ -57,6 +94,15 @@ Work gemm_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 }
 
 void add_gemm_ops(OpDefs& defs) {
+  defs.add(define_op<ops::ExpertLinear>(
+      {.inputs = {"input", "weight", "ids", "bias?"},
+       .summary =
+           "The linear layers of a mixture of experts. Input `[tokens, in]` or `[tokens, k, "
+           "in]`, weight `[experts, out, in]`, ids `[tokens, k]` and bias `[experts, out]` "
+           "give `[tokens, k, out]`. An id that names no expert is a fault, and gives zeros.",
+       .infer = infer_expert_linear,
+       .index_use = expert_ids,
+       .work = expert_work}));
   defs.add(
       define_op<ops::IntegerMatmul>(
           {.inputs = {"input", "other"},

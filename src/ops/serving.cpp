@@ -57,6 +57,7 @@ Types infer_paged_attention(const Inference& node) {
   }
   require_attention_mask(
       node, 6, {result.shape[0], result.shape[1], table[1] * node.input(1).shape[page_size]});
+  require_sinks(node, 7);
   return {std::move(result)};
 }
 
@@ -148,14 +149,14 @@ void add_serving_ops(OpDefs& defs) {
   defs.add(
       define_op<ops::PagedAttention>(
           {.inputs = {"query", "key_pages", "value_pages", "block_table", "kv_lengths",
-                      "query_offsets?", "attn_mask?"},
+                      "query_offsets?", "attn_mask?", "sinks?"},
            .summary = "Attention of packed queries over keys and values in the pages that a block "
                       "table names. One call may mix chunks of prompts with single tokens. See "
                       "[paged_attention](#paged_attention).",
            .infer = infer_paged_attention,
            .index_use = paged_indices,
            .work = paged_work}),
-      {.any_type_operands = 1U << 6U});
+      {.any_type_operands = 1U << 6U | 1U << 7U});
   defs.add(define_op<ops::RaggedAttention>(
       {.inputs = {"query", "key", "value", "query_offsets", "kv_offsets?"},
        .summary = "Attention within each of several sequences that are packed without padding. See "

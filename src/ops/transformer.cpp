@@ -27,6 +27,7 @@ Types infer_attention(const Inference& node) {
   }
   require_attention_mask(node, 5, scores);
   require_attention_mask(node, 6, {query[batch], 1, 1, slots});
+  require_sinks(node, 7);
   return {std::move(result)};
 }
 
@@ -169,15 +170,15 @@ std::optional<IndexUse> mask_values(const Inference& /*node*/, std::size_t /*inp
 void add_transformer_ops(OpDefs& defs) {
   defs.add(define_op<ops::Attention>(
                {.inputs = {"query", "key", "value", "kv_lengths?", "query_lengths?", "attn_mask?",
-                           "key_mask?"},
+                           "key_mask?", "sinks?"},
                 .summary = "Scaled dot-product attention, with grouped heads, lengths, a window, "
-                           "a soft cap and masks. See "
+                           "a soft cap, masks and sinks. See "
                            "[attention](#attention).",
                 .infer = infer_attention,
                 .axis_order = tokens_before_heads,
                 .index_use = attention_lengths,
                 .work = attention_work}),
-           {.any_type_operands = 1U << 5U | 1U << 6U});
+           {.any_type_operands = 1U << 5U | 1U << 6U | 1U << 7U});
   defs.add(define_op<ops::KvCacheWrite>(
       {.inputs = {"key_cache", "value_cache", "key", "value", "positions"},
        .summary = "Writes keys and values to the slots at their positions, and returns both "

@@ -13,6 +13,12 @@ struct Linear {
   static constexpr std::string_view name = "linear";
 };
 
+/// (input [tokens, in] or [tokens, k, in], weight [experts, out, in], ids [tokens, k],
+/// bias [experts, out]?): [tokens, k, out], each row by the linear layer that its id names.
+struct ExpertLinear {
+  static constexpr std::string_view name = "expert_linear";
+};
+
 /// (input, other): batch axes broadcast, and either may be a vector.
 struct Matmul {
   static constexpr std::string_view name = "matmul";

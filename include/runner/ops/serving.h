@@ -16,18 +16,20 @@ struct PagedKvWrite {
 };
 
 /// (query [tokens, heads, size], key_pages and value_pages [pages, page_size, kv_heads, size],
-/// block_table [batch, max_pages], kv_lengths [batch], query_offsets [batch + 1]?, attn_mask?)
-/// Without offsets, each sequence has one token. The parameters are those of `Attention`, without
-/// its soft cap.
+/// block_table [batch, max_pages], kv_lengths [batch], query_offsets [batch + 1]?, attn_mask?,
+/// sinks [heads]?) Without offsets, each sequence has one token. The parameters are those of
+/// `Attention`.
 struct PagedAttention {
   static constexpr std::string_view name = "paged_attention";
   bool is_causal = false;
   std::optional<double> scale{};
   std::optional<std::int64_t> sliding_window{};
+  std::optional<double> softcap{};
   void fields(auto&& field) {
     field("is_causal", is_causal);
     field("scale", scale);
     field("sliding_window", sliding_window);
+    field("softcap", softcap);
   }
 };
 

@@ -8,7 +8,7 @@
 namespace runner::ops {
 
 /// (query [batch, heads, tokens, size], key and value [batch, kv_heads, slots, size],
-/// kv_lengths [batch]?, query_lengths [batch]?, attn_mask?, key_mask?)
+/// kv_lengths [batch]?, query_lengths [batch]?, attn_mask?, key_mask?, sinks [heads]?)
 struct Attention {
   static constexpr std::string_view name = "attention";
   bool is_causal = false;         ///< The last query lines up with the last key.

@@ -85,6 +85,7 @@ AttentionShape::AttentionShape(const Case& problem)
     if (masked()) mask = token_strides(given[inputs.mask], packed());
     mask_period = std::max<std::int64_t>(batch, 1);
   }
+  inputs.sinks = if_given(7);
   // The three ops' parameters have the same names.
   const auto params = problem.op.as<ops::Attention>();
   scale = static_cast<float>(params.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(size, 1))));

@@ -27,6 +27,7 @@ struct AttentionShape {
     std::size_t block_table = absent;
     std::size_t mask = absent;  ///< The first of the two masks that is given.
     std::size_t key_mask = absent;
+    std::size_t sinks = absent;
   };
 
   explicit AttentionShape(const Case& problem);
@@ -36,6 +37,7 @@ struct AttentionShape {
   [[nodiscard]] bool paged() const { return inputs.block_table != Inputs::absent; }
   [[nodiscard]] bool masked() const { return inputs.mask != Inputs::absent; }
   [[nodiscard]] bool has_two_masks() const { return inputs.key_mask != Inputs::absent; }
+  [[nodiscard]] bool has_sinks() const { return inputs.sinks != Inputs::absent; }
   [[nodiscard]] bool has_lengths() const {
     return inputs.kv_lengths != Inputs::absent || inputs.query_lengths != Inputs::absent;
   }

@@ -141,6 +141,13 @@ struct Sequence {
     std::fill_n(sum, shape.value_size, 0.F);
     float row_max = std::numeric_limits<float>::lowest();
     float row_sum = 0;
+    if (shape.has_sinks()) {
+      const TensorDesc& sinks = arguments.problem.inputs[shape.inputs.sinks];
+      const auto sink = load_element<float>(arguments.inputs[shape.inputs.sinks], sinks.dtype,
+                                            head * sinks.strides[0]);
+      row_max = std::max(row_max, sink);
+      row_sum = std::exp(sink - row_max);
+    }
     const Extent seen = visible(token);
     for (std::int64_t slot = seen.first; slot < seen.first + seen.count; ++slot) {
       const float added = bias(head, token, slot);

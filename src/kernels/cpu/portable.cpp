@@ -82,6 +82,7 @@ void suppress(const Arguments& arguments, Stream /*stream*/) {
 KernelDef on_cpu(const KernelDef& def) {
   KernelDef result = reference(def.op, def);
   result.supports = def.supports;
+  result.fallback = false;
   return result;
 }
 

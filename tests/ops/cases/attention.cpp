@@ -237,6 +237,8 @@ void score_cases(Table& table) {
       const Input padding = tensor(boolean, {6, 1, 1, slots});
       add_with({.scale = 1, .softcap = 3}, dtype, p);
       add_with({.is_causal = true, .softcap = 50}, dtype, p, {bias});
+      add_with({.is_causal = true, .sliding_window = 5}, dtype, p, {{}, {}, tensor(dtype, {2})});
+      add_with({}, dtype, p, {bias, {}, tensor(f32, {2}).with(cycle({-inf, 4}))});
       add_with({}, dtype, p, {bias, padding});
       add_with({}, dtype, p, {{}, padding});
       add_with({}, dtype, p, {tensor(boolean, {tokens, slots}), tensor(f32, {6, 1, 1, slots})});

@@ -165,6 +165,15 @@ void paged_cases(Table& table) {
         .inputs.push_back(tensor(f32, {96}).with(cycle({-inf})));
     add(table, dtype, {.lengths = {70, 50}, .queries = {2, 40}})
         .inputs.push_back(tensor(boolean, {96}));
+    for (const Sizes& queries : {Sizes{}, Sizes{1, 40}}) {
+      const Paged p{.lengths = {70, 50}, .queries = queries};
+      std::vector<Input> inputs = p.inputs(dtype);
+      table.add(ops::PagedAttention{.is_causal = true, .scale = 1, .softcap = 3}, inputs);
+      inputs.resize(7);
+      inputs.push_back(tensor(dtype, {4}).with(normal(3)));
+      table.add(p.op(), inputs);
+    }
+    add(table, dtype, {.lengths = {40, 9}, .queries = {1, 9}, .size = 576});
     add_paged_faults(table, dtype, {});
     add_paged_faults(table, dtype, {20, 1});
   }

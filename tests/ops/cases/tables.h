@@ -72,6 +72,7 @@ void bit_cases(Table& table);
 void scan_cases(Table& table);
 void detection_cases(Table& table);
 void recurrent_cases(Table& table);
+void expert_cases(Table& table);
 
 struct TableEntry {
   std::string_view name;
@@ -125,6 +126,7 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"scan", scan_cases},
     {"detection", detection_cases},
     {"recurrent", recurrent_cases},
+    {"expert", expert_cases},
 });
 
 }  // namespace runner::test

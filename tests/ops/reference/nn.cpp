@@ -25,6 +25,25 @@ Results linear(const Op& /*op*/, const Operands& operands) {
   return only(std::move(y));
 }
 
+Results expert_linear(const Op& /*op*/, const Operands& operands) {
+  const Array& x = *operands[0];
+  const Array& weight = *operands[1];
+  const Array& ids = *operands[2];
+  const Array* bias = optional_operand(operands, 3);
+  const Index out = weight.shape[1];
+  const Index in = weight.shape[2];
+  Array y(x.dtype, {ids.shape[0], ids.shape[1], out});
+  for (Index i = 0; i < y.size(); ++i) {
+    const Index expert = ids.integers[i / out];
+    if (expert < 0 || expert >= weight.shape[0]) continue;
+    const Index row = x.rank() == 3 ? i / out : i / out / ids.shape[1];
+    const Index column = expert * out + i % out;
+    y.reals[i] = dot(x.reals.data() + row * in, weight.reals.data() + column * in, in);
+    if (bias != nullptr) y.reals[i] += (*bias)[column];
+  }
+  return only(std::move(y));
+}
+
 Sizes followed_by(Sizes shape, const Sizes& more) {
   for (const Index size : more) shape.push_back(size);
   return shape;
@@ -163,9 +182,10 @@ Results argmax(const Op& op, const Operands& operands) {
 }  // namespace
 
 References nn_references() {
-  return {{"linear", {linear}},         {"matmul", {matmul}},   {"embedding", {embedding, true}},
-          {"layer_norm", {layer_norm}}, {"softmax", {softmax}}, {"rms_norm", {rms_norm}},
-          {"argmax", {argmax, true}}};
+  return {{"linear", {linear}},         {"expert_linear", {expert_linear}},
+          {"matmul", {matmul}},         {"embedding", {embedding, true}},
+          {"layer_norm", {layer_norm}}, {"softmax", {softmax}},
+          {"rms_norm", {rms_norm}},     {"argmax", {argmax, true}}};
 }
 
 }  // namespace runner::test

@@ -55,8 +55,9 @@ Results packed_attention(const Op& op, const Operands& x, const Sizes& offsets, 
     }
     const Array result =
         reference_for("attention")
-            .compute(op.as<ops::Attention>(), {parts.data(), &parts[1], &parts[2], nullptr, nullptr,
-                                               mask != nullptr ? &own_mask : nullptr})[0];
+            .compute(op.as<ops::Attention>(),
+                     {parts.data(), &parts[1], &parts[2], nullptr, nullptr,
+                      mask != nullptr ? &own_mask : nullptr, nullptr, optional_operand(x, 7)})[0];
     const Index size = y.shape[2];
     for (Index i = 0; i < result.size(); ++i) {
       const Index token = tokens[i / size % std::ssize(tokens)];

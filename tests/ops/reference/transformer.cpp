@@ -27,7 +27,7 @@ Index position_of(const Array* positions, Index b, Index t) {
 
 /// One query over `seen` keys and values. `bias` is null if there is no mask.
 void attend(const double* query, const double* keys, const double* values, const double* bias,
-            Index seen, Index size, Index value_size, const ops::Attention& params,
+            Index seen, Index size, Index value_size, const ops::Attention& params, double sink,
             double* result) {
   std::vector<double> weights(seen);
   for (Index s = 0; s < seen; ++s) {
@@ -35,9 +35,9 @@ void attend(const double* query, const double* keys, const double* values, const
     if (params.softcap) score = *params.softcap * std::tanh(score / *params.softcap);
     weights[s] = score + (bias != nullptr ? bias[s] : 0);
   }
-  const double greatest = *std::ranges::max_element(weights);
+  const double greatest = std::max(*std::ranges::max_element(weights), sink);
   if (greatest == -HUGE_VAL) return;
-  double sum = 0;
+  double sum = std::exp(sink - greatest);
   for (double& weight : weights) sum += weight = std::exp(weight - greatest);
   for (Index s = 0; s < seen; ++s) {
     const double share = weights[s] / sum;
@@ -73,6 +73,7 @@ Results attention(const Op& op, const Operands& operands) {
   const Array& k = *operands[1];
   const Array& v = *operands[2];
   Array y(q.dtype, {q.shape[0], q.shape[1], q.shape[2], v.shape[3]});
+  const Array* sinks = optional_operand(operands, 7);
   const Array bias = summed_masks(operands, {q.shape[0], q.shape[1], q.shape[2], k.shape[2]});
   for (Index b = 0; b < q.shape[0]; ++b) {
     const Index keys = length_of(optional_operand(operands, 3), b, k.shape[2]);
@@ -88,7 +89,8 @@ Results attention(const Op& op, const Operands& operands) {
         attend(q.reals.data() + row_at(q, b, h, t), k.reals.data() + row_at(k, b, kv_head, first),
                v.reals.data() + row_at(v, b, kv_head, first),
                bias.reals.empty() ? nullptr : &bias.reals[row_at(bias, b, h, t) + first], seen,
-               q.shape[3], v.shape[3], params, y.reals.data() + row_at(y, b, h, t));
+               q.shape[3], v.shape[3], params, sinks != nullptr ? (*sinks)[h] : -HUGE_VAL,
+               y.reals.data() + row_at(y, b, h, t));
       }
     }
   }

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "src/base/format.h"
+#include "src/kernels/common/portable/expert_linear.h"
 #include "src/kernels/common/portable/image_sampling.h"
 #include "src/kernels/common/portable/scans.h"
 #include "src/kernels/common/portable/scatter_reduce.h"
@@ -31,6 +32,14 @@ void for_each_algorithm(const Adder& add) {
   scatter.supports = any_strides;
   scatter.describe_fault = describe_index_fault;
   add(std::type_identity<ScatterReduce>(), "scatter_reduce", scatter);
+
+  KernelDef experts = of(ops::ExpertLinear::name);
+  experts.supports = any_strides;
+  experts.fallback = true;
+  experts.describe_fault = [](const Case& problem, std::int64_t id, std::uint8_t /*code*/) {
+    return text("the id {} names none of the {} experts", id, problem.inputs[1].shape[0]);
+  };
+  add(std::type_identity<ExpertLinear>(), "expert_linear_plain", experts);
 
   KernelDef sampler = of(ops::GridSample::name);
   sampler.supports = [](const Case& problem) {

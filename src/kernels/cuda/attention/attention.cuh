@@ -297,8 +297,10 @@ class RaggedSchedule {
 };
 
 /// The checks that every attention kernel starts with. Offsets are 64-bit, but counts are not.
-inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max_size) {
+inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max_size,
+                                        bool takes_sinks = false) {
   constexpr int64_t max_count = 1 << 30;
+  if (shape.has_sinks() && !takes_sinks) return Support::no("it takes no sinks");
   if (std::max(shape.size, shape.value_size) > max_size) {
     return Support::no(text("it takes head sizes up to {}", max_size));
   }

@@ -4,7 +4,7 @@
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 
-// cuda.attention_plain: the fallback without tensor cores, for f32 and for odd head sizes.
+// cuda.attention_plain: the fallback without tensor cores, for f32, odd head sizes and sinks.
 //
 // A block of 128 threads takes one query of one head. Each of its 8 teams of 16 lanes takes every
 // eighth key, loads it straight from global memory, and keeps an online softmax. The teams' results
@@ -16,12 +16,13 @@ constexpr int team_lanes = 16;
 constexpr int teams = 8;
 constexpr int width = 4;
 constexpr int pass_elements = team_lanes * width;
-constexpr int max_passes = 8;
+constexpr int max_passes = 9;
 
 struct Params : AttentionParams {
   DType dtype{};
   bool in_vectors = false;  ///< Only for f32.
   int places = 0;           ///< Blocks per head: a sequence's tokens, or the schedule's tiles.
+  AttentionMask sinks{};    ///< One term for each head.
 };
 
 struct Launches {
@@ -117,10 +118,12 @@ __global__ void __launch_bounds__(teams* team_lanes)
     row_sums[team] = row_sum;
   }
   __syncthreads();
+  const float sink = p.sinks.data != nullptr ? p.sinks.term(0, head) : -INFINITY;
+  row_max = fmaxf(row_max, sink);
   for (const float other : maxima) row_max = fmaxf(row_max, other);
   for (int e = thread; e < p.value_size; e += teams * team_lanes) {
     float merged_acc = 0;
-    float merged_sum = 0;
+    float merged_sum = expf(sink - row_max);
     for (int from = 0; from < teams; ++from) {
       const float weight = expf(maxima[from] - row_max);
       merged_acc += weight * acc[from][e];
@@ -132,7 +135,8 @@ __global__ void __launch_bounds__(teams* team_lanes)
 }
 
 Support supports(const Case& problem) {
-  Support sizes = supports_attention_sizes(AttentionShape(problem), max_passes * pass_elements);
+  Support sizes =
+      supports_attention_sizes(AttentionShape(problem), max_passes * pass_elements, true);
   if (!sizes.supported) return sizes;
   for (std::size_t i = 0; i < 3; ++i) {
     if (problem.inputs[i].strides.back() != 1) return Support::after_copy_of(i);
@@ -145,6 +149,10 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   Params params{AttentionParams(problem), inputs[0].dtype,
                 inputs[0].dtype == DType::f32 &&
                     std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
+  if (problem.has(params.inputs.sinks)) {
+    params.sinks.dtype = inputs[params.inputs.sinks].dtype;
+    params.sinks.element = inputs[params.inputs.sinks].strides[0];
+  }
   const RaggedSchedule schedule =
       params.packed ? RaggedSchedule(problem, params.group, 1) : RaggedSchedule();
   params.places = std::max(params.packed ? schedule.tile_count() : params.tokens, 1);
@@ -163,6 +171,7 @@ void launch(const Arguments& arguments, Stream stream) {
   schedule.launch(arguments, stream);
   Params params = attention.params;
   params.bind(arguments);
+  params.sinks.data = arguments.input<void>(params.inputs.sinks);
   if (attention.blocks > 0) attention.launch(params, arguments.dependent, stream);
 }
 
