@@ -68,6 +68,8 @@ foreach(folder IN LISTS folders)
   string(APPEND test_binaries "bin/${target}\n")
 endforeach()
 
+target_sources(threads_tests PRIVATE $<TARGET_OBJECTS:opsrunner_models>)
+
 if(TARGET io_tests)
   target_include_directories(io_tests SYSTEM PRIVATE "${OPSRUNNER_DLPACK_INCLUDE_DIR}"
                              "${OPSRUNNER_PROTOZERO_INCLUDE_DIR}")

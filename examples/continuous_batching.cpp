@@ -1,9 +1,10 @@
-// Serves made-up requests as they arrive, and checks that each gets the ids that it gets alone.
+// Serves made-up requests together, and checks that each gets the ids that it gets alone.
 //
 //     example_continuous_batching SmolLM2-135M-Instruct
-#include <iostream>
+#include <runner/engine.h>
+#include <runner/models/llama.h>
 
-#include "batcher.h"
+#include <iostream>
 
 using namespace runner;
 
@@ -14,33 +15,30 @@ int main(int count, char** words) try {
   }
   // In f32, since 16-bit rounding depends on the batch and may change a draw.
   const models::Llama model(Context({.device = Device::best()}), words[1], DType::f32);
-  example::Batcher batcher(model, {.batch = 4, .tokens = 32, .pages = 10, .max_pages = 6});
+  Engine engine(model.step_model(), {.max_batch = 4, .step_tokens = 32, .cache_tokens = 160});
 
-  std::vector<example::Request> requests;
+  std::vector<Request> requests;
+  std::vector<Generation> generations;
   for (std::int64_t id = 0; id < 8; ++id) {
-    models::TokenIds prompt(1 + id * 29 % 60);
-    for (std::int64_t i = 0; i < std::ssize(prompt); ++i) {
-      prompt[i] = (500 + 37 * id + i * i) % model.config().vocab_size;
-    }
-    requests.push_back(
-        {id, prompt, 4 + id * 5 % 9, {0.8F, 50, 0.9F, static_cast<std::uint64_t>(id)}});
+    Request request{.max_new_tokens = 4 + id * 5 % 9, .temperature = 0.8F, .top_p = 0.9F};
+    for (std::int64_t i = 0; i <= id * 29 % 60; ++i)
+      request.prompt.push_back((500 + 37 * id + i * i) % model.config().vocab_size);
+    generations.push_back(engine.submit(request));
+    request.seed = generations.back().seed();
+    requests.push_back(request);
   }
 
-  bool same = true;
-  for (std::size_t step = 0, arrived = 0; arrived < requests.size() || !batcher.idle(); ++step) {
-    if (step % 2 == 0 && arrived < requests.size()) batcher.submit(requests[arrived++]);
-    for (const auto& [id, ids] : batcher.step()) {
-      const example::Request& request = requests[id];
-      const auto alone = models::generate(
-          model, {request.prompt},
-          {.max_new_tokens = request.max_new_tokens, .sampling = request.sampling});
-      same = same && ids == alone[0];
-      std::cout << "step " << step << ", request " << id << ":";
-      for (const std::int64_t token : ids) std::cout << ' ' << token;
-      std::cout << (ids == alone[0] ? "\n" : ", but alone it gets other ids\n");
-    }
+  for (std::size_t id = 0; id < generations.size(); ++id) {
+    std::cout << "request " << id << ":";
+    while (const std::optional<Token> token = generations[id].next()) std::cout << ' ' << token->id;
+    std::cout << '\n';
   }
-  return same ? 0 : 1;
+  for (std::size_t id = 0; id < requests.size(); ++id) {
+    if (engine.submit(requests[id]).wait() == generations[id].wait()) continue;
+    std::cerr << "alone, request " << id << " gets other ids\n";
+    return 1;
+  }
+  return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 
+#include "models/sampler.h"
 #include "models/step_inputs.h"
 #include "runner/ops_runner.h"
 #include "src/base/format.h"
@@ -50,7 +51,7 @@ struct Decoder::State {
     if (workspace.data() == nullptr || workspace.bytes() < plan.workspace_bytes()) {
       workspace = model.context().allocate(plan.workspace_bytes());
     }
-    const StepInputs inputs(model.context(), std::ssize(lengths), tokens);
+    const StepInputs inputs(model.context(), plan.inputs());
     TensorList tensors = inputs.tensors();
     sampling.append_to(tensors);
     return {tokens, inputs, plan, {tensors, caches, {logits, next_ids}, workspace}};
@@ -174,16 +175,7 @@ void Decoder::set_sampling(std::size_t sequence, const Sampling& sampling) {
     fail(Code::argument, "the decoder has {} sequences, and no sequence {}", state_->lengths.size(),
          sequence);
   }
-  if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
-    fail(Code::argument, "temperature is {}, but must be finite and not negative",
-         sampling.temperature);
-  }
-  if (sampling.top_k < 0) {
-    fail(Code::argument, "top_k is {}, but must not be negative", sampling.top_k);
-  }
-  if (std::isnan(sampling.top_p) || sampling.top_p < 0 || sampling.top_p > 1) {
-    fail(Code::argument, "top_p is {}, but must be from 0 to 1", sampling.top_p);
-  }
+  check_sampling(sampling);
   state_->sampling.set(sequence, sampling);
 }
 

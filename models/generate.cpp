@@ -2,7 +2,7 @@
 #include <limits>
 #include <optional>
 
-#include "models/ruled_choice.h"
+#include "models/sampler.h"
 #include "runner/models/decoder.h"
 #include "src/base/format.h"
 
@@ -17,6 +17,46 @@ void check(const std::vector<TokenIds>& prompts, const GenerateOptions& options)
     if (prompts[b].empty()) fail(Code::argument, "prompt {} is empty", b);
   }
 }
+
+/// Chooses each step's ids again, under the model's logit rules.
+class RuledChoice {
+ public:
+  RuledChoice(const Decoder& decoder, const std::vector<TokenIds>& prompts,
+              const GenerateOptions& options)
+      : options_(options),
+        logits_(decoder.logits()),
+        stream_(decoder.model().context().create_stream()),
+        sampler_(decoder.model().context(), logits_.dtype(), logits_.shape()[0],
+                 logits_.shape()[1]) {
+    const LlamaConfig& config = decoder.model().config();
+    for (const TokenIds& prompt : prompts)
+      sequences_.emplace_back(config.logit_rules, config.eos_token_ids, config.vocab_size, prompt);
+  }
+
+  /// Replaces the ids that the decoder's latest step gave. Those of idle sequences, -1, stay.
+  void choose_again(TokenIds& next) {
+    std::vector<Draw> draws(sequences_.size());
+    for (std::size_t b = 0; b < draws.size(); ++b) {
+      if (next[b] >= 0)
+        draws[b] = draw_of(sequences_[b], options_.sampling, options_.max_new_tokens);
+    }
+    sampler_.enqueue(logits_, draws, stream_.get());
+    const std::vector<std::optional<Token>> tokens = sampler_.collect();
+    for (std::size_t b = 0; b < draws.size(); ++b) {
+      const std::optional<Token>& token = tokens[b];
+      if (next[b] < 0) continue;
+      if (!token) fail(Code::data, "sequence {}: the logit rules allow no next token", b);
+      sequences_[b].append(next[b] = token->id);
+    }
+  }
+
+ private:
+  const GenerateOptions& options_;
+  Tensor logits_;
+  std::shared_ptr<CUstream_st> stream_;
+  Sampler sampler_;
+  std::vector<RuledSequence> sequences_;
+};
 
 }  // namespace
 

@@ -84,13 +84,16 @@ LogitRules read_rules(const ConfigReader& options) {
 
 }  // namespace
 
-void read_generation_config(const std::filesystem::path& folder, LlamaConfig& config) {
+GenerationConfig read_generation_config(const std::filesystem::path& folder) {
+  GenerationConfig config;
   const auto read = [&](const std::filesystem::path& file, bool with_rules) {
     with_json_file(file, [&](const JsonField& json) {
       const ConfigReader options(json);
       if (options.has("eos_token_id")) {
         config.eos_token_ids = read_ids(options.find("eos_token_id"), "eos_token_id");
       }
+      if (options.find("decoder_start_token_id"))
+        config.decoder_start_token_id = options.integer("decoder_start_token_id");
       if (with_rules) config.logit_rules = read_rules(options);
     });
   };
@@ -99,6 +102,7 @@ void read_generation_config(const std::filesystem::path& folder, LlamaConfig& co
   const bool has_own = std::filesystem::exists(own, error);
   read(folder / "config.json", !has_own);
   if (has_own) read(own, true);
+  return config;
 }
 
 }  // namespace runner::models

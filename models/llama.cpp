@@ -106,4 +106,11 @@ Graph Llama::paged_step_graph(const LlamaStepOptions& options) const {
   return graph;
 }
 
+StepModel Llama::step_model() const {
+  return {.context = context(),
+          .step = paged_step_graph(),
+          .end_ids = config().eos_token_ids,
+          .logit_rules = config().logit_rules};
+}
+
 }  // namespace runner::models

@@ -177,7 +177,9 @@ LlamaConfig read_config(const JsonField& json) {
 
 LlamaConfig read_llama_config(const std::filesystem::path& folder) {
   LlamaConfig config = with_json_file(folder / "config.json", read_config);
-  read_generation_config(folder, config);
+  GenerationConfig generation = read_generation_config(folder);
+  config.eos_token_ids = std::move(generation.eos_token_ids);
+  config.logit_rules = std::move(generation.logit_rules);
   return config;
 }
 

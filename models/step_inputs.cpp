@@ -1,59 +1,42 @@
 #include "models/step_inputs.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "src/base/arithmetic.h"
 
 namespace runner::models {
 
-StepInputs::StepInputs(const Context& context, std::int64_t batch, std::int64_t tokens)
-    : tokens_(tokens) {
-  std::size_t bytes = 0;
-  for (std::size_t field = 0; field < field_count; ++field) {
-    descs_[field] = field <= positions ? TensorDesc(DType::i64, {batch, tokens})
-                                       : TensorDesc(DType::i32, {batch});
-    offsets_[field] = bytes;
-    bytes += round_up(descs_[field].bytes(), max_alignment);
-  }
-  device_ = context.allocate(bytes);
-  host_ = Tensor::host(DType::u8, device_.shape());
-  std::memset(host_.data(), 0, host_.bytes());
-}
+StepInputs::StepInputs(const Context& context, const std::vector<NamedDesc>& descs)
+    : tokens_(descs[0].shape[1]),
+      host_({descs.begin(), descs.begin() + 5}),
+      device_(context.allocate(host_.bytes().bytes())) {}
 
 TensorList StepInputs::tensors() const {
   TensorList list;
-  for (std::size_t field = 0; field < field_count; ++field) {
-    list.push_back(device_.view(descs_[field], offsets_[field]));
-  }
+  for (const NamedTensor& own : host_.within(device_)) list.push_back(own.tensor);
   return list;
-}
-
-template <class T>
-T* StepInputs::staged(Field field) const {
-  return reinterpret_cast<T*>(static_cast<std::byte*>(host_.data()) + offsets_[field]);
 }
 
 void StepInputs::upload(const std::vector<TokenIds>& tokens,
                         const std::vector<std::int64_t>& lengths, Stream stream) const {
+  const auto ids = host_.values<std::int64_t>("input_ids");
+  const auto positions = host_.values<std::int64_t>("position_ids");
   const auto last_row = [&](std::int64_t b) { return b * tokens_ + std::ssize(tokens[b]) - 1; };
   const auto busy = std::ranges::find_if(tokens, [](const TokenIds& own) { return !own.empty(); });
   for (std::int64_t b = 0; b < std::ssize(tokens); ++b) {
     const std::int64_t count = std::ssize(tokens[b]);
     const std::int64_t row = b * tokens_;
     for (std::int64_t t = 0; t < tokens_; ++t) {
-      staged<std::int64_t>(ids)[row + t] = t < count ? tokens[b][t] : 0;
-      staged<std::int64_t>(positions)[row + t] = t < count ? lengths[b] + t : -1;
+      ids[row + t] = t < count ? tokens[b][t] : 0;
+      positions[row + t] = t < count ? lengths[b] + t : -1;
     }
     // An idle sequence attends to nothing, which spares reading its cache.
     const std::int64_t keys = count > 0 ? lengths[b] + count : 0;
     // It borrows a real token's logits, since those of padding need not be finite.
     const std::int64_t last = last_row(count > 0 ? b : busy - tokens.begin());
-    staged<std::int32_t>(kv_lengths)[b] = static_cast<std::int32_t>(keys);
-    staged<std::int32_t>(query_lengths)[b] = static_cast<std::int32_t>(count);
-    staged<std::int32_t>(last_rows)[b] = static_cast<std::int32_t>(last);
+    host_.values<std::int32_t>("kv_lengths")[b] = static_cast<std::int32_t>(keys);
+    host_.values<std::int32_t>("query_lengths")[b] = static_cast<std::int32_t>(count);
+    host_.values<std::int32_t>("last_rows")[b] = static_cast<std::int32_t>(last);
   }
-  copy(device_, host_, stream);
+  copy(device_, host_.bytes(), stream);
 }
 
 SamplingInputs::SamplingInputs(const Context& context, std::int64_t batch) {

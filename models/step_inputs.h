@@ -1,20 +1,21 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
+#include "models/packed_tensors.h"
 #include "runner/bindings.h"
 #include "runner/context.h"
 #include "runner/models/decoder.h"
 
 namespace runner::models {
 
-/// The five inputs of a Llama step graph, packed into one buffer so that one copy uploads them.
+/// The five inputs of a Llama step graph.
 class StepInputs {
  public:
-  StepInputs(const Context& context, std::int64_t batch, std::int64_t tokens);
+  /// `descs` are those of the plan.
+  StepInputs(const Context& context, const std::vector<NamedDesc>& descs);
 
   /// On the device, in the graph's order.
   [[nodiscard]] TensorList tensors() const;
@@ -23,15 +24,8 @@ class StepInputs {
               Stream stream) const;
 
  private:
-  enum Field : std::uint8_t { ids, positions, kv_lengths, query_lengths, last_rows, field_count };
-
-  template <class T>
-  [[nodiscard]] T* staged(Field field) const;
-
   std::int64_t tokens_;
-  std::array<TensorDesc, field_count> descs_;
-  std::array<std::size_t, field_count> offsets_{};
-  Tensor host_;
+  PackedTensors host_;
   Tensor device_;
 };
 

@@ -9,17 +9,6 @@
 namespace runner::models {
 namespace {
 
-/// Contiguous, and in this type, which the weight called `name` must fit.
-Tensor converted(const Tensor& tensor, DType dtype, std::string_view name) {
-  if (fits(greatest_finite(tensor.dtype()), dtype)) {
-    return tensor.dtype() == dtype && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype);
-  }
-  const Tensor host = tensor.cpu();
-  const float largest = finite_range(host.data(), host.dtype(), host.numel()).largest();
-  if (!fits(largest, dtype)) refuse_weight(name, largest, dtype);
-  return host.cpu(dtype);
-}
-
 /// A view of as much of a share as the axis has.
 Tensor cut(const Tensor& tensor, std::size_t axis, Share share) {
   TensorDesc desc = tensor.desc();
@@ -43,6 +32,27 @@ Tensor padded_to(const Tensor& tensor, const Shape& shape) {
 }
 
 }  // namespace
+
+Tensor converted(const Tensor& tensor, DType dtype, std::string_view name) {
+  if (fits(greatest_finite(tensor.dtype()), dtype)) {
+    return tensor.dtype() == dtype && tensor.desc().is_contiguous() ? tensor : tensor.cpu(dtype);
+  }
+  const Tensor host = tensor.cpu();
+  const float largest = finite_range(host.data(), host.dtype(), host.numel()).largest();
+  if (!fits(largest, dtype)) refuse_weight(name, largest, dtype);
+  return host.cpu(dtype);
+}
+
+Tensor joined(const Context& context, const std::vector<Tensor>& pieces, const TensorDesc& desc) {
+  Tensor whole = context.empty(desc.dtype, desc.shape);
+  std::size_t offset = 0;
+  for (const Tensor& piece : pieces) {
+    copy(whole.view(TensorDesc(desc.dtype, piece.shape()), offset), piece);
+    offset += piece.bytes();
+  }
+  context.synchronize();
+  return whole;
+}
 
 Value Module::apply(Graph& graph, const Op& op, const Value& input, const std::string& node) const {
   const Value own_weight = quantized ? Value() : declare_weight(graph);
@@ -127,14 +137,7 @@ Tensor WeightLoader::load(const std::vector<Part>& parts, const std::string& suf
     pieces.push_back(padded_to(converted(piece, dtype_, part.name + suffix), own_shape(own.count)));
     rows += own.count;
   }
-  Tensor whole = context_.empty(dtype_, own_shape(rows));
-  std::size_t offset = 0;
-  for (const Tensor& piece : pieces) {
-    copy(whole.view(TensorDesc(dtype_, piece.shape()), offset), piece);
-    offset += piece.bytes();
-  }
-  context_.synchronize();
-  return whole;
+  return models::joined(context_, pieces, {dtype_, own_shape(rows)});
 }
 
 }  // namespace runner::models

@@ -13,6 +13,12 @@
 
 namespace runner::models {
 
+/// Contiguous, and in this type, which the weight called `name` must fit.
+Tensor converted(const Tensor& tensor, DType dtype, std::string_view name);
+/// A finished tensor on the context's device, with the elements of one contiguous piece after
+/// another.
+Tensor joined(const Context& context, const std::vector<Tensor>& pieces, const TensorDesc& desc);
+
 /// The weights of a linear layer, a norm or an embedding.
 struct Module {
   std::string name;  ///< Its constants are this with ".weight" and ".bias".

@@ -136,7 +136,7 @@ for_test() {
 
 for_python() {
   make_venv "$test_venv"
-  need python_header:Python.h:python3-dev
+  need python_header:Python.h:python3-dev program:espeak-ng:espeak-ng
   install_requirements "$test_venv" scripts/test-requirements.txt ||
     do_without scripts/test-requirements.txt "the Python tests are skipped"
 }

@@ -7,6 +7,7 @@
 #include "measure/tables.h"
 #include "src/base/format.h"
 #include "src/base/suggest.h"
+#include "tools/folder_inputs.h"
 #include "tools/words.h"
 
 namespace runner::tools {
@@ -49,38 +50,6 @@ void warn_of_strays(const TensorMap& given, const std::vector<Port>& ports) {
               suggest(entry.first, known)));
   }
   if (strays > most_named) warn(text("--inputs: nor for {} more tensors", strays - most_named));
-}
-
-void add_folder_defaults(bool step, bool images, DimRanges& ranges) {
-  const auto fall_back = [&](const char* name, std::int64_t size) {
-    ranges.emplace(name, DimRange{size, size});
-  };
-  fall_back("batch", 1);
-  if (images) {
-    fall_back("height", 224);
-    return fall_back("width", 224);
-  }
-  fall_back("tokens", step ? 1 : 128);
-  if (step) fall_back("slots", std::max<std::int64_t>(512, ranges.at("tokens").greatest));
-}
-
-/// For a Llama step whose tokens fill the last slots of caches that are full otherwise. Random
-/// lengths would be valid too, but would make its time a matter of luck.
-TensorMap full_step(const DimValues& dims) {
-  const std::int64_t batch = dims.at("batch").value();
-  const std::int64_t tokens = dims.at("tokens").value();
-  const std::int64_t slots = dims.at("slots").value();
-  if (tokens > slots) fail(Code::argument, "{} tokens do not fit {} slots", tokens, slots);
-  std::vector<std::int64_t> positions;
-  std::vector<std::int64_t> last_rows;
-  for (std::int64_t b = 0; b < batch; ++b) {
-    for (std::int64_t t = slots - tokens; t < slots; ++t) positions.push_back(t);
-    last_rows.push_back((b + 1) * tokens - 1);
-  }
-  return {{"position_ids", Tensor::from({batch, tokens}, positions)},
-          {"kv_lengths", Tensor::from({batch}, std::vector(last_rows.size(), slots))},
-          {"query_lengths", Tensor::from({batch}, std::vector(last_rows.size(), tokens))},
-          {"last_rows", Tensor::from({batch}, last_rows)}};
 }
 
 /// --dtype converts floating tensors, and a folder's ids and masks come in any narrower integer.
@@ -130,7 +99,7 @@ DimRanges dimension_ranges(const Model& model, const Graph& graph) {
     const auto given = model.given().find(port.name);
     if (given != model.given().end()) bind_given(port, given->second, ranges);
   }
-  if (model.is_folder()) add_folder_defaults(model.flags().step, names.contains("height"), ranges);
+  if (model.is_folder()) add_folder_defaults(model.flags().step, names, ranges);
   for (const std::string& name : names) {
     if (ranges.contains(name)) continue;
     fail(Code::argument, "the dimension '{0}' has no size; pass --dim {0}=N or --inputs FILE",

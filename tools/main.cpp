@@ -54,6 +54,13 @@ struct Grammar {
   }
 };
 
+/// The Python package's command never gets here.
+int export_command(const Flags& /*flags*/) {
+  fail(Code::argument,
+       "export needs PyTorch; run the `opsrunner` of the Python package, or "
+       "`python -m opsrunner export`");
+}
+
 class CommandLine {
  public:
   CommandLine() : app_("Runs graphs of tensor operations on NVIDIA GPUs.", "opsrunner") {
@@ -68,6 +75,9 @@ class CommandLine {
         "Exit status: 0 for success, 1 for a failed run or check, 2 for bad usage or input.");
     add_run();
     add_generate();
+    add(export_command, "export", "Make a transformers model into a folder for the other commands",
+        "export Qwen3-0.6B exported")
+        .app->allow_extras();
     add_plan();
     add_bench();
     add_tune();
@@ -126,7 +136,7 @@ class CommandLine {
     grammar.words("--inputs", "F", flags_.inputs,
                   "A safetensors file of inputs and states; may repeat");
     grammar.words("--dim", "NAME=N", flags_.dims, dim_help);
-    grammar.flag("--step", flags_.step, "Of a Llama folder, take the step over KV caches");
+    grammar.flag("--step", flags_.step, "Of a generating model, take the step over KV caches");
   }
 
   void add_run() {
@@ -143,11 +153,16 @@ class CommandLine {
   }
 
   void add_generate() {
-    const Grammar grammar = add(generate_command, "generate", "Continue token ids",
-                                "generate SmolLM2-135M-Instruct --ids 504,3575,282 --max-new 16");
-    grammar.positional("FOLDER", flags_.model, "A Hugging Face folder of the Llama family");
+    const Grammar grammar =
+        add(generate_command, "generate", "Continue token ids",
+            "generate SmolLM2-135M-Instruct --ids 504,3575,282 --max-new 16\n\n"
+            "The Python package's command also takes text, with --prompt or --chat.");
+    grammar.positional(
+        "FOLDER", flags_.model,
+        "A Hugging Face folder of the Llama family, or a folder of `opsrunner export`");
     grammar.words("--ids", "1,2,3", flags_.prompts, "A prompt; repeat it for a batch");
-    grammar.app->get_option("--ids")->required();
+    grammar.words("--inputs", "F", flags_.inputs,
+                  "A safetensors file with the input of an encoder, for all prompts");
     grammar.integer("--max-new", "N", flags_.max_new, 0, "The most new tokens (default: 32)");
     grammar.flag("--ignore-eos", flags_.ignore_eos, "Go on after an end-of-sequence token");
     grammar.flag("--no-logit-rules", flags_.no_logit_rules,

@@ -54,7 +54,8 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   quantization_ = parse_quantization(flags.quantize);
   const fs::path path = flags.model;
   if (std::error_code error; fs::is_directory(path, error)) {
-    if (!fs::exists(path / "config.json", error) && fs::exists(path / "graph.json", error)) {
+    if (!fs::exists(path / "config.json", error) && !fs::exists(path / "step_model.json", error) &&
+        fs::exists(path / "graph.json", error)) {
       fail(Code::argument, "{} is an export; give {} --weights {}", path, path / "graph.json",
            path / "weights.safetensors");
     }
@@ -68,8 +69,8 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
   } else if (path.filename() == "config.json" && is_model_config(path)) {
     fail(Code::argument, "{} is not a graph file; give the folder that holds it", path);
   }
-  if (flags.step && family_ != models::Family::llama) {
-    fail(Code::argument, "--step needs a folder of the Llama family");
+  if (flags.step && family_ != models::Family::llama && !is_exported()) {
+    fail(Code::argument, "--step needs a folder of the Llama family, or of `opsrunner export`");
   }
   for (const std::string& file : flags.weights) files_.emplace_back(file);
   for (const std::string& name : flags.inputs) {
@@ -89,6 +90,10 @@ Graph Model::build(const Context& context, std::optional<DType> dtype) {
     const Graph graph = is_graph_file() ? load_graph(context, flags_.model, weights(context), dtype)
                                         : load_onnx(context, flags_.model, dtype);
     return quantize_linears(context, graph, quantization_);
+  }
+  if (is_exported()) {
+    const models::Exported model = load_exported(context, dtype);
+    return flags_.step ? model.step_model().step : model.graph();
   }
   const bool masked = given_.contains("attention_mask");
   if (family_ == models::Family::llama) {
@@ -113,9 +118,15 @@ Graph Model::build(const Context& context, std::optional<DType> dtype) {
   return models::Bert(context, config, weights(context)).graph(options);
 }
 
+models::Exported Model::load_exported(const Context& context, std::optional<DType> dtype) {
+  return {context, flags_.model, dtype, quantization_,
+          reads_checkpoint() ? WeightSource() : weights(context)};
+}
+
 models::Llama Model::load_llama(const Context& context, std::optional<DType> dtype) {
   if (family_ != models::Family::llama) {
-    fail(Code::argument, "{} is not a folder of the Llama family", flags_.model);
+    fail(Code::argument, "{} is not a folder of the Llama family, or of `opsrunner export`",
+         flags_.model);
   }
   if (reads_checkpoint()) return {context, flags_.model, dtype, quantization_};
   models::LlamaConfig config = models::read_llama_config(flags_.model);
@@ -136,7 +147,9 @@ bool Model::reads_checkpoint() const {
   if (!files_.empty()) return false;
   if (use_ == WeightUse::values && !flags_.seed) return true;
   std::error_code error;
-  return std::ranges::any_of(fs::directory_iterator(flags_.model, error), [](const auto& entry) {
+  const fs::path folder =
+      is_exported() ? models::Exported::checkpoint_of(flags_.model) : fs::path(flags_.model);
+  return std::ranges::any_of(fs::directory_iterator(folder, error), [](const auto& entry) {
     return entry.path().extension() == ".safetensors";
   });
 }

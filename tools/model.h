@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runner/io.h"
+#include "runner/models/exported.h"
 #include "runner/models/family.h"
 #include "runner/models/llama.h"
 #include "tools/commands.h"
@@ -21,6 +22,7 @@ class Model {
 
   [[nodiscard]] const Flags& flags() const { return flags_; }
   [[nodiscard]] bool is_folder() const { return family_.has_value(); }
+  [[nodiscard]] bool is_exported() const { return family_ == models::Family::exported; }
   /// Whether it is a graph file, whose weights lie elsewhere.
   [[nodiscard]] bool is_graph_file() const;
   /// The tensors of --inputs, on the CPU.
@@ -37,8 +39,10 @@ class Model {
     return build(context, quantization_ == Quantization::none ? DType::f32 : dtype_);
   }
   models::Llama llama(const Context& context) { return load_llama(context, dtype_); }
+  models::Exported exported(const Context& context) { return load_exported(context, dtype_); }
 
  private:
+  models::Exported load_exported(const Context& context, std::optional<DType> dtype);
   Graph build(const Context& context, std::optional<DType> dtype);
   models::Llama load_llama(const Context& context, std::optional<DType> dtype);
   [[nodiscard]] bool reads_checkpoint() const;

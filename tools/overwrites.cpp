@@ -10,6 +10,7 @@
 #include <set>
 #include <system_error>
 
+#include "runner/models/exported.h"
 #include "runner/onnx.h"
 #include "runner/options.h"
 #include "src/base/json.h"
@@ -80,6 +81,10 @@ Files inputs_of(const Flags& flags) {
               {"OPSRUNNER_CONFIG", variable("OPSRUNNER_CONFIG")}};
   if (std::error_code error; fs::is_directory(flags.model, error)) {
     add_checkpoint(flags.model, files);
+    if (fs::exists(fs::path(flags.model) / "step_model.json", error)) {
+      files.push_back({"a model's file", fs::path(flags.model) / "weights.safetensors"});
+      add_checkpoint(models::Exported::checkpoint_of(flags.model), files);
+    }
   }
   if (is_onnx_file(flags.model)) {
     for (const fs::path& path : onnx_data_files(flags.model))

@@ -54,6 +54,8 @@ class RUNNER_API Context {
   /// A non-blocking stream, for programs that include no CUDA header. Null on the CPU.
   [[nodiscard]] std::shared_ptr<CUstream_st> create_stream() const;
   void synchronize(Stream stream = nullptr) const;
+  /// Makes later work on `stream` wait for what is on `other` so far. The host does not wait.
+  void wait_stream(Stream stream, Stream other) const;
 
   /// A user's op or kernel needs a prefixed name, such as "acme.swish". Runners see what was
   /// registered before they were made.

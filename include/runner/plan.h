@@ -26,6 +26,9 @@ class RUNNER_API Enqueued {
   /// Waits for the stream, and throws, once, the first fault that a kernel recorded. Calls with the
   /// same plan, addresses and stream share one record, which keeps a fault until it is checked.
   void check() const;
+  /// The same, but it skips the wait unless a kernel has recorded a fault so far. A plan with
+  /// collectives or probes always waits.
+  void poll() const;
 
  private:
   friend struct detail::ExecutionState;

@@ -8,6 +8,7 @@
 #include "runner/context.h"
 #include "runner/device.h"
 #include "runner/dlpack.h"
+#include "runner/engine.h"
 #include "runner/error.h"
 #include "runner/graph.h"
 #include "runner/io.h"
@@ -19,4 +20,5 @@
 #include "runner/ops_runner.h"
 #include "runner/plan.h"
 #include "runner/quantize.h"
+#include "runner/step_model.h"
 #include "runner/tensor.h"

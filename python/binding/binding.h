@@ -58,5 +58,6 @@ inline void raise_if_interrupted() {
 void bind_graph(nb::module_& module);
 void bind_runner(nb::module_& module);
 void bind_models(nb::module_& module);
+void bind_engine(nb::module_& module);
 
 }  // namespace runner::python

@@ -1,6 +1,8 @@
 #include "binding.h"
 #include "runner/models/bert.h"
 #include "runner/models/decoder.h"
+#include "runner/models/exported.h"
+#include "runner/models/family.h"
 #include "runner/models/resnet.h"
 
 namespace runner::python {
@@ -35,12 +37,34 @@ std::vector<TokenIds> continue_prompts(const Llama& model, const std::vector<Tok
       {max_new_tokens, stop_at_eos, tell, {temperature, top_k, top_p, seed}, logit_rules});
 }
 
+/// Throws unless the graph file's attention can get paged caches. It needs no weights.
+void check_paging(const Context& context, std::string_view graph,
+                  std::optional<std::int64_t> short_length) {
+  const Tensor zero = context.zeros(DType::i64, {1});
+  const auto zeros = [&](const std::string& /*name*/, TensorDesc desc) {
+    desc.strides = Sizes(desc.rank(), 0);
+    return zero.view(desc);
+  };
+  static_cast<void>(
+      with_paged_caches(context, graph_from_json(context, graph, zeros), short_length));
+}
+
 }  // namespace
 
 void bind_models(nb::module_& module) {
+  module.def("check_paging", check_paging, nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  module.def("is_exported",
+             [](const Path& folder) { return read_family(folder) == Family::exported; });
+
   bind_model<Llama>(module, "Llama")
       .def("graph", [](const Llama& self, bool mask) { return self.graph({mask}); })
+      .def("step_model", &Llama::step_model, WithoutGil())
       .def("generate", continue_prompts);
+
+  bind_model<Exported>(module, "Exported")
+      .def_static("checkpoint_of", &Exported::checkpoint_of)
+      .def("graph", &Exported::graph, nb::rv_policy::copy)
+      .def("step_model", &Exported::step_model, WithoutGil());
 
   bind_model<Bert>(module, "Bert").def("graph", [](const Bert& self, bool mask, bool token_types) {
     return self.graph({mask, token_types});

@@ -174,5 +174,6 @@ NB_MODULE(_core, module) {
   bind_context(module);
   bind_graph(module);
   bind_runner(module);
+  bind_engine(module);
   bind_models(module);
 }

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from . import _core, models
 from ._context import Context, OpInfo
 from ._core import Value
+from ._engine import Engine
 from ._error import Error
 from ._files import load_graph, load_onnx, load_safetensors, save_graph, save_safetensors
+from ._generation import Generation, Token
 from ._graph import Graph, Node, Port
 from ._plan import Enqueued, Execution, KernelInfo, Plan
 from ._runner import OpsRunner
@@ -16,15 +18,18 @@ from ._tensor import Tensor
 if TYPE_CHECKING:
     from .pytorch import compare as compare
     from .pytorch import export as export
+    from .pytorch import export_pretrained as export_pretrained
 
 __version__: str = _core.version
 
-# Without `export` and `compare`, so that `import *` does not import PyTorch.
+# Without the names of `pytorch`, so that `import *` does not import PyTorch.
 __all__ = [
     "Context",
+    "Engine",
     "Enqueued",
     "Error",
     "Execution",
+    "Generation",
     "Graph",
     "KernelInfo",
     "Node",
@@ -33,6 +38,7 @@ __all__ = [
     "Plan",
     "Port",
     "Tensor",
+    "Token",
     "Value",
     "load_graph",
     "load_onnx",
@@ -45,6 +51,6 @@ __all__ = [
 if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
 
     def __getattr__(name: str) -> Any:
-        if name in ("export", "compare"):
+        if name in ("export", "export_pretrained", "compare"):
             return getattr(importlib.import_module(".pytorch", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,27 +5,16 @@ Each is loaded in its config's dtype unless another is given. `quantization` is 
 """
 
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from pathlib import Path
 
 from . import _core
+from ._arguments import integer, sampling
 from ._context import Context, PathLike
 from ._error import Error
 from ._graph import Graph, wrap_graph
 from ._tensor import optional_dtype_name
 
-__all__ = ["Bert", "Llama", "ResNet"]
-
-
-def _integer(name: str, value: object, end: int = 2**63) -> int:
-    if not isinstance(value, Integral) or not -(2**63) <= int(value) < end:
-        raise Error("argument", f"{name} must be an integer of 64 bits, not {value!r}")
-    return int(value)
-
-
-def _real(name: str, value: object) -> float:
-    if not isinstance(value, Real):
-        raise Error("argument", f"{name} must be a number, not {value!r}")
-    return float(value)
+__all__ = ["Bert", "Exported", "Llama", "ResNet"]
 
 
 def _format(quantization: object) -> str:
@@ -45,6 +34,8 @@ class Llama:
         self._core = _core.Llama(
             context._core, folder, optional_dtype_name(dtype), _format(quantization)
         )
+        #: The folder of the weights and the tokenizer.
+        self.checkpoint = Path(folder).absolute()
 
     def graph(self, *, attention_mask: bool = False) -> Graph:
         """Without a cache: `input_ids` [batch, tokens] to `logits`."""
@@ -79,19 +70,43 @@ class Llama:
             ids = [[token.__index__() for token in prompt] for prompt in prompts]
         except (AttributeError, TypeError):
             raise Error("argument", "give a list of prompts, each a list of token ids") from None
-        if temperature is None:
-            temperature = 0 if top_k is top_p is seed is None else 1
+        temperature, top_k, top_p, seed = sampling(temperature, top_k, top_p, seed)
         return self._core.generate(
             ids,
-            _integer("max_new_tokens", max_new_tokens),
+            integer("max_new_tokens", max_new_tokens),
             bool(stop_at_eos),
-            _real("temperature", temperature),
-            _integer("top_k", 0 if top_k is None else top_k),
-            _real("top_p", 1 if top_p is None else top_p),
-            _integer("seed", 0 if seed is None else seed, end=2**64) % 2**64,
+            temperature,
+            top_k,
+            top_p,
+            seed or 0,
             bool(logit_rules),
             tell,
         )
+
+
+class Exported:
+    """A folder that `export_pretrained` or `opsrunner export` has made."""
+
+    def __init__(
+        self,
+        context: Context,
+        folder: PathLike,
+        dtype: object = None,
+        quantization: str | None = None,
+    ) -> None:
+        self._core = _core.Exported(
+            context._core, folder, optional_dtype_name(dtype), _format(quantization)
+        )
+        #: The folder of the weights and the tokenizer.
+        self.checkpoint = _core.Exported.checkpoint_of(folder).absolute()
+
+    def graph(self) -> Graph:
+        """Without a cache: `input_ids` [batch, tokens], and any encoder's input, to `logits`."""
+        return wrap_graph(self._core.graph())
+
+    def step_graph(self) -> Graph:
+        """The step over paged caches that an `Engine` runs."""
+        return wrap_graph(self._core.step_model().step)
 
 
 class Bert:

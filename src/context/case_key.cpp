@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runner/ops/serving.h"
 #include "runner/ops/transformer.h"
 #include "src/ops/fused/region.h"
 
@@ -33,7 +34,8 @@ void write_param(KeyWriter& key, const ParamValue& value) {
 /// Stored keys of format 1 have no `softcap`, which is attention's last parameter.
 std::span<const Param> keyed_params(const Op& op) {
   const bool is_unset = !op.params.empty() && op.params.back().value.index() == 0 &&
-                        op.params.back().name == "softcap" && op.name == ops::Attention::name;
+                        op.params.back().name == "softcap" &&
+                        (op.name == ops::Attention::name || op.name == ops::PagedAttention::name);
   return {op.params.data(), op.params.size() - (is_unset ? 1 : 0)};
 }
 

@@ -155,6 +155,11 @@ void Context::synchronize(Stream stream) const {
   if (device().is_cuda()) gpu::synchronize(stream);
 }
 
+void Context::wait_stream(Stream stream, Stream other) const {
+  const gpu::DeviceGuard guard(device());
+  if (device().is_cuda()) gpu::follow(stream, gpu::mark(other));
+}
+
 void Context::register_op(OpDef def) {
   change_registry(*state_, [&](Registry& registry) { registry.add_user_op(std::move(def)); });
 }

@@ -22,15 +22,7 @@ Value Rebuilder::value(ValueId id) {
 }
 
 Operand Rebuilder::operand(const GraphData::Input& input) {
-  return std::visit(
-      [&]<class T>(T held) -> Operand {
-        if constexpr (std::is_same_v<T, ValueId>) {
-          return value(held);
-        } else {
-          return held;
-        }
-      },
-      input);
+  return as_operand(input, [&](ValueId id) { return value(id); });
 }
 
 std::vector<std::string> Rebuilder::output_names(const GraphData::Node& node) const {

@@ -9,6 +9,20 @@
 
 namespace runner {
 
+/// A number as it is, and a value as `value_of` gives it.
+template <class ValueOf>
+Operand as_operand(const GraphData::Input& input, const ValueOf& value_of) {
+  return std::visit(
+      [&]<class T>(T held) -> Operand {
+        if constexpr (std::is_same_v<T, ValueId>) {
+          return value_of(held);
+        } else {
+          return held;
+        }
+      },
+      input);
+}
+
 /// Writes one level of a graph again. Mixed precision and quantisation do that, since they give the
 /// caller a graph with the same names and calls.
 class Rebuilder {

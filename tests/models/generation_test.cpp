@@ -3,8 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "../../examples/batcher.h"
 #include "models/synthetic.h"
+#include "runner/engine.h"
+#include "runner/models/decoder.h"
+#include "runner/runner.h"
 
 // Logits that are not finite, and the rules of a generation config.
 namespace runner::models {
@@ -74,15 +76,18 @@ TEST_P(Generation, PaddingIsNeverTheCauseOfThatError) {
   EXPECT_EQ(Decoder(tiny({}, 0), 2, 4).step({{}, {1}}), Decoder(tiny(), 2, 4).step({{}, {1}}));
 }
 
-TEST_P(Generation, TheBatcherDropsSuchARequestAndServesTheOthers) {
-  const Llama model = tiny({}, spoilt_id);
-  example::Batcher batcher(model, {.batch = 4, .tokens = 8});
-  batcher.submit({.id = 10, .prompt = {1, 2}, .max_new_tokens = 1});
-  batcher.submit({.id = 11, .prompt = {spoilt_id}});
-  EXPECT_ERROR(batcher.step(), Code::data, "request 11");
-  EXPECT_THAT(batcher.step(), testing::ElementsAre(testing::Pair(
-                                  10, generate(model, {{1, 2}}, {.max_new_tokens = 1})[0])));
-  EXPECT_TRUE(batcher.idle());
+TEST_P(Generation, TheEngineFailsSuchARequestAndServesTheOthers) {
+  const Llama model = tiny({.suppress_tokens = {spoilt_id}}, spoilt_id);
+  Engine engine(model.step_model(), {.max_batch = 4, .step_tokens = 8, .cache_tokens = 64});
+  const TokenIds expected = generate(model, {{1, 2}}, {.max_new_tokens = 9})[0];
+  // The later rounds get pages that hold NaN.
+  for (int round = 0; round < 4; ++round) {
+    const auto bad = engine.submit({.prompt = {spoilt_id, 1, 2, 3, 4}});
+    const auto good = engine.submit({.prompt = {1, 2}, .max_new_tokens = 9});
+    EXPECT_ERROR(bad.wait(), Code::data, "NaN");
+    EXPECT_EQ(good.wait(), expected);
+  }
+  EXPECT_EQ(engine.statistics().failed, 4);
 }
 
 TEST_P(Generation, ARepetitionPenaltyAndBansEditEachSequencesOwnLogits) {

@@ -1,60 +1,24 @@
 #include <gmock/gmock.h>
 
-#include "../../examples/batcher.h"
 #include "models/synthetic.h"
+#include "runner/models/decoder.h"
+#include "runner/runner.h"
 
 namespace runner::models {
 namespace {
 
 class LlamaServing : public test::OnEachDevice {
  protected:
-  [[nodiscard]] static Llama tiny(const std::string& name, const TokenIds& eos = {}) {
+  [[nodiscard]] static Llama tiny(const std::string& name) {
     const test::TempDir folder;
     test::write_config(folder, name);
     LlamaConfig config = read_llama_config(folder.path());
     config.dtype = DType::f32;
-    config.eos_token_ids = eos;
+    config.eos_token_ids.clear();
     return {Context({.device = device()}), config, test::synthetic_weight};
   }
 };
 INSTANTIATE_ON_EACH_DEVICE(LlamaServing);
-
-std::vector<example::Request> some_requests() {
-  std::vector<example::Request> requests;
-  for (std::int64_t id = 0; id < 14; ++id) {
-    TokenIds prompt(1 + id * 17 % 41);
-    for (std::int64_t i = 0; i < std::ssize(prompt); ++i) prompt[i] = (7 * id + i * i) % 40;
-    const Sampling sampled{1.5F, id % 2 * 12, 0.9F, static_cast<std::uint64_t>(id)};
-    requests.push_back({id, prompt, 1 + id * 5 % 12, id % 3 == 0 ? Sampling{} : sampled});
-  }
-  return requests;
-}
-
-TEST_P(LlamaServing, EveryRequestOfAContinuousBatchYieldsWhatItYieldsAlone) {
-  for (const std::string name : {"llama3", "qwen2_window"}) {
-    const Llama model = tiny(name, {11});
-    const std::vector<example::Request> requests = some_requests();
-    // The requests need four times the pool, and most prompts several steps.
-    example::Batcher batcher(
-        model, {.batch = 4, .tokens = 12, .pages = 20, .page_size = 5, .max_pages = 11});
-    const Statistics before = model.context().statistics();
-    std::map<std::int64_t, TokenIds> results;
-    for (std::size_t step = 0, arrived = 0; arrived < requests.size() || !batcher.idle(); ++step) {
-      if (step % 3 != 2 && arrived < requests.size()) batcher.submit(requests[arrived++]);
-      results.merge(batcher.step());
-    }
-    EXPECT_EQ(model.context().statistics().plans.misses, before.plans.misses);
-    EXPECT_EQ(model.context().statistics().captures, before.captures);
-
-    ASSERT_EQ(results.size(), requests.size());
-    Decoder decoder(model, 1, 64);
-    for (const auto& [id, prompt, max_new_tokens, sampling] : requests) {
-      EXPECT_EQ(results[id], generate(decoder, {prompt},
-                                      {.max_new_tokens = max_new_tokens, .sampling = sampling})[0])
-          << name << ", request " << id;
-    }
-  }
-}
 
 TEST_P(LlamaServing, ThePagedStepAgreesWithTransformersInChunks) {
   for (const std::string name : {"llama3", "mistral"}) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "runner/engine.h"
 #include "runner/models/decoder.h"
 #include "runner/runner.h"
 #include "src/base/format.h"
@@ -104,6 +105,16 @@ inline std::string check_llama(const Context& context, const std::filesystem::pa
     if (generate(spread, prompts, options) != generate(whole, prompts, options))
       return text("the tokens differ at the temperature {}", temperature);
   }
+
+  Engine engine(spread.step_model(), {.max_batch = 2, .step_tokens = 4, .cache_tokens = 64});
+  if (context.options().communicator.value().rank() == 0) {
+    const Generation first = engine.submit({.prompt = prompts[0], .max_new_tokens = 12});
+    const Generation second = engine.submit({.prompt = prompts[1], .max_new_tokens = 12});
+    if (std::vector{first.wait(), second.wait()} !=
+        generate(whole, prompts, {.max_new_tokens = 12}))
+      return "the engine's tokens differ";
+  }
+  engine.close();
   return "ok";
 }
 

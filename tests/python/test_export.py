@@ -157,15 +157,6 @@ def test_all_ops_without_a_translation_are_listed_with_their_modules(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-class Counting(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(1))
-
-    def forward(self, x):
-        return x + self.calls.add_(1)
-
-
 @pytest.mark.parametrize(
     ("module", "message"),
     [
@@ -176,7 +167,6 @@ class Counting(nn.Module):
         (Function(lambda x: {"a": (x,), "a_0": x}), "two .* would be named 'a_0'"),
         (Function(lambda x: nn.functional.dropout(x)), "dropout"),
         (Function(lambda x: x[None] if torch.compiler.is_exporting() else x), r"\[1, 2, 4\], but"),
-        (Counting(), "changes its own tensors as it runs: calls"),
     ],
 )
 def test_a_module_that_no_graph_can_express_is_refused(module, message, tmp_path):

@@ -130,6 +130,79 @@ def test_state_that_bears_on_the_next_call_is_refused(step, name, tmp_path):
     assert (module.cell.calls, module.cell.last, module.cell.total.tolist()) == (0, None, [0] * 4)
 
 
+class Buffered(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.weight = step, nn.Parameter(torch.arange(4.0))
+        self.register_buffer("a", torch.arange(16.0).view(4, 4))
+        self.register_buffer("b", -torch.ones(4, 4))
+        self.register_buffer("count", torch.tensor(0), persistent=False)
+
+    def forward(self, x):
+        return self.step(self, x * self.weight)
+
+
+def averaging(module, x):
+    module.a.lerp_(x.mean(0).expand(4, 4), 0.25)
+    return x @ module.a
+
+
+def assigning(module, x):
+    old, module.a = module.a, module.a + x.sum()
+    return old
+
+
+def caching(module, x):
+    module.a.index_copy_(0, module.count.view(1) % 4, x[:1])
+    module.count += 1
+    return module.a
+
+
+def shifting(module, x):
+    module.a[1:] = module.a[:-1].clone()
+    module.a[0] = x[0]
+    return x + module.a.sum(0)
+
+
+def swapping(module, x):
+    module.a, module.b = module.b, module.a
+    return x @ module.a
+
+
+def transposing(module, x):
+    module.a.copy_(module.a.T.clone())
+    return x @ module.a
+
+
+@pytest.mark.parametrize("step", [averaging, assigning, caching, shifting, swapping, transposing])
+def test_buffers_that_change_become_states(step, cpu, tmp_path):
+    module = named(cell=Buffered(step))
+    opsrunner.export(module, {"x": X}, tmp_path, {"x": BATCH})
+    assert opsrunner.compare(module, {"x": X}).first_divergence is None
+    runner = load(cpu, tmp_path)
+    states = opsrunner.load_safetensors(cpu, tmp_path / "states.safetensors")
+    assert "cell.a" in states
+    for call in range(6):
+        x = torch.randn(2 + call, 4)
+        with torch.no_grad():
+            torch.testing.assert_close(runner.run({"x": x}, states)["output"], module(x))
+        for name, state in states.items():
+            torch.testing.assert_close(torch.from_dlpack(state), module.get_buffer(name))
+
+
+def test_a_buffer_that_grows_or_is_held_twice_is_refused(tmp_path):
+    def growing(module, x):
+        module.a = torch.cat([module.a, x])
+        return x + module.a.sum()
+
+    with pytest.raises(opsrunner.Error, match=r"'a'.* shape"):
+        opsrunner.export(Buffered(growing), {"x": X}, tmp_path)
+    module = Buffered(averaging)
+    module.row = module.a[0]
+    with pytest.raises(opsrunner.Error, match="changes its own tensors as it runs: a"):
+        opsrunner.export(module, {"x": X}, tmp_path)
+
+
 STEPS = torch.zeros(4)
 
 

@@ -7,9 +7,10 @@
 
 namespace runner::models {
 
-enum class Family : std::uint8_t { llama, bert, resnet };
+enum class Family : std::uint8_t { llama, bert, resnet, exported };
 
-/// Which class loads this Hugging Face folder. Throws if its `model_type` is not supported.
+/// Which class loads this folder. Throws for a Hugging Face folder whose `model_type` is not built
+/// in.
 RUNNER_API Family read_family(const std::filesystem::path& folder);
 
 }  // namespace runner::models

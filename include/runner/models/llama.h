@@ -10,9 +10,10 @@
 #include "runner/export.h"
 #include "runner/graph.h"
 #include "runner/io.h"
-#include "runner/models/logit_rules.h"
+#include "runner/logit_rules.h"
 #include "runner/ops/transformer.h"
 #include "runner/quantize.h"
+#include "runner/step_model.h"
 
 namespace runner::models {
 
@@ -98,6 +99,8 @@ class RUNNER_API Llama {
   ///     states   key_cache.N, value_cache.N  [pages, page_size, num_key_value_heads, head_dim]
   ///     output   logits  [batch, vocab_size]
   [[nodiscard]] Graph paged_step_graph(const LlamaStepOptions& options = {}) const;
+  /// That graph, for an `Engine`.
+  [[nodiscard]] StepModel step_model() const;
 
  private:
   struct State;

@@ -1,6 +1,6 @@
 """From PyTorch: a module becomes a graph file and its weights. See docs/pytorch.md."""
 
 from ._compare import Comparison, Difference, compare
-from ._export import export
+from ._export import export, export_pretrained
 
-__all__ = ["Comparison", "Difference", "compare", "export"]
+__all__ = ["Comparison", "Difference", "compare", "export", "export_pretrained"]

@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from ._aten import Drawing, plain_transformers
+from ._buffers import lent_buffers, next_version
 from ._eager import Reference
 from ._errors import misuse, refusal
 from ._nodes.values import DTYPES
@@ -82,6 +83,8 @@ class Call:
                     "the data in it would be frozen into the graph"
                 )
 
+        #: The paths of the buffers that are among the examples, since the module changes them.
+        self.buffers: list[str] = []
         self._seed = seed
         if seed is not None:
             if not isinstance(seed, str) or not seed or seed in inputs:
@@ -108,10 +111,14 @@ class Call:
     def __call__(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         # Copies, since a module may write into its inputs.
         arguments = self._arguments | {name: tensor.clone() for name, tensor in tensors.items()}
-        with Drawing(arguments.pop(self._seed)) if self._seed else nullcontext():
+        with (
+            Drawing(arguments.pop(self._seed)) if self._seed else nullcontext(),
+            lent_buffers(self.module, {path: arguments.pop(path) for path in self.buffers}),
+        ):
             result = (
                 self.module(*arguments.values()) if self._in_order else self.module(**arguments)
             )
+            changed = {next_version(path): self.module.get_buffer(path) for path in self.buffers}
         for name, given in self._arguments.items():
             if name not in self.examples and holds_tensors(given):
                 raise misuse(
@@ -125,7 +132,20 @@ class Call:
             outputs[name] = tensor
         if not outputs:
             raise refusal(f"{self.places.name} returns no tensor, but {type(result).__name__}")
-        return outputs
+        return outputs | changed
+
+    def add_buffers(self, paths: Collection[str]) -> bool:
+        """Makes them inputs and outputs, unless one is no buffer, or is also held elsewhere."""
+        self.state.restore()
+        known = dict(self.module.named_buffers())
+        for path in paths:
+            if path not in known or path in self.examples or known[path].dtype not in DTYPES:
+                return False
+            if self.state.holders(known[path]) > 1:
+                return False
+        self.buffers += paths
+        self.examples |= {path: known[path].detach().clone() for path in paths}
+        return True
 
     def eager(
         self,

@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export` and `export_pretrained`."""
 
 import os
 from collections.abc import Mapping
@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from .._error import Error
+from ._buffers import MoreBuffers, as_states
 from ._call import Call
 from ._dynamic import Conditions, checked_axes
 from ._errors import refusal, summary
-from ._folder import write_folder
+from ._folder import GRAPH, STATES, WEIGHTS, write_folder
 from ._graph_file import GraphFile
 from ._proof import Proof
 from ._served import requirements
@@ -33,9 +34,14 @@ def _proved_file(call: Call, axes: Axes) -> GraphFile:
         raise refusal(f"{name} cannot be translated: {summary(error)}{place}") from error
     file = GraphFile(name, ports, outputs, {}, effects)
     proof = Proof(call, traced, axes, file, Work(outputs.values()))
-    centre = proof.prove(conditions)
-    if required := requirements(proof, conditions, centre):
-        file = GraphFile(name, ports, outputs, required, effects)
+    try:
+        centre = proof.prove(conditions)
+    except MoreBuffers:
+        return _proved_file(call, axes)
+    required = requirements(proof, conditions, centre)
+    if required or call.buffers:
+        states, outputs, writes = as_states(call.buffers, ports, outputs)
+        file = GraphFile(name, ports, outputs, required, [*effects, *writes], states)
         proof.check_setup(file, centre)
     return file
 
@@ -48,6 +54,8 @@ def export(
     seed: str | None = None,
 ) -> None:
     """Writes the module, as in `eval()` mode, to `graph.json` and `weights.safetensors`.
+
+    Buffers that it changes become states, whose present values go to `states.safetensors`.
 
     Args:
         module: It may be on any device, and is left as it was.
@@ -66,7 +74,27 @@ def export(
     axes = checked_axes(dynamic, call.examples)
     with call.inference():
         file = _proved_file(call, axes)
+        states = {STATES: {own: call.examples[own] for own in call.buffers}} if call.buffers else {}
         try:
-            write_folder(path, file.text(), file.weights)
+            write_folder(path, {GRAPH: file.text(), WEIGHTS: file.weights, **states})
         except OSError as error:
             raise Error("io", f"cannot write the export to {path}: {error}") from error
+
+
+def export_pretrained(
+    checkpoint: str | os.PathLike[str], folder: str | os.PathLike[str], dtype: object = None
+) -> None:
+    """Makes a transformers model that generates text into a folder for `models.Exported`.
+
+    Args:
+        checkpoint: The model's folder. The export refers to its weights, which are not read.
+        folder: It is made if need be. An earlier export in it is replaced, whole or not at all.
+        dtype: The type that the model is traced in, if not that of its config.
+
+    Raises:
+        Error: With the code "unsupported" if the model cannot be traced or translated, or if it
+            needs another cache than keys and values.
+    """
+    from ._pretrained.export import write_step_model  # It needs transformers.
+
+    write_step_model(Path(checkpoint).absolute(), Path(folder), dtype)

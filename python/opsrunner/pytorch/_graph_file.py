@@ -11,7 +11,7 @@ import torch
 from ._nodes.sizes import spell
 from ._nodes.values import DTYPES, Body, Operand, Value
 
-_VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
+VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
 
 
 def _in_order(outputs: Iterable[Value]) -> list[Value]:
@@ -57,7 +57,9 @@ class GraphFile:
         outputs: Mapping[str, Value],
         requirements: Mapping[str, int | str],
         effects: Sequence[Value] = (),
+        states: Sequence[Value] = (),
     ) -> None:
+        """The `states` are among the inputs."""
         self.weights: dict[str, torch.Tensor] = {}
         #: For each node's name, the node of the trace that it comes from.
         self.origins: dict[str, torch.fx.Node | None] = {}
@@ -66,7 +68,16 @@ class GraphFile:
         self._names = _Names()
         self._results: dict[Value, str] = {}
         self._kernels: Counter[str | None] = Counter()
-        self._sections = {"format": 1, "name": name, **self._graph(inputs, outputs, effects)}
+        self._sections: dict[str, Any] = {
+            "format": 1,
+            "name": name,
+            **self._graph(inputs, outputs, effects),
+        }
+        if states:
+            self._sections["inputs"] = [
+                _declaration(self._results[own], own) for own in inputs if own not in states
+            ]
+            self._sections["states"] = [_declaration(self._results[own], own) for own in states]
         if self.bodies:
             self._sections["graphs"] = self.bodies
         if requirements:
@@ -97,7 +108,7 @@ class GraphFile:
             for value in values
             if value.op not in ("input", "constant") and value not in value.results[1:]
         ]
-        self._kernels.update(value.module for value in nodes if value.op not in _VIEWS)
+        self._kernels.update(value.module for value in nodes if value.op not in VIEWS)
         return {
             "inputs": [_declaration(self._results[value], value) for value in inputs],
             "constants": constants,
@@ -123,7 +134,7 @@ class GraphFile:
 
     def _node(self, value: Value) -> dict[str, Any]:
         module = value.module
-        alone = self._kernels[module] == 1 and value.op not in _VIEWS
+        alone = self._kernels[module] == 1 and value.op not in VIEWS
         stem = value.op if not module else module if alone else f"{module}/{value.op}"
         name = self._names.take(stem)
         self.origins[name] = value.origin

@@ -9,6 +9,7 @@ import torch
 
 from .._error import Error
 from ._accuracy import TOLERANCES, Gap, relative_error
+from ._buffers import MoreBuffers
 from ._call import Call
 from ._compare import differences
 from ._dynamic import Conditions
@@ -248,6 +249,8 @@ class Proof:
         except Exception:
             again = {}
         if self._differences(again, wanted, inputs, _BUDGET, is_sketch):
+            if changes and self.call.add_buffers(changes):  # It assigns new tensors to them.
+                raise MoreBuffers
             name, places = self.call.places.name, self.call.places
             raise refusal(
                 f"{name} keeps state from one call to the next, as no graph can: {some(changes)}"

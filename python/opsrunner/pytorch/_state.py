@@ -164,6 +164,11 @@ class Snapshot:
             if not isinstance(container, set) and any(id(item) in new for item in contents):
                 _fill(container, [new.get(id(item), item) for item in contents])
 
+    def holders(self, tensor: torch.Tensor) -> int:
+        """How many references there are to its memory."""
+        held = (item for _, _, contents in self._containers for item in contents)
+        return sum(torch.is_tensor(own) and _storage(own) == _storage(tensor) for own in held)
+
     def changes(self) -> list[str]:
         """The paths of what has changed."""
         paths = [path for path, _, _ in self.journal.saved.values()]

@@ -51,6 +51,8 @@ class Trace:
     questions: list[Place]
     #: Our expression for each of PyTorch's symbols that depend on data, once it is translated.
     read: dict[Any, Size] = field(default_factory=dict)
+    #: The constants whose data is not there, so that nothing may be computed from it.
+    unknown: set[torch.fx.Node] = field(default_factory=set)
 
     def size(self, size: Any) -> Size:
         """A number from the graph's metadata, in our symbols."""
@@ -164,7 +166,7 @@ def _failure(error: Exception, places: Places) -> Error:
 
 
 def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = None) -> Trace:
-    """Traces the call, or `run`, which makes it."""
+    """Traces the call, or `run`, which makes it. The call gets the buffers that change."""
     module, examples, places = call.module, call.examples, call.places
     names: dict[Any, Size] = {}
     decisions: dict[Any, Place] = {}
@@ -222,12 +224,17 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
     except Exception as error:
         raise _failure(error, places) from None
 
+    if written := _written(program):
+        if call.add_buffers(written):
+            return trace(call, axes, run)
+        place = places.text(Place.of_node(next(iter(written.values()))))
+        raise refusal(f"{places.name} changes its own tensors as it runs: {some(written)}{place}")
     inputs, constants = _placeholders(program, places)
     return Trace(
         program.graph_module,
         dict(zip(examples, inputs, strict=True)),
         constants,
-        dict(zip(output_names, _outputs(program, places), strict=True)),
+        dict(zip(output_names, program.graph.output_node().args[0], strict=True)),
         names,
         decisions,
         guards,
@@ -252,14 +259,11 @@ def _placeholders(
     return inputs, constants
 
 
-def _outputs(program: Any, places: Places) -> list[torch.fx.Node]:
-    nodes = list(program.graph.output_node().args[0])
-    written = {
+def _written(program: Any) -> dict[str, torch.fx.Node]:
+    """The new values of the module's own tensors."""
+    nodes = program.graph.output_node().args[0]
+    return {
         own_name(str(spec.target)): node
         for spec, node in zip(program.graph_signature.output_specs, nodes, strict=True)
         if spec.kind != OutputKind.USER_OUTPUT
     }
-    if written:
-        place = places.text(Place.of_node(next(iter(written.values()))))
-        raise refusal(f"{places.name} changes its own tensors as it runs: {some(written)}{place}")
-    return nodes

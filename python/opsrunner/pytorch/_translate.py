@@ -79,7 +79,7 @@ class _Translation:
         #: The modules of each op that has no translation, each with a line of source.
         self.problems: dict[str, dict[str, str]] = {}
         #: The nodes that follow from constants alone, and those of them that have been computed.
-        self._fixed = set(trace.constants)
+        self._fixed = set(trace.constants) - trace.unknown
         self._data: dict[Node, Any] = {node: own[1] for node, own in trace.constants.items()}
         shared: dict[Any, Value | Complex] = {}
         for node, (name, tensor) in trace.constants.items():

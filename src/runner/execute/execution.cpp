@@ -220,6 +220,14 @@ void ExecutionState::check() try {
 
 void Enqueued::check() const { state_->check(); }
 
+void Enqueued::poll() const {
+  const volatile FaultSink::Record& record = *state_->fault.record;
+  if (state_->ranks != nullptr || state_->probes != nullptr ||
+      record.ticket == state_->fault.ticket) {
+    check();
+  }
+}
+
 void Execution::launch(Stream stream) const { state_->launch(stream); }
 
 void Execution::check() const { state_->check(); }

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace runner::models {
+namespace runner {
 
 /// What a generation config does to the logits before an id is chosen, greedily or not. The fields
 /// have the names and meanings of Hugging Face's, and by default do nothing.
@@ -23,10 +23,10 @@ struct LogitRules {
   std::int64_t min_new_tokens = 0;
   std::optional<std::int64_t> forced_bos_token_id{};
   std::optional<std::int64_t> forced_eos_token_id{};
-  /// The names of the config's other rules. The model loads, but `generate` refuses them.
+  /// The names of the config's other rules. The model loads, but generation refuses them.
   std::vector<std::string> unsupported{};
 
   friend bool operator==(const LogitRules&, const LogitRules&) = default;
 };
 
-}  // namespace runner::models
+}  // namespace runner

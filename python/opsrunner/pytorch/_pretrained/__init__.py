@@ -1,0 +1,1 @@
+"""From a transformers folder to a step model's folder, without reading the weights."""
