@@ -13,6 +13,7 @@ SIZES = {
     "head_dim": 8,
     "max_position_embeddings": 64,
 }
+PLAIN = {"vocab_size": 96, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
 WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 16}
@@ -33,6 +34,17 @@ FAMILIES = {
     "gpt2": (
         "gpt2",
         {"vocab_size": 96, "n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 64},
+    ),
+    "bloom": ("bloom", {"vocab_size": 96, "hidden_size": 32, "n_layer": 2, "n_head": 4}),
+    "falcon": ("falcon", PLAIN),
+    "gpt_neo": (
+        "gpt_neo",
+        PLAIN | {"attention_types": [[["global", "local"], 1]], "window_size": 6, "max_position_embeddings": 64},
+    ),
+    "opt": ("opt", PLAIN | {"ffn_dim": 48, "word_embed_proj_dim": 32}),
+    "gemma3_with_images": (
+        "gemma3",
+        {"text_config": SIZES | WINDOWS, "vision_config": PLAIN | {"intermediate_size": 8}},
     ),
     "mixtral": ("mixtral", SIZES | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "qwen3_moe": ("qwen3_moe", SIZES | EXPERTS | {"num_experts": 12, "norm_topk_prob": True}),

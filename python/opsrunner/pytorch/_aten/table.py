@@ -7,9 +7,11 @@ parameter `read` it gets a `Reader`, for a size that depends on data.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import torch
 
@@ -48,6 +50,14 @@ def translates(*names: str) -> Callable[[F], F]:
         return function
 
     return enter
+
+
+@contextmanager
+def overridden(**functions: Callable[..., Any]) -> Iterator[Mapping[str, Callable[..., Any]]]:
+    """Gives the translations that these replace."""
+    plain = {name: _TABLE[name] for name in functions}
+    with patch.dict(_TABLE, functions):
+        yield plain
 
 
 def find(op: Any) -> Callable[..., Any] | None:

@@ -25,13 +25,15 @@ from .experts import indexed_experts
 from .loading import load, read_config
 from .masks import plain_masks
 from .rope import fix_frequencies
+from .written_attention import written_attention
 
 _UNLIMITED = 1 << 30
 
 
 def _encoder_input(model: Any) -> tuple[str, torch.Tensor, Mapping[int, str]]:
     """Its name in the graph, an example, and its dynamic axes other than the batch."""
-    name, config, dtype = model.main_input_name, model.get_encoder().config, model.dtype
+    name, dtype = model.main_input_name, model.dtype
+    config = getattr(model.get_encoder(), "config", model.config)
     if name == "input_ids":
         return "encoder_input_ids", torch.zeros(2, 5, dtype=torch.int64), {1: "encoder_tokens"}
     if name == "input_features" and hasattr(config, "num_mel_bins"):
@@ -104,7 +106,8 @@ def _graph_file(model: Any, empty: set[int]) -> tuple[GraphFile, int | None]:
         traced = trace(call, axes, lambda tensors: _logits(call, tensors))
         limits += _most_tokens(call, traced, axes)
         traced.unknown = {n for n, (_, own) in traced.constants.items() if own.data_ptr() in empty}
-        ports, outputs, effects = translate(traced, axes, name)
+        with written_attention():
+            ports, outputs, effects = translate(traced, axes, name)
     required = {f"tokens <= {min(limits)}": f"max(tokens-{min(limits)},0)"} if limits else {}
     return GraphFile(name, ports, outputs, required, effects), short_length
 

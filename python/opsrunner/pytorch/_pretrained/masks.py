@@ -12,20 +12,20 @@ import torch
 from transformers import masking_utils
 
 from .._aten.table import Result, translates
-from .._errors import refusal
 from .._nodes.arithmetic import apply
 from .._nodes.values import Value, arange, full
-from .._nodes.views import along, with_rank
+from .._nodes.views import along, expand, with_rank
 
 _LIBRARY = torch.library.Library("opsrunner", "FRAGMENT")
-_LIBRARY.define("causal_mask(Tensor positions, int? window, ScalarType dtype) -> Tensor")
+_LIBRARY.define("causal_mask(Tensor like, int? window, ScalarType dtype) -> Tensor")
 #: A mask is tried on the positions below this.
 _LONGEST = 1 << 21
 
 
 @torch.library.register_fake("opsrunner::causal_mask", lib=_LIBRARY)
-def _(positions: torch.Tensor, window: int | None, dtype: torch.dtype) -> torch.Tensor:
-    return positions.new_empty((1, 1, *positions.shape * 2), dtype=dtype)
+def _(like: torch.Tensor, window: int | None, dtype: torch.dtype) -> torch.Tensor:
+    batch, tokens = like.shape
+    return like.new_empty((batch, 1, tokens, tokens), dtype=dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -36,12 +36,13 @@ class CausalMask(Value):
 
 
 @translates("opsrunner::causal_mask")
-def _causal_mask(positions: Value, window: int | None, out: Result) -> Value:
-    distance = apply("sub", along(positions, 2, 4), with_rank(arange(positions.shape[0]), 4))
+def _causal_mask(like: Value, window: int | None, out: Result) -> Value:
+    positions = arange(like.shape[1])
+    distance = apply("sub", along(positions, 2, 4), with_rank(positions, 4))
     seen = apply("ge", distance, 0)
     if window is not None:
         seen = apply("logical_and", seen, apply("lt", distance, window))
-    mask = apply("where", seen, full([], 0, out.dtype), -math.inf)
+    mask = expand(apply("where", seen, full([], 0, out.dtype), -math.inf), out.shape)
     return CausalMask(**vars(mask), window=window)
 
 
@@ -77,7 +78,7 @@ def plain_masks(limits: list[int]) -> Iterator[None]:
                 batch_size, q_length, mask_function=mask_function, dtype=dtype, **others
             )
         made: torch.Tensor = torch.ops.opsrunner.causal_mask(
-            torch.arange(q_length), window if window < _LONGEST else None, dtype
+            torch.zeros(batch_size, q_length), window if window < _LONGEST else None, dtype
         )
         return made
 

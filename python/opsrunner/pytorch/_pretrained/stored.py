@@ -94,6 +94,8 @@ class Stored(torch.Tensor):
         kind, first, kwargs = op.overloadpacket, args[0], kwargs or {}
         if kind is aten.equal:  # Two tensors of a checkpoint then stay two, which is always right.
             return first is args[1]
+        if kind is aten.constant_pad_nd and not any(args[1]):  # Of the bias of a tied head.
+            return Stored.of(first.pieces, first.shape, first.dtype)
         if kind in (aten.cat, aten.stack):
             return _joined(op, *args, **kwargs)
         if kind not in _IN_ORDER and not op.is_view:
