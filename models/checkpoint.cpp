@@ -62,6 +62,13 @@ std::optional<Tensor> Checkpoint::find(const std::string& name) const {
   return std::nullopt;
 }
 
+std::vector<std::string> Checkpoint::names() const {
+  std::vector<std::string> all;
+  all.reserve(holders_.size());
+  for (const auto& entry : holders_) all.push_back(entry.first);
+  return all;
+}
+
 Tensor Checkpoint::operator()(const std::string& name, const TensorDesc& /*desc*/) const {
   if (std::optional<Tensor> tensor = find(name)) return std::move(*tensor);
   fail(Code::format, "{}: the checkpoint lacks the tensor '{}', which its config calls for",

@@ -20,6 +20,7 @@ class Checkpoint {
   Checkpoint(std::filesystem::path folder, Aliases aliases);
 
   [[nodiscard]] std::optional<Tensor> find(const std::string& name) const;
+  [[nodiscard]] std::vector<std::string> names() const;
   /// As a WeightSource.
   Tensor operator()(const std::string& name, const TensorDesc& desc) const;
 

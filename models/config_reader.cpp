@@ -95,10 +95,10 @@ void ConfigReader::require(std::string_view key, std::string_view supported) con
                 supported);
 }
 
-std::string ConfigReader::check_common_keys(
-    std::initializer_list<std::string_view> model_types) const {
+std::string ConfigReader::check_common_keys(std::initializer_list<std::string_view> model_types,
+                                            bool may_be_quantized) const {
   std::string type = choice("model_type", model_types);
-  require("quantization_config", "null");
+  if (!may_be_quantized) require("quantization_config", "null");
   require("per_layer_config", "{}");
   // These two send transformers to other files.
   require("configuration_files", "[]");

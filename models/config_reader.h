@@ -48,7 +48,8 @@ class ConfigReader {
   /// Refuses any value but null and this one, which is spelled as `compact` would.
   void require(std::string_view key, std::string_view supported) const;
   /// Checks the keys that transformers heeds in any model's config.json. Returns the model_type.
-  std::string check_common_keys(std::initializer_list<std::string_view> model_types) const;
+  std::string check_common_keys(std::initializer_list<std::string_view> model_types,
+                                bool may_be_quantized = false) const;
 
  private:
   JsonField object_;

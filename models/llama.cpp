@@ -9,11 +9,12 @@
 namespace runner::models {
 
 struct Llama::State {
-  State(Context owner, LlamaConfig sizes, const WeightSource& source)
+  State(Context owner, LlamaConfig sizes, const WeightSource& source,
+        QuantizedCheckpoint* quantized = nullptr)
       : context(std::move(owner)), config(std::move(sizes)), shard(context) {
     check_config(config);
     own = share_of(config, shard);
-    weights = load_weights(context, config, source);
+    weights = load_weights(context, config, source, quantized);
   }
 
   /// The last layer's output, [batch, tokens, hidden_size].
@@ -45,11 +46,15 @@ struct Llama::State {
 
 Llama::Llama(const Context& context, const std::filesystem::path& folder,
              std::optional<DType> dtype, Quantization quantization) {
-  LlamaConfig config = read_llama_config(folder);
+  LlamaConfig config = read_llama_config(folder, true);
+  const std::optional<QuantizationConfig> format = read_quantization_config(folder);
   config.dtype = dtype.value_or(config.dtype);
   config.quantization = quantization;
-  const WeightSource weights = open_llama_checkpoint(folder, config);
-  state_ = std::make_shared<State>(context, config, weights);
+  QuantizedCheckpoint checkpoint(context, open_llama_checkpoint(folder, config), format);
+  const WeightSource plain = [&](const std::string& name, const TensorDesc& desc) {
+    return checkpoint.plain(name, desc.dtype);
+  };
+  state_ = std::make_shared<State>(context, config, plain, &checkpoint);
 }
 
 Llama::Llama(const Context& context, const LlamaConfig& config, const WeightSource& weights)

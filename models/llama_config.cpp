@@ -131,9 +131,10 @@ void read_window(const ConfigReader& options, const std::string& type, LlamaConf
   }
 }
 
-LlamaConfig read_config(const JsonField& json) {
+LlamaConfig read_config(const JsonField& json, bool may_be_quantized) {
   const ConfigReader options(json);
-  const std::string type = options.check_common_keys({"llama", "mistral", "qwen2"});
+  const std::string type =
+      options.check_common_keys({"llama", "mistral", "qwen2"}, may_be_quantized);
   const Defaults defaults = Defaults::of(type);
   static_cast<void>(options.choice("hidden_act", {"silu", "swish"}));
   options.require("is_causal", "true");
@@ -176,7 +177,13 @@ LlamaConfig read_config(const JsonField& json) {
 }  // namespace
 
 LlamaConfig read_llama_config(const std::filesystem::path& folder) {
-  LlamaConfig config = with_json_file(folder / "config.json", read_config);
+  return read_llama_config(folder, false);
+}
+
+LlamaConfig read_llama_config(const std::filesystem::path& folder, bool may_be_quantized) {
+  LlamaConfig config = with_json_file(folder / "config.json", [&](const JsonField& json) {
+    return read_config(json, may_be_quantized);
+  });
   GenerationConfig generation = read_generation_config(folder);
   config.eos_token_ids = std::move(generation.eos_token_ids);
   config.logit_rules = std::move(generation.logit_rules);

@@ -55,7 +55,7 @@ LlamaLayer load_layer(const WeightLoader& loader, const LlamaConfig& config, con
 
 }  // namespace
 
-WeightSource open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config) {
+Checkpoint open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config) {
   Checkpoint checkpoint(folder, [tied = config.tie_word_embeddings](const std::string& name) {
     constexpr std::string_view prefix = "model.";
     std::vector<std::string> aliases;
@@ -84,15 +84,16 @@ LlamaConfig share_of(LlamaConfig config, const Shard& shard) {
 }
 
 LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
-                          const WeightSource& source) {
-  const WeightLoader loader(context, source, config.dtype);
+                          const WeightSource& source, QuantizedCheckpoint* quantized) {
+  const WeightLoader loader(context, source, config.dtype, quantized);
   const Shard shard(context);
   const std::int64_t words = config.vocab_size;
   const std::int64_t hidden = config.hidden_size;
   const std::string table = "model.embed_tokens";
   LlamaWeights weights;
   // By columns, so that every rank still sees an id that is out of range.
-  weights.embedding = loader.columns_of({table, words}, hidden, shard.padded(hidden));
+  weights.embedding = WeightLoader(context, source, config.dtype)
+                          .columns_of({table, words}, hidden, shard.padded(hidden));
   for (std::int64_t i = 0; i < config.num_hidden_layers; ++i) {
     weights.layers.push_back(load_layer(loader, config, shard, i));
   }
@@ -103,8 +104,8 @@ LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
   }
   // The logits suffer most from coarse weights, so the head is never coarser than int8.
   if (config.quantization == Quantization::int8 || config.quantization == Quantization::int4) {
-    const Tensor head = weights.head.value_or(weights.embedding).weight;
-    weights.head = loader.quantized({"lm_head", head, {}}, Quantization::int8);
+    weights.head = loader.quantized(
+        weights.head.value_or(Module{"lm_head", weights.embedding.weight, {}}), Quantization::int8);
   }
   return weights;
 }

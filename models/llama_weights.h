@@ -28,11 +28,12 @@ struct LlamaWeights {
 
 /// Unties the config's embeddings if the checkpoint holds a head that differs, as transformers
 /// does.
-WeightSource open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config);
+Checkpoint open_llama_checkpoint(const std::filesystem::path& folder, LlamaConfig& config);
 /// The config with this rank's numbers of heads and of inner channels.
 LlamaConfig share_of(LlamaConfig config, const Shard& shard);
-/// This rank's part of them.
+/// This rank's part of them. Linear layers that are quantised in `quantized` stay so. It may be
+/// null.
 LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
-                          const WeightSource& source);
+                          const WeightSource& source, QuantizedCheckpoint* quantized);
 
 }  // namespace runner::models

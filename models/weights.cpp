@@ -61,8 +61,9 @@ Value Module::apply(Graph& graph, const Op& op, const Value& input, const std::s
                    : graph.add(op, {input, own_weight, own_bias}, node);
 }
 
-WeightLoader::WeightLoader(const Context& context, const WeightSource& source, DType dtype)
-    : context_(context), source_(source), dtype_(dtype) {
+WeightLoader::WeightLoader(const Context& context, const WeightSource& source, DType dtype,
+                           QuantizedCheckpoint* quantized)
+    : context_(context), source_(source), dtype_(dtype), quantized_(quantized) {
   if (!source) fail(Code::argument, "a model needs a source of weights");
 }
 
@@ -79,14 +80,14 @@ Module WeightLoader::matrix(const std::string& name, std::int64_t rows, std::int
 
 Module WeightLoader::joined(const std::string& name, const std::vector<Part>& parts,
                             std::int64_t columns, bool bias) const {
-  Module result{name, load(parts, ".weight", columns), {}};
+  Module result = weight_of(name, parts, columns);
   if (bias) result.bias = load(parts, ".bias", {});
   return result;
 }
 
 Module WeightLoader::columns_of(const Part& part, std::int64_t columns, Share own,
                                 bool bias) const {
-  Module result{part.name, load({part}, ".weight", columns, own), {}};
+  Module result = weight_of(part.name, {part}, columns, own);
   if (bias) result.bias = load({part}, ".bias", {});
   return result;
 }
@@ -100,10 +101,29 @@ Tensor WeightLoader::tensor(const std::string& name, const Shape& shape) const {
 }
 
 Module WeightLoader::quantized(Module linear, Quantization format) const {
-  if (format == Quantization::none) return linear;
+  if (format == Quantization::none || linear.quantized) return linear;
   linear.quantized = QuantizedWeight::of(context_, linear.weight, format);
   linear.weight = {};
   return linear;
+}
+
+Module WeightLoader::weight_of(const std::string& name, const std::vector<Part>& parts,
+                               std::int64_t columns, std::optional<Share> own_columns) const {
+  std::vector<QuantizedCheckpoint::Rows> pieces;
+  const Share own = own_columns.value_or(Share{0, columns});
+  Shape shape{0, own.count};
+  for (const Part& part : parts) {
+    const auto stored =
+        quantized_ != nullptr ? quantized_->stored(part.name + ".weight") : std::nullopt;
+    if (!stored || stored->shape != Shape{part.rows, columns}) break;
+    pieces.push_back({stored->name, part.own.value_or(Share{0, part.rows})});
+    shape[0] += pieces.back().rows.count;
+  }
+  Module result{name, {}, {}};
+  if (quantized_ != nullptr && pieces.size() == parts.size())
+    result.quantized = quantized_->joined(pieces, own, shape, dtype_);
+  if (!result.quantized) result.weight = load(parts, ".weight", columns, own_columns);
+  return result;
 }
 
 Tensor WeightLoader::fetch(const std::string& name, const Shape& shape) const {

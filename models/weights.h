@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "models/quantized/quantized_checkpoint.h"
 #include "models/shard.h"
 #include "runner/context.h"
 #include "runner/graph.h"
@@ -41,7 +42,9 @@ class WeightLoader {
     std::optional<Share> own{};  ///< The rows to read, if not all.
   };
 
-  WeightLoader(const Context& context, const WeightSource& source, DType dtype);
+  /// With `quantized`, a matrix stays quantised if it is so there, and is for a linear layer.
+  WeightLoader(const Context& context, const WeightSource& source, DType dtype,
+               QuantizedCheckpoint* quantized = nullptr);
 
   [[nodiscard]] Module norm(const std::string& name, std::int64_t size, bool bias) const;
   [[nodiscard]] Module matrix(const std::string& name, std::int64_t rows, std::int64_t columns,
@@ -49,7 +52,8 @@ class WeightLoader {
   /// Only these columns of a matrix. Its bias is whole.
   [[nodiscard]] Module columns_of(const Part& part, std::int64_t columns, Share own,
                                   bool bias = false) const;
-  /// A linear layer with its weight in this format. Its original is not kept.
+  /// A linear layer with its weight in this format, unless that is quantised already. Its original
+  /// is not kept.
   [[nodiscard]] Module quantized(Module linear, Quantization format) const;
   /// Several linear layers on one input as a single layer, with their rows one after another.
   [[nodiscard]] Module joined(const std::string& name, const std::vector<Part>& parts,
@@ -58,6 +62,9 @@ class WeightLoader {
   [[nodiscard]] Tensor tensor(const std::string& name, const Shape& shape) const;
 
  private:
+  /// A module without its bias.
+  [[nodiscard]] Module weight_of(const std::string& name, const std::vector<Part>& parts,
+                                 std::int64_t columns, std::optional<Share> own_columns = {}) const;
   /// As the source has it, and not yet read.
   [[nodiscard]] Tensor fetch(const std::string& name, const Shape& shape) const;
   [[nodiscard]] Tensor load(const std::vector<Part>& parts, const std::string& suffix,
@@ -67,6 +74,7 @@ class WeightLoader {
   const Context& context_;
   const WeightSource& source_;
   DType dtype_;
+  QuantizedCheckpoint* quantized_;
 };
 
 }  // namespace runner::models

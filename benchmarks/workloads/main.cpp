@@ -23,7 +23,8 @@ Times each workload, all of them by default, and gives its relative error agains
 It exits with 1 if that is above 0.08 in bf16 or 0.005 in f16.
 Other sizes go by name: MODEL-decode-bBATCH[-cCONTEXT] and MODEL-prefill-TOKENS, for llama1b, llama8b
 or qwen2, bert-bBATCH[-tTOKENS] and resnet50-bBATCH[-pPIXELS]. A decoder's name may end in -fp8, -int8
-or -int4; its error is then against an unfused run of the same weights.
+or -int4; its error is then against an unfused run of the same weights. Rounding inputs to fp8 makes
+two correct runs drift far apart, so -fp8 is judged by each kernel of one layer against the CPU instead.
 
   --json          Print {"NAME": {"ms": ..., "error": ...}, ...}
   --kernels       Also print the time by kernel, on stderr
@@ -127,6 +128,14 @@ Timed time_workload(const Workload& workload, const Context& context, const Flag
   return timed;
 }
 
+/// Throws if a kernel's result differs from the CPU's on the same inputs. All layers have the same
+/// kernels.
+void verify_one_layer(const Workload& workload, Options options) {
+  options.verify = true;
+  const Instance instance = workload.build(Context(options), workload.dtype, 1);
+  static_cast<void>(instance.runner.run(instance.inputs, instance.states));
+}
+
 Json plan_of(const Workload& workload, const Context& context, const Flags& flags) {
   const Instance instance = workload.build(context, workload.dtype, flags.layers);
   const Plan plan = instance.runner.setup(instance.inputs, instance.states);
@@ -164,11 +173,15 @@ bool run_all(const Flags& flags) {
         const double error = relative_error(own.output, expected);
         result[key] = error;
         line += text("   error {:.2e}", error);
-        if (error <= workload.most_error()) return;
+        if (workload.has_fp8_inputs || error <= workload.most_error()) return;
         line += text(", ABOVE THE LIMIT of {}", workload.most_error());
         sound = false;
       };
       add_error("error", timed);
+      if (workload.has_fp8_inputs && flags.error) {
+        verify_one_layer(workload, context.options());
+        line += ", each kernel verified";
+      }
       if (flags.tune) {
         const double seconds = context.statistics().setup_seconds.tuning - tuned_before;
         const Timed untuned = time_workload(workload, Context({.device = flags.device}), flags);

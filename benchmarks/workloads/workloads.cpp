@@ -114,6 +114,7 @@ std::optional<Workload> nearby_workload(std::string name) {
     name.erase(name.rfind('-'));
     format = known;
     workload.reference = workload.dtype;
+    workload.has_fp8_inputs = known == Quantization::fp8;
   }
   // The name with each number that ends a part after the first taken out.
   std::string form = name.substr(0, name.find('-'));

@@ -44,6 +44,7 @@ struct Workload {
   std::function<Instance(const Context&, DType, std::optional<std::int64_t> layers)> build;
   /// What its unfused reference runs in. Quantised weights depend on the type that they come from.
   DType reference = DType::f32;
+  bool has_fp8_inputs = false;
 
   /// For logits that have passed through up to 32 layers of random weights in bf16, and for f16.
   [[nodiscard]] double most_error() const { return dtype == DType::bf16 ? 8e-2 : 5e-3; }

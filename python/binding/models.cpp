@@ -61,6 +61,13 @@ void bind_models(nb::module_& module) {
       .def("step_model", &Llama::step_model, WithoutGil())
       .def("generate", continue_prompts);
 
+  module.def("checkpoint_tensors", [](const Path& folder) {
+    nb::list all;
+    for (const auto& [name, dtype, shape, is_transposed] : checkpoint_tensors(folder))
+      all.append(nb::make_tuple(name, std::string(to_string(dtype)),
+                                std::vector(shape.begin(), shape.end()), is_transposed));
+    return all;
+  });
   bind_model<Exported>(module, "Exported")
       .def_static("checkpoint_of", &Exported::checkpoint_of)
       .def("graph", &Exported::graph, nb::rv_policy::copy)

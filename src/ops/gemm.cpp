@@ -20,9 +20,35 @@ Types infer_linear(const Inference& node) {
   return {std::move(result)};
 }
 
+/// The weight's number of columns.
+Dim check_quantised_experts(const Inference& node) {
+  const auto& [dtype, weight] = node.input(1);
+  const bool fp4 = node.params<ops::ExpertLinear>().fp4;
+  if ((fp4 || node.has(5)) && (dtype != DType::u8 || (fp4 && node.has(5))))
+    node.refuse(Code::dtype, 1, "only pairs in u8 can be fp4 or have zero points, and not both");
+  if (!node.has(4)) {
+    node.require_same_dtype(1, 0);
+    return weight[2];
+  }
+  node.require_dtype(1, {DType::i8, DType::u8, DType::f8e4m3});
+  require_floating(node, 4);
+  node.require_rank(4, 3);
+  const Dim groups = node.input(4).shape[2];
+  if (groups == 0 || surely_differ(weight[2] % groups, 0))
+    node.refuse(Code::shape, 4, text("{} groups do not divide the weight's last axis", groups));
+  if (node.has(5)) node.require_dtype(5, {DType::u8});
+  for (const std::size_t i : {4, 5}) {
+    if (!node.has(i)) continue;
+    node.require_rank(i, 3);
+    node.require_size(i, 0, weight[0], "the number of experts");
+    node.require_size(i, 1, weight[1], "the weight's number of rows");
+    node.require_size(i, 2, groups, "the number of scales");
+  }
+  return weight[2] * (dtype == DType::u8 ? 2 : 1);
+}
+
 Types infer_expert_linear(const Inference& node) {
   require_floating(node, 0);
-  node.require_same_dtype(1, 0);
   node.require_same_dtype(3, 0);
   require_indices(node, 2);
   node.require_rank(1, 3);
@@ -34,7 +60,14 @@ Types infer_expert_linear(const Inference& node) {
     node.require_size(0, 1, ids[1], "the number of ids for each token");
   }
   node.require_size(0, 0, ids[0], "the ids' number of tokens");
-  node.require_size(0, -1, weight[2], "the weight's number of columns");
+  const Dim columns = check_quantised_experts(node);
+  node.require_size(0, -1, columns, "the weight's number of columns");
+  if (node.has(6)) {
+    require_indices(node, 6);
+    node.require_rank(6, 2);
+    node.require_size(6, 0, weight[0], "the number of experts");
+    node.require_size(6, 1, columns, "the weight's number of columns");
+  }
   if (node.has(3)) {
     node.require_rank(3, 2);
     node.require_size(3, 0, weight[0], "the number of experts");
@@ -44,6 +77,7 @@ Types infer_expert_linear(const Inference& node) {
 }
 
 std::optional<IndexUse> expert_ids(const Inference& node, std::size_t input) {
+  if (input == 6) return IndexUse{IndexUse::Kind::row, node.input(0).shape.back()};
   if (input != 2) return std::nullopt;
   return IndexUse{IndexUse::Kind::row, node.input(1).shape[0]};
 }
@@ -53,7 +87,7 @@ Work expert_work(const Op& op, std::span<const TensorDesc* const> inputs, const 
                  Work plain) {
   const Shape& weight = inputs[1]->shape;
   const std::size_t unread = std::max<std::int64_t>(weight[0] - inputs[2]->numel(), 0);
-  plain.bytes -= std::min(plain.bytes, unread * weight[1] * weight[2] * size_of(output.dtype));
+  plain.bytes -= std::min(plain.bytes, unread * weight[1] * weight[2] * size_of(inputs[1]->dtype));
   return gemm_work(op, inputs, output, plain);
 }
 
@@ -95,11 +129,12 @@ Work gemm_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
 
 void add_gemm_ops(OpDefs& defs) {
   defs.add(define_op<ops::ExpertLinear>(
-      {.inputs = {"input", "weight", "ids", "bias?"},
+      {.inputs = {"input", "weight", "ids", "bias?", "scales?", "zero_points?", "permutation?"},
        .summary =
            "The linear layers of a mixture of experts. Input `[tokens, in]` or `[tokens, k, "
            "in]`, weight `[experts, out, in]`, ids `[tokens, k]` and bias `[experts, out]` "
-           "give `[tokens, k, out]`. An id that names no expert is a fault, and gives zeros.",
+           "give `[tokens, k, out]`. An id that names no expert is a fault, and gives zeros. "
+           "The weight may be [quantised](#quantised-tensors).",
        .infer = infer_expert_linear,
        .index_use = expert_ids,
        .work = expert_work}));

@@ -39,7 +39,12 @@ FAMILIES = {
     "falcon": ("falcon", PLAIN),
     "gpt_neo": (
         "gpt_neo",
-        PLAIN | {"attention_types": [[["global", "local"], 1]], "window_size": 6, "max_position_embeddings": 64},
+        PLAIN
+        | {
+            "attention_types": [[["global", "local"], 1]],
+            "window_size": 6,
+            "max_position_embeddings": 64,
+        },
     ),
     "opt": ("opt", PLAIN | {"ffn_dim": 48, "word_embed_proj_dim": 32}),
     "gemma3_with_images": (
@@ -88,7 +93,7 @@ def model_class(config):
     return transformers.AutoModelForSpeechSeq2Seq
 
 
-def save_random(config, folder):
+def save_random(config, folder, deviation=0.2):
     """With weights so large that each part of the model changes the ids."""
     torch.manual_seed(0)
     model = model_class(config).from_config(config)
@@ -98,17 +103,19 @@ def save_random(config, folder):
                 continue
             noise = torch.randn_like(tensor)
             if tensor.dim() > 1:
-                tensor.copy_(noise * (1 if "attention_bias" in name else 0.2))
+                tensor.copy_(noise * (1 if "attention_bias" in name else deviation))
             else:
                 tensor.add_(noise * (2 if "sinks" in name else 0.1))
     model.save_pretrained(folder)
     return folder
 
 
-def save_family(family, folder, **changes):
+def save_family(family, folder, deviation=0.2, **changes):
     kind, sizes = FAMILIES[family]
     ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
-    return save_random(transformers.AutoConfig.for_model(kind, **ids | sizes | changes), folder)
+    return save_random(
+        transformers.AutoConfig.for_model(kind, **ids | sizes | changes), folder, deviation
+    )
 
 
 def reference(folder):

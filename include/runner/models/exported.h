@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "runner/context.h"
 #include "runner/export.h"
@@ -11,6 +13,17 @@
 #include "runner/step_model.h"
 
 namespace runner::models {
+
+/// A tensor of a checkpoint. One that is quantised stands for its parts, and counts as bf16.
+struct CheckpointTensor {
+  std::string name;
+  DType dtype{};
+  Shape shape;
+  bool is_transposed = false;  ///< Whether transformers swaps its last two axes as it dequantises.
+};
+
+/// What an export can refer to. It reads no weights.
+RUNNER_API std::vector<CheckpointTensor> checkpoint_tensors(const std::filesystem::path& folder);
 
 /// A folder that `opsrunner export` has made of a transformers model. It refers to the files of
 /// that model's checkpoint, which must not change while this or its graphs live.

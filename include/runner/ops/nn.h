@@ -14,9 +14,12 @@ struct Linear {
 };
 
 /// (input [tokens, in] or [tokens, k, in], weight [experts, out, in], ids [tokens, k],
-/// bias [experts, out]?): [tokens, k, out], each row by the linear layer that its id names.
+/// bias [experts, out]?, scales?, zero_points?, permutation [experts, in]?): [tokens, k, out], each
+/// row by the linear layer that its id names. With scales, the weight is as `dequantize` takes it.
 struct ExpertLinear {
   static constexpr std::string_view name = "expert_linear";
+  bool fp4 = false;  ///< Whether a weight in u8 holds pairs of e2m1 floats, and not of int4.
+  void fields(auto&& field) { field("fp4", fp4); }
 };
 
 /// (input, other): batch axes broadcast, and either may be a vector.

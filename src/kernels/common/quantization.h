@@ -45,6 +45,13 @@ RUNNER_HOST_DEVICE inline int to_int4(float value, float scale, int zero_point) 
   return static_cast<int>(fminf(fmaxf(steps, 0), 15));
 }
 
+/// The e2m1 float in these four bits: 0, 0.5, 1, 1.5, 2, 3, 4 or 6, with a sign.
+RUNNER_HOST_DEVICE inline float from_fp4(int code) {
+  const int exponent = code >> 1 & 3;
+  const int halves = exponent == 0 ? code & 1 : (2 + (code & 1)) << (exponent - 1);
+  return static_cast<float>(code < 8 ? halves : -halves) / 2;
+}
+
 inline constexpr int default_zero_point = 8;
 
 }  // namespace runner::quant

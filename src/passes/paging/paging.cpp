@@ -2,6 +2,7 @@
 // tokens are those of all sequences. That is right if only attention lets one token see another,
 // and if a range over the tokens means their positions.
 #include <algorithm>
+#include <set>
 
 #include "runner/ops.h"
 #include "runner/step_model.h"
@@ -270,27 +271,35 @@ class Paging {
                      node.name);
   }
 
-  /// The node's one operand that has tokens, or `no_value`.
-  [[nodiscard]] ValueId sole_source(const Node* node) const {
-    std::vector<ValueId> found;
-    for (std::size_t i = 0; node != nullptr && i < node->inputs.size(); ++i) {
-      if (!axes_.of(operand_of(*node, i)).empty()) found.push_back(operand_of(*node, i));
+  /// The earliest value, behind the last attention, through which alone the tokens reach this one.
+  [[nodiscard]] ValueId earliest_cut(ValueId last) const {
+    ValueId cut = last;
+    for (std::set<ValueId> open{last};;) {
+      const ValueId id = *open.rbegin();
+      const std::vector<std::int64_t> axes = axes_.of(id);
+      if (open.size() == 1 && axes.size() == 1 &&
+          axes_.shape(id)[axes[0]].substitute(copier_.dims) == Dim("tokens"))
+        cut = id;
+      const Node* node = copier_.producer(id);
+      if (node == nullptr || copier_.values[id]) return cut;
+      open.erase(id);
+      bool reads_tokens = false;
+      for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+        if (axes_.of(operand_of(*node, i)).empty()) continue;
+        open.insert(operand_of(*node, i));
+        reads_tokens = true;
+      }
+      if (!reads_tokens) return cut;
     }
-    return found.size() == 1 && !copier_.values[node->outputs[0]] ? found[0] : no_value;
   }
 
-  /// The head, and the norm before it, run for each sequence's last token alone.
+  /// All that follows that cut, such as the head, runs for each sequence's last token alone.
   void add_logits() {
     const ValueId logits = old_.outputs[0].value;
     const Dims& shape = axes_.shape(logits);
     if (shape.size() != 3 || shape[1] != Dim(tokens_) || !shape[2].is_static())
       fail(Code::graph, "its output is {}, but must be [batch, tokens, vocabulary]", shape);
-    ValueId hidden = logits;
-    for (ValueId id = logits; id != no_value; id = sole_source(copier_.producer(id))) {
-      const std::vector<std::int64_t> axes = axes_.of(id);
-      if (axes.size() == 1 && axes_.shape(id)[axes[0]].substitute(copier_.dims) == Dim("tokens"))
-        hidden = id;
-    }
+    const ValueId hidden = earliest_cut(logits);
     const Value all = copier_.copy(hidden);
     copier_.values[hidden] =
         step_.add(ops::IndexSelect{axes_.of(hidden)[0]}, {all, last_rows_}, ":last_tokens");

@@ -67,7 +67,7 @@ bool TokenAxes::keeps_apart(const GraphData::Node& node) const {
   }
   if (traits.role == Role::lookup) return of(operand_of(node, 1)).empty();
   if ((traits.role == Role::gemm && !traits.is_convolution) || op == ops::LayerNorm::name ||
-      op == ops::RmsNorm::name) {
+      op == ops::RmsNorm::name || op == ops::Quantize::name || op == ops::ScaledLinear::name) {
     return !varies(shape(operand_of(node, 0)).back());
   }
   return spares_named_axes(node);

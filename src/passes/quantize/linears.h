@@ -6,9 +6,15 @@
 
 namespace runner {
 
-using Quantizer = std::function<QuantizedWeight(const Tensor& weight)>;
+/// What becomes of a graph's constants.
+struct Quantizer {
+  /// For the weight of a product, unless that is to stay as it is.
+  std::function<std::optional<QuantizedWeight>(const std::string& name, const Tensor&)> for_product;
+  /// For any other reader.
+  std::function<Tensor(const std::string& name, const Tensor&)> for_others;
+  bool warns = true;  ///< Of the products that stay.
+};
 
-/// The graph in which each linear with a constant weight reads what `quantize` makes of that.
 Graph with_quantised_linears(const Context& context, const Graph& graph, const Quantizer& quantize);
 
 }  // namespace runner

@@ -25,20 +25,41 @@ Results linear(const Op& /*op*/, const Operands& operands) {
   return only(std::move(y));
 }
 
-Results expert_linear(const Op& /*op*/, const Operands& operands) {
+/// The weight's element `i`, if all were in the order in which they are stored.
+double expert_weight(const Op& op, const Operands& operands, Index i) {
+  const Array& values = *operands[1];
+  const Array* scales = optional_operand(operands, 4);
+  if (scales == nullptr) return values[i];
+  if (values.dtype != DType::u8) return values[i] * (*scales)[i / (values.size() / scales->size())];
+  const Index group = i / (2 * values.size() / scales->size());
+  const Index code = (values.integers[i / 2] >> i % 2 * 4) % 16;
+  constexpr std::array sizes{0., 0.5, 1., 1.5, 2., 3., 4., 6.};
+  if (op.as<ops::ExpertLinear>().fp4)
+    return (code < 8 ? 1 : -1) * sizes.at(code % 8) * (*scales)[group];
+  const Array* zero_points = optional_operand(operands, 5);
+  return static_cast<double>(code -
+                             (zero_points != nullptr ? zero_points->integers[group] % 16 : 8)) *
+         (*scales)[group];
+}
+
+Results expert_linear(const Op& op, const Operands& operands) {
   const Array& x = *operands[0];
-  const Array& weight = *operands[1];
   const Array& ids = *operands[2];
   const Array* bias = optional_operand(operands, 3);
-  const Index out = weight.shape[1];
-  const Index in = weight.shape[2];
+  const Array* permutation = optional_operand(operands, 6);
+  const Index out = operands[1]->shape[1];
+  const Index in = x.shape.back();
   Array y(x.dtype, {ids.shape[0], ids.shape[1], out});
   for (Index i = 0; i < y.size(); ++i) {
     const Index expert = ids.integers[i / out];
-    if (expert < 0 || expert >= weight.shape[0]) continue;
+    if (expert < 0 || expert >= operands[1]->shape[0]) continue;
     const Index row = x.rank() == 3 ? i / out : i / out / ids.shape[1];
     const Index column = expert * out + i % out;
-    y.reals[i] = dot(x.reals.data() + row * in, weight.reals.data() + column * in, in);
+    for (Index k = 0; k < in; ++k) {
+      const Index source = permutation != nullptr ? permutation->integers[expert * in + k] : k;
+      if (source >= 0 && source < in)
+        y.reals[i] += x[row * in + source] * expert_weight(op, operands, column * in + k);
+    }
     if (bias != nullptr) y.reals[i] += (*bias)[column];
   }
   return only(std::move(y));

@@ -32,8 +32,8 @@ def read_config(folder: Path) -> Any:
     except Exception as error:
         raise Error("format", f"transformers cannot read {folder}: {summary(error)}") from error
     text = config.get_text_config(decoder=True)
-    if any(getattr(own, "quantization_config", None) for own in (config, text)):
-        raise refusal(f"{folder} is a quantised checkpoint, which cannot be exported")
+    for own in (config, text):  # The library reads it, and transformers gets plain weights.
+        vars(own).pop("quantization_config", None)
     if others := sorted(set(getattr(text, "layer_types", None) or ()) - _ATTENTION_LAYERS):
         raise refusal(
             f"{config.model_type} has layers of the kinds {some(others)}, which need another cache "
@@ -132,7 +132,19 @@ def load(folder: Path, config: Any, dtype: object) -> tuple[Any, dict[int, Store
         raise refusal(f"transformers cannot build {kind.__name__}: {summary(error)}") from error
     if wrong := [*report["missing_keys"], *(own[0] for own in report["mismatched_keys"])]:
         raise _lack(folder, sorted(wrong))
+    _turn_experts(model)
     return model, _empty_weights(model)
+
+
+def _turn_experts(model: torch.nn.Module) -> None:
+    """Experts that transformers has transposed go back, so that they can stay quantised."""
+    module: Any
+    for module in model.modules():
+        if getattr(module, "is_transposed", False):
+            turned = {name: own.mT for name, own in module._parameters.items() if own.dim() == 3}
+            if all(isinstance(own.pieces[0].as_json(), str) for own in turned.values()):
+                module._parameters.update(turned)
+                module.is_transposed = False
 
 
 def _empty_weights(model: torch.nn.Module) -> dict[int, Stored]:

@@ -2,29 +2,20 @@
 
 import bisect
 import itertools
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError, safe_open
 
+from ... import _core
 from ..._error import Error
 from .._errors import Unsupported
+from .._nodes.values import DTYPES
 
 aten = torch.ops.aten
-_DTYPES = {
-    "F32": torch.float32,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "I8": torch.int8,
-    "U8": torch.uint8,
-    "I32": torch.int32,
-    "I64": torch.int64,
-    "BOOL": torch.bool,
-}
+_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 #: These keep the elements in their order.
 _IN_ORDER = (
     *(aten.alias, aten.detach, aten.clone, aten._to_copy),
@@ -100,6 +91,9 @@ class Stored(torch.Tensor):
             return _joined(op, *args, **kwargs)
         if kind not in _IN_ORDER and not op.is_view:
             raise Unsupported(str(op))
+        if kind is aten.transpose and [own.view.shape for own in first.pieces] == [first.shape]:
+            view = op(first.pieces[0].view, *args[1:])
+            return Stored.of([first.pieces[0]._replace(view=view)], view.shape, first.dtype)
         like = torch.empty(first.shape, dtype=first.dtype, device="meta")
         if kind in _IN_ORDER:
             result = op(like, *args[1:], **{k: v for k, v in kwargs.items() if k != "device"})
@@ -141,17 +135,8 @@ def read_checkpoint(folder: Path) -> dict[str, Stored] | None:
                 reason = f"there is no {single.name} or {index.name}, and {file.name} is not read"
                 raise Error("io", f"{folder}: {reason}; save the model again with transformers")
         return None
-    tensors, path = {}, single if single.exists() else index
-    try:
-        holders = None if path == single else json.loads(index.read_bytes())["weight_map"]
-        for name in [single.name] if holders is None else dict.fromkeys(holders.values()):
-            path = folder / name
-            with safe_open(path, "pt") as opened:
-                for key in opened.keys():  # noqa: SIM118
-                    part = opened.get_slice(key)
-                    if part.get_dtype() not in _DTYPES:
-                        raise Error("dtype", f"{path}: '{key}' is {part.get_dtype()}")
-                    tensors[key] = Stored.named(key, part.get_shape(), _DTYPES[part.get_dtype()])
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Error("io", f"cannot read {path}: {error}") from None
+    tensors: dict[str, Any] = {}
+    for name, dtype, shape, is_transposed in _core.checkpoint_tensors(folder):
+        tensor = Stored.named(name, shape, _DTYPES[dtype])
+        tensors[name] = tensor.mT if is_transposed else tensor
     return tensors

@@ -104,7 +104,10 @@ def _attention(weights: Value, value: Value, out: Result) -> Value | None:
     assert isinstance(query, Value) and isinstance(key, Value)
     operands = [query, transpose(key, -1, -2), value]
     heads = [_heads(own) for own in operands]
-    if not all(own.is_Integer for own in heads) or not _heads(softmax) == heads[0] >= heads[1] == heads[2]:
+    if (
+        not all(own.is_Integer for own in heads)
+        or not _heads(softmax) == heads[0] >= heads[1] == heads[2]
+    ):
         return None
     # Some models compute the scores in f32, since they may not fit 16 bits. So does the op.
     operands = [cast(_by_head(own), out.dtype) for own in operands]
@@ -126,7 +129,9 @@ def _attention(weights: Value, value: Value, out: Result) -> Value | None:
 def written_attention() -> Iterator[None]:
     """For a translation. Such models also count their positions as the sums of a mask of ones."""
 
-    def product(x: Value, out: Result, other: Value | None = None, mat2: Value | None = None) -> Any:
+    def product(
+        x: Value, out: Result, other: Value | None = None, mat2: Value | None = None
+    ) -> Any:
         given = other or mat2
         assert given is not None
         return _attention(x, given, out) or plain["matmul"](x, out, given)
