@@ -31,6 +31,11 @@ endif()
 # Only targets that link opsrunner_cuda get the runtime.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but "
+                      "opsrunner needs 12.9 or later. Name a newer nvcc in CMAKE_CUDA_COMPILER, or "
+                      "set OPSRUNNER_CUDA=OFF to build for the CPU alone.")
+endif()
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   # CMake learnt nvcc's flag in 3.25.2, and Debian 12 has 3.25.1.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -3,7 +3,8 @@
 if(NOT TARGET opsrunner)
   message(FATAL_ERROR "The Python package holds the command, so it needs OPSRUNNER_PROGRAMS.")
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(NOT nanobind_folder)
@@ -15,12 +16,17 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package "${PROJECT_BINARY_DIR}/python/opsrunner")
 runner_sources(sources python/binding)
-nanobind_add_module(python_core NB_DOMAIN opsrunner NB_SUPPRESS_WARNINGS ${sources})
+# A wheel for Python 3.12 or later gets the stable ABI.
+nanobind_add_module(python_core STABLE_ABI NB_DOMAIN opsrunner NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(python_core PRIVATE opsrunner::models)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}"
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/lib")
 # nanobind's own sources are not held to our warnings.
-target_compile_options(nanobind-static PRIVATE -w)
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w)
+  endif()
+endforeach()
 add_custom_target(python_package ALL)
 add_dependencies(python_package python_core opsrunner)
 
@@ -42,3 +48,10 @@ foreach(library opsrunner_runner opsrunner_models)
   install(PROGRAMS "$<TARGET_FILE:${library}>" DESTINATION opsrunner/lib
           RENAME "$<TARGET_SONAME_FILE_NAME:${library}>" ${in_wheel})
 endforeach()
+
+# CMake's own export would name the libraries by their full versions.
+file(GENERATE OUTPUT wheel/opsrunnerConfig.cmake INPUT "${PROJECT_SOURCE_DIR}/cmake/wheel_config.cmake.in")
+install(DIRECTORY include/runner DESTINATION opsrunner/include ${in_wheel})
+install(FILES "${PROJECT_BINARY_DIR}/wheel/opsrunnerConfig.cmake"
+        "${PROJECT_BINARY_DIR}/opsrunnerConfigVersion.cmake"
+        DESTINATION opsrunner/lib/cmake/opsrunner ${in_wheel})

@@ -99,6 +99,8 @@ class RUNNER_API Plan {
   [[nodiscard]] std::size_t lower_bound_bytes() const;
   [[nodiscard]] std::vector<KernelNodeInfo> kernels() const;
   [[nodiscard]] std::vector<BufferInfo> buffers() const;
+  /// Whether a kernel of it describes faults, such as an index out of range, for `check` to throw.
+  [[nodiscard]] bool may_fault() const;
 
   /// New tensors for `outputs()`.
   [[nodiscard]] TensorList allocate_outputs() const;

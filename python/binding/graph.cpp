@@ -135,6 +135,13 @@ void bind_graph(nb::module_& module) {
       .def("constants", &Graph::constants);
 
   module.def(
+      "graph_from_json",
+      [](const Context& context, const std::string& json, const TensorMap& weights,
+         const std::optional<std::string>& dtype) {
+        return graph_from_json(context, json, weights, dtype_from(dtype));
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil());
+  module.def(
       "load_graph",
       [](const Context& context, const Path& path, const TensorMap& weights,
          const std::optional<std::string>& dtype) {

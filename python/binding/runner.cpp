@@ -60,6 +60,7 @@ void bind_runner(nb::module_& module) {
       .def("states", ports<&Plan::states>)
       .def("outputs", ports<&Plan::outputs>)
       .def("dims", list_dims)
+      .def("may_fault", &Plan::may_fault)
       .def("workspace_bytes", &Plan::workspace_bytes)
       .def("kernels", list_kernels)
       .def(

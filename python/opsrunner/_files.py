@@ -42,6 +42,15 @@ def load_graph(
     return wrap_graph(_core.load_graph(context._core, path, tensors, optional_dtype_name(dtype)))
 
 
+def graph_from_text(
+    context: Context, text: str, weights: Mapping[str, Array], dtype: object = None
+) -> Graph:
+    """As `load_graph`, for a file that has not been written."""
+    return wrap_graph(
+        _core.graph_from_json(context._core, text, _share(weights), optional_dtype_name(dtype))
+    )
+
+
 def load_onnx(context: Context, path: PathLike, dtype: object = None) -> Graph:
     """Reads an ONNX file with its weights. A `dtype` converts it as in `load_graph`."""
     return wrap_graph(_core.load_onnx(context._core, path, optional_dtype_name(dtype)))

@@ -18,6 +18,12 @@ std::size_t Plan::workspace_bytes() const { return state_->data->workspace_bytes
 
 std::size_t Plan::lower_bound_bytes() const { return state_->data->lower_bound_bytes; }
 
+bool Plan::may_fault() const {
+  return std::ranges::any_of(state_->data->nodes, [](const auto& node) {
+    return node.kernel->def->describe_fault != nullptr;
+  });
+}
+
 std::vector<KernelNodeInfo> Plan::kernels() const {
   const PlanData& plan = *state_->data;
   std::vector<KernelNodeInfo> infos;

@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 from consumers import ROOT, SMALLEST, build_and_run, configure, recipe, run
@@ -41,6 +42,17 @@ def test_as_a_subdirectory_it_leaves_the_hosts_flags_alone(tmp_path):
     flags = {word for word in own.split() if word.startswith(("-I", "-i", "-W", "-f", "-D", "-O"))}
     assert flags == {f"-I{ROOT}/include"}
     run("ninja", "-C", build, "CMakeFiles/service.dir/main.cpp.o")
+
+
+def test_an_old_toolkit_stops_the_configuration(tmp_path):
+    nvcc = shutil.which("nvcc")
+    if not nvcc:
+        pytest.skip("needs the CUDA Toolkit")
+    # CMake takes the version from what it has found out before.
+    old = "enable_language(CUDA)\nset(CMAKE_CUDA_COMPILER_VERSION 12.6.85)\n"
+    lists = subdirectory_recipe().replace("add_subdirectory", old + "add_subdirectory")
+    with pytest.raises(AssertionError, match=r"(?s)12\.6\.85.*12\.9\s+or\s+later"):
+        configure(tmp_path, lists, SMALLEST)
 
 
 def test_no_ptx_from_before_sm_90_is_built(tmp_path):

@@ -29,6 +29,12 @@ opsrunner.save_safetensors("in.safetensors", {"x": x})
 opsrunner.save_safetensors("python.safetensors", opsrunner.OpsRunner(context, graph).run([x]))
 print(opsrunner.__version__)
 """
+COMPILE = """
+import sys, torch
+x = torch.arange(3.0)
+torch.testing.assert_close(torch.compile(lambda x: x.sin() + 1, backend="opsrunner")(x), x.sin() + 1)
+assert sys.modules["opsrunner"].__file__.startswith(sys.prefix)
+"""
 
 
 def run(*command, cwd=None, **variables):
@@ -69,6 +75,29 @@ def check_use(environment, folder):
     assert subprocess.run([command, "run", "absent"], capture_output=True).returncode == 2
 
 
+def check_cpp(environment, folder):
+    page = (ROOT / "docs/installing.md").read_text()
+    folder.mkdir()
+    (folder / "CMakeLists.txt").write_text(
+        re.search(r"```cmake\n([^`]*find_package[^`]*)", page)[1]
+    )
+    shutil.copy(ROOT / "examples/mlp.cpp", folder / "main.cpp")
+    prefix = run(
+        environment / "bin/python", "-c", "import opsrunner; print(*opsrunner.__path__)", cwd=folder
+    )
+    run(
+        "cmake",
+        "-GNinja",
+        "-S",
+        folder,
+        "-B",
+        folder / "build",
+        f"-DCMAKE_PREFIX_PATH={prefix.strip()}",
+    )
+    run("cmake", "--build", folder / "build")
+    assert "bf16[7, 1024]" in run(folder / "build/service")
+
+
 def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
     pip_build(sys.executable, "wheel", "--wheel-dir", tmp_path, checkout)
     shutil.rmtree(checkout)
@@ -80,6 +109,15 @@ def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "new")
     run(tmp_path / "new/bin/pip", "install", "--no-index", wheel)
     check_use(tmp_path / "new", tmp_path)
+    check_cpp(tmp_path / "new", tmp_path / "service")
+    # PyTorch comes from this environment.
+    run(
+        tmp_path / "new/bin/python",
+        "-c",
+        COMPILE,
+        cwd=tmp_path,
+        PYTHONPATH=sysconfig.get_path("purelib"),
+    )
 
 
 def test_a_git_url_installs_into_a_new_environment(checkout, tmp_path):

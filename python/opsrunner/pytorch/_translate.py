@@ -69,7 +69,7 @@ def _claim(value: Any, module: str, origin: Node | None = None) -> None:
             waiting.extend((*own.inputs, *own.results))
 
 
-class _Translation:
+class Translation:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.values: dict[Node, Any] = {}
@@ -97,7 +97,7 @@ class _Translation:
         needed = _needed([*outputs, *(tensor for own in checks for tensor in tensors_read(own))])
         for node in graph.nodes:
             if node in needed and node.op != "placeholder":
-                self._add(node)
+                self.add(node)
         for check in checks:
             try:
                 if not (found := assertion(check, self.trace, self.values)).number:
@@ -119,7 +119,7 @@ class _Translation:
         )
         return size
 
-    def _add(self, node: Node) -> None:
+    def add(self, node: Node) -> None:
         example, earlier = node.meta.get("val"), len(self.effects)
         random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
         is_ours = getattr(node.target, "namespace", "") == "opsrunner"
@@ -265,7 +265,7 @@ def translate(
     trace: Trace, axes: Axes, name: str
 ) -> tuple[list[Value], dict[str, Value], list[Value]]:
     """The inputs, outputs and effects. Raises one error for all that cannot be translated."""
-    translation = _Translation(trace)
+    translation = Translation(trace)
     inputs = []
     for own, node in trace.inputs.items():
         example, words = node.meta["val"], axes.get(own, {})

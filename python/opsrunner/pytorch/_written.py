@@ -1,10 +1,8 @@
 """Running the text of a graph file on the CPU, before it is written."""
 
 import json
-import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,10 +10,9 @@ import torch.nn.functional as F
 
 from .._context import Context
 from .._error import Error
-from .._files import load_graph
+from .._files import graph_from_text
 from .._graph import Graph
 from .._runner import OpsRunner
-from ._folder import GRAPH
 from ._graph_file import GraphFile
 from ._grid import Point
 from ._plain_context import plain_context
@@ -81,11 +78,8 @@ def _shareable(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def make_runner(context: Context, file: GraphFile, dtype: torch.dtype | None = None) -> OpsRunner:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / GRAPH
-        path.write_text(file.text())
-        weights = {name: _shareable(tensor) for name, tensor in file.weights.items()}
-        return OpsRunner(context, load_graph(context, path, weights, dtype))
+    weights = {name: _shareable(tensor) for name, tensor in file.weights.items()}
+    return OpsRunner(context, graph_from_text(context, file.text(), weights, dtype))
 
 
 def run(runner: OpsRunner, inputs: Tensors) -> dict[str, torch.Tensor]:

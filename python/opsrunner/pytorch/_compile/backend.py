@@ -1,0 +1,94 @@
+"""From the graph that Dynamo has captured to a function that runs it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.symbolic_convert import TensorifyState
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.export.exported_program import (
+    _override_composite_implicit_decomp,
+    _split_decomp_table_to_cia_and_python_decomp,
+)
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.symbol import SymT, symbol_is_type
+
+from .._decompositions import decompositions
+from .._errors import misuse
+from .partition import Partition
+
+
+def _needs_gradients(graph: GraphModule) -> bool:
+    results = (own.meta.get("example_value") for own in graph.graph.output_node().all_input_nodes)
+    return any(
+        isinstance(own, torch.Tensor) and own.requires_grad for own in tree_leaves(list(results))
+    )
+
+
+def _fix_floats(graph: GraphModule) -> None:
+    """Under `dynamic=True`, even a norm's epsilon is an input. Dynamo starts again without those."""
+    examples = (own.meta.get("example_value") for own in graph.graph.nodes)
+    floats = (own.node.expr for own in examples if isinstance(own, torch.SymFloat))
+    names = [str(own) for own in floats if own.is_Symbol and symbol_is_type(own, SymT.FLOAT)]
+    if new := [own for own in names if not TensorifyState.should_specialize(own)]:
+        for name in new:
+            TensorifyState.specialize(name)
+        raise TensorifyScalarRestartAnalysis
+
+
+def _warn(message: str) -> None:
+    warnings.warn(f"opsrunner {message}", stacklevel=1)
+
+
+def _compile(graph: GraphModule, freeze: bool) -> Callable[..., Any]:
+    """The graph is functional, and of ATen's ops."""
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    inputs = graph.graph.find_nodes(op="placeholder")
+    weights = set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+    partition = Partition(graph, {inputs[i] for i in weights})
+    if left := Counter(partition.reasons.values()):
+        listing = "".join(f"\n  {count} of {what}" for what, count in left.items())
+        _warn(f"leaves these ops to PyTorch:{listing}")
+    return make_boxed_func(partition.module(freeze).forward)
+
+
+def backend(
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="opsrunner")` calls.
+
+    Args:
+        mode: Inductor's modes have no bearing on it.
+        options: With `{"freeze": True}`, weights are constants, which the runner may join and fold.
+    """
+    if unknown := set(options or ()) - {"freeze"}:
+        raise misuse(f"the backend has the option 'freeze', but not {sorted(unknown)}")
+    if _needs_gradients(graph):
+        _warn(
+            "does not compute gradients, so PyTorch runs this call; for inference, make it under "
+            "torch.no_grad() or torch.inference_mode()"
+        )
+        return graph.forward
+    _fix_floats(graph)
+    freeze = bool((options or {}).get("freeze"))
+    # As `torch.export` does it, so that attention, norms and the like stay whole. PyTorch keeps
+    # `as_strided`, since only its tensors lie as the trace says.
+    table = {
+        op: own for op, own in decompositions().materialize().items() if "as_strided" not in str(op)
+    }
+    composites, others = _split_decomp_table_to_cia_and_python_decomp(table)
+    with _override_composite_implicit_decomp(composites):
+        compiler = aot_autograd(
+            fw_compiler=lambda own, _: _compile(own, freeze), decompositions=others
+        )
+        compiled: Callable[..., Any] = compiler(graph, inputs)
+    return compiled
