@@ -20,7 +20,7 @@ struct StepModel {
   /// Of an encoder-decoder. It writes the keys and values of one input into the step's pools.
   std::optional<Graph> encoder{};
   std::vector<std::int64_t> end_ids{};
-  /// What an encoder-decoder starts with, where a request has no prompt.
+  /// What an encoder-decoder starts with. It is put before a prompt that lacks it.
   std::optional<std::int64_t> start_id{};
   /// The most tokens that a sequence may have.
   std::optional<std::int64_t> max_length{};

@@ -32,7 +32,8 @@ Tensor encoder_input_of(const Tensor& given, const ValueType& port) {
 Request completed(Request request, const StepModel& model, int64_t vocabulary) {
   if (model.encoder && !request.encoder_input)
     fail(Code::argument, "the model has an encoder, so a request needs an encoder_input");
-  if (request.prompt.empty() && model.start_id) request.prompt = {*model.start_id};
+  if (model.start_id && std::ranges::count(request.prompt, *model.start_id) == 0)
+    request.prompt.insert(request.prompt.begin(), *model.start_id);
   if (request.prompt.empty()) fail(Code::argument, "the prompt is empty");
   check_ids("the prompt", request.prompt, vocabulary);
   check_ids("stop_ids", request.stop_ids, vocabulary);

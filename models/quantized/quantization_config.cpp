@@ -29,7 +29,9 @@ QuantizationConfig of_groups(const ConfigReader& options, Packing packing, bool 
     options.require(key, "null");
   return {.packing = packing,
           .group_columns = options.integer("group_size", 0),
-          .zero_point_offset = is_offset ? 1 : 0};
+          .zero_point_offset = is_offset ? 1 : 0,
+          .has_column_groups = options.find("desc_act") && options.boolean("desc_act", false) &&
+                               options.integer("group_size", 0) > 0};
 }
 
 QuantizationConfig read_gptq(const ConfigReader& options) {
@@ -67,7 +69,7 @@ QuantizationConfig read_compressed_tensors(const ConfigReader& options) {
   options.require("moe_sparsity_config", "{}");
   if (const auto sparsity = options.find("sparsity_config"))
     static_cast<void>(ConfigReader(*sparsity).choice("format", {"dense"}));
-  QuantizationConfig config;
+  QuantizationConfig config{.has_zero_points = true, .has_column_groups = true};
   for (const auto& [name, json] : options.at("config_groups").object("config_groups")) {
     const ConfigReader group(json);
     if (group.find("format")) check_format(group);
@@ -78,6 +80,9 @@ QuantizationConfig read_compressed_tensors(const ConfigReader& options) {
     static_cast<void>(weights.choice("strategy", {"tensor", "channel", "group", "block"}));
     if (weights.find("group_size")) config.group_columns = weights.integer("group_size");
     read_block(weights, "block_structure", config);
+    config.has_zero_points &= !weights.boolean("symmetric", true);
+    config.has_column_groups &=
+        weights.find("actorder") && weights.at("actorder").dump() == R"("group")";
     if (const auto inputs = group.find("input_activations"))
       config.has_fp8_inputs |= ConfigReader(*inputs).word("type", "int") == "float";
   }

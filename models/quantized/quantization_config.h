@@ -18,6 +18,9 @@ struct QuantizationConfig {
   std::int64_t group_rows = 0;
   int zero_point_offset = 0;  ///< GPTQ's first format stores each zero point less 1.
   bool has_fp8_inputs = false;
+  /// Whether every quantised layer must have these.
+  bool has_zero_points = false;
+  bool has_column_groups = false;
 };
 
 /// From config.json. Nothing if the model is not quantised. Refuses an unknown variant by name.

@@ -61,6 +61,11 @@ std::optional<StoredWeight> StoredWeight::find(const Checkpoint& checkpoint,
       return std::nullopt;
     weight.read_words(checkpoint, config);
   }
+  if ((config.has_zero_points && !weight.zero_points_) ||
+      (config.has_column_groups && !weight.column_groups_)) {
+    fail(Code::format, "the checkpoint lacks the {} of '{}', which its config calls for",
+         config.has_zero_points && !weight.zero_points_ ? "zero points" : "g_idx", name);
+  }
   if (weight.column_groups_)
     weight.expect("g_idx", *weight.column_groups_, DType::i32, {weight.columns()});
   return weight;

@@ -113,6 +113,10 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def_static("from_capsule", take_capsule)
       .def("to_capsule", make_capsule)
+      .def("unowned",
+           [](const Tensor& self) {
+             return Tensor::borrow(self.data(), self.desc(), self.device());
+           })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
       .def_prop_ro("shape", [](const Tensor& self) { return tuple_of(self.shape()); })
       .def_prop_ro("gpu", [](const Tensor& self) { return gpu_of(self.device()); })

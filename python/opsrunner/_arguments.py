@@ -21,7 +21,12 @@ def real(name: str, value: object) -> float:
 
 def token_ids(name: str, ids: Iterable[SupportsIndex]) -> list[int]:
     try:
-        return [integer(f"each id of {name}", own.__index__()) for own in ids]
+        given = list(ids)
+        if isinstance(ids, bytes | bytearray) or any(
+            "bool" in str(getattr(own, "dtype", type(own))) for own in given[:1]
+        ):
+            raise Error("argument", f"{name} must be a list of token ids, not bytes or bools")
+        return [integer(f"each id of {name}", own.__index__()) for own in given]
     except (AttributeError, TypeError):
         raise Error("argument", f"{name} must be a list of token ids") from None
 

@@ -44,10 +44,10 @@ def _noting(errors: list[BaseException], hook: Callable[P, R]) -> Callable[P, R]
 
 
 def _allowed(answer: Iterable[int] | bytes | None) -> bytes | list[int] | None:
-    if answer is None or isinstance(answer, bytes):
-        return answer
-    if "bool" in str(getattr(answer, "dtype", "")):
-        raise Error("argument", "the mask must give the allowed ids, not an array of bools")
+    if answer is None:
+        return None
+    if isinstance(answer, bytes | bytearray | memoryview):
+        return bytes(answer)
     return token_ids("the mask's result", answer)
 
 
@@ -131,8 +131,8 @@ class Engine:
         elif self._encoder and self._encoder[1] == "i64" and encoder_input is None:
             encoder_input = self._text.encode(given)
         else:
-            request.prompt = self._text.encode(given)
-        if not is_chat and not self._encoder:
+            request.prompt = self._text.encode(given, is_whole=not self._encoder)
+        if not is_chat:
             before = request.prompt
         if isinstance(encoder_input, Sequence):
             request.set_encoder_ids(token_ids("encoder_input", encoder_input))
@@ -178,13 +178,18 @@ class Engine:
         """
         extractor, config = self._text.feature_extractor, self._text.generation_config()
         longest = getattr(extractor, "n_samples", None)
-        shape = finished(audio, "the audio").shape
+        import numpy  # transformers has it.
+
+        samples = numpy.asarray(audio)
+        if samples.dtype.kind != "f":
+            raise Error("dtype", f"the audio is {samples.dtype}, but must be floats from -1 to 1")
+        shape = samples.shape
         if len(shape) != 1 or (longest and shape[0] > longest):
             limit = f" of at most {longest} samples" if longest else ""
             raise Error("shape", f"the audio is {list(shape)}, but must be one channel{limit}")
         if sampling_rate != extractor.sampling_rate:
             raise Error("argument", f"the model takes audio at {extractor.sampling_rate} Hz")
-        features = extractor(audio, sampling_rate=sampling_rate, return_tensors="np")
+        features = extractor(samples, sampling_rate=sampling_rate, return_tensors="np")
         features = features[extractor.model_input_names[0]]
 
         prompt = []

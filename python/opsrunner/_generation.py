@@ -1,6 +1,5 @@
 """A request that an engine has taken."""
 
-import itertools
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -51,7 +50,10 @@ class Generation:
         return index < len(self._tokens)
 
     def __iter__(self) -> Iterator[Token]:
-        return (self._tokens[i] for i in itertools.takewhile(self._has_token, itertools.count()))
+        index = 0
+        while self._has_token(index):
+            yield self._tokens[index]
+            index += 1
 
     def wait(self) -> list[int]:
         """All new ids, with the one that stopped the request."""

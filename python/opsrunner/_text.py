@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -49,11 +50,12 @@ class Text:
         path = self._checkpoint / "generation_config.json"
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
-    def encode(self, prompt: str | Chat) -> list[int]:
+    def encode(self, prompt: str | Chat, is_whole: bool = True) -> list[int]:
+        """Only a whole text gets the special tokens around it."""
         tokenizer = self.tokenizer
         try:
             if isinstance(prompt, str):
-                return list(tokenizer(prompt)["input_ids"])
+                return list(tokenizer(prompt, add_special_tokens=is_whole)["input_ids"])
             return list(
                 tokenizer.apply_chat_template(
                     list(prompt), add_generation_prompt=True, return_dict=False
@@ -63,22 +65,22 @@ class Text:
             raise Error("argument", f"the prompt cannot be tokenised: {error}") from error
 
     def decode(self, before: list[int], ids: list[int]) -> str:
-        """`before` decides whether the text starts with a space."""
+        """What `ids` add to the text of `before`, which may end within a character."""
         start, whole = (
             self.tokenizer.decode(own, skip_special_tokens=True) for own in (before, before + ids)
         )
-        return str(whole[len(start) :])
+        return str(whole[len(os.path.commonprefix([start, whole])) :])
 
     def pieces(self, before: list[int], ids: Iterable[int]) -> Iterator[str]:
         """The same as the ids come. A character of several tokens waits for the last of them."""
-        backend = self.tokenizer.backend_tokenizer
-        from tokenizers.decoders import DecodeStream
-
-        stream, seen, sent = DecodeStream(before, skip_special_tokens=True), [], 0
+        waiting: list[int] = []
         for token in ids:
-            seen.append(token)
-            if piece := stream.step(backend, token):
-                sent += len(piece)
+            waiting.append(token)
+            piece = self.decode(before, waiting)
+            if piece and not piece.endswith("\ufffd"):
                 yield piece
-        if rest := self.decode(before, seen)[sent:]:
+                # A piece that completes a character is no text by itself.
+                is_text = "\ufffd" not in self.decode([], waiting)
+                before, waiting = waiting if is_text else before + waiting, []
+        if waiting and (rest := self.decode(before, waiting)):
             yield rest

@@ -7,7 +7,7 @@ namespace runner {
 
 /// How the size of an op's result follows from its operands. Mixed precision goes by this.
 enum class Role : std::uint8_t {
-  opaque,      ///< Always runs in 16 bits: attention, caches, quantised ops and users' own.
+  opaque,      ///< Always runs in 16 bits: attention, caches, experts, quantised and users' ops.
   gemm,        ///< A GEMM or a convolution.
   norm,        ///< Its result is an ordinary activation, whatever its input is.
   lookup,      ///< Reads rows of a table of weights.

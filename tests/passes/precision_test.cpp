@@ -44,11 +44,11 @@ TEST(PrecisionTraits, LeaveOnlyTheseOpsOpaque) {
   for (const auto& [name, entry] : registry.entries()) {
     if (!entry.is_private && entry.traits.role == Role::opaque) opaque.push_back(name);
   }
-  EXPECT_THAT(opaque,
-              testing::ElementsAre("attention", "copy_", "dequantize", "grid_sample", "gru", "if",
-                                   "kv_cache_write", "loop", "lstm", "paged_attention",
-                                   "paged_kv_write", "quantize", "ragged_attention", "read_sizes",
-                                   "rnn", "roi_align", "sample", "scaled_linear"));
+  EXPECT_THAT(opaque, testing::ElementsAre("attention", "copy_", "dequantize", "expert_linear",
+                                           "grid_sample", "gru", "if", "kv_cache_write", "loop",
+                                           "lstm", "paged_attention", "paged_kv_write", "quantize",
+                                           "ragged_attention", "read_sizes", "rnn", "roi_align",
+                                           "sample", "scaled_linear"));
 }
 
 TEST_P(Precision, ReachesIntoCallsAndKeepsTheirPaths) {

@@ -37,6 +37,7 @@ FAMILIES = {
     ),
     "bloom": ("bloom", {"vocab_size": 96, "hidden_size": 32, "n_layer": 2, "n_head": 4}),
     "falcon": ("falcon", PLAIN),
+    "falcon_alibi": ("falcon", PLAIN | {"alibi": True}),
     "gpt_neo": (
         "gpt_neo",
         PLAIN
@@ -140,7 +141,8 @@ def requests(model, lengths=(1, 5, 14, 23)):
         shape = (model.config.num_mel_bins, 2 * model.config.max_source_positions)
         return torch.randn(shape, generator=generator)
 
-    return [(ids(length).tolist(), encoded(length)) for length in lengths]
+    start = [model.config.decoder_start_token_id] if model.config.is_encoder_decoder else []
+    return [(start + ids(length).tolist(), encoded(length)) for length in lengths]
 
 
 def logits(model, ids, encoder_input=None):

@@ -116,7 +116,9 @@ def shuffle_columns(plain, folder):
     """Gives GPTQ's columns the scattered groups of act-order. Layers on one input share an order."""
     shutil.copytree(plain / "twin", folder / "twin")
     (folder / "quantised").mkdir()
-    shutil.copy(plain / "quantised" / "config.json", folder / "quantised")
+    config = json.loads((plain / "quantised" / "config.json").read_text())
+    config["quantization_config"]["desc_act"] = True
+    (folder / "quantised" / "config.json").write_text(json.dumps(config))
     stored, twin, shifts = (
         tensors_of(plain / "quantised"),
         tensors_of(plain / "twin"),

@@ -13,9 +13,13 @@ import torch
 import torchvision
 import transformers
 from opsrunner.pytorch import backend
-from opsrunner.pytorch._compile.piece import Piece
+from opsrunner.pytorch._compile.piece_runner import PieceRunner
 from torch import nn
 from torch._dynamo.utils import counters
+
+# As the entry point of an installed package does it, which test_wheel.py covers.
+if "opsrunner" not in torch.compiler.list_backends():
+    torch._dynamo.register_backend(backend, "opsrunner")
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -32,13 +36,15 @@ def device(request):
 @pytest.fixture
 def runs(monkeypatch):
     """The pieces that have run."""
-    found, plain = [], Piece._run
-    monkeypatch.setattr(Piece, "_run", lambda self, *rest: found.append(self) or plain(self, *rest))
+    found, plain = [], PieceRunner.run
+    monkeypatch.setattr(
+        PieceRunner, "run", lambda self, *rest: found.append(self) or plain(self, *rest)
+    )
     return found
 
 
 def compiled(module, **settings):
-    return torch.compile(module, backend=backend, fullgraph=True, **settings)
+    return torch.compile(module, backend="opsrunner", fullgraph=True, **settings)
 
 
 def assert_same(ours, theirs, *inputs):
@@ -111,6 +117,8 @@ def test_it_follows_changes_to_weights_and_buffers(freeze, device):
         lambda: model.load_state_dict(make().state_dict()),
         lambda: setattr(model[0], "bias", nn.Parameter(model[0].bias + 1)),
         lambda: setattr(model[0].weight, "data", model[0].weight + 1),
+        lambda: setattr(model[0].weight, "data", model[0].weight.mT),
+        lambda: torch.utils.swap_tensors(model[0].bias, nn.Parameter(model[0].bias + 1)),
         *([] if freeze else [lambda: model[0].weight.data.add_(1)]),
     ]
     for change in changes:
@@ -127,6 +135,14 @@ def test_the_weights_go_with_their_module(freeze, device):
     del model
     gc.collect()
     assert storage() is None
+
+
+def test_pytorch_computes_the_constants_that_we_cannot(device, runs):
+    def function(x):
+        return x * torch.hann_window(4, device=device) + torch.linspace(0, 1, 4, device=device)
+
+    assert_same(compiled(function), function, torch.randn(4, device=device))
+    assert len(runs) == 1
 
 
 def test_writes_and_views_are_as_in_pytorch(device):
@@ -188,7 +204,7 @@ def test_autocast_gives_pytorchs_types(device):
 def test_the_manuals_code_runs(device, runs):
     page = (Path(__file__).resolve().parents[2] / "docs" / "torch-compile.md").read_text()
     code = re.search(r"(?ms)^```python\n(.*?)^```", page)[1]
-    exec(code.replace('"opsrunner"', "backend"), {"backend": backend})
+    exec(code, {})
     assert len(runs) == 1
 
 

@@ -60,8 +60,12 @@ def test_a_mask_gives_ids_or_bits(engine):
         70,
     ]
     assert engine.submit(PROMPT, 3, mask=lambda _: None).wait() == engine.submit(PROMPT, 3).wait()
-    with refused("argument", "bools"):
-        engine.submit(PROMPT, mask=lambda _: torch.ones(96, dtype=torch.bool)).wait()
+    assert engine.submit(PROMPT, 1, mask=lambda _: bytearray([0, 2]).ljust(12, b"\0")).wait() == [9]
+    for bools in (torch.ones(96, dtype=torch.bool), [True] * 96):
+        with refused("argument", "bools"):
+            engine.submit(PROMPT, mask=lambda _, own=bools: own).wait()
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        engine.submit(PROMPT, mask=lambda _: next(iter([]))).wait()
 
 
 @pytest.mark.parametrize("hook", ["mask", "on_update"])
@@ -98,6 +102,7 @@ def test_bad_requests_are_refused_at_once(engine):
         ("argument", "96", [96], {}),
         ("argument", "prompt", [], {}),
         ("argument", "prompt", [[1, 2]], {}),
+        ("argument", "bytes", b"AB", {}),
         ("argument", "top_p", PROMPT, {"top_p": 2}),
         ("argument", "encoder", PROMPT, {"encoder_input": [1]}),
         ("limit", "256", [3] * 300, {}),

@@ -76,6 +76,21 @@ def test_a_latent_is_cached_once(exported, cpu):
     assert [tuple(state.shape[2:]) for state in step.states] == [(1, 12 + 4), (1, 0)] * 2
 
 
+def test_a_relative_bias_is_made_only_for_the_steps_tokens(exported, cpu):
+    runner = opsrunner.OpsRunner(
+        cpu, opsrunner.models.Exported(cpu, exported("t5")[1]).step_graph()
+    )
+    dims = {
+        "batch": 1,
+        "tokens": 1,
+        "page_size": 16,
+        "pages": 512,
+        "max_pages": 256,
+        "encoder_pages": 1,
+    }
+    assert runner.setup_for(dims).workspace_bytes < (16 * 256) ** 2 / 8
+
+
 def test_an_export_refers_to_shards_and_follows_a_checkpoint_that_moves(exported, cpu, tmp_path):
     checkpoint, folder = exported("mixtral")
     small.reference(checkpoint).save_pretrained(tmp_path / "shards", max_shard_size="20KB")
@@ -151,7 +166,7 @@ def test_a_wrong_checkpoint_is_refused(exported, tmp_path):
         with refused("format", name):
             export()
     weights.write_bytes(weights.read_bytes()[:-9])
-    with refused("io", "model.safetensors"):
+    with refused("format", "model.safetensors", "truncated"):
         export()
     weights.rename(folder / "pytorch_model.bin")
     with refused("io", "pytorch_model.bin is not read"):

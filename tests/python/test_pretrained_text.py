@@ -67,6 +67,30 @@ def test_a_real_model_gives_transformers_text(name, prompts, device, checkpoint,
             assert ours.wait() == ids.tolist()
 
 
+def test_text_that_is_cut_within_a_character_streams_as_it_decodes(cpu, checkpoint, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint("gpt2"))
+    model = opsrunner.models.Llama(
+        cpu, small.save_family("llama", tmp_path, vocab_size=len(tokenizer))
+    )
+    with opsrunner.Engine(model, cache_tokens=64, tokenizer=tokenizer) as engine:
+        for text, cut, rest in [
+            ("a\U0001f600 b \U0001f600", 2, "\U0001f600 b \U0001f600"),
+            ("a \ufffd b c", 2, " b c"),
+        ]:
+            ids = tokenizer(text)["input_ids"]
+            generation = engine.submit(
+                ids[:cut], len(ids) - cut, mask=lambda seen, ids=ids: [ids[len(seen)]]
+            )
+            assert generation.text() == "".join(generation.stream_text()) == rest
+
+
+def test_a_decoder_goes_on_from_a_prompt(cpu, checkpoint, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint("t5-small"))
+    ids = tokenizer("translate English to German: The house is wonderful.")["input_ids"]
+    with engine_for(cpu, checkpoint("t5-small"), tmp_path) as engine:
+        assert engine.submit("Das", encoder_input=ids).text() == " Haus ist wunderbar."
+
+
 def spoken(words, path):
     """At 16 kHz."""
     if not shutil.which("espeak-ng"):
@@ -75,7 +99,7 @@ def spoken(words, path):
     with wave.open(str(path)) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
         places = np.arange(0, len(samples), file.getframerate() / 16000)
-    return np.interp(places, np.arange(len(samples)), samples).astype(np.float32)
+    return np.interp(places, np.arange(len(samples)), samples)
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])

@@ -145,6 +145,8 @@ def test_an_unknown_variant_is_refused_by_name(name, changes, word, root, cpu, t
     [
         ("llama-act_order", "g_idx", lambda own: own + 1, "format", "g_idx"),
         ("llama-act_order", "g_idx", lambda own: own[1:], "format", "g_idx"),
+        ("llama-act_order", "g_idx", None, "format", "lacks the g_idx"),
+        ("llama-w4a16_asymmetric", "weight_zero_point", None, "format", "lacks the zero points"),
         ("llama-act_order", "qzeros", lambda own: own[1:], "format", "qzeros"),
         ("llama-gptq_8", "qzeros", lambda own: own + 1, "unsupported", "symmetric"),
         ("llama-awq", "qweight", lambda own: own[:, 1:], "format", "qweight"),
@@ -166,5 +168,8 @@ def test_tensors_that_do_not_fit_each_other_are_refused(
     folder.mkdir()
     shutil.copy(root / name / "quantised" / "config.json", folder)
     key = f"model.layers.0.mlp.down_proj.{part}"
-    save_file(tensors | {key: change(tensors[key]).contiguous()}, folder / "model.safetensors")
+    old = tensors.pop(key)
+    save_file(
+        tensors | ({key: change(old).contiguous()} if change else {}), folder / "model.safetensors"
+    )
     refused_by_both(cpu, folder, code, word, "down_proj")

@@ -9,6 +9,7 @@
 #include "src/context/context_state.h"
 #include "src/ops/inference.h"
 #include "src/passes/paging/copier.h"
+#include "src/passes/paging/mask_rows.h"
 #include "src/passes/paging/token_axes.h"
 
 namespace runner::paging {
@@ -233,19 +234,16 @@ class Paging {
     return pools_[index].latest;
   }
 
-  /// A mask that follows from positions alone, such as T5's bias, is made for all slots, and each
-  /// token takes its row.
+  /// Each token gets the row of its position.
   Value paged_mask(const Node& node) {
     const ValueId id = operand_of(node, mask);
     if (id == no_value) return {};
     if (masks_.contains(id)) return masks_[id];
     Value table = at_place([&] { return text("the mask of '{}'", node.name); },
-                           [&] { return mask_copier_.copy(id); });
+                           [&] { return mask_rows_.at(id, -2, positions_); });
     Dims shape = table.shape();
     shape.insert(shape.begin(), 4 - shape.size(), 1);
     table = step_.add(ops::Reshape{shape}, {table}, node.name + ":table");
-    if (shape[2] != 1)
-      table = step_.add(ops::IndexSelect{2}, {table, positions_}, node.name + ":mask_rows");
     return masks_[id] = by_token(step_, table, node.name + ":mask");
   }
 
@@ -318,6 +316,7 @@ class Paging {
   Copier copier_;
   Copier mask_copier_;
   Copier encoder_copier_;
+  MaskRows mask_rows_{step_, axes_, mask_copier_};
   Value positions_;
   Value lengths_;
   Value slots_;

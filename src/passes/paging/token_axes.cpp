@@ -42,6 +42,12 @@ bool TokenAxes::spares_named_axes(const GraphData::Node& node) const {
   });
 }
 
+bool TokenAxes::is_elementwise(const GraphData::Node& node) const {
+  const OpTraits& traits = registry_->public_op(node.op.name).traits;
+  return traits.elementwise != Elementwise::no || traits.role == Role::cast ||
+         node.op.name == ops::Where::name;
+}
+
 bool TokenAxes::keeps_apart(const GraphData::Node& node) const {
   bool reads_tokens = false;
   for (std::size_t i = 0; i < node.inputs.size(); ++i)
@@ -61,10 +67,8 @@ bool TokenAxes::keeps_apart(const GraphData::Node& node) const {
   if (!reads_tokens) return false;
 
   const OpTraits& traits = registry_->public_op(op).traits;
-  if (traits.elementwise != Elementwise::no || traits.role == Role::alias ||
-      traits.role == Role::cast || op == ops::Where::name || op == ops::ExpertLinear::name) {
+  if (is_elementwise(node) || traits.role == Role::alias || op == ops::ExpertLinear::name)
     return true;
-  }
   if (traits.role == Role::lookup) return of(operand_of(node, 1)).empty();
   if ((traits.role == Role::gemm && !traits.is_convolution) || op == ops::LayerNorm::name ||
       op == ops::RmsNorm::name || op == ops::Quantize::name || op == ops::ScaledLinear::name) {

@@ -19,6 +19,7 @@ class TokenAxes {
   [[nodiscard]] bool varies(const Dim& size) const;
   /// The axes whose sizes vary with the number of tokens.
   [[nodiscard]] std::vector<std::int64_t> of(ValueId id) const;
+  [[nodiscard]] bool is_elementwise(const GraphData::Node& node) const;
   /// Whether each token's result follows from that token's operands alone.
   [[nodiscard]] bool keeps_apart(const GraphData::Node& node) const;
 

@@ -1,28 +1,20 @@
 """Nodes of a compiled graph that run as one graph of the library."""
 
-import functools
 import operator
-import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 
-from ... import _core
-from ..._call import Call
-from ..._context import Context
-from ..._files import graph_from_text
-from ..._kinds import finished
-from ..._runner import OpsRunner
 from .._graph_file import GraphFile
 from .._nodes.sizes import symbol
 from .._nodes.values import Value
 from .._nodes.views import permute
 from .._trace import Trace
 from .._translate import Translation
-
-_context_for = functools.cache(Context)
+from .piece_runner import PieceRunner
 
 
 def example(node: Node) -> Any:
@@ -66,7 +58,8 @@ def translation_of(
                 shape = tuple(map(size, example(own).shape))
                 translation.values[own] = Value(kind, example(own).dtype, shape, name=own.name)
                 sources.append(own)
-        translation.add(node)
+        with unset_fake_temporarily():  # PyTorch computes some constants.
+            translation.add(node)
     return translation, sources
 
 
@@ -76,15 +69,7 @@ def _memory_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
 
 
-class _Weights(NamedTuple):
-    stamp: object
-    runner: OpsRunner
-    inputs: list[tuple[str, _core.Tensor]]
-
-
 class Piece:
-    """Modules of one class share their compiled code, so it may meet several sets of weights."""
-
     def __init__(
         self,
         module: GraphModule,
@@ -102,7 +87,7 @@ class Piece:
         }
         translation, sources = translation_of(module, nodes, sizes, fixed if freeze else ())
         values = translation.values
-        self._context, self._device, self._freeze = _context_for(str(device)), device, freeze
+        self._device = device
         self._weight_nodes = [own for own in sources if own in fixed]
         self._input_nodes = [own for own in sources if own not in fixed]
         # A result lies as PyTorch's would, since the views that follow may rely on that.
@@ -118,21 +103,22 @@ class Piece:
             Value("input", torch.uint8, (0, own), name=f"size of {own}") for own in self._unbound
         ]
         file = GraphFile("compiled", ports, results, {}, translation.effects)
-        self._text, self._constants = file.text(), file.weights
-        self._names = [own.name for own in self._input_nodes] + [
+        names = [own.name for own in self._input_nodes] + [
             f"size of {own}" for own in self._unbound
         ]
-        self._weight_names = [own.name for own in self._weight_nodes]
-        self._shared = None if freeze else self._runner({})
-        self._sets: dict[tuple[int, ...], _Weights] = {}
+        self._runner = PieceRunner(
+            file, [own.name for own in self._weight_nodes], names, device, freeze
+        )
 
     def add_to(self, graph: Graph, made: Mapping[Node, Node]) -> dict[Node, Node]:
         """Adds the call. `made` has the new graph's node for each of the old one's, as the result has."""
+        runner = self._runner
 
+        # fx calls plain functions alone.
         def run(
             weights: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
         ) -> list[torch.Tensor]:
-            return self._run(weights, inputs)
+            return runner.run(weights, inputs)
 
         inputs = [made[own] for own in self._input_nodes]
         for node, axis in self._unbound.values():
@@ -150,45 +136,3 @@ class Piece:
                 back = [order.index(axis) for axis in sorted(order)]
                 results[node] = graph.call_method("permute", (results[node], back))
         return results
-
-    def _runner(self, weights: Mapping[str, torch.Tensor]) -> OpsRunner:
-        constants = {name: weights.get(name, own) for name, own in self._constants.items()}
-        return OpsRunner(self._context, graph_from_text(self._context, self._text, constants))
-
-    def _prepared(self, weights: Sequence[torch.Tensor]) -> _Weights:
-        """Borrowing hundreds of tensors for each call would take longer than a small model does."""
-        key, stamp = tuple(map(id, weights)), [own.data_ptr() for own in weights]
-        if self._freeze:
-            stamp += [own._version for own in weights if not own.is_inference()]
-        known = self._sets.get(key)
-        if known is not None and known.stamp == stamp:
-            return known
-        if known is None:
-            for own in weights:
-                weakref.finalize(own, self._sets.pop, key, None)
-        named = {name: own.detach() for name, own in zip(self._weight_names, weights, strict=True)}
-        if self._device.type == "cuda":
-            torch.cuda.current_stream(self._device).synchronize()
-        inputs = [(name, finished(own, name)) for name, own in named.items() if not self._freeze]
-        self._sets[key] = known = _Weights(stamp, self._shared or self._runner(named), inputs)
-        return known
-
-    def _run(
-        self, weights: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
-    ) -> list[torch.Tensor]:
-        prepared = self._prepared(weights)
-        runner, stream = prepared.runner, None
-        if self._device.type == "cuda":
-            stream = torch.cuda.current_stream(self._device)
-        given = dict(zip(self._names, inputs, strict=True))
-        call = Call(self._context._core, given, None, None, stream)
-        call.inputs += prepared.inputs
-        plan = runner._core.setup(call.inputs, [], [])
-        results = call.complete_outputs(plan)
-        work = runner._enqueue(plan, call, None)
-        if plan.may_fault() and not (stream and torch.cuda.is_current_stream_capturing()):
-            work.check()
-        return [
-            own if isinstance(own, torch.Tensor) else torch.from_dlpack(own)
-            for own in results.values()
-        ]

@@ -54,6 +54,19 @@ def _band(seen: Value) -> int | None:
     return window if torch.equal(table, torch.ones_like(table).tril().triu(1 - window)) else None
 
 
+def _filled(x: Value) -> tuple[CausalMask, Value] | None:
+    """The parts of `bias.masked_fill(mask < -1, lowest)`."""
+    if x.op != "where" or x.source.op != "lt" or not _hides(x.inputs[1]):
+        return None
+    (mask, bound), bias = x.source.inputs, x.inputs[2]
+    is_hidden = isinstance(bound, int | float) and _HIDDEN < bound <= 0
+    return (
+        (mask, bias)
+        if is_hidden and isinstance(mask, CausalMask) and isinstance(bias, Value)
+        else None
+    )
+
+
 def _scores(x: Operand) -> _Scores | None:
     if not isinstance(x, Value):
         return None
@@ -70,6 +83,9 @@ def _scores(x: Operand) -> _Scores | None:
         if (found := _scores(own)) is None:
             continue
         if x.op == "add" and isinstance(other, Value):
+            if filled := _filled(other):
+                found.windows.append(filled[0].window or math.inf)
+                other = filled[1]
             if isinstance(mask := _plain(other), CausalMask):
                 found.windows.append(mask.window or math.inf)
             elif other.rank == 3 and isinstance(own, Value) and own.rank == 3:
