@@ -34,7 +34,7 @@ def layer(
     inner: Callable[[Tensor], Tensor],
     given: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """`inner` rounds what fusion would not, and `given` the input of each linear. Rope is left out."""
+    """Without rope. `inner` rounds what fusion would not, and `given` each linear's input."""
     qkv, out, gate_up, down = weights
     heads = bf16(given(inner(F.rms_norm(x, [HIDDEN]))) @ qkv.T).view(BATCH, -1, 1, SIZE)
     query, *new = heads.split([HEADS, KV_HEADS, KV_HEADS], 1)

@@ -107,8 +107,11 @@ struct Engine::State {
     }
   }
 
-  void signal(Stepper::Signal signal) try { stepper.signal(signal); } catch (const Error&) {
-    // NOLINT(bugprone-empty-catch): the communicator has failed, which later steps report.
+  void signal(Stepper::Signal signal) {
+    try {
+      stepper.signal(signal);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): later steps report a failed rank.
+    }
   }
 
   /// Waits while there is nothing to do. Returns whether the engine is closed.

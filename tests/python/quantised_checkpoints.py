@@ -113,7 +113,7 @@ def auto_round(source, folder, kind, settings):
 
 
 def shuffle_columns(plain, folder):
-    """Gives GPTQ's columns the scattered groups of act-order. Layers on one input share an order."""
+    """Scatters GPTQ's groups, as act-order does. Layers on one input share an order."""
     shutil.copytree(plain / "twin", folder / "twin")
     (folder / "quantised").mkdir()
     config = json.loads((plain / "quantised" / "config.json").read_text())

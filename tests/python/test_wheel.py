@@ -32,7 +32,8 @@ print(opsrunner.__version__)
 COMPILE = """
 import sys, torch
 x = torch.arange(3.0)
-torch.testing.assert_close(torch.compile(lambda x: x.sin() + 1, backend="opsrunner")(x), x.sin() + 1)
+compiled = torch.compile(lambda x: x.sin() + 1, backend="opsrunner")
+torch.testing.assert_close(compiled(x), x.sin() + 1)
 assert sys.modules["opsrunner"].__file__.startswith(sys.prefix)
 """
 
@@ -75,27 +76,24 @@ def check_use(environment, folder):
     assert subprocess.run([command, "run", "absent"], capture_output=True).returncode == 2
 
 
-def check_cpp(environment, folder):
-    page = (ROOT / "docs/installing.md").read_text()
+def follow_tutorial(environment, folder):
+    """In what a command is shown to print, "…" stands for any text."""
     folder.mkdir()
-    (folder / "CMakeLists.txt").write_text(
-        re.search(r"```cmake\n([^`]*find_package[^`]*)", page)[1]
-    )
-    shutil.copy(ROOT / "examples/mlp.cpp", folder / "main.cpp")
-    prefix = run(
-        environment / "bin/python", "-c", "import opsrunner; print(*opsrunner.__path__)", cwd=folder
-    )
-    run(
-        "cmake",
-        "-GNinja",
-        "-S",
-        folder,
-        "-B",
-        folder / "build",
-        f"-DCMAKE_PREFIX_PATH={prefix.strip()}",
-    )
-    run("cmake", "--build", folder / "build")
-    assert "bf16[7, 1024]" in run(folder / "build/service")
+    variables = ENVIRONMENT | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    variables["PATH"] = f"{environment / 'bin'}:{variables['PATH']}"
+    page = (ROOT / "docs/tutorial.md").read_text()
+    for language, code in re.findall(r"(?ms)^```(\S+)\n(.*?)^```", page):
+        if language != "console":
+            (folder / code.split()[1]).write_text(code)
+            continue
+        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", code):
+            done = subprocess.run(
+                command, shell=True, cwd=folder, env=variables, capture_output=True, text=True
+            )
+            printed = done.stdout + done.stderr
+            assert done.returncode == shown.startswith("opsrunner:"), printed
+            assert re.search(".*".join(map(re.escape, shown.split("…"))), printed), printed
+    assert (folder / "build/service").exists()
 
 
 def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
@@ -109,7 +107,7 @@ def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "new")
     run(tmp_path / "new/bin/pip", "install", "--no-index", wheel)
     check_use(tmp_path / "new", tmp_path)
-    check_cpp(tmp_path / "new", tmp_path / "service")
+    follow_tutorial(tmp_path / "new", tmp_path / "tutorial")
     # PyTorch comes from this environment.
     run(
         tmp_path / "new/bin/python",

@@ -31,7 +31,7 @@ def _needs_gradients(graph: GraphModule) -> bool:
 
 
 def _fix_floats(graph: GraphModule) -> None:
-    """Under `dynamic=True`, even a norm's epsilon is an input. Dynamo starts again without those."""
+    """Under `dynamic=True`, even a norm's epsilon is an input. Dynamo retraces without those."""
     examples = (own.meta.get("example_value") for own in graph.graph.nodes)
     floats = (own.node.expr for own in examples if isinstance(own, torch.SymFloat))
     names = [str(own) for own in floats if own.is_Symbol and symbol_is_type(own, SymT.FLOAT)]

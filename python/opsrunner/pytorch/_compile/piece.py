@@ -111,7 +111,7 @@ class Piece:
         )
 
     def add_to(self, graph: Graph, made: Mapping[Node, Node]) -> dict[Node, Node]:
-        """Adds the call. `made` has the new graph's node for each of the old one's, as the result has."""
+        """Adds the call. `made` and the result map nodes of the old graph to the new one's."""
         runner = self._runner
 
         # fx calls plain functions alone.

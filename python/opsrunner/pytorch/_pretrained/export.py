@@ -42,8 +42,8 @@ def _encoder_input(model: Any) -> tuple[str, torch.Tensor, Mapping[int, str]]:
     if name == "input_values":
         return name, torch.zeros(2, 16_000, dtype=dtype), {1: "samples"}
     if name == "pixel_values" and isinstance(getattr(config, "image_size", None), int):
-        shape = (2, config.num_channels, config.image_size, config.image_size)
-        return name, torch.zeros(shape, dtype=dtype), {}
+        side = config.image_size
+        return name, torch.zeros(2, config.num_channels, side, side, dtype=dtype), {}
     raise refusal(f"the shape of {type(model).__name__}'s '{name}' is not known")
 
 

@@ -1,4 +1,4 @@
-"""Tensors that stand for a checkpoint's, and follow how transformers rearranges them as it loads."""
+"""Tensors that stand for a checkpoint's, and follow how transformers rearranges them."""
 
 import bisect
 import itertools
