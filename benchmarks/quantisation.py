@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What each --quantize format costs a language model in accuracy, on a text of your own.
 
-    python3 benchmarks/quantisation.py FOLDER TEXT [--tokens 1024] [--device cpu]
+    python3 benchmarks/quantisation.py FOLDER TEXT [--tokens 1024] [--device cpu] [--beside FOLDER]
 
 It needs numpy, safetensors and tokenizers 0.x.
 """
@@ -35,12 +35,12 @@ def read_logits(path: Path) -> Floats:
 
 
 def log_probabilities(
-    args: argparse.Namespace, ids: list[int], dtype: str, quantize: str
+    args: argparse.Namespace, folder: Path, ids: list[int], dtype: str, quantize: str
 ) -> Floats:
     with tempfile.TemporaryDirectory() as scratch:
         given, result = Path(scratch, "in.safetensors"), Path(scratch, "out.safetensors")
         save_file({"input_ids": np.array([ids], np.int64)}, given)
-        command = [args.bin / "opsrunner", "run", args.folder, "--device", args.device]
+        command = [args.bin / "opsrunner", "run", folder, "--device", args.device]
         command += ["--dtype", dtype, "--quantize", quantize, "--inputs", given, "--out", result]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         logits = read_logits(result)
@@ -56,6 +56,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a checkpoint of the Llama family")
     parser.add_argument("text", type=Path)
     parser.add_argument("--tokenizer", type=Path, help="default: the folder's tokenizer.json")
+    parser.add_argument(
+        "--beside",
+        type=Path,
+        action="append",
+        default=[],
+        help="a quantised checkpoint of it; may repeat",
+    )
     parser.add_argument("--tokens", type=int, default=1024, help="how many to predict")
     parser.add_argument("--device", default="cuda", help="cpu or cuda[:N]")
     parser.add_argument("--bin", type=Path, default=Path("build/bin"), help="the built programs")
@@ -69,13 +76,15 @@ def main() -> None:
 
     print(f"{len(ids) - 1} tokens\ndtype  quantize  perplexity  KL from f32  same top token")
     exact = None
-    for dtype, quantize in RUNS:
-        logs = log_probabilities(args, ids[:-1], dtype, quantize)
+    runs = [(args.folder, *own) for own in RUNS] + [(own, "bf16", "none") for own in args.beside]
+    for folder, dtype, quantize in runs:
+        logs = log_probabilities(args, folder, ids[:-1], dtype, quantize)
+        label = quantize if folder == args.folder else folder.name
         exact = logs if exact is None else exact
         perplexity = np.exp(-logs[np.arange(len(logs)), ids[1:]].mean())
         divergence = (np.exp(exact) * (exact - logs)).sum(-1).mean()
         same = (logs.argmax(-1) == exact.argmax(-1)).mean()
-        print(f"{dtype:7}{quantize:8}{perplexity:12.2f}{divergence:13.4f}{same:16.1%}", flush=True)
+        print(f"{dtype:7}{label:8}{perplexity:12.2f}{divergence:13.4f}{same:16.1%}", flush=True)
 
 
 if __name__ == "__main__":
