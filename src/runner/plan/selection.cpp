@@ -48,7 +48,7 @@ bool is_tunable(const OpEntry& entry) {
 class Selection {
  public:
   Selection(const Context& context, const OpEntry& entry, const Case& problem,
-            const Request& request)
+            const KernelRequest& request)
       : context_(context),
         state_(detail::ContextState::of(context)),
         entry_(entry),
@@ -195,7 +195,7 @@ class Selection {
 }  // namespace
 
 Ready select_kernel(const Context& context, const OpEntry& entry, const Case& problem,
-                    const Request& request) {
+                    const KernelRequest& request) {
   return Selection(context, entry, problem, request).select();
 }
 
