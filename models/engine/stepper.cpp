@@ -1,7 +1,6 @@
 #include "models/engine/stepper.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "models/engine/step_inputs.h"
 #include "runner/communicator.h"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 
 from . import _core
+from ._arguments import sampling
 from ._context import Context
 from ._engine import Engine
 from ._error import Error
@@ -48,16 +49,19 @@ def _generate(flags: argparse.Namespace) -> None:
         prompt = [{"role": role, "content": own} for role, own in turns.items() if own is not None]
     text = Text(model.checkpoint)
     tokens = len(text.encode(prompt)) + min(max(flags.max_new, 0), 1 << 20)
+    temperature, top_k, top_p, seed = sampling(
+        flags.temperature, flags.top_k, flags.top_p, flags.seed
+    )
     # An encoder's tokens have pages of their own.
     with Engine(model, max_batch=1, cache_tokens=tokens + 32, tokenizer=text.tokenizer) as engine:
         generation = engine.submit(
             prompt,
             flags.max_new,
             stop_at_eos=not flags.ignore_eos,
-            temperature=flags.temperature,
-            top_k=flags.top_k,
-            top_p=flags.top_p,
-            seed=flags.seed if flags.seed is not None or not _samples(flags) else 0,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed or 0,
             logit_rules=not flags.no_logit_rules,
         )
         if flags.json:
@@ -67,10 +71,6 @@ def _generate(flags: argparse.Namespace) -> None:
         for piece in generation.stream_text():
             print(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], piece), end="", flush=True)
         print()
-
-
-def _samples(flags: argparse.Namespace) -> bool:
-    return any(own is not None for own in (flags.temperature, flags.top_k, flags.top_p))
 
 
 def _parser() -> argparse.ArgumentParser:

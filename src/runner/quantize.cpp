@@ -48,9 +48,7 @@ QuantizedWeight QuantizedWeight::of(const Context& context, const Tensor& weight
   const Value input = graph.input("weight", weight.dtype(), to_dims(weight.shape()));
   for (const Value& result : graph.add(op, {input}, "quantize", outputs))
     graph.output(result.name(), result);
-  const TensorList results =
-      OpsRunner(context, graph)
-          .run({weight.device() == context.device() ? weight : context.to_device(weight)});
+  const TensorList results = OpsRunner(context, graph).run({context.to_device(weight)});
   QuantizedWeight quantized{weight.dtype(), results[0], results[1]};
   if (op.group_size) quantized.zero_points = results[2];
   return quantized;
