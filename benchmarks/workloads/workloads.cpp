@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "benchmarks/llama_shapes.h"
+#include "measure/random_tensors.h"
 #include "runner/models/bert.h"
 #include "runner/models/llama.h"
 #include "runner/models/resnet.h"
@@ -11,6 +12,8 @@
 
 namespace runner::workloads {
 namespace {
+
+using tools::RandomTensors;
 
 /// A step whose tokens fill the last slots of caches that are full otherwise.
 struct LlamaStep {

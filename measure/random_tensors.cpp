@@ -1,8 +1,8 @@
+#include "measure/random_tensors.h"
+
 #include <functional>
 
-#include "benchmarks/workloads/workloads.h"
-
-namespace runner::workloads {
+namespace runner::tools {
 namespace {
 
 Graph widening(DType from) {
@@ -38,4 +38,4 @@ WeightSource RandomTensors::weights() const {
   };
 }
 
-}  // namespace runner::workloads
+}  // namespace runner::tools
