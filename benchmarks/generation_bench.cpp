@@ -98,7 +98,9 @@ class Bench {
     std::optional<Tensor> encoder_input;
     if (model_.encoder) {
       const OpsRunner encoder(context_, *model_.encoder);
-      encoder_input = encoder.random_tensors_for({}, 1).at(model_.encoder->inputs()[0].name).cpu();
+      const TensorMap drawn =
+          encoder.random_tensors_for({{"pages", 1 << 7}, {"page_size", page_size}}, 1);
+      encoder_input = drawn.at(model_.encoder->inputs()[0].name).cpu();
     }
     const int64_t encoded = encoder_input ? model_.encoded_length(*encoder_input) : 0;
     Engine engine(model_, {.max_batch = batch,

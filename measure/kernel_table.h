@@ -15,13 +15,14 @@
 // Time by kernel, for `opsrunner bench` and the workload benchmark.
 namespace runner::tools {
 
-/// "layer.3/attn/qkv" gives "layer.*/attn/qkv".
+/// "layer.3/attn/qkv" gives "layer.*/attn/qkv", and "layers.3.mlp" gives "layers.*.mlp".
 inline std::string across_layers(const std::string& path) {
   std::string result;
   for (std::size_t i = 0; i < path.size(); ++i) {
     result += path[i];
     const std::size_t end = path.find_first_not_of("0123456789", i + 1);
-    if (path[i] == '.' && end != std::string::npos && end > i + 1 && path[end] == '/') {
+    if (path[i] == '.' && end != std::string::npos && end > i + 1 &&
+        (path[end] == '/' || path[end] == '.')) {
       result += '*';
       i = end - 1;
     }

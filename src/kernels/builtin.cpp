@@ -46,6 +46,11 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_chain_kernel(defs);
   cuda::add_row_region_kernel(defs);
   cuda::add_matvec_kernels(defs);
+  cuda::add_mixed_gemm_kernel(defs);
+  cuda::add_expert_gemm_kernel(defs);
+  cuda::add_routing_kernel(defs);
+  cuda::add_hidden_rows_kernel(defs);
+  cuda::add_latent_attention_kernel(defs);
   cuda::add_empty_gemm_kernels(defs);
   cuda::add_quantised_kernels(defs);
   cuda::add_rope_cache_kernel(defs);

@@ -76,12 +76,6 @@ Types infer_expert_linear(const Inference& node) {
   return {{node.input(0).dtype, {ids[0], ids[1], weight[1]}}};
 }
 
-std::optional<IndexUse> expert_ids(const Inference& node, std::size_t input) {
-  if (input == 6) return IndexUse{IndexUse::Kind::row, node.input(0).shape.back()};
-  if (input != 2) return std::nullopt;
-  return IndexUse{IndexUse::Kind::row, node.input(1).shape[0]};
-}
-
 /// No more experts are read than there are ids.
 Work expert_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
                  Work plain) {
@@ -125,6 +119,12 @@ Types infer_integer_matmul(const Inference& node) {
 Work gemm_work(const Op& /*op*/, std::span<const TensorDesc* const> inputs,
                const TensorDesc& output, Work plain) {
   return {plain.bytes, 2 * static_cast<std::size_t>(output.numel()) * inputs[0]->shape.back()};
+}
+
+std::optional<IndexUse> expert_ids(const Inference& node, std::size_t input) {
+  if (input == 6) return IndexUse{IndexUse::Kind::row, node.input(0).shape.back()};
+  if (input != 2) return std::nullopt;
+  return IndexUse{IndexUse::Kind::row, node.input(1).shape[0]};
 }
 
 void add_gemm_ops(OpDefs& defs) {

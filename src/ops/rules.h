@@ -65,6 +65,8 @@ Dims broadcast(const Inference& node, Dims shape, std::size_t index, const Dims&
 /// An OpDef::axis_order that follows the first input which has the result's whole shape.
 Shape order_of_input(const Op& op, std::span<const TensorDesc* const> inputs, const Shape& shape);
 
+/// An OpDef::index_use for the operands of ExpertLinear.
+std::optional<IndexUse> expert_ids(const Inference& node, std::size_t input);
 /// An OpDef::work for a GEMM over the last axis of its first input.
 Work gemm_work(const Op& op, std::span<const TensorDesc* const> inputs, const TensorDesc& output,
                Work plain);

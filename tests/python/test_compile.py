@@ -1,5 +1,6 @@
 """`torch.compile` with our backend gives what the module gives."""
 
+import copy
 import gc
 import re
 import warnings
@@ -84,8 +85,14 @@ def test_pytorchs_own_transformer_is_one_piece(settings, device, runs):
     layer = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **settings).eval().to(device)
     ours, x = compiled(layer), torch.randn(3, 5, 16, device=device)
     ahead = torch.ones(5, 5, dtype=torch.bool, device=device).triu(1)
+    # On a GPU, PyTorch's fast path takes the tanh form of GELU, whatever the layer says.
+    on_cpu = copy.deepcopy(layer).cpu()
+
+    def theirs(*inputs):
+        return on_cpu(*(own if own is None else own.cpu() for own in inputs)).to(device)
+
     for masks in [(), (ahead,), (None, ahead[1:4]), (ahead, ahead[1:4])]:
-        assert_same(ours, layer, x, *masks)
+        assert_same(ours, theirs, x, *masks)
 
     def attend(x):
         return layer.self_attn(x, x, x, ahead[1:4], need_weights=False)[0]

@@ -29,11 +29,16 @@ struct At {
     query,
     key,
     value,
+    cos,  ///< With these, rope takes its angles from tables and not from `positions`.
+    sin,
+    key_norm_weight,
+    query_norm_weight,
   };
 };
 
 /// activation(linear(rms_norm(input), dequantize(weight), bias)) + residual. If the op has a
-/// region, those are ActivationSteps that come last, and their numbers follow the operands of At.
+/// region, those are ActivationSteps that come last, and their numbers follow At::value.
+/// With fp8 weights and f32 scales, its parts may round the input to fp8, which a kernel need not.
 struct FusedLinear {
   static constexpr std::string_view name = "fused_linear";
   Activation activation = Activation::none;
@@ -53,11 +58,23 @@ struct FusedMatmul {
 };
 
 /// rope of the key and any query, and the write of the key and the value into dense or paged
-/// caches. It gives the caches, the turned key and the turned query, and has Rope's parameters too.
+/// caches. It gives the caches, the turned key and the turned query, and has the parameters of Rope or
+/// RotaryEmbedding too.
 struct RopeCacheWrite {
   static constexpr std::string_view name = "rope_cache_write";
   bool paged = false;
   void fields(auto&& field) { field("paged", paged); }
+};
+
+/// Further parameters of a RopeCacheWrite that first takes the rms_norm of each key and query head.
+struct HeadNorms {
+  static constexpr std::string_view name = "head_norms";
+  std::optional<double> head_eps{};
+  bool tokens_first = false;  ///< Whether the key and the query are [batch, tokens, heads, size].
+  void fields(auto&& field) {
+    field("head_eps", head_eps);
+    field("tokens_first", tokens_first);
+  }
 };
 
 /// A FusedLinear whose columns are the query, key and value heads of a RopeCacheWrite. It has the

@@ -19,6 +19,11 @@ struct Gated {
   void fields(auto&& field) { activation_field(field, activation); }
 };
 
+/// (input, sees, values), by batch, head and token: where(sees, input, mean(values, tokens)).
+struct HiddenRows {
+  static constexpr std::string_view name = "hidden_rows";
+};
+
 /// (loads...): the result of the op's Region.
 struct Chain {
   static constexpr std::string_view name = "elementwise_chain";

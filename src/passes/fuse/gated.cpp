@@ -1,5 +1,6 @@
 // activation(gate) * value becomes one op, which then joins the linear that makes both operands.
 #include "runner/ops.h"
+#include "src/ops/fused/experts.h"
 #include "src/ops/fused/private_ops.h"
 #include "src/passes/fuse/steps.h"
 #include "src/passes/fuse/view_trace.h"
@@ -22,8 +23,9 @@ std::optional<Fused> gated(Match& match) {
 std::optional<Fused> gated_linear(Match& match) {
   const auto gate = claim_views(match, match.root.inputs[0]);
   const auto value = claim_views(match, match.root.inputs[1]);
-  if (!gate || !value || gate->source != value->source || !is_plain_linear(*gate->source))
-    return {};
+  if (!gate || !value || gate->source != value->source) return {};
+  const bool has_experts = gate->source->op.name == ops::ExpertLinear::name;
+  if (!has_experts && !is_plain_linear(*gate->source)) return {};
   ValueType half = match.graph.type(gate->source->outputs[0]);
   if (!half.shape.back().is_static() || !gate->is_columns() || !value->is_columns()) return {};
   const std::int64_t columns = half.shape.back().value();
@@ -32,8 +34,12 @@ std::optional<Fused> gated_linear(Match& match) {
       (gate->offset != 0 && value->offset != 0)) {
     return {};
   }
-  return Fused{ops::FusedLinear{match.root.op.as<ops::Gated>().activation, gate->offset != 0},
-               gate->source->inputs};
+  Op op = ops::FusedLinear{match.root.op.as<ops::Gated>().activation, gate->offset != 0};
+  if (has_experts) {
+    op = ops::with_params(std::move(op), gate->source->op);
+    op.name = ops::FusedExperts::name;
+  }
+  return Fused{std::move(op), gate->source->inputs};
 }
 
 const RuleSet rules([] {

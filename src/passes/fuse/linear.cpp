@@ -1,5 +1,6 @@
 // A linear or a matmul takes in a bias, an activation and a sum with a residual, in that order.
 #include "runner/ops.h"
+#include "runner/ops/quantized.h"
 #include "src/passes/fuse/steps.h"
 #include "src/passes/matcher/rule.h"
 
@@ -22,7 +23,7 @@ bool lacks_activation(Match& match, const FlatNode& node) {
 Fused extended(Match& match, const ops::FusedLinear& parameters) {
   const FlatNode& gemm = match.node("gemm");
   Fused fused{.op = fused_gemm_op(gemm, parameters), .inputs = gemm.inputs, .extends = true};
-  fused.inputs.resize(At::residual + 1, no_value);
+  fused.inputs.resize(std::max<std::size_t>(fused.inputs.size(), At::residual + 1), no_value);
   return fused;
 }
 
@@ -50,8 +51,24 @@ std::optional<Fused> with_activation(Match& match) {
   return extended(match, {activation_of(match.root.op)});
 }
 
+/// So that an fp8 GEMM gets the same fusions, and with few rows need not quantise its input.
+std::optional<Fused> with_unrounded_input(Match& match) {
+  const FlatNode& gemm = match.root;
+  const FlatNode* quantize = match.graph.producer(gemm.inputs[0], ops::Quantize::name);
+  if (quantize == nullptr || quantize->outputs[1] != gemm.inputs[2] ||
+      match.graph.dtype(quantize->inputs[0]) != match.graph.dtype(match.result())) {
+    return {};
+  }
+  match.claim(*quantize);
+  return Fused{.op = ops::FusedLinear{},
+               .inputs = {quantize->inputs[0], gemm.inputs[1], operand(gemm, 4), no_value,
+                          gemm.inputs[3]},
+               .path = gemm.path};
+}
+
 const RuleSet rules([] {
   return Rules{
+      {.stage = Stage::epilogues, .roots = {ops::ScaledLinear::name}, .fuse = with_unrounded_input},
       {.stage = Stage::epilogues,
        .roots = {ops::Add::name},
        .pattern = root_with({result_of("gemm", is_open), any("other")}),

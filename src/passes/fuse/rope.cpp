@@ -1,6 +1,7 @@
 // The way from a GEMM into attention's caches. A cache write takes in the rope of its key and of
-// the query, and then the linear whose columns are those heads.
+// the query, and then either the norms of those heads or the linear whose columns they are.
 #include <algorithm>
+#include <limits>
 
 #include "runner/ops.h"
 #include "runner/ops/serving.h"
@@ -8,6 +9,7 @@
 #include "src/passes/fuse/steps.h"
 #include "src/passes/fuse/view_trace.h"
 #include "src/passes/matcher/rule.h"
+#include "src/passes/matcher/views.h"
 
 namespace runner::rewrite {
 namespace {
@@ -23,6 +25,18 @@ bool keeps_places(const ViewTrace& key, bool paged) {
                      {dtype, {shape[2], shape[1], shape[3]}, {strides[2], strides[1], 1}});
 }
 
+/// A `rope`, or a `rotary_embedding` of whole heads whose tables have one entry for each pair.
+bool is_plain_rope(const Editor& graph, const FlatNode& node) {
+  if (node.op.name != ops::RotaryEmbedding::name) return node.op.name == ops::Rope::name;
+  const Dims heads = graph.shape(node.inputs[0]);
+  const auto rotated = node.op.as<ops::RotaryEmbedding>().rotary_size;
+  if (heads.size() != 4 || (rotated && heads[3] != *rotated)) return false;
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), [&](ValueId id) {
+    const Dims table = graph.shape(id);
+    return 2 * table.back() == heads[3] && (table.size() < 3 || table[table.size() - 3] == 1);
+  });
+}
+
 /// The same rope of other heads with the key's tokens, which nothing has read yet.
 const FlatNode* query_rope(const Editor& graph, const FlatNode& key) {
   // A layer has few ropes, and a bound keeps the pass linear in the graph.
@@ -34,8 +48,11 @@ const FlatNode* query_rope(const Editor& graph, const FlatNode& key) {
     const FlatNode* rope = graph.producer(last[i], key.op.name);
     if (rope == nullptr || rope == &key || graph.is_read(last[i])) continue;
     ValueType type = graph.type(rope->inputs[0]);
+    if (type.shape.size() != 4) continue;
     type.shape[1] = wanted.shape[1];
-    if (rope->op == key.op && type == wanted && operand(*rope, 1) == operand(key, 1)) return rope;
+    const bool turns_alike = rope->op == key.op && operand(*rope, 1) == operand(key, 1) &&
+                             operand(*rope, 2) == operand(key, 2);
+    if (turns_alike && type == wanted) return rope;
   }
   return nullptr;
 }
@@ -52,7 +69,7 @@ std::optional<Fused> with_key_rope(Match& match) {
   const FlatNode& write = match.root;
   const bool paged = write.op.name == ops::PagedKvWrite::name;
   const auto key = claim_views(match, write.inputs[2]);
-  if (!key || key->source->op.name != ops::Rope::name || !keeps_places(*key, paged) ||
+  if (!key || !is_plain_rope(match.graph, *key->source) || !keeps_places(*key, paged) ||
       !writes_alone(match.graph, write)) {
     return {};
   }
@@ -63,7 +80,11 @@ std::optional<Fused> with_key_rope(Match& match) {
   fused.inputs[At::key_cache] = write.inputs[0];
   fused.inputs[At::value_cache] = write.inputs[1];
   fused.inputs[At::slots] = write.inputs[4];
-  fused.inputs[At::positions] = operand(rope, 1);
+  if (rope.op.name == ops::Rope::name) {
+    fused.inputs[At::positions] = operand(rope, 1);
+  } else {
+    fused.inputs.insert(fused.inputs.end(), {rope.inputs[1], rope.inputs[2]});
+  }
   fused.inputs[At::key] = rope.inputs[0];
   fused.inputs[At::value] = write.inputs[3];
   return fused;
@@ -77,6 +98,45 @@ std::optional<Fused> with_both_ropes(Match& match) {
   match.claim(*query);
   fused->inputs[At::query] = query->inputs[0];
   fused->outputs.push_back(query->outputs[0]);
+  return fused;
+}
+
+/// The rms_norm of each head, before or after the transpose that puts the heads first.
+struct HeadNorm {
+  ValueId input;
+  ValueId weight;
+  ops::HeadNorms params;
+};
+
+std::optional<HeadNorm> claim_head_norm(Match& match, ValueId heads) {
+  const FlatNode* node = match.graph.producer(heads);
+  if (node == nullptr) return {};
+  const bool tokens_first = permutation_of(match.graph, *node) == Shape{0, 2, 1, 3};
+  const FlatNode* norm =
+      match.graph.producer(tokens_first ? node->inputs[0] : heads, ops::RmsNorm::name);
+  if (norm == nullptr) return {};
+  const auto [eps, shape] = norm->op.as<ops::RmsNorm>();
+  const ValueId weight = operand(*norm, 1);
+  if ((shape && shape->size() != 1) || weight == no_value || match.graph.rank(weight) != 1)
+    return {};
+  match.claim(*node);
+  match.claim(*norm);
+  return HeadNorm{norm->inputs[0], weight,
+                  {eps.value_or(std::numeric_limits<float>::epsilon()), tokens_first}};
+}
+
+std::optional<Fused> with_head_norms(Match& match) {
+  const FlatNode& write = match.root;
+  if (write.inputs[At::query] == no_value || write.op.as<ops::HeadNorms>().head_eps) return {};
+  const auto key = claim_head_norm(match, write.inputs[At::key]);
+  const auto query = claim_head_norm(match, write.inputs[At::query]);
+  if (!key || !query || Op(key->params) != Op(query->params)) return {};
+  Fused fused{ops::with_params(write.op, key->params), write.inputs, write.outputs, write.path};
+  fused.inputs.resize(At::query_norm_weight + 1, no_value);
+  fused.inputs[At::key] = key->input;
+  fused.inputs[At::query] = query->input;
+  fused.inputs[At::key_norm_weight] = key->weight;
+  fused.inputs[At::query_norm_weight] = query->weight;
   return fused;
 }
 
@@ -95,7 +155,10 @@ std::optional<std::int64_t> first_column(const ViewTrace& heads, std::int64_t si
 std::optional<Fused> with_linear(Match& match) {
   const FlatNode& write = match.root;
   const Dims key = match.graph.shape(write.inputs[At::key]);
-  if (write.inputs[At::query] == no_value || !key[3].is_static()) return {};
+  if (write.inputs[At::query] == no_value || !key[3].is_static() ||
+      write.op.as<ops::HeadNorms>().head_eps) {
+    return {};
+  }
   std::vector<std::pair<std::int64_t, std::int64_t>> ranges;
   ops::FusedQkv qkv;
   const FlatNode* linear = nullptr;
@@ -120,7 +183,8 @@ std::optional<Fused> with_linear(Match& match) {
     return {};
   }
   Fused fused{ops::with_params(qkv, write.op), write.inputs, write.outputs};
-  fused.inputs.resize(At::query);
+  std::fill_n(fused.inputs.begin() + At::query, 3, no_value);
+  if (operand(write, At::cos) == no_value) fused.inputs.resize(At::query);
   std::ranges::copy(linear->inputs, fused.inputs.begin());
   fused.outputs.push_back(write.inputs[At::value]);
   return fused;
@@ -130,7 +194,8 @@ const RuleSet rules([] {
   const std::vector writes{ops::KvCacheWrite::name, ops::PagedKvWrite::name};
   return Rules{{.stage = Stage::rope, .roots = writes, .fuse = with_both_ropes},
                {.stage = Stage::rope, .roots = writes, .fuse = with_key_rope},
-               {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_linear}};
+               {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_linear},
+               {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_head_norms}};
 });
 
 }  // namespace

@@ -1,9 +1,10 @@
-// Linears with constant weights on one input become one linear, and views of its columns. This
-// looks at the readers of a value, whereas a rule's pattern looks at what a node reads.
+// Linears with constant weights on one input become one linear, and views of its columns.
+// Quantised weights of one format are joined as they are. This looks at the readers of a value, whereas a rule's pattern looks at what a node reads.
 #include <algorithm>
 #include <map>
 
 #include "runner/ops.h"
+#include "runner/ops/quantized.h"
 #include "src/passes/fuse/steps.h"
 #include "src/passes/passes.h"
 
@@ -16,6 +17,13 @@ using rewrite::operand;
 /// Beyond this, results would live long before their readers, for little gain.
 constexpr std::size_t most_siblings = 8;
 
+/// A `linear` or a `scaled_linear`, with the operands that have a row for each of its columns.
+struct Sibling {
+  FlatNode node;
+  std::vector<ValueId> weight;  ///< The weight, and any scales and zero points.
+  ValueId bias;
+};
+
 class SiblingFinder {
  public:
   explicit SiblingFinder(const FlatGraph& graph) : graph_(graph), readers_(graph.values.size()) {
@@ -26,20 +34,22 @@ class SiblingFinder {
       const bool is_view = node.entry != nullptr && node.entry->def.view && !node.dynamic_params;
       if (is_view && node.outputs.size() == 1 && is_constant(node.inputs[0]))
         views_.emplace(node.outputs[0], node);
+      if (node.op.name == ops::Dequantize::name && node.entry->is_builtin())
+        quantised_.emplace(node.outputs[0], node.inputs);
     }
   }
 
   /// Each group, under the result of its first linear.
-  [[nodiscard]] std::map<ValueId, std::vector<FlatNode>> groups() const {
-    std::map<ValueId, std::vector<FlatNode>> all;
+  [[nodiscard]] std::map<ValueId, std::vector<Sibling>> groups() const {
+    std::map<ValueId, std::vector<Sibling>> all;
     for (ValueId input = 0; input < std::ssize(readers_); ++input) {
-      std::vector<FlatNode> group;
+      std::vector<Sibling> group;
       for (const FlatNode* node : readers_[input]) {
-        if (group.size() < most_siblings && node->inputs[0] == input && may_merge(*node)) {
-          group.push_back(*node);
-        }
+        if (group.size() == most_siblings || node->inputs[0] != input) continue;
+        std::optional<Sibling> own = sibling_of(*node);
+        if (own && (group.empty() || are_alike(group[0], *own))) group.push_back(std::move(*own));
       }
-      if (group.size() > 1) all[group[0].outputs[0]] = group;
+      if (group.size() > 1) all[group[0].node.outputs[0]] = group;
     }
     return all;
   }
@@ -74,45 +84,74 @@ class SiblingFinder {
     return after == nullptr || after->op.name != ops::Mul::name;
   }
 
-  [[nodiscard]] bool may_merge(const FlatNode& node) const {
-    if (node.entry == nullptr || node.op.name != ops::Linear::name) return false;
+  [[nodiscard]] std::optional<Sibling> sibling_of(const FlatNode& node) const {
+    const bool is_scaled = node.op.name == ops::ScaledLinear::name;
+    if (node.entry == nullptr || !node.entry->is_builtin() ||
+        (node.op.name != ops::Linear::name && !is_scaled)) {
+      return {};
+    }
+    Sibling own{node, {node.inputs[1]}, operand(node, is_scaled ? 4 : 2)};
+    if (is_scaled) own.weight.push_back(node.inputs[3]);
+    if (quantised_.contains(node.inputs[1])) own.weight = quantised_.at(node.inputs[1]);
+    std::erase(own.weight, no_value);
     const auto is_weight = [&](ValueId id) { return is_constant(id) || views_.contains(id); };
     const ValueId base = graph_.values[node.inputs[0]].base;
-    return is_weight(node.inputs[1]) && is_weight(operand(node, 2)) && !is_constant(base) &&
-           !graph_.values[base].overwritten && !graph_.values[node.outputs[0]].overwritten &&
-           !has_epilogue(node);
+    const bool may_merge = std::ranges::all_of(own.weight, is_weight) && is_weight(own.bias) &&
+                           !is_constant(base) && !graph_.values[base].overwritten &&
+                           !graph_.values[node.outputs[0]].overwritten && !has_epilogue(node);
+    return may_merge ? std::optional(std::move(own)) : std::nullopt;
+  }
+
+  [[nodiscard]] bool are_alike(const Sibling& a, const Sibling& b) const {
+    const auto rows_agree = [&](ValueId one, ValueId other) {
+      const ValueType& type = graph_.values[one].type;
+      return type.dtype == graph_.values[other].type.dtype &&
+             type.shape.back() == graph_.values[other].type.shape.back();
+    };
+    return a.node.op == b.node.op && std::ranges::equal(a.weight, b.weight, rows_agree) &&
+           (a.node.op.name == ops::Linear::name || a.node.inputs[2] == b.node.inputs[2]);
   }
 
   const FlatGraph& graph_;
   std::vector<std::vector<const FlatNode*>> readers_;
-  std::map<ValueId, FlatNode> views_;  ///< Those of constants.
+  std::map<ValueId, FlatNode> views_;                  ///< Those of constants.
+  std::map<ValueId, std::vector<ValueId>> quantised_;  ///< The operands of each `dequantize`.
 };
 
-void merge(Editor& editor, const SiblingFinder& finder, const std::vector<FlatNode>& siblings) {
-  const FlatNode& first = siblings.front();
-  const bool biased = std::ranges::any_of(
-      siblings, [](const FlatNode& node) { return operand(node, 2) != no_value; });
+void merge(Editor& editor, const SiblingFinder& finder, const std::vector<Sibling>& siblings) {
+  const FlatNode& first = siblings.front().node;
+  const bool biased =
+      std::ranges::any_of(siblings, [](const Sibling& own) { return own.bias != no_value; });
   std::vector<const FlatNode*> nodes;
-  std::vector<ValueId> weights;
+  std::vector<std::vector<ValueId>> pieces(siblings.front().weight.size());
   std::vector<ValueId> biases;
-  for (const FlatNode& node : siblings) {
+  for (const auto& [node, weight, bias] : siblings) {
     nodes.push_back(&node);
-    weights.push_back(finder.made_now(editor, node.inputs[1]));
-    biases.push_back(finder.made_now(editor, operand(node, 2)));
+    for (std::size_t i = 0; i < weight.size(); ++i)
+      pieces[i].push_back(finder.made_now(editor, weight[i]));
+    biases.push_back(finder.made_now(editor, bias));
     if (!biased || biases.back() != no_value) continue;
-    const ValueType weight = editor.type(weights.back());
-    biases.back() =
-        editor.add(node.path + ":no_bias", ops::Full{{weight.shape[0]}, 0, weight.dtype}, {});
+    const ops::Full zeros{{editor.shape(weight[0])[0]}, 0, editor.dtype(node.outputs[0])};
+    biases.back() = editor.add(node.path + ":no_bias", zeros, {});
   }
-  const ValueId weight = editor.add(first.path + ":weights", ops::Concat{}, weights);
+  constexpr std::array names{":weights", ":scales", ":zero_points"};
+  std::vector<ValueId> weight;
+  for (std::size_t i = 0; i < pieces.size(); ++i)
+    weight.push_back(editor.add(first.path + names.at(i), ops::Concat{}, pieces[i]));
   const ValueId bias =
       biased ? editor.add(first.path + ":biases", ops::Concat{}, biases) : no_value;
-  const ValueId all = editor.add(first.path, ops::Linear{}, {first.inputs[0], weight, bias});
+  std::vector operands{first.inputs[0], weight[0], bias};
+  if (first.op.name == ops::ScaledLinear::name) {
+    operands.insert(operands.begin() + 2, {first.inputs[2], weight[1]});
+  } else if (weight.size() > 1) {
+    operands[1] = editor.add(first.path + ":dequantize", ops::Dequantize{}, weight);
+  }
+  const ValueId all = editor.add(first.path, first.op, operands);
   editor.merge_paths(all, nodes);
   Dim start = 0;
-  for (const FlatNode& node : siblings) {
-    const Dim columns = editor.shape(node.inputs[1])[0];
-    editor.replace(node.outputs[0], editor.add(node.path, ops::Narrow{-1, start, columns}, {all}));
+  for (const FlatNode* node : nodes) {
+    const Dim columns = editor.shape(node->inputs[1])[0];
+    editor.replace(node->outputs[0], editor.add(node->path, ops::Narrow{-1, start, columns}, {all}));
     start = start + columns;
   }
 }

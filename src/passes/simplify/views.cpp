@@ -1,5 +1,6 @@
 // Removes views that change nothing, and joins those that follow each other.
 #include <algorithm>
+#include <numeric>
 
 #include "runner/ops.h"
 #include "src/passes/matcher/rule.h"
@@ -57,6 +58,25 @@ ValueId unflattened_transpose(Match& match) {
                        match.graph.shape(match.result()));
 }
 
+/// An outer product that is transposed, as rope's angles are, is made in that order to begin with.
+ValueId untransposed_outer_product(Match& match) {
+  const std::int64_t rank = match.graph.rank(match.result());
+  if (rank < 2 || match.graph.rank(match["a"]) < 2 || match.graph.rank(match["b"]) < 2 ||
+      match.graph.shape(match["a"]).back() != 1) {
+    return no_value;
+  }
+  std::vector<std::int64_t> swapped(rank);
+  std::iota(swapped.begin(), swapped.end(), 0);
+  std::swap(swapped[rank - 2], swapped[rank - 1]);
+  if (permutation_of(match.graph, match.root) != swapped) return no_value;
+  const auto turned = [&](ValueId id) {
+    Dims shape = match.graph.shape(id);
+    std::iter_swap(shape.end() - 2, shape.end() - 1);
+    return match.reshape(id, shape);
+  };
+  return match.add_main(ops::Mul{}, {turned(match["a"]), turned(match["b"])});
+}
+
 /// Some models flatten their tokens around each linear, which hides it from the fusions.
 ValueId unflattened_linear(Match& match) {
   Dims rows = match.graph.shape(match.result());
@@ -98,6 +118,10 @@ const RuleSet rules([] {
        .pattern = exactly(ops::Reshape::name, {exactly(ops::Reshape::name, {any("x")})}),
        .replace = joined_reshapes},
       {.roots = {ops::Reshape::name}, .replace = unflattened_transpose},
+      {.roots = {ops::Permute::name, ops::Transpose::name},
+       .needs = ops::Matmul::name,
+       .pattern = root_with({exactly(ops::Matmul::name, {any("a"), any("b")})}),
+       .replace = untransposed_outer_product},
       {.roots = {ops::Narrow::name, ops::Slice::name}, .replace = without_idle_cut},
       {.roots = {ops::Reshape::name},
        .needs = ops::Linear::name,

@@ -1,6 +1,8 @@
 #include <cmath>
 #include <map>
 
+#include "runner/ops/nn.h"
+#include "runner/ops/quantized.h"
 #include "runner/ops_runner.h"
 #include "src/base/loop.h"
 #include "src/base/masks.h"
@@ -136,8 +138,8 @@ class VerifyProbe : public Observer {
     for (std::size_t i = 0; i < source.inputs.size(); ++i) {
       const ValueId id = source.inputs[i];
       if (id == no_value) continue;
-      const Tensor own =
-          rounds || !is_floating(tensor->dtype()) ? *tensor : tensor->cpu(DType::f32);
+      const bool is_half = tensor->dtype() == DType::f16 || tensor->dtype() == DType::bf16;
+      const Tensor own = rounds || !is_half ? *tensor : tensor->cpu(DType::f32);
       ++tensor;
       const bool written = std::find(writes.begin(), writes.end(), i) != writes.end();
       if (flat.values[id].is_number) {
@@ -157,6 +159,17 @@ class VerifyProbe : public Observer {
       std::vector<Operand> operands;
       operands.reserve(part.inputs.size());
       for (const ValueId id : part.inputs) operands.push_back(values.at(id));
+      // A fused kernel reads fp8 weights beside an input that it has not rounded.
+      if (!rounds && part.op.name == ops::Quantize::name) {
+        for (const ValueId id : part.outputs) values[id] = operands[0];
+        continue;
+      }
+      if (!rounds && part.op.name == ops::ScaledLinear::name) {
+        operands.resize(5);
+        const Value weight = graph.add(ops::Dequantize{}, {operands[1], operands[3]});
+        values[part.outputs[0]] = graph.add(ops::Linear{}, {operands[0], weight, operands[4]});
+        continue;
+      }
       const auto results = graph.add(bind_params(part.op, watched_.plan.signature.dims), operands,
                                      "", std::vector<std::string>(part.outputs.size()));
       for (std::size_t i = 0; i < results.size(); ++i) values[part.outputs[i]] = results[i];

@@ -70,6 +70,19 @@ void add_from_qkv(Table& table, DType dtype, const Problem& p) {
                    {ops::Reshape{{p.batch, p.tokens, -1}}, {8}}});
 }
 
+/// Rows that see no key get the mean of the values. The attention is there for the rule's sake.
+void add_hidden_rows(Table& table, DType dtype) {
+  for (const auto& [size, hides] : {std::pair(64, false), std::pair(64, true), std::pair(40, true)}) {
+    const Input heads = tensor(dtype, {2, 3, 70, size});
+    const Input sees = tensor(boolean, {2, 1, 70, 1});
+    const std::vector<Input> inputs{heads, heads, hides ? sees : sees.with(cycle({1}))};
+    std::vector<Step> steps{{ops::Attention{}, {0, 0, 1}}, {ops::Mean{Sizes{2}, true}, {1}}, {ops::Where{}, {2, 3, 4}}};
+    table.add_graph(inputs, steps);
+    steps.push_back({ops::Neg{}, {5}});
+    table.add_graph(inputs, steps).note("in place");
+  }
+}
+
 void add_faults(Table& table, DType dtype, Index tokens) {
   const Problem base{.tokens = tokens, .slots = 40, .causal = true};
   for (const Index length : {41, -7}) {
@@ -212,6 +225,7 @@ void window_cases(Table& table) {
 
 /// Windows to both sides, soft caps, two masks, repeating masks, and enough work to loop over.
 void score_cases(Table& table) {
+  for (const DType dtype : floating_types) add_hidden_rows(table, dtype);
   TypeRota rota;
   const auto add_with = [&](const ops::Attention& op, DType dtype, const Problem& p,
                             const std::vector<Input>& masks = {}) {

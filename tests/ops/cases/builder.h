@@ -10,7 +10,7 @@ namespace runner::test {
 
 /// How a weight is stored.
 struct Storage {
-  DType values = f32;  ///< i8, u8 for int4, or f32 for the input's own type.
+  DType values = f32;  ///< i8, f8e4m3, u8 for int4, or f32 for the input's own type.
   Index group = 0;     ///< The whole row if 0.
   bool zero_points = false;
 };
@@ -46,7 +46,7 @@ class CaseBuilder {
     } else {
       const bool int4 = storage.values == u8;
       const Sizes groups{out, storage.group == 0 ? 1 : in / storage.group};
-      const double step = size / (int4 ? 6 : 74);
+      const double step = size / (int4 ? 6 : storage.values == i8 ? 74 : 1);
       weight = add(ops::Dequantize{},
                    {input(tensor(storage.values, {out, int4 ? in / 2 : in}).constant()),
                     input(tensor(dtype, groups).with(normal(step / 4, step)).constant()),

@@ -61,6 +61,12 @@ void sibling_cases(Table& table, DType dtype) {
     gated.add(ops::Mul{}, {gated.linear(x, dtype, 64, 40, false), gate});
     gated.finish(table);
 
+    CaseBuilder mixed;
+    x = mixed.input(tensor(dtype, {rows, 128}));
+    mixed.finish(table, {mixed.linear(x, dtype, 128, 16, false, storages[2]),
+                         mixed.linear(x, dtype, 128, 8, true, storages[1]),
+                         mixed.linear(x, dtype, 128, 24, true, storages[2])});
+
     CaseBuilder three;
     x = three.input(tensor(dtype, {rows, 48}));
     three.finish(table, {three.linear(x, dtype, 48, 16, false), three.linear(x, dtype, 48, 5, true),
@@ -100,6 +106,9 @@ struct Qkv {
   ops::Rope rope{};
   Layout cache_layout{};
   std::optional<Index> bad_slot{};  ///< The last token's.
+  std::optional<DType> tables{};    ///< Their type, if rope has tables in place of positions.
+  /// Whether each head's rms_norm comes before the transpose, if there is one.
+  std::optional<bool> norms_first{};
 
   OpCase& add_to(Table& table) const {
     constexpr Index in = 128;
@@ -119,16 +128,24 @@ struct Qkv {
 
     Id x = c.input(tensor(dtype, {batch, tokens, in}));
     if (normed) x = c.rms_norm(x, dtype, in);
-    const auto by_head = [&](Index count) {
+    const auto by_head = [&](Index count, bool is_normed) {
       const Id y = c.linear(x, dtype, in, count * size, !normed, storage);
-      return c.add(ops::Transpose{1, 2}, {c.add(ops::Reshape{{batch, tokens, count, size}}, {y})});
+      Id split = c.add(ops::Reshape{{batch, tokens, count, size}}, {y});
+      if (is_normed && norms_first == true) split = c.rms_norm(split, dtype, size);
+      split = c.add(ops::Transpose{1, 2}, {split});
+      return is_normed && norms_first == false ? c.rms_norm(split, dtype, size) : split;
     };
+    const Input turns = tables ? tensor(*tables, {batch, 1, tokens, size / 2}) : Input{};
+    const Id cos = c.input(turns);
+    const Id sin = c.input(turns);
     std::array<Id, 3> qkv;
-    if (!siblings) qkv[0] = c.add(ops::Split{{heads[0], heads[1], heads[2]}, 1}, {by_head(8)}, 3);
+    if (!siblings) qkv[0] = c.add(ops::Split{{heads[0], heads[1], heads[2]}, 1}, {by_head(8, false)}, 3);
     for (std::size_t i = 0; i < 3; ++i)
-      qkv[i] = siblings ? by_head(heads[i]) : CaseBuilder::next(qkv[0], i);
+      qkv[i] = siblings ? by_head(heads[i], i < 2) : CaseBuilder::next(qkv[0], i);
     for (std::size_t i = 0; i < 3; ++i) {
-      if (i < 2) qkv[i] = c.add(rope, {qkv[i], positions});
+      if (i < 2 && !tables) qkv[i] = c.add(rope, {qkv[i], positions});
+      if (i < 2 && tables)
+        qkv[i] = c.add(ops::RotaryEmbedding{.interleaved = rope.interleaved}, {qkv[i], cos, sin});
       if (!paged) continue;
       qkv[i] =
           c.add(ops::Reshape{{tokens, heads[i], size}}, {c.add(ops::Transpose{1, 2}, {qkv[i]})});
@@ -164,6 +181,21 @@ void qkv_cases(Table& table) {
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .size = 6}.add_to(table);
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .rope = {.interleaved = true}}.add_to(
           table);
+      Qkv exported{.dtype = dtype, .batch = batch, .tokens = tokens, .siblings = true,
+                   .paged = batch == 1, .tables = f32};
+      for (const Storage& storage : storages) {
+        exported.storage = storage;
+        exported.rope.interleaved = ++turn % 4 == 0;
+        exported.tables = turn % 2 == 0 ? f32 : dtype;
+        exported.add_to(table);
+      }
+      for (const Index size : {128, 16, 24}) {
+        exported.storage = {};
+        exported.size = size;
+        exported.rope.interleaved = size == 16;
+        exported.norms_first = ++turn % 2 == 0;
+        exported.add_to(table);
+      }
       for (const Layout& layout :
            {Layout{.order = {0, 2, 1, 3}}, Layout{.offset = 1}, Layout{.step = 2}})
         Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .size = 32, .cache_layout = layout}

@@ -91,6 +91,26 @@ OpCase& add(Table& table, DType dtype, const Paged& p) {
       .note(text("lengths [{}], queries [{}]", join(p.lengths), join(p.queries)));
 }
 
+/// Wide heads, with values of their own and with values that are the first elements of the keys.
+void add_latent_cases(Table& table, DType dtype) {
+  for (Paged p : std::vector<Paged>{{.lengths = {300, 0, 70}, .heads = 20},
+                                    {.lengths = {200, 45, 9}, .queries = {1, 21, 0}, .padding = 2},
+                                    {.lengths = {150, 45}, .queries = {1, 3}, .window = 37}}) {
+    p.kv_heads = p.window > 0 ? 2 : 1;
+    p.size = p.window > 0 ? 264 : 576;
+    p.value_size = p.window > 0 ? 200 : 512;
+    std::vector<Input> inputs = p.inputs(dtype);
+    inputs.resize(8);
+    if (p.window > 0) inputs[7] = tensor(f32, {p.heads}).with(normal(3));
+    table.add(p.op(), inputs);
+    table.add_graph(inputs, {{ops::Narrow{3, 0, p.value_size}, {1}}, {p.op(), {0, 1, 8, 3, 4, 5, 6, 7}}})
+        .inputs[2] = {};
+  }
+  table.add(ops::RaggedAttention{true},
+            {tensor(dtype, {20, 2, 320}), tensor(dtype, {50, 1, 320}), tensor(dtype, {50, 1, 320}),
+             listed(i32, {0, 1, 20}), listed(i32, {0, 30, 50})});
+}
+
 void add_paged_faults(Table& table, DType dtype, const Sizes& queries) {
   const Paged p{.lengths = {32, 20}, .queries = queries};
   const auto spoil = [&](std::size_t input, Index place, Index value) {
@@ -174,6 +194,7 @@ void paged_cases(Table& table) {
       table.add(p.op(), inputs);
     }
     add(table, dtype, {.lengths = {40, 9}, .queries = {1, 9}, .size = 576});
+    add_latent_cases(table, dtype);
     add_paged_faults(table, dtype, {});
     add_paged_faults(table, dtype, {20, 1});
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runner/ops/nn.h"
+#include "src/base/format.h"
 #include "src/kernels/common/portable/operands.h"
 #include "src/kernels/common/quantization.h"
 
@@ -27,6 +28,11 @@ struct ExpertLinear : Algorithm {
     }
     threads[0] = problem.outputs[0].numel();
     shares = true;
+  }
+
+  static std::string describe_fault(const Case& problem, int64_t id, std::uint8_t code) {
+    if (code == bad_column) return text("the permutation names the column {}", id);
+    return text("the id {} names none of the {} experts", id, problem.inputs[weight].shape[0]);
   }
 
   RUNNER_HOST_DEVICE void operator()(const Operands& x, int /*pass*/, int64_t i) const {

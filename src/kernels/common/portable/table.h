@@ -36,10 +36,7 @@ void for_each_algorithm(const Adder& add) {
   KernelDef experts = of(ops::ExpertLinear::name);
   experts.supports = any_strides;
   experts.fallback = true;
-  experts.describe_fault = [](const Case& problem, std::int64_t id, std::uint8_t code) {
-    if (code == ExpertLinear::bad_column) return text("the permutation names the column {}", id);
-    return text("the id {} names none of the {} experts", id, problem.inputs[1].shape[0]);
-  };
+  experts.describe_fault = ExpertLinear::describe_fault;
   add(std::type_identity<ExpertLinear>(), "expert_linear_plain", experts);
 
   KernelDef sampler = of(ops::GridSample::name);

@@ -134,6 +134,10 @@ struct AttentionParams {
     inputs = shape.inputs;
     if (shape.masked()) mask.dtype = problem.inputs[inputs.mask].dtype;
     if (shape.has_two_masks()) key_mask.dtype = problem.inputs[inputs.key_mask].dtype;
+    if (shape.has_sinks()) {
+      sinks.dtype = problem.inputs[inputs.sinks].dtype;
+      sinks.element = problem.inputs[inputs.sinks].strides[0];
+    }
     kv_lengths.describe(problem, inputs.kv_lengths);
     query_lengths.describe(problem, inputs.query_lengths);
     block_table.describe(problem, inputs.block_table);
@@ -146,6 +150,7 @@ struct AttentionParams {
     output.data = arguments.outputs[0];
     mask.data = arguments.input<void>(inputs.mask);
     key_mask.data = arguments.input<void>(inputs.key_mask);
+    sinks.data = arguments.input<void>(inputs.sinks);
     kv_lengths.words = arguments.input<int>(inputs.kv_lengths);
     query_lengths.words = arguments.input<int>(inputs.query_lengths);
     block_table.words = arguments.input<int>(inputs.block_table);
@@ -225,6 +230,13 @@ struct AttentionParams {
     return key_mask.term(item * key_mask.item, slot);
   }
 
+  /// What a row's sink adds to the softmax's denominator, given its maximum in the log2 domain.
+  [[nodiscard]] __device__ float sink_term(int kv_head, int row, float row_max) const {
+    if (sinks.data == nullptr) return 0;
+    const int head = kv_head * group + by_group.remainder(row);
+    return power_of_two(sinks.term(0, head) * log2_e - row_max);
+  }
+
   /// Scales a product of a query and a key, and applies any soft cap.
   [[nodiscard]] __device__ float score(float product) const {
     return softcap > 0 ? softcap * tanhf(product * scale / softcap) : product * scale;
@@ -266,6 +278,7 @@ struct AttentionParams {
   FaultSink fault;
   AttentionMask mask;
   AttentionMask key_mask;
+  AttentionMask sinks;  ///< One term for each head.
   Divisor mask_period;
   AttentionShape::Inputs inputs;
 };
@@ -313,7 +326,8 @@ inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max
 }
 
 /// What the tensor-core kernels need: 16-bit elements, in rows of whole vectors.
-inline Support supports_tensor_core_attention(const Case& problem, int64_t max_size = 256) {
+inline Support supports_tensor_core_attention(const Case& problem, int64_t max_size = 256,
+    bool takes_sinks = false) {
   const AttentionShape shape(problem);
   if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
   if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
@@ -321,7 +335,7 @@ inline Support supports_tensor_core_attention(const Case& problem, int64_t max_s
       shape.batch == 0) {
     return Support::no("it takes head sizes that are multiples of 8, and at least one slot");
   }
-  if (Support sizes = supports_attention_sizes(shape, max_size); !sizes.supported) return sizes;
+  if (Support sizes = supports_attention_sizes(shape, max_size, takes_sinks); !sizes.supported) return sizes;
   for (std::size_t i = 0; i < 3; ++i) {
     if (!has_vector_rows(problem.inputs[i])) return Support::after_copy_of(i);
   }

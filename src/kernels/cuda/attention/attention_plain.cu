@@ -4,7 +4,7 @@
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 
-// cuda.attention_plain: the fallback without tensor cores, for f32, odd head sizes and sinks.
+// cuda.attention_plain: the fallback without tensor cores, for f32 and odd head sizes.
 //
 // A block of 128 threads takes one query of one head. Each of its 8 teams of 16 lanes takes every
 // eighth key, loads it straight from global memory, and keeps an online softmax. The teams' results
@@ -22,7 +22,6 @@ struct Params : AttentionParams {
   DType dtype{};
   bool in_vectors = false;  ///< Only for f32.
   int places = 0;           ///< Blocks per head: a sequence's tokens, or the schedule's tiles.
-  AttentionMask sinks{};    ///< One term for each head.
 };
 
 struct Launches {
@@ -149,10 +148,6 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   Params params{AttentionParams(problem), inputs[0].dtype,
                 inputs[0].dtype == DType::f32 &&
                     std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
-  if (problem.has(params.inputs.sinks)) {
-    params.sinks.dtype = inputs[params.inputs.sinks].dtype;
-    params.sinks.element = inputs[params.inputs.sinks].strides[0];
-  }
   const RaggedSchedule schedule =
       params.packed ? RaggedSchedule(problem, params.group, 1) : RaggedSchedule();
   params.places = std::max(params.packed ? schedule.tile_count() : params.tokens, 1);
@@ -171,7 +166,6 @@ void launch(const Arguments& arguments, Stream stream) {
   schedule.launch(arguments, stream);
   Params params = attention.params;
   params.bind(arguments);
-  params.sinks.data = arguments.input<void>(params.inputs.sinks);
   if (attention.blocks > 0) attention.launch(params, arguments.dependent, stream);
 }
 

@@ -214,7 +214,8 @@ __global__ void __launch_bounds__(warps* warp_size,
   __syncthreads();
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float row_sum = warp_reduce<4>(softmax[half].row_sum, Sum{});
+    const float row_sum = warp_reduce<4>(softmax[half].row_sum, Sum{}) +
+ p.sink_term(kv_head, own_row + 8 * half, softmax[half].row_max);
     const float scale = __fdividef(1, row_sum);
     const unsigned first =
         shared_address(queries.at(warp_row + lane / 4 + 8 * half, 0)) + lane % 4 * 4;

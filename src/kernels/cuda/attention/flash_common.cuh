@@ -84,6 +84,17 @@ class KvLocator {
   int bad_slot_ = -1;
 };
 
+/// The checks of the kernels that use a KvLocator.
+inline Support supports_located_keys(const Case& problem, int64_t max_size) {
+  const AttentionShape shape(problem);
+  for (const AttentionShape::OperandStrides& strides : {shape.key, shape.value}) {
+    if (std::max(strides.token, shape.paged() ? strides.item : 0) > INT32_MAX) {
+      return Support::no("it takes keys, and pages, that are less than 4 GiB apart");
+    }
+  }
+  return supports_tensor_core_attention(problem, max_size, true);
+}
+
 // A thread holds scores in the accumulator layout of `mma`: `scores[n][2 * half + i]` is for key 8
 // * n + 2 * (lane % 4) + i, in row lane / 4 + 8 * half.
 

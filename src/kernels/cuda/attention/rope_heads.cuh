@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/base/loop.h"
 #include "src/kernels/common/parameters.h"
 #include "src/kernels/common/serving.h"
 #include "src/kernels/cuda/primitives/divisor.cuh"
@@ -50,6 +51,12 @@ struct QkvWriter {
       return is_i64 ? int64_t{own.high} << 32U | static_cast<unsigned>(own.low) : own.low;
     }
   };
+  /// Cosines or sines, with one entry for each pair. Strides count bytes.
+  struct Table {
+    int64_t item_stride = 0;
+    int64_t token_stride = 0;
+    const char* data = nullptr;
+  };
   struct Token {
     Integer position;
     Integer slot;
@@ -70,6 +77,8 @@ struct QkvWriter {
   Cache caches[2]{};
   PerToken slots{};
   PerToken positions{};
+  Table tables[2]{};
+  int entry_bytes = 0;  ///< 0 without tables.
   void* outputs[3]{};  ///< Indexed by Part. Each is [rows, width], or null.
   FaultSink fault{};
   std::uint64_t frequencies[max_pairs]{};
@@ -93,6 +102,15 @@ struct QkvWriter {
     if (problem.has(ops::At::positions)) positions = PerToken(problem.inputs[ops::At::positions]);
     const auto rope = problem.op.as<ops::Rope>();
     interleaved = rope.interleaved;
+    if (problem.has(ops::At::cos)) {
+      entry_bytes = static_cast<int>(size_of(problem.inputs[ops::At::cos].dtype));
+      for (int i = 0; i < 2; ++i) {
+        const TensorDesc& table = problem.inputs[ops::At::cos + i];
+        tables[i] = {broadcast_stride(table, 0, 4) * entry_bytes,
+                     broadcast_stride(table, 2, 4) * entry_bytes};
+      }
+      return;
+    }
     const std::vector<std::uint64_t> all = rope_frequencies(rope, size);
     std::copy(all.begin(), all.end(), frequencies);
   }
@@ -108,7 +126,14 @@ struct QkvWriter {
                       std::all_of(
                           problem.outputs.begin() + 2, problem.outputs.end(),
                           [](const TensorDesc& own) { return own.numel() < INT32_MAX / 4; });
-    return fits ? Support::yes() : Support::no("a size is above 32 bits");
+    if (!fits) return Support::no("a size is above 32 bits");
+    for (const std::size_t table : {ops::At::cos, ops::At::sin}) {
+      if (problem.has(table) && (!problem.inputs[table].is_contiguous() ||
+                                 problem.inputs[table].alignment < vector_bytes)) {
+        return Support::after_copy_of(table);
+      }
+    }
+    return Support::yes();
   }
 
   /// Whether `write` can take `width` pairs at a time, in 16-byte vectors.
@@ -130,11 +155,28 @@ struct QkvWriter {
     std::copy(arguments.outputs.begin() + 2, arguments.outputs.end(), outputs);
     slots.words = arguments.input<std::int32_t>(ops::At::slots);
     positions.words = arguments.input<std::int32_t>(ops::At::positions);
+    for (int i = 0; i < 2; ++i) tables[i].data = arguments.input<char>(ops::At::cos + i);
     fault = arguments.fault;
   }
 
   /// The distance from a pair's first element to its second.
   [[nodiscard]] __host__ __device__ int distance() const { return interleaved ? 1 : size / 2; }
+
+  /// The entry of the cosines or the sines for the pair that starts at `element` of a head.
+  [[nodiscard]] __device__ const char* entry(int table, int row, int element) const {
+    const int item = tokens.divide(row);
+    const Table& own = tables[table];
+    return own.data + item * own.item_stride + (row - item * tokens) * own.token_stride +
+           (interleaved ? element / 2 : element) * entry_bytes;
+  }
+
+  /// Brings what `write` will read of the tables into the L1 cache.
+  __device__ void prefetch_tables(int row, int column) const {
+    if (entry_bytes == 0) return;
+#pragma unroll
+    for (int table = 0; table < 2; ++table)
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(entry(table, row, size.remainder(column))));
+  }
 
   [[nodiscard]] __device__ Token token(int row) const {
     const int item = tokens.divide(row);
@@ -159,6 +201,35 @@ struct QkvWriter {
     return own;
   }
 
+  /// These two give the cosines and the sines of N adjacent pairs.
+  template <class T, int N>
+  __device__ void compute_turns(int64_t position, int element, float (&turns)[2][N]) const {
+    const std::uint64_t* own_frequencies = &frequencies[interleaved ? element / 2 : element];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const auto angle = static_cast<std::int32_t>((own_frequencies[i] * position) >> 32U);
+      if constexpr (std::is_same_v<T, float>) {
+        sincospif(static_cast<float>(angle) * 0x1p-31F, &turns[1][i], &turns[0][i]);
+      } else {
+        // For an angle within ±π, the error of __sincosf is under 2^-21.
+        __sincosf(static_cast<float>(angle) * (0x1p-31F * 3.14159265F), &turns[1][i], &turns[0][i]);
+      }
+    }
+  }
+
+  template <class T, int N>
+  __device__ void load_turns(int row, int element, float (&turns)[2][N]) const {
+    const auto load = [&]<class Entry>(Entry) {
+#pragma unroll
+      for (int table = 0; table < 2; ++table) {
+        const auto own = load_pack<N>(reinterpret_cast<const Entry*>(entry(table, row, element)));
+#pragma unroll
+        for (int i = 0; i < N; ++i) turns[table][i] = own[i];
+      }
+    };
+    entry_bytes == sizeof(float) ? load(float{}) : load(T{});
+  }
+
   /// Rotates (except for values) and writes N adjacent pairs. `column` is the first pair's first
   /// element, counted within its part.
   template <class T, int N>
@@ -166,21 +237,15 @@ struct QkvWriter {
     const int head = size.divide(column);
     const int element = column - head * size;
     if (part != value) {
-      const std::uint64_t* own_frequencies = &frequencies[interleaved ? element / 2 : element];
+      float turns[2][N];
+      entry_bytes == 0 ? compute_turns<T>(at.position, element, turns)
+                       : load_turns<T>(at.row, element, turns);
+      const auto& [cos, sin] = turns;
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        const auto angle = static_cast<std::int32_t>((own_frequencies[i] * at.position) >> 32U);
-        float sin = 0;
-        float cos = 0;
-        if constexpr (std::is_same_v<T, float>) {
-          sincospif(static_cast<float>(angle) * 0x1p-31F, &sin, &cos);
-        } else {
-          // For an angle within ±π, the error of __sincosf is under 2^-21.
-          __sincosf(static_cast<float>(angle) * (0x1p-31F * 3.14159265F), &sin, &cos);
-        }
         const float first = x[0][i];
-        x[0][i] = first * cos - x[1][i] * sin;
-        x[1][i] = x[1][i] * cos + first * sin;
+        x[0][i] = first * cos[i] - x[1][i] * sin[i];
+        x[1][i] = x[1][i] * cos[i] + first * sin[i];
       }
     }
     const RawVector<T, N> y[2]{RawVector<T, N>::of(x[0]), RawVector<T, N>::of(x[1])};

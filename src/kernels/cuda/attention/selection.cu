@@ -24,15 +24,7 @@ struct Launches {
   std::optional<FlashPrefill> prefill{};
 };
 
-Support supports_flash(const Case& problem) {
-  const AttentionShape shape(problem);
-  for (const AttentionShape::OperandStrides& strides : {shape.key, shape.value}) {
-    if (std::max(strides.token, shape.paged() ? strides.item : 0) > INT32_MAX) {
-      return Support::no("it takes keys, and pages, that are less than 4 GiB apart");
-    }
-  }
-  return supports_tensor_core_attention(problem);
-}
+Support supports_flash(const Case& problem) { return flash::supports_located_keys(problem, 256); }
 
 /// The most rows that a sequence may have to go to the decode kernel. With no more packed tokens
 /// than sequences, that is one token. Otherwise it also covers the few of speculative decoding.

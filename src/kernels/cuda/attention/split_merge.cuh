@@ -56,8 +56,8 @@ struct PartialResult {
   }
 
   template <class T>
-  __device__ void store(T* address) const {
-    const float scale = __fdividef(1, row_sum);
+  __device__ void store(const AttentionParams& p, int kv_head, int row, T* address) const {
+    const float scale = __fdividef(1, row_sum + p.sink_term(kv_head, row, row_max));
     const uint2 result{pack_pair<T>(acc[0] * scale, acc[1] * scale),
                        pack_pair<T>(acc[2] * scale, acc[3] * scale)};
     *reinterpret_cast<uint2*>(address) = row_sum == 0 ? uint2{} : result;
@@ -172,7 +172,7 @@ class SplitMerger {
       merged.merge<2>(shared() + barrier_floats + min(row, p_.block_rows - 1) * pitch, 4 * quad,
                       columns(), sources(), p_.block_rows * pitch, p_.team_bits);
       if (target_ != nullptr && work.splits == cluster()) {
-        merged.store(static_cast<T*>(target_));
+        merged.store(p_, kv_head, first_row + row, static_cast<T*>(target_));
       } else if (target_ != nullptr) {
         const auto& [x, y, z, w] = merged.acc;
         auto* partial = static_cast<float4*>(target_);
@@ -253,7 +253,7 @@ __global__ void __launch_bounds__(combine_threads)
                   int64_t{p.kv_heads} * p.max_rows * partial_floats(p.value_size),
                   combine_team_bits);
   if (real && team << combine_team_bits == global_thread()) {
-    merged.store(output_row<T>(p, item, kv_head, seq, row) + column);
+    merged.store(p, kv_head, row, output_row<T>(p, item, kv_head, seq, row) + column);
   }
 }
 

@@ -34,7 +34,7 @@ struct Epilogue {
   Epilogue() = default;
   /// An elementwise epilogue can pair any columns, so the kernel passes the distance that suits it.
   Epilogue(const Case& problem, int elementwise_distance)
-      : columns(static_cast<int>(problem.inputs[ops::At::weight].shape[0])),
+      : columns(static_cast<int>(*(problem.inputs[ops::At::weight].shape.end() - 2))),
         distance(elementwise_distance) {
     const auto fused = problem.op.as<ops::FusedLinear>();
     activation = fused.activation;
@@ -93,6 +93,7 @@ struct Epilogue {
     load(operands.bias, bias, 0, column);
     load(operands.residual, residual, row, column);
     operands.token = kind == Kind::qkv ? qkv.token(row) : QkvWriter::Token{};
+    if (kind == Kind::qkv) qkv.prefetch_tables(row, column);
     return operands;
   }
 

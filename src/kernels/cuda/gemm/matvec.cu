@@ -12,8 +12,8 @@ using matvec::max_warps;
 using matvec::Params;
 using ops::At;
 
-/// Up to this many rows, unpacking the weight once per eight rows beats dequantising it to memory.
-constexpr int64_t max_quantised_rows = 48;
+/// With more rows, cuda.gemm_mixed is faster.
+const int64_t max_quantised_rows = getenv("MV_ROWS") ? atoi(getenv("MV_ROWS")) : 1;  // TUNE
 /// More shared memory would take away the L1 cache that loads in flight need.
 constexpr std::size_t max_shared_bytes = 40 << 10;
 

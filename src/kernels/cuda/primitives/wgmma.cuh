@@ -95,7 +95,8 @@ __device__ inline void fence_registers(uint4& a) {
 
 // An asm statement takes only literals, so its lists of registers are built up by macros.
 // clang-format off
-#define RUNNER_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define RUNNER_NAMES_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define RUNNER_NAMES_16 RUNNER_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define RUNNER_NAMES_24 RUNNER_NAMES_16 \
   ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define RUNNER_NAMES_32 RUNNER_NAMES_24 \
@@ -115,7 +116,8 @@ __device__ inline void fence_registers(uint4& a) {
   "%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define RUNNER_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define RUNNER_EIGHT(i) RUNNER_FOUR(i), RUNNER_FOUR((i) + 4)
-#define RUNNER_SUMS_16 RUNNER_EIGHT(0), RUNNER_EIGHT(8)
+#define RUNNER_SUMS_8 RUNNER_EIGHT(0)
+#define RUNNER_SUMS_16 RUNNER_SUMS_8, RUNNER_EIGHT(8)
 #define RUNNER_SUMS_24 RUNNER_SUMS_16, RUNNER_EIGHT(16)
 #define RUNNER_SUMS_32 RUNNER_SUMS_24, RUNNER_EIGHT(24)
 #define RUNNER_SUMS_40 RUNNER_SUMS_32, RUNNER_EIGHT(32)
@@ -127,6 +129,7 @@ __device__ inline void fence_registers(uint4& a) {
   RUNNER_EIGHT(112), RUNNER_EIGHT(120)
 // For each size: the columns, a thread's accumulators, and the names of the operands after those.
 #define RUNNER_WGMMA_SIZES(X) \
+  X(16, 8, "%8", "%9", "%10", "%11", "%12", "%13", "%14"); \
   X(32, 16, "%16", "%17", "%18", "%19", "%20", "%21", "%22"); \
   X(48, 24, "%24", "%25", "%26", "%27", "%28", "%29", "%30"); \
   X(64, 32, "%32", "%33", "%34", "%35", "%36", "%37", "%38"); \
@@ -157,7 +160,7 @@ __device__ inline void fence_registers(uint4& a) {
 /// Whether `wgmma` exists for so many accumulators.
 template <int count>
 concept WgmmaCount =
-    count >= 16 && count <= 128 && count % (count < 48 ? 8 : 16) == 0 && count != 112;
+    count >= 8 && count <= 128 && count % (count < 48 ? 8 : 16) == 0 && count != 112;
 
 /// Starts d[64, 2 * count] = a[64, 16] * transpose(b[2 * count, 16]), plus d if `accumulate`. Each
 /// warp has 16 rows, and holds each 8 columns of them in the accumulator layout of `mma`. If

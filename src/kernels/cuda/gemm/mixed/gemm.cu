@@ -1,0 +1,195 @@
+#include "src/kernels/cuda/gemm/mixed/gemm.cuh"
+
+namespace runner::cuda::mixed {
+namespace {
+
+int tune(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }  // TUNE
+
+Layout layout_of(const Case& problem, const Weight& weight, const Tiling& tiling) {
+  Layout layout{weight.format, tiling.rows, tiling.warpgroups};
+  if (weight.format == Format::int4 && tiling.rows == 16 && tiling.warpgroups &&
+      problem.inputs[0].dtype == DType::bf16)
+    layout.variant = tune("MG_VARIANT", 0);
+  return layout;
+}
+
+int owner_warps(const Tiling& tiling) {
+  return tiling.warpgroups ? divide_up(warps, tiling.splits) : warps;
+}
+
+/// The time in an SM's cycles. The coefficients are an H200's.
+double cycles(const Case& problem, const Weight& weight, const Tiling& tiling, int64_t matrices,
+              int64_t rows) {
+  constexpr double bytes_per_cycle = 18.5;  // An SM's share of the memory's bandwidth.
+  const Layout layout = layout_of(problem, weight, tiling);
+  const int64_t sms = problem.gpu->multiprocessors;
+  const int64_t tiles =
+      matrices * divide_up<int64_t>(rows, tiling.rows) * divide_up<int64_t>(weight.columns, 128);
+  const int64_t turns = divide_up(tiles * tiling.splits, sms);
+  const auto steps =
+      divide_up<int64_t>(divide_up<int64_t>(weight.k, layout.step_k()), tiling.splits);
+  // For 64 x 16 weights, which one wgmma takes. A block that has an SM to itself stalls more.
+  const double unpacking = layout.bits() == 4 ? 26 : 34;
+  const double multiplying = tiling.rows * (tiling.warpgroups ? 0.55 : 1.1) + 4;
+  const bool is_alone = turns == 1 && layout.blocks_per_sm() > 1;
+  const double mma = std::max(unpacking, multiplying) * (is_alone ? 1.25 : 1);
+  const double ends = (tiling.splits > 1 ? 900 : 500) +
+                      static_cast<double>(std::min<int64_t>(rows, tiling.rows)) *
+                          (layout.blocks_per_sm() > 1 ? 12 : 24);
+  const double block = static_cast<double>(steps * layout.step_k()) / 8 * mma + ends;
+  const double memory =
+      static_cast<double>(matrices * weight.bytes()) / static_cast<double>(sms) / bytes_per_cycle;
+  const double busy = static_cast<double>(turns) * block;
+  return std::max(busy, memory + ends) + 0.05 * busy;
+}
+
+}  // namespace
+
+Weight::Weight(const Case& problem, bool is_fp4) {
+  const TensorDesc& desc = problem.inputs[values];
+  columns = desc.shape[desc.rank() - 2];
+  k = problem.inputs[0].shape.back();
+  for (const std::size_t i : {values, scales, zero_points})
+    is_constant = is_constant && (!problem.has(i) || problem.inputs[i].constant);
+  if (!problem.has(scales)) return;
+  format = desc.dtype == DType::i8       ? Format::int8
+           : desc.dtype == DType::f8e4m3 ? Format::fp8
+           : is_fp4                      ? Format::fp4
+                                         : Format::int4;
+  groups = problem.inputs[scales].shape.back();
+  has_column_scales = format == Format::fp8 && desc.rank() == 2 && groups == 1 &&
+                      problem.inputs[scales].dtype == DType::f32;
+}
+
+Support supports_operands(const Case& problem, const Weight& weight) {
+  const TensorDesc& input = problem.inputs[0];
+  const TensorDesc& values = problem.inputs[Weight::values];
+  if (input.dtype == DType::f32 || problem.outputs[0].dtype != input.dtype)
+    return Support::no("it takes f16 and bf16");
+  if (problem.has(Weight::scales) && problem.inputs[Weight::scales].dtype != input.dtype &&
+      !weight.has_column_scales) {
+    return Support::no("it takes scales in the input's type");
+  }
+  const auto fits = [](int64_t count) { return count > 0 && count <= INT32_MAX / 4; };
+  if (!fits(input.numel() / 8) || !fits(static_cast<int64_t>(input.bytes() / vector_bytes)) ||
+      !fits(weight.k) || !fits(weight.columns * values.strides[values.rank() - 2] / 8 + 1) ||
+      !fits(values.numel() / values.shape.back() * weight.groups)) {
+    return Support::no("a size is below 8, or too large");
+  }
+  if (weight.k * Layout{weight.format}.bits() % 128 != 0)
+    return Support::no("the weight's rows must be whole 16-byte vectors");
+  if (weight.groups > 1 && weight.k / weight.groups % piece_k != 0)
+    return Support::no(text("it takes groups that are multiples of {}", piece_k));
+  if (!has_vector_rows(values)) return Support::after_copy_of(Weight::values);
+  for (const std::size_t i : {Weight::scales, Weight::zero_points}) {
+    if (problem.has(i) && !problem.inputs[i].is_contiguous()) return Support::after_copy_of(i);
+  }
+  if (!has_vector_rows(input) || axes_loop<1>({&input}, 0, input.rank() - 1).rank > 1)
+    return Support::after_copy_of(0);
+  return Support::yes();
+}
+
+Choice Tiling::choice() const {
+  return {text("{}rows{}_splits{}", warpgroups ? "" : "warps_", rows, splits),
+          {rows, splits, warpgroups ? 1 : 0}};
+}
+
+Tiling Tiling::of(const Choice& choice) {
+  return {static_cast<int>(choice.data[0]), static_cast<int>(choice.data[1]), choice.data[2] != 0};
+}
+
+std::vector<Tiling> tilings(const Case& problem, const Weight& weight, int64_t matrices,
+                            int64_t rows, int most_splits) {
+  std::vector<std::pair<double, Tiling>> timed;
+  const auto offer = [&](std::span<const int> all_rows, bool warpgroups) {
+    for (const int own : all_rows) {
+      for (int splits = 1; splits <= most_splits; ++splits) {
+        const Tiling tiling{own, splits, warpgroups};
+        const Layout layout = layout_of(problem, weight, tiling);
+        const int64_t partials = 4 * splits * std::min<int64_t>(rows, own) *
+                                 Params{.owner_warps = Divisor(owner_warps(tiling))}.partials_stride();
+        const int64_t blocks = matrices * divide_up<int64_t>(rows, own) * splits *
+                               divide_up<int64_t>(weight.columns, tile_columns);
+        if (splits > 1 && (splits * layout.step_k() > weight.k ||
+                           blocks > 8 * int64_t{problem.gpu->multiprocessors} ||
+                           (warpgroups ? partials > layout.pipeline_bytes() : matrices > 1))) {
+          continue;
+        }
+        // Where both exist, the instances with mma.sync are only there to be forced or tuned.
+        timed.emplace_back(cycles(problem, weight, tiling, matrices, rows) * (warpgroups ? 1 : 4),
+                           tiling);
+      }
+      if (own >= rows) break;
+    }
+  };
+  if (problem.gpu->compute_capability == 90) offer(warpgroup_rows, true);
+  offer(warp_rows, false);
+  std::ranges::stable_sort(timed, {}, &std::pair<double, Tiling>::first);
+  std::vector<Tiling> all;
+  for (const auto& [time, tiling] : timed) all.push_back(tiling);
+  return all;
+}
+
+Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row_tiles,
+           Params params)
+    : has_column_scales_(weight.has_column_scales) {
+  const TensorDesc& values = problem.inputs[Weight::values];
+  const auto in_vectors = [&](int64_t stride) {
+    return stride * static_cast<int64_t>(size_of(values.dtype)) / vector_bytes;
+  };
+  const Layout layout = layout_of(problem, weight, tiling);
+  const Epilogue& epilogue = params.epilogue;
+  params.no_fence = tune("MG_NO_FENCE", 0);
+  params.tile_rows = tiling.rows;
+  params.k = static_cast<int>(weight.k);
+  params.steps = divide_up(params.k, layout.step_k());
+  params.row_tiles = Divisor(row_tiles);
+  params.column_tiles = Divisor(divide_up<int64_t>(epilogue.pairs(), tile_pairs));
+  params.splits = Divisor(tiling.splits);
+  params.owner_warps = Divisor(owner_warps(tiling));
+  params.in_vectors = epilogue.kind == Epilogue::Kind::qkv
+                          ? QkvWriter::takes_vectors(problem, 4)
+                          : epilogue.columns % 4 == 0 && epilogue.distance % 4 == 0;
+  params.row_threads = Divisor(params.owner_warps * warp_pairs / (params.in_vectors ? 4 : 1));
+  params.prefetches = params.prefetches && weight.is_constant;
+  params.weight_stride = in_vectors(values.strides[values.rank() - 2]);
+  params.expert_stride = values.rank() == 3 ? in_vectors(values.strides[0]) : 0;
+  params.groups = static_cast<int>(weight.groups);
+  if (weight.groups > 1) params.group_pieces = Divisor(weight.k / weight.groups / piece_k);
+
+  const DType dtype = problem.inputs[0].dtype;
+  const Kernel kernel = !tiling.warpgroups   ? warp_kernel(dtype, layout)
+                        : dtype == DType::f16 ? f16_warpgroup_kernel(layout)
+                                              : bf16_warpgroup_kernel(layout);
+  const unsigned tiles = blocks_for(row_tiles * params.column_tiles, 1);
+  gemm_ = {kernel, tiles * tiling.splits, threads, layout.pipeline_bytes() + sizeof(BlockState),
+           params};
+  gemm_.load();
+  if (tiling.warpgroups || tiling.splits == 1) return;
+  summing_ = {summing_kernel(dtype), tiles, threads};
+  summing_.load();
+  scratch_bytes_ = sizeof(float) * gemm_.blocks * tiling.rows * params.partials_stride();
+}
+
+Params Gemm::bound(const Arguments& arguments) const {
+  Params params = gemm_.params;
+  params.input = arguments.input<uint4>(0);
+  params.weight = arguments.input<uint4>(Weight::values);
+  if (has_column_scales_) {
+    params.column_scales = arguments.input<float>(Weight::scales);
+  } else {
+    params.scales = arguments.input<std::uint16_t>(Weight::scales);
+  }
+  params.zero_points = arguments.input<std::uint8_t>(Weight::zero_points);
+  if (scratch_bytes_ > 0) params.partials = static_cast<float*>(arguments.scratch);
+  params.fault = arguments.fault;
+  return params;
+}
+
+void Gemm::launch(const Params& params, bool dependent, Stream stream) const {
+  const bool has_second = summing_.kernel != nullptr;
+  launch_clusters(gemm_, has_second ? 1 : int{params.splits}, params, dependent, stream);
+  if (has_second) summing_.launch(params, dependent, stream);
+}
+
+}  // namespace runner::cuda::mixed
