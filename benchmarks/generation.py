@@ -46,7 +46,7 @@ WHISPER_TOKENS = 200
 CASES = {
     "llama1b": STEPS,
     "llama-1b": STEPS,
-    "llama8b": ["serve-b256-r512"],
+    "llama8b": ["serve-b384-s4096"],
     "qwen3-30b-a3b": [*STEPS, ONE_SEQUENCE],
     "gpt-oss-20b": [*STEPS, ONE_SEQUENCE],
     "whisper-small": [f"serve-b{batch}-i1-o{WHISPER_TOKENS}-warm" for batch in (1, 16)],

@@ -33,4 +33,10 @@ struct Routing {
   }
 };
 
+/// A FusedLinear, with at most a bias and a norm, and the Routing of its result. It has the
+/// parameters of both, and gives the normalised input last if other nodes read that.
+struct Router {
+  static constexpr std::string_view name = "router";
+};
+
 }  // namespace runner::ops

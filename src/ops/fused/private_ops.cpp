@@ -14,6 +14,7 @@ OpDefs private_ops() {
   defs.add(define_op<ops::RowRegion>({}));
   defs.add(define_op<ops::HiddenRows>({.axis_order = order_of_input}));
   defs.add(define_op<ops::Routing>({}));
+  defs.add(define_op<ops::Router>({}));
   defs.add(define_op<ops::FusedExperts>({.index_use = expert_ids}));
   defs.add(fused_conv_op());
   defs.add(fused_group_norm_op());

@@ -1,5 +1,5 @@
 // A mixture of experts. The top-k of its router takes in the softmax and the normalisation around
-// it, and the last layer of its experts takes in their weighted sum and the residual.
+// it, and then the linear and the norm before it. The last layer of its experts takes in their weighted sum and the residual.
 #include "src/ops/fused/experts.h"
 
 #include "runner/ops.h"
@@ -52,6 +52,34 @@ std::optional<Fused> with_step_after(Match& match) {
                .inputs = topk.inputs,
                .outputs = {match.result(), topk.outputs[1]},
                .extends = true};
+}
+
+std::optional<Fused> with_linear(Match& match) {
+  Op op = match.root.op;
+  op.name = ops::Router::name;
+  return Fused{std::move(op), match.node("scores").inputs, match.root.outputs};
+}
+
+/// The experts read the normalised input too, so it remains a result.
+std::optional<Fused> with_norm(Match& match) {
+  const ValueId input = match.root.inputs[0];
+  const auto trace = claim_views(match, input);
+  if (!trace || trace->source->op.name != ops::RmsNorm::name || !trace->desc.is_contiguous() ||
+      trace->desc.numel() != trace->whole.numel() ||
+      trace->desc.shape.back() != trace->whole.shape.back() ||
+      match.root.op.as<ops::FusedLinear>().norm_eps) {
+    return {};
+  }
+  const std::optional<double> eps = row_norm_eps(match.graph, *trace->source);
+  if (!eps || operand(*trace->source, 1) == no_value) return {};
+  Fused fused{ops::with_params(match.root.op, Op("", {{"norm_eps", *eps}})), match.root.inputs,
+              match.root.outputs, match.root.path};
+  fused.inputs.resize(ops::At::norm_weight + 1, no_value);
+  fused.inputs[ops::At::input] = trace->source->inputs[0];
+  fused.inputs[ops::At::norm_weight] = trace->source->inputs[1];
+  const ValueId normed = match.graph.uses(input) > 1 ? input : trace->source->outputs[0];
+  if (match.graph.uses(normed) > 1) fused.outputs.push_back(normed);
+  return fused;
 }
 
 bool sums_choices(Match& match, const FlatNode& node) {
@@ -133,6 +161,12 @@ const RuleSet rules([] {
     rule.stage = Stage::epilogues;
     rule.needs = ops::ExpertLinear::name;
   }
+  const auto is_linear = [](Match&, const FlatNode& node) { return node.op.name == ops::Linear::name; };
+  all.push_back({.stage = Stage::prologues,
+                 .roots = {ops::Routing::name},
+                 .pattern = root_with({result_of("scores", is_linear)}),
+                 .fuse = with_linear});
+  all.push_back({.stage = Stage::prologues, .roots = {ops::Router::name}, .fuse = with_norm});
   return all;
 });
 

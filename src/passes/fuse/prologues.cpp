@@ -1,7 +1,5 @@
 // What a GEMM with few rows can do to its operands as it reads them. Each fused op wraps the one
 // before it, which still serves where there are more rows.
-#include <limits>
-
 #include "runner/ops.h"
 #include "runner/ops/quantized.h"
 #include "src/passes/fuse/steps.h"
@@ -37,15 +35,11 @@ std::optional<Fused> with_quantised_weight(Match& match) {
 std::optional<Fused> with_norm(Match& match) {
   const FlatNode* norm = match.graph.producer(match.root.inputs[At::input], ops::RmsNorm::name);
   if (norm == nullptr || match.root.op.as<ops::FusedLinear>().norm_eps) return {};
-  const auto [eps, shape] = norm->op.as<ops::RmsNorm>();
-  const ValueId weight = operand(*norm, 1);
-  if ((shape && shape->size() != 1) || (weight != no_value && match.graph.rank(weight) != 1)) {
-    return {};
-  }
+  const std::optional<double> eps = row_norm_eps(match.graph, *norm);
+  if (!eps) return {};
   Fused fused = wrapped(match, *norm, At::input);
-  fused.inputs[At::norm_weight] = weight;
-  const double value = eps.value_or(std::numeric_limits<float>::epsilon());
-  fused.op = ops::with_params(std::move(fused.op), Op("", {{"norm_eps", value}}));
+  fused.inputs[At::norm_weight] = operand(*norm, 1);
+  fused.op = ops::with_params(std::move(fused.op), Op("", {{"norm_eps", *eps}}));
   return fused;
 }
 

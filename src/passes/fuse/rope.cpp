@@ -1,7 +1,6 @@
 // The way from a GEMM into attention's caches. A cache write takes in the rope of its key and of
 // the query, and then either the norms of those heads or the linear whose columns they are.
 #include <algorithm>
-#include <limits>
 
 #include "runner/ops.h"
 #include "runner/ops/serving.h"
@@ -115,14 +114,11 @@ std::optional<HeadNorm> claim_head_norm(Match& match, ValueId heads) {
   const FlatNode* norm =
       match.graph.producer(tokens_first ? node->inputs[0] : heads, ops::RmsNorm::name);
   if (norm == nullptr) return {};
-  const auto [eps, shape] = norm->op.as<ops::RmsNorm>();
-  const ValueId weight = operand(*norm, 1);
-  if ((shape && shape->size() != 1) || weight == no_value || match.graph.rank(weight) != 1)
-    return {};
+  const std::optional<double> eps = row_norm_eps(match.graph, *norm);
+  if (!eps || operand(*norm, 1) == no_value) return {};
   match.claim(*node);
   match.claim(*norm);
-  return HeadNorm{norm->inputs[0], weight,
-                  {eps.value_or(std::numeric_limits<float>::epsilon()), tokens_first}};
+  return HeadNorm{norm->inputs[0], norm->inputs[1], {eps, tokens_first}};
 }
 
 std::optional<Fused> with_head_norms(Match& match) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -30,6 +32,14 @@ inline bool are_alike(const Editor& graph, ValueId a, ValueId b) {
 
 inline ValueId operand(const FlatNode& node, std::size_t index) {
   return index < node.inputs.size() ? node.inputs[index] : no_value;
+}
+
+/// The epsilon of an rms_norm, if that is over the last axis alone.
+inline std::optional<double> row_norm_eps(const Editor& graph, const FlatNode& norm) {
+  const auto [eps, shape] = norm.op.as<ops::RmsNorm>();
+  const ValueId weight = operand(norm, 1);
+  if ((shape && shape->size() != 1) || (weight != no_value && graph.rank(weight) != 1)) return {};
+  return eps.value_or(std::numeric_limits<float>::epsilon());
 }
 
 inline bool is_matmul(const FlatNode& node) {

@@ -188,7 +188,7 @@ ValueId with_means_for_hidden_rows(Match& match, Conditions& conditions, ValueId
   const ValueId seen = truth ? shown : match.add(ops::LogicalNot{}, {shown});
   const ValueId count = match.add(ops::Sum{std::vector<std::int64_t>{-1}, true}, {seen});
   const ValueId mean = match.add(ops::Mean{std::vector<std::int64_t>{2}, true}, {match["value"]});
-  return match.add(ops::Where{}, {match.add(ops::Gt{}, {count, graph.literal(0)}), windowed, mean});
+  return match.add(ops::Where{}, {match.add(ops::Cast{DType::boolean}, {count}), windowed, mean});
 }
 
 ValueId with_plainer_mask(Match& match) {

@@ -113,12 +113,35 @@ void routing_cases(Table& table, DType dtype) {
   }
 }
 
+/// The same from the hidden states on. The bias keeps the scores so far apart that no rounding
+/// changes their order.
+void router_cases(Table& table, DType dtype) {
+  int turn = 0;
+  for (const auto& [tokens, experts, in] : std::vector<std::array<Index, 3>>{
+           {1, 128, 2048}, {8, 5, 72}, {3, 200, 2304}, {2, 33, 64}, {9, 16, 64}}) {
+    std::vector<double> bias(experts, -4);
+    for (const int place : {0, 1, 2}) bias[(experts - 1) * (2 - place) / 2] = place;
+    CaseBuilder c;
+    Id x = c.input(tensor(dtype, {1, tokens, in}).with(normal(++turn == 2 ? 1 : 20)));
+    if (turn != 2) x = c.rms_norm(x, dtype, in);
+    x = c.add(ops::Reshape{{tokens, in}}, {x});
+    const Id scores = c.add(
+        ops::Linear{}, {x, c.input(tensor(dtype, {experts, in}).with(normal(0.1 / std::sqrt(in))).constant()),
+                        c.input(tensor(dtype, {experts}).with(cycle(bias)).constant())});
+    const Id largest = c.add(ops::Topk{3}, {scores}, 2);
+    const Id shares = c.add(ops::Softmax{}, {largest});
+    const Id ids = CaseBuilder::next(largest);
+    c.finish(table, {shares, ids, Mixture{.dtype = dtype, .experts = experts}.layer(c, x, ids, in, 4)});
+  }
+}
+
 }  // namespace
 
 void expert_cases(Table& table) {
   for (const DType dtype : floating_types) {
     quantised_expert_cases(table, dtype);
     routing_cases(table, dtype);
+    router_cases(table, dtype);
     if (dtype != f32) mixture_cases(table, dtype);
     for (const auto& [tokens, chosen, experts, in, out] : std::vector<std::array<Index, 5>>{
              {1, 2, 8, 64, 48}, {70, 3, 4, 136, 40}, {5, 1, 9, 7, 3}, {0, 2, 4, 8, 8}}) {

@@ -66,7 +66,7 @@ void weight_only_cases(Table& table, DType dtype) {
     for (const auto& [rows, in, out] : std::vector<std::array<Index, 3>>{{1, 384, 40},
                                                                          {1, 9984, 17},
                                                                          {2, 1152, 32},
-                                                                         {5, 2304, 9},
+                                                                         {5, 2304, 9}, {8, 4608, 150},
                                                                          {19, 384, 24},
                                                                          {60, 384, 8}, {13, 1920, 264}, {150, 384, 132}, {300, 768, 130}}) {
       CaseBuilder c;

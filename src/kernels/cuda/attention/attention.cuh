@@ -100,6 +100,14 @@ struct alignas(8) RowTile {
   int index = 0;  ///< Negative if there is no such tile.
 };
 
+struct ScheduleSizes {
+  int blocks = 0;
+  int tile_rows = 1;
+  int min_rows = 1;
+  int tile_count = 0;
+  int64_t token_bytes = 0;
+};
+
 struct AttentionParams {
   static constexpr int no_window = INT32_MAX;
 
@@ -140,6 +148,8 @@ struct AttentionParams {
     }
     kv_lengths.describe(problem, inputs.kv_lengths);
     query_lengths.describe(problem, inputs.query_lengths);
+    query_offsets.describe(problem, inputs.query_offsets);
+    kv_offsets.describe(problem, inputs.kv_offsets);
     block_table.describe(problem, inputs.block_table);
   }
 
@@ -153,6 +163,8 @@ struct AttentionParams {
     sinks.data = arguments.input<void>(inputs.sinks);
     kv_lengths.words = arguments.input<int>(inputs.kv_lengths);
     query_lengths.words = arguments.input<int>(inputs.query_lengths);
+    query_offsets.words = arguments.input<int>(inputs.query_offsets);
+    kv_offsets.words = arguments.input<int>(inputs.kv_offsets);
     block_table.words = arguments.input<int>(inputs.block_table);
     sequences = static_cast<Sequence*>(arguments.scratch);
     fault = arguments.fault;
@@ -189,6 +201,22 @@ struct AttentionParams {
         sequence_of(kv_lengths.fetch(item, slots), query_lengths.fetch(item, tokens), bad);
     if (bad && reports) report_length(item);
     return seq;
+  }
+
+  /// Loads a sequence of packed tokens. It stays in bounds whatever the offsets are, and leaves it
+  /// to the schedule to report bad ones.
+  [[nodiscard]] __device__ Sequence packed_sequence(int item, bool reports) const {
+    const int2 given[4]{query_offsets.fetch(item, 0), query_offsets.fetch(item + 1, 0),
+                        kv_offsets.fetch(item, 0),
+                        paged ? kv_lengths.fetch(item, slots) : kv_offsets.fetch(item + 1, 0)};
+    bool bad_offset = false;
+    bool bad_length = false;
+    const int first_query = length(query_offsets, given[0], tokens, bad_offset);
+    const int first_key = length(kv_offsets, given[2], slots, bad_offset);
+    const int queries = length(query_offsets, given[1], tokens, bad_offset) - first_query;
+    const int keys = length(paged ? kv_lengths : kv_offsets, given[3], slots, bad_length) - first_key;
+    if (paged && bad_length && reports) report_length(item);
+    return {first_query, max(queries, 0), first_key, max(keys, 0)};
   }
 
   /// The range of keys that at least one of the tokens from `first` to `last` sees.
@@ -273,6 +301,8 @@ struct AttentionParams {
   IndexList kv_lengths;
   IndexList query_lengths;
   IndexList block_table;
+  IndexList query_offsets;
+  IndexList kv_offsets;
   /// For packed tokens, as RaggedSchedule writes them to the scratch.
   Sequence* sequences = nullptr;
   FaultSink fault;
@@ -281,32 +311,25 @@ struct AttentionParams {
   AttentionMask sinks;  ///< One term for each head.
   Divisor mask_period;
   AttentionShape::Inputs inputs;
+  ScheduleSizes schedule;
 };
 
-/// A small kernel that runs before any attention over packed tokens; see ragged_schedule.cu.
+/// Lists the work of attention over packed tokens; see ragged_schedule.cuh.
 class RaggedSchedule {
  public:
-  struct Params : AttentionParams {
-    IndexList query_offsets{};
-    IndexList kv_offsets{};
-    int tile_rows = 1;
-    int min_rows = 1;
-    int tile_count = 0;
-    int64_t token_bytes = 0;
-  };
-
   /// An empty schedule launches nothing, and needs no scratch.
   RaggedSchedule() = default;
   /// Sequences of fewer than `min_rows` rows get no tile.
   RaggedSchedule(const Case& problem, int tile_rows, int min_rows);
 
   /// An upper bound that holds for any offsets.
-  [[nodiscard]] int tile_count() const { return launcher_.params.tile_count; }
+  [[nodiscard]] int tile_count() const { return sizes().tile_count; }
+  [[nodiscard]] const ScheduleSizes& sizes() const { return launcher_.params.schedule; }
   [[nodiscard]] std::size_t scratch_bytes() const;
   void launch(const Arguments& arguments, Stream stream) const;
 
  private:
-  Launcher<Params> launcher_;
+  Launcher<AttentionParams> launcher_;
 };
 
 /// The checks that every attention kernel starts with. Offsets are 64-bit, but counts are not.

@@ -87,7 +87,11 @@ std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, i
     const int64_t blocks = waves * sms * (resident / warps);
     return Tiling{1, warps, static_cast<int>(divide_up(blocks * shape.batch, unsplit))};
   };
-  const bool balances = may_differ && steps > 16 * even.splits * even.warps;
+  // Each of its blocks reads all lengths, which takes an eighth of the time for hundreds of them. By
+  // then, there is so much other work that a sequence must be longer to hold it up.
+  const bool balances =
+      may_differ && steps > std::max<int64_t>(16 * even.splits * even.warps, unsplit / 8);
+  if (may_differ && steps > 32) even.warps = std::max(even.warps, 4);
   offer(balances ? balanced(2) : even);
   for (const int waves : {1, 2, 4}) {
     if (may_differ && steps > 8) offer(balanced(waves));
@@ -107,15 +111,17 @@ std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, i
 }
 
 SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
-                             std::size_t scratch_offset)
-    : partials_offset_(scratch_offset),
-      ranges_offset_(scratch_offset),
-      scratch_bytes_(scratch_offset) {
+                             const RaggedSchedule& schedule)
+    : partials_offset_(schedule.scratch_bytes()),
+      ranges_offset_(partials_offset_),
+      scratch_bytes_(partials_offset_) {
   const Blocking blocking(problem, max_rows);
   Params params{AttentionParams(problem), max_rows,      blocking.rows,
                 blocking.row_tiles,       tiling.splits, tiling.extra_splits};
   const bool clustered = tiling.splits <= max_cluster_blocks && has_clusters(blocking.address());
   const int cluster = clustered ? tiling.splits : 1;
+  params.schedule = schedule.sizes();
+  params.schedule.blocks = round_up(params.schedule.blocks, cluster);
   const int columns = blocking.columns / cluster;
   const int sources = cluster * tiling.warps;
   const int spare_lanes = tiling.warps * warp_size / (blocking.rows * columns / 4);
@@ -126,7 +132,7 @@ SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
   const int64_t heads = int64_t{params.batch} * params.kv_heads;
   const int64_t work_items = int64_t{params.batch} * params.splits + params.extra_splits;
   const int floats = barrier_floats + sources * blocking.rows * partial_floats(columns);
-  attention_ = {blocking.kernel, blocks_for(work_items * params.kv_heads * params.row_tiles, 1),
+  attention_ = {blocking.kernel, blocks_for(params.schedule.blocks + work_items * params.kv_heads * params.row_tiles, 1),
                 static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
   attention_.load();
   if (params.splits == cluster && params.extra_splits == 0) return;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "src/kernels/cuda/attention/ragged_schedule.cuh"
 #include "src/kernels/cuda/attention/split_merge.cuh"
 
 // cuda.attention_split: split-KV decode, for a few query rows. It is bound by the bandwidth or the
@@ -150,7 +151,11 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   // The shuffle tells the compiler that the value is warp-uniform.
   const int warp = __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / warp_size), 0);
   const auto warps = static_cast<int>(blockDim.x / warp_size);
-  auto block = static_cast<int>(blockIdx.x);
+  auto block = static_cast<int>(blockIdx.x) - p.schedule.blocks;
+  if (block < 0) {
+    begin_kernel();
+    return write_schedule(p, static_cast<int>(blockIdx.x));
+  }
   const auto take = [&](int count) { return std::exchange(block, block / count) % count; };
   WorkItem work{.split = take(p.splits), .splits = p.splits};
   const int first_row = take(p.row_tiles) * p.block_rows;
@@ -169,8 +174,22 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   Sequence seq{0, p.tokens, 0, p.slots};
   KeyRange range{0, p.slots};
   bool bad_length = false;
+  const auto prefetch = [&](const KvPointers& rows) {
+    for (int j = lane / step_keys * 8; j < D / 8; j += warp_size / step_keys * 8) {
+      if (j * vector_elements < p.size) prefetch_to_l2(rows.key + j);
+      if (j * vector_elements < p.value_size) prefetch_to_l2(rows.value + j);
+    }
+  };
+  // With pages, the first key's slot is often known too. Its page is then read on trust, for a
+  // prefetch, and again beside the lengths.
+  const bool knows_slot = p.paged && p.window == p.no_window && p.extra_splits == 0;
+  int2 page{};
   if (!early) {
+    const int slot = (work.split * warps + warp) * step_keys + own_key;
+    KvLocator guess(p, knows_slot ? work.item : 0, kv_head, 0);
+    if (knows_slot && slot < p.slots) prefetch(guess.place(guess.peek_page(slot), slot, p.slots));
     begin_kernel();
+    page = guess.fetch_page(slot, knows_slot ? p.slots : 0);
     if (p.extra_splits > 0) {
       work = balanced_work_item(p, block);
       if (__all_sync(all_lanes, work.splits == 0)) return;
@@ -178,7 +197,7 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
         p.split_ranges[work.item] = {work.first, work.splits};
       }
     }
-    seq = p.packed ? p.sequences[work.item]
+    seq = p.packed ? p.packed_sequence(work.item, false)
                    : p.sequence_of(p.kv_lengths.fetch(work.item, p.slots),
                                    p.query_lengths.fetch(work.item, p.tokens), bad_length);
     if (first_row >= p.rows(seq) || p.rows(seq) > p.max_rows) return;
@@ -188,8 +207,8 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   const int stride = work.splits * warps * step_keys;
   int start = range.begin + (work.split * warps + warp) * step_keys;
   KvLocator locator(p, item, kv_head, seq.first_key);
-  KvPointers place =
-      locator.place(locator.fetch_page(start + own_key, range.end), start + own_key, range.end);
+  if (!knows_slot) page = locator.fetch_page(start + own_key, range.end);
+  KvPointers place = locator.place(page, start + own_key, range.end);
   typename W::KeyRows keys;
   typename W::ValueRows values;
   w.find_keys(keys, place);
@@ -210,12 +229,6 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   const int* query_length = p.query_lengths.address(item);
   if (early) {
     merger.locate_output(work, kv_head, seq, first_row);
-    const auto prefetch = [&](const KvPointers& rows) {
-      for (int j = lane / step_keys * 8; j < D / 8; j += warp_size / step_keys * 8) {
-        if (j * vector_elements < p.size) prefetch_to_l2(rows.key + j);
-        if (j * vector_elements < p.value_size) prefetch_to_l2(rows.value + j);
-      }
-    };
     // Prefetching two steps uses the time in which the previous kernel leaves the memory idle. More
     // steps are slower.
     prefetch(place);
@@ -233,11 +246,11 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   for (int o = 0; o < row_groups; ++o) w.load_queries(o, queries[o], p.size);
   w.load_keys(keys, p.size);
   w.load_values(values, p.value_size);
-  int2 page{};
   if (!early) {
     page = locator.fetch_page(start + stride + own_key, range.end);
     merger.locate_output(work, kv_head, seq, first_row);
   }
+  if (p.packed && !has_sound_offsets(p, false)) return;
   const Sequence lengths = p.sequence_of(given_keys, given_queries, bad_length);
   const int end = p.visible(lengths, first_token, last_token).end;
   KeyRange seen[row_groups];

@@ -4,6 +4,7 @@
 
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/primitives/mma.cuh"
+#include "src/kernels/cuda/primitives/prefetch.cuh"
 
 // What the two tensor-core attention kernels share: addressing the KV cache, the online softmax,
 // and their host interfaces.
@@ -26,11 +27,6 @@ __device__ T* from_lane(T* own, int lane) {
   return reinterpret_cast<T*>(__shfl_sync(all_lanes, reinterpret_cast<std::uintptr_t>(own), lane));
 }
 
-/// This may precede the PDL wait, since the L2 cache is never stale.
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// Locates the keys and values of one sequence and KV head. It has no branches, since with so few
 /// warps nothing hides their latency.
 class KvLocator {
@@ -44,6 +40,12 @@ class KvLocator {
   [[nodiscard]] __device__ int2 fetch_page(int slot, int end) const {
     return p_.block_table.fetch(table_ + p_.by_page.divide(slot) * p_.block_table.strides[1],
                                 p_.paged & (slot < end), 0);
+  }
+
+  /// The same before the PDL wait, where it may be anything. It must not stay in the L1 cache.
+  [[nodiscard]] __device__ int2 peek_page(int slot) const {
+    const volatile int* entry = table_ + p_.by_page.divide(slot) * p_.block_table.strides[1];
+    return {*entry, 0};
   }
 
   /// Points at `zero_row` for slots from `end` on, and for a page that does not exist.
@@ -217,8 +219,8 @@ class SplitKvDecode {
   /// The candidate tilings, with the one that is likely to be fastest first.
   static std::vector<Tiling> tilings(const Case& problem, int max_rows);
 
-  /// The first `scratch_offset` bytes of the scratch belong to the schedule.
-  SplitKvDecode(const Case& problem, int max_rows, Tiling tiling, std::size_t scratch_offset);
+  /// Its first blocks write the schedule, to the start of the scratch.
+  SplitKvDecode(const Case& problem, int max_rows, Tiling tiling, const RaggedSchedule& schedule);
 
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
   void launch(const Arguments& arguments, Stream stream) const;

@@ -1,5 +1,5 @@
-// cuda.hidden_rows: gives the queries that see no key the mean of the values. There seldom are any,
-// so a block, which takes one head of one sequence, usually reads only the condition.
+// cuda.hidden_rows: gives the queries that see no key the mean of the values. A block takes one
+// head of one sequence, and reads only the condition unless the sequence has such a query.
 #include "src/base/loop.h"
 #include "src/kernels/cuda/primitives/launch.cuh"
 #include "src/kernels/kernel_defs.h"
@@ -8,7 +8,8 @@
 namespace runner::cuda {
 namespace {
 
-constexpr int threads = 256;
+constexpr int threads = 512;
+constexpr int width = 8;
 
 enum Operand : std::uint8_t { input, sees, values, output };
 
@@ -36,7 +37,8 @@ struct Params {
 
 template <class T>
 __global__ void __launch_bounds__(threads) hidden_rows(const __grid_constant__ Params p) {
-  __shared__ float sums[threads];
+  __shared__ float sums[threads * width];
+  __shared__ float means[threads];
   const auto thread = static_cast<int>(threadIdx.x);
   begin_kernel();
   bool hides = false;
@@ -46,30 +48,45 @@ __global__ void __launch_bounds__(threads) hidden_rows(const __grid_constant__ P
   hides = __syncthreads_or(hides ? 1 : 0) != 0;
   if (!hides && in_place) return;
 
-  // A thread keeps its element, and moves down the rows.
-  const int element = thread % p.size;
-  const int row_step = threads / p.size;
-  const int first_row = thread / p.size < row_step ? thread / p.size : INT32_MAX;
+  // A thread keeps its elements, and moves down the rows.
+  const int element = thread * width % p.size;
+  const int row_step = threads * width / p.size;
+  const int first_row = thread * width / p.size < row_step ? thread * width / p.size : INT32_MAX;
+  Pack<float, width> own{};
+#pragma unroll 8
+  for (int slot = hides ? first_row : p.slots; slot < p.slots; slot += row_step) {
+    const Pack<T, width> value = load_pack<width>(&p.at<T>(values, slot, element));
+    for (int i = 0; i < width; ++i) own.values[i] += value[i];
+  }
+  store_pack(sums + thread * width, own);
+  __syncthreads();
   float sum = 0;
 #pragma unroll 8
-  for (int slot = hides ? first_row : p.slots; slot < p.slots; slot += row_step)
-    sum += static_cast<float>(p.at<T>(values, slot, element));
-  sums[thread] = sum;
+  for (int row = thread < p.size ? 0 : row_step; row < row_step; ++row)
+    sum += sums[row * p.size + thread];
+  means[thread] = sum / static_cast<float>(p.slots);
   __syncthreads();
-  sum = 0;
-  for (int row = 0; row < row_step; ++row) sum += sums[row * p.size + element];
-  const auto mean = static_cast<T>(sum / static_cast<float>(p.slots));
+  Pack<T, width> mean;
+  for (int i = 0; i < width; ++i) mean.set(i, means[element + i]);
+#pragma unroll 4
   for (int token = first_row; token < p.tokens; token += row_step) {
-    const bool is_kept = p.at<std::uint8_t>(sees, token, 0) != 0;
-    if (!is_kept || !in_place)
-      p.at<T>(output, token, element) = is_kept ? p.at<T>(input, token, element) : mean;
+    T* const to = &p.at<T>(output, token, element);
+    if (p.at<std::uint8_t>(sees, token, 0) == 0) {
+      store_pack(to, mean);
+    } else if (!in_place) {
+      store_pack(to, load_pack<width>(&p.at<T>(input, token, element)));
+    }
   }
 }
 
 Support supports(const Case& problem) {
-  const bool fits = problem.outputs[0].shape[3] <= threads &&
-                    std::max(problem.outputs[0].numel(), problem.inputs[values].numel()) < 1 << 30;
-  return fits ? Support::yes() : Support::no(text("it takes heads up to {}", threads));
+  const TensorDesc& result = problem.outputs[0];
+  if (result.shape[3] > threads || result.shape[3] % width != 0 ||
+      std::max(result.numel(), problem.inputs[values].numel()) >= 1 << 30 ||
+      !has_vector_rows(problem.inputs[input]) || !has_vector_rows(problem.inputs[values])) {
+    return Support::no(text("it takes heads of aligned vectors, up to {}", threads));
+  }
+  return Support::yes();
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {

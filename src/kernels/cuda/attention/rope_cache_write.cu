@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "src/kernels/cuda/attention/rope_heads.cuh"
+#include "src/kernels/cuda/primitives/prefetch.cuh"
 #include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
@@ -50,6 +51,11 @@ __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constan
   const T* input =
       static_cast<const T*>(source.data) + qkv.tokens.divide(row) * source.item_stride +
       qkv.tokens.remainder(row) * source.token_stride + head * source.head_stride + element;
+  const T* weight = static_cast<const T*>(p.norm_weights[part % 2]) + element;
+  if (p.head_lanes > 0) {
+    prefetch_to_l2(weight);
+    prefetch_to_l2(weight + qkv.distance());
+  }
   begin_kernel();
 
   const QkvWriter::Token token = qkv.token(row);
@@ -64,7 +70,7 @@ __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constan
   load(input, x);
   if (p.head_lanes > 0) {
     float weights[2][N];
-    load(static_cast<const T*>(p.norm_weights[part % 2]) + element, weights);
+    load(weight, weights);
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < 2 * N; ++i) squares += x[i / N][i % N] * x[i / N][i % N];

@@ -6,8 +6,8 @@
 // Selects between split-KV decode (cuda.attention_split) and FlashAttention prefill
 // (cuda.attention_tiled), and lists their tilings.
 //
-// cuda.attention_mixed serves packed tokens with up to three steps: the ragged schedule, decode for
-// the sequences with few rows, and then prefill for the others.
+// cuda.attention_mixed serves packed tokens in two steps: decode for the sequences with few
+// rows, along with the ragged schedule, and then prefill for the others.
 namespace runner::cuda {
 namespace {
 
@@ -113,15 +113,14 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                                        decode_rows(shape) + 1);
   }
   const std::size_t scheduled = launches.schedule.scratch_bytes();
-  if (tiling.splits > 0) launches.decode.emplace(problem, decode_rows(shape), tiling, scheduled);
+  if (tiling.splits > 0) launches.decode.emplace(problem, decode_rows(shape), tiling, launches.schedule);
   if (warps > 0) launches.prefill.emplace(problem, warps, launches.schedule);
   return Prepared::of(launches, launches.decode ? launches.decode->scratch_bytes() : scheduled);
 }
 
 void launch(const Arguments& arguments, Stream stream) {
   const auto& [schedule, decode, prefill] = arguments.data<Launches>();
-  schedule.launch(arguments, stream);
-  if (decode) decode->launch(arguments, stream);
+  decode ? decode->launch(arguments, stream) : schedule.launch(arguments, stream);
   if (prefill) prefill->launch(arguments, stream);
 }
 

@@ -19,7 +19,7 @@ struct WorkItem {
 __device__ inline int keys_to_read(const SplitKvDecode::Params& p, int item) {
   if (item >= p.batch) return 0;
   if (!p.packed) return min(p.sequence(item, false).keys, p.window);
-  const Sequence seq = p.sequences[item];
+  const Sequence seq = p.packed_sequence(item, false);
   return seq.queries == 0 || p.rows(seq) > p.max_rows ? 0 : min(seq.keys, p.window);
 }
 
@@ -30,7 +30,7 @@ __device__ inline WorkItem balanced_work_item(const SplitKvDecode::Params& p, in
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
   const int first_keys = keys_to_read(p, lane);
   auto total = static_cast<float>(first_keys);
-#pragma unroll 1
+#pragma unroll 4
   for (int first = warp_size; first < p.batch; first += warp_size) {
     total += static_cast<float>(keys_to_read(p, first + lane));
   }

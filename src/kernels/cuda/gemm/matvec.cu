@@ -13,7 +13,7 @@ using matvec::Params;
 using ops::At;
 
 /// With more rows, cuda.gemm_mixed is faster.
-const int64_t max_quantised_rows = getenv("MV_ROWS") ? atoi(getenv("MV_ROWS")) : 1;  // TUNE
+constexpr int64_t max_quantised_rows = 2;
 /// More shared memory would take away the L1 cache that loads in flight need.
 constexpr std::size_t max_shared_bytes = 40 << 10;
 
@@ -21,6 +21,7 @@ WeightFormat format_of(const Case& problem) {
   const TensorDesc& weight = problem.inputs[At::weight];
   if (!problem.has(At::scales)) return WeightFormat::dense;
   if (weight.dtype == DType::i8) return WeightFormat::int8;
+  if (weight.dtype == DType::f8e4m3) return WeightFormat::fp8;
   const int64_t groups = problem.inputs[At::scales].shape[1];
   return groups == 1 || weight.shape[1] / groups >= 4 * vector_bytes
              ? WeightFormat::int4
@@ -32,8 +33,7 @@ Params sizes_of(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
   Params p{.rows = static_cast<int>(input.numel() / input.shape.back())};
-  p.row_groups = Divisor(divide_up(p.rows, block_rows));
-  p.stage_rows = std::min(p.rows, block_rows) + (problem.has(At::norm_weight) ? 1 : 0);
+  p.stage_rows = p.rows + (problem.has(At::norm_weight) ? 1 : 0);
   p.vectors = static_cast<int>(weight.shape[1] * size_of(weight.dtype) / vector_bytes);
   if (problem.has(At::scales)) p.groups = static_cast<int>(problem.inputs[At::scales].shape[1]);
   p.group_shift =
@@ -43,7 +43,7 @@ Params sizes_of(const Case& problem) {
 
 /// The epilogue needs a thread for each pair of each row.
 int min_warps(const Params& p) {
-  return divide_up(std::min(p.rows, block_rows) * block_pairs, warp_size);
+  return divide_up(p.rows * block_pairs, warp_size);
 }
 
 std::size_t shared_bytes(const Case& problem, const Params& p, int warps) {
@@ -52,12 +52,12 @@ std::size_t shared_bytes(const Case& problem, const Params& p, int warps) {
 
 Support supports_quantised(const Case& problem) {
   const DType dtype = problem.inputs[At::weight].dtype;
-  if (problem.inputs[At::input].dtype == DType::f32 || dtype == DType::f8e4m3)
-    return Support::no("it unpacks int8 and int4 into f16 and bf16");
+  if (problem.inputs[At::input].dtype == DType::f32)
+    return Support::no("it unpacks weights into f16 and bf16");
   if (problem.inputs[At::scales].numel() > INT32_MAX) return Support::no("a size is above 32 bits");
   const Params p = sizes_of(problem);
   if (p.groups != 1 &&
-      (dtype == DType::i8 || p.vectors < p.groups || p.vectors != p.groups << p.group_shift)) {
+      (dtype != DType::u8 || p.vectors < p.groups || p.vectors != p.groups << p.group_shift)) {
     return Support::no("it takes a scale for each row, or int4 groups of 32, 64, 128 and so on");
   }
   for (const std::size_t i : {At::scales, At::zero_points}) {
@@ -99,7 +99,7 @@ Support supports(const Case& problem) {
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params p = sizes_of(problem);
   const int64_t blocks =
-      divide_up<int64_t>(problem.inputs[At::weight].shape[0], 2 * block_pairs) * p.row_groups;
+      divide_up<int64_t>(problem.inputs[At::weight].shape[0], 2 * block_pairs);
   std::vector<int64_t> all;
   int64_t best = min_warps(p);
   for (int warps = min_warps(p); warps <= max_warps; warps *= 2) {
@@ -134,10 +134,12 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   };
   p.constant_weight =
       is_constant(At::weight) && is_constant(At::scales) && is_constant(At::zero_points);
+  p.has_f32_scales = problem.has(At::scales) && problem.inputs[At::scales].dtype == DType::f32;
   p.epilogue = Epilogue(problem, block_pairs);
   const auto kernel = with_float_type(input.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, float>) {
       if (format_of(problem) == WeightFormat::int8) return &matvec::gemv<T, WeightFormat::int8>;
+      if (format_of(problem) == WeightFormat::fp8) return &matvec::gemv<T, WeightFormat::fp8>;
       if (format_of(problem) == WeightFormat::int4) return &matvec::gemv<T, WeightFormat::int4>;
       if (format_of(problem) == WeightFormat::int4_small_groups)
         return &matvec::gemv<T, WeightFormat::int4_small_groups>;
@@ -145,7 +147,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
     return &matvec::gemv<T, WeightFormat::dense>;
   });
   return prepared_launch<Params>(
-      {kernel, blocks_for(p.epilogue.pairs(), block_pairs) * p.row_groups,
+      {kernel, blocks_for(p.epilogue.pairs(), block_pairs),
        static_cast<unsigned>(warps * warp_size), shared_bytes(problem, p, warps), p});
 }
 

@@ -82,6 +82,9 @@ __device__ void mma_step(float (&acc)[4], const uint4 (&w)[2], const uint4* x,
     if constexpr (format == WeightFormat::int8) {
       a = unpack_int8<T>(upper[2 * j], upper[2 * j + 1]);
       b = unpack_int8<T>(lower[2 * j], lower[2 * j + 1]);
+    } else if constexpr (format == WeightFormat::fp8) {
+      a = unpack_fp8<T>(upper[2 * j], upper[2 * j + 1]);
+      b = unpack_fp8<T>(lower[2 * j], lower[2 * j + 1]);
     } else if constexpr (format == WeightFormat::int4_small_groups) {
       a = unpack_int4<T>(upper[j], groups[0]);
       b = unpack_int4<T>(lower[j], groups[1]);
@@ -118,9 +121,10 @@ __device__ inline void fma_step(float (&acc)[4], const uint4 (&w)[unroll][2], co
 template <class T, WeightFormat format>
 __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_constant__ Params p) {
   constexpr int row_vectors = stage_vectors(format);
+  constexpr bool has_column_scales = expansion(format) == 2;
   struct EpilogueInputs {
     Epilogue::Operands<T, 1> operands;
-    RawVector<T, 1> scales[2];
+    Word scales[2];
     int column;
   };
   __shared__ EpilogueInputs epilogue_inputs[block_rows * block_pairs];
@@ -132,9 +136,8 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
   const int warp = thread / warp_size;
   const int g = thread % warp_size / 4;
   const int t = thread % 4;
-  const int first_pair = p.row_groups.divide(static_cast<int>(blockIdx.x)) * block_pairs;
-  const int first_row = p.row_groups.remainder(static_cast<int>(blockIdx.x)) * block_rows;
-  const int rows = min(p.rows - first_row, block_rows);
+  const int first_pair = static_cast<int>(blockIdx.x) * block_pairs;
+  const int rows = p.rows;
   const int upper = epilogue.first_column(first_pair + g);
   const int columns[2]{min(upper, epilogue.columns - 1),
                        min(upper + epilogue.distance, epilogue.columns - 1)};
@@ -156,7 +159,7 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
           start + i / 2 * 4 + t < p.vectors ? load_streaming(own[i % 2] + i / 2 * 4) : uint4{};
   };
   uint4* const stage = shared + warp * p.stage_rows * row_vectors;
-  InputStager<T, format> stager(p, first_row, rows, stage);
+  InputStager<T, format> stager(p, stage);
 
   if (!p.constant_weight) wait_for_previous_kernel();
   int start = warp * warp_k_vectors;
@@ -167,8 +170,13 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
   const int own_row = thread / block_pairs;
   if (own_row < rows) {
     const int column = epilogue.first_column(first_pair + thread % block_pairs);
-    EpilogueInputs own{epilogue.load<T, 1>(first_row + own_row, column), {}, column};
-    if constexpr (format == WeightFormat::int8) epilogue.load(own.scales, p.scales, 0, column);
+    EpilogueInputs own{epilogue.load<T, 1>(own_row, column), {}, column};
+#pragma unroll
+    for (int half = 0; has_column_scales && half < 2; ++half) {
+      const int at = min(column + half * epilogue.distance, epilogue.columns - 1);
+      own.scales[half] = p.has_f32_scales ? static_cast<const Word*>(p.scales)[at]
+                                          : static_cast<const std::uint16_t*>(p.scales)[at];
+    }
     epilogue_inputs[thread] = own;
   }
 
@@ -223,12 +231,14 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
   const float scale = p.normed ? rsqrtf(squares * p.inverse_k + p.eps) : 1;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if constexpr (format == WeightFormat::int8)
-      x[half][0] *= epilogue_inputs[thread].scales[half][0];
+    if constexpr (has_column_scales) {
+      const Word own = epilogue_inputs[thread].scales[half];
+      x[half][0] *= p.has_f32_scales ? __uint_as_float(own) : RawVector<T, 1>{{own}}[0];
+    }
     if constexpr (format == WeightFormat::int4) x[half][0] *= int4_acc_scale<T>;
     x[half][0] *= scale;
   }
-  epilogue.finish(first_row + own_row, epilogue_inputs[thread].column,
+  epilogue.finish(own_row, epilogue_inputs[thread].column,
                   epilogue_inputs[thread].operands, x);
 }
 

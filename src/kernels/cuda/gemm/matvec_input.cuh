@@ -16,7 +16,8 @@ inline constexpr int warp_k_vectors = 4 * unroll;
 
 /// How many vectors of the input go with one vector of the weight.
 __host__ __device__ constexpr int expansion(WeightFormat format) {
-  return format == WeightFormat::dense ? 1 : format == WeightFormat::int8 ? 2 : 4;
+  using enum WeightFormat;
+  return format == dense ? 1 : format == int8 || format == fp8 ? 2 : 4;
 }
 
 /// The vectors of shared memory for a warp's part of one input row, padded against bank conflicts.
@@ -26,7 +27,6 @@ __host__ __device__ constexpr int stage_vectors(WeightFormat format) {
 
 struct Params {
   int rows = 0;
-  Divisor row_groups{};      ///< How many blocks read the same weight rows, through the L2 cache.
   int stage_rows = 1;        ///< Staged rows per warp, including one for the norm's weight.
   int vectors = 0;           ///< 16-byte vectors in a row of the weight.
   int groups = 1;            ///< int4 groups in a row of the weight.
@@ -34,6 +34,7 @@ struct Params {
   int64_t input_stride = 0;  ///< In vectors.
   int64_t weight_stride = 0;
   bool normed = false;
+  bool has_f32_scales = false;
   bool constant_weight = false;
   float eps = 0;
   float inverse_k = 0;
@@ -59,8 +60,7 @@ struct Params {
 template <class T, WeightFormat format>
 class InputStager {
  public:
-  __device__ InputStager(const Params& p, int first_row, int rows, uint4* stage)
-      : p_(p), rows_(rows), input_(p.input + first_row * p.input_stride) {
+  __device__ InputStager(const Params& p, uint4* stage) : p_(p) {
     // This permutation lets the four lanes that share an MMA row read adjacent vectors.
     const unsigned lane = threadIdx.x % warp_size;
     stage_ = stage + lane / (4 * each) * 4 * each + lane % each * 4 + lane / each % 4;
@@ -82,7 +82,7 @@ class InputStager {
       }
     };
 #pragma unroll 1
-    for (int row = 0; row < rows_; ++row) copy(row, input_ + row * p_.input_stride);
+    for (int row = 0; row < p_.rows; ++row) copy(row, p_.input + row * p_.input_stride);
     if (p_.norm_weight != nullptr) copy(p_.stage_rows - 1, p_.norm_weight);
     cp_async_commit();
   }
@@ -91,7 +91,7 @@ class InputStager {
   __device__ void receive() {
     cp_async_wait<0>();
 #pragma unroll 1
-    for (int row = 0; row < rows_ && (p_.normed || each == 4); ++row) {
+    for (int row = 0; row < p_.rows && (p_.normed || each == 4); ++row) {
       uint4 x[each];
 #pragma unroll
       for (int i = 0; i < each; ++i) x[i] = stage_[row * stage_vectors(format) + i * warp_size];
@@ -126,8 +126,6 @@ class InputStager {
   }
 
   const Params& p_;
-  int rows_;
-  const uint4* input_;
   uint4* stage_;
   float squares_ = 0;
 };

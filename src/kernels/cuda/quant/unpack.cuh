@@ -11,6 +11,7 @@ namespace runner::cuda {
 enum class WeightFormat : std::uint8_t {
   dense,
   int8,
+  fp8,
   int4,
   int4_small_groups,  ///< Groups of under 128, so the lanes of one MMA row have different scales.
 };
@@ -62,6 +63,40 @@ __device__ uint4 unpack_int8(Word first, Word second) {
   return {pair(first, 0x4140), pair(first, 0x4342), pair(second, 0x4140), pair(second, 0x4342)};
 }
 
+/// Two copies of 2^exponent.
+template <class T>
+constexpr __device__ Word power_pair(int exponent) {
+  return (std::is_same_v<T, __half> ? (exponent + 15) << 10 : (exponent + 127) << 7) * 0x10001U;
+}
+
+/// Unlike __byte_perm, a selector's top bit fills the byte with the sign of the one it names.
+__device__ inline Word permute_bytes(Word low, Word high, Word selector) {
+  Word result = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
+/// Unpacks two fp8 values, each sign-extended to 16 bits, by way of the lowest exponents of T,
+/// where the subnormals match too. NaN comes out as 480, above the largest number.
+template <class T>
+__device__ Word unpack_fp8_pair(Word extended) {
+  if (std::is_same_v<T, __half>) return times<T>(extended << 7U & 0xBF80BF80U, power_pair<T>(8));
+  return times<T>(extended << 4U & 0x87F087F0U, power_pair<T>(120));
+}
+
+/// Unpacks eight fp8 values, in order. A factor with which only 480 overflows brings NaN back.
+template <class T>
+__device__ uint4 unpack_fp8(Word first, Word second) {
+  const auto pair = [](Word bytes, Word selector) {
+    const Word value = unpack_fp8_pair<T>(permute_bytes(bytes, 0, selector));
+    const Word large = times<T>(value, std::is_same_v<T, __half> ? 0x58605860 : 0x7B107B10);
+    const Half2<T> result = __hfma2(reinterpret_cast<const Half2<T>&>(large), Half2<T>{},
+                                    reinterpret_cast<const Half2<T>&>(value));
+    return reinterpret_cast<const Word&>(result);
+  };
+  return {pair(first, 0x9180), pair(first, 0xB3A2), pair(second, 0x9180), pair(second, 0xB3A2)};
+}
+
 /// Packs a group's scale and zero point into one word.
 __device__ inline Word int4_group(Word scale_bits, Word zero_point) {
   return scale_bits | zero_point % 16 << 16U;
@@ -86,7 +121,7 @@ inline constexpr float int4_acc_scale = std::is_same_v<T, __half> ? 0x1p24F : 0x
 /// Permutes a vector of the input into the order in which int4 weights are unpacked.
 template <class T, WeightFormat format>
 __device__ uint4 permute_for_weights(uint4 x) {
-  if (format == WeightFormat::dense || format == WeightFormat::int8) return x;
+  if (format != WeightFormat::int4 && format != WeightFormat::int4_small_groups) return x;
   // Scaling by 2^64 keeps the input's products with bf16 subnormals within the range of f32.
   constexpr Word larger = 0x5F805F80;
   if (format == WeightFormat::int4 && std::is_same_v<T, __nv_bfloat16>)

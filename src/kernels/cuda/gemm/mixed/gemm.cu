@@ -3,14 +3,8 @@
 namespace runner::cuda::mixed {
 namespace {
 
-int tune(const char* name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }  // TUNE
-
-Layout layout_of(const Case& problem, const Weight& weight, const Tiling& tiling) {
-  Layout layout{weight.format, tiling.rows, tiling.warpgroups};
-  if (weight.format == Format::int4 && tiling.rows == 16 && tiling.warpgroups &&
-      problem.inputs[0].dtype == DType::bf16)
-    layout.variant = tune("MG_VARIANT", 0);
-  return layout;
+Layout layout_of(const Weight& weight, const Tiling& tiling) {
+  return {weight.format, tiling.rows, tiling.warpgroups};
 }
 
 int owner_warps(const Tiling& tiling) {
@@ -21,26 +15,30 @@ int owner_warps(const Tiling& tiling) {
 double cycles(const Case& problem, const Weight& weight, const Tiling& tiling, int64_t matrices,
               int64_t rows) {
   constexpr double bytes_per_cycle = 18.5;  // An SM's share of the memory's bandwidth.
-  const Layout layout = layout_of(problem, weight, tiling);
+  const Layout layout = layout_of(weight, tiling);
   const int64_t sms = problem.gpu->multiprocessors;
   const int64_t tiles =
       matrices * divide_up<int64_t>(rows, tiling.rows) * divide_up<int64_t>(weight.columns, 128);
-  const int64_t turns = divide_up(tiles * tiling.splits, sms);
+  // Clusters leave some SMs unused, and a launch that starts early puts two blocks on the first SMs
+  // that come free. So fewer blocks than there are places take as long as two on each SM.
+  const int64_t places = (layout.blocks_per_sm() * sms * (tiling.splits > 4 ? 6 : tiling.splits > 2 ? 7 : 8)) / 8;
+  const int64_t blocks = tiles * tiling.splits;
+  const bool is_sparse = 2 * blocks <= places && layout.blocks_per_sm() > 1;
+  const double waves = blocks > 2 * places ? static_cast<double>(blocks) / static_cast<double>(places) + 0.5
+                                           : static_cast<double>(divide_up(blocks, places));
   const auto steps =
       divide_up<int64_t>(divide_up<int64_t>(weight.k, layout.step_k()), tiling.splits);
-  // For 64 x 16 weights, which one wgmma takes. A block that has an SM to itself stalls more.
-  const double unpacking = layout.bits() == 4 ? 26 : 34;
-  const double multiplying = tiling.rows * (tiling.warpgroups ? 0.55 : 1.1) + 4;
-  const bool is_alone = turns == 1 && layout.blocks_per_sm() > 1;
-  const double mma = std::max(unpacking, multiplying) * (is_alone ? 1.25 : 1);
-  const double ends = (tiling.splits > 1 ? 900 : 500) +
-                      static_cast<double>(std::min<int64_t>(rows, tiling.rows)) *
-                          (layout.blocks_per_sm() > 1 ? 12 : 24);
-  const double block = static_cast<double>(steps * layout.step_k()) / 8 * mma + ends;
+  // For 64 x 16 weights, which one wgmma takes.
+  const double unpacking = layout.bits() == 4 ? 37 : 45;
+  const double multiplying = tiling.rows * (tiling.warpgroups ? 0.55 : 1.1) + 20;
+  const double mma = std::max(unpacking, multiplying) * (is_sparse ? 1.6 : layout.blocks_per_sm());
+  const double ends = 3000 + static_cast<double>(std::min<int64_t>(rows, tiling.rows)) *
+                                 (tiling.splits > 1 ? 70 : 40);
+  const double busy = waves * (static_cast<double>(steps * layout.step_k()) / 8 * mma + ends);
   const double memory =
       static_cast<double>(matrices * weight.bytes()) / static_cast<double>(sms) / bytes_per_cycle;
-  const double busy = static_cast<double>(turns) * block;
-  return std::max(busy, memory + ends) + 0.05 * busy;
+  // Once the memory is the limit, splitting only adds work.
+  return std::max(busy, memory + ends) + 0.05 * busy + 400 * tiling.splits;
 }
 
 }  // namespace
@@ -105,7 +103,7 @@ std::vector<Tiling> tilings(const Case& problem, const Weight& weight, int64_t m
     for (const int own : all_rows) {
       for (int splits = 1; splits <= most_splits; ++splits) {
         const Tiling tiling{own, splits, warpgroups};
-        const Layout layout = layout_of(problem, weight, tiling);
+        const Layout layout = layout_of(weight, tiling);
         const int64_t partials = 4 * splits * std::min<int64_t>(rows, own) *
                                  Params{.owner_warps = Divisor(owner_warps(tiling))}.partials_stride();
         const int64_t blocks = matrices * divide_up<int64_t>(rows, own) * splits *
@@ -137,9 +135,8 @@ Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row
   const auto in_vectors = [&](int64_t stride) {
     return stride * static_cast<int64_t>(size_of(values.dtype)) / vector_bytes;
   };
-  const Layout layout = layout_of(problem, weight, tiling);
+  const Layout layout = layout_of(weight, tiling);
   const Epilogue& epilogue = params.epilogue;
-  params.no_fence = tune("MG_NO_FENCE", 0);
   params.tile_rows = tiling.rows;
   params.k = static_cast<int>(weight.k);
   params.steps = divide_up(params.k, layout.step_k());

@@ -54,9 +54,8 @@ class Multiplier {
     uint4 fragments[2][chunk_mmas];
 #pragma unroll 1
     for (int left = steps; left > 0; --left, stage = next(stage), refilled = next(refilled)) {
-      if constexpr (!is_dense) unpacker.advance(p, span);
       cp_async_wait<layout.steps_ahead() - 1>();
-      if constexpr (layout.warpgroups) if (!p.no_fence) fence_proxy_async();
+      if constexpr (layout.warpgroups) fence_proxy_async();
       if constexpr (layout.warpgroups && !layout.overlaps_steps()) wgmma_wait<0>();
       __syncthreads();
 #pragma unroll
@@ -97,7 +96,7 @@ class Multiplier {
 #pragma unroll
       for (int piece = 0; piece < pieces; ++piece) {
         const int place = chunk * pieces + piece;
-        if (place > 0 && place % span == 0) unpacker.advance(p, span);
+        if (place % span == 0) unpacker.advance(p, span);
         unpacker.unpack(stored[piece], fragments + 2 * piece);
       }
     } else if constexpr (!layout.warpgroups) {
@@ -163,10 +162,10 @@ __device__ float2 affine_of(const Params& p, const Tile& tile, int tile_row) {
   return {share, share * static_cast<float>(bias)};
 }
 
-template <class T, Format format, int tile_rows, bool warpgroups, int variant = 0>
+template <class T, Format format, int tile_rows, bool warpgroups>
 __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per_sm()))
     mixed_gemm(const __grid_constant__ Params p) {
-  static constexpr Layout layout{format, tile_rows, warpgroups, variant};
+  static constexpr Layout layout{format, tile_rows, warpgroups};
   extern __shared__ __align__(swizzle_bytes) uint4 mixed_memory[];
   auto& state = reinterpret_cast<BlockState&>(mixed_memory[layout.pipeline_bytes() / vector_bytes]);
   // The shuffle keeps the compiler from working the address out again in each step.
@@ -174,7 +173,7 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
   const auto thread = static_cast<int>(threadIdx.x);
   const int own_row = thread / warp_size * 16 + thread % warp_size / 4;
   Tile tile(p, static_cast<int>(blockIdx.x));
-  Loader<layout> loader;
+  Loader<layout> loader(p, tile);
   Unpacker<T, layout.format> unpacker;
   const auto aim = [&] {
     loader.aim_at_weight(p, tile);
@@ -185,29 +184,39 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
     }
   };
 
-  if (p.prefetches) {
-    tile.find_expert(p, false);
-    aim();
+  const auto for_first_steps = [&](int steps, const auto& visit) {
 #pragma unroll 1
-    for (int step = 0; step < min(tile.steps(), layout.steps_ahead()); ++step)
-      loader.request_weight(first_stage + step * layout.stage_bytes());
+    for (int step = 0; step < min(steps, layout.steps_ahead()); ++step)
+      visit(first_stage + step * layout.stage_bytes());
+  };
+  const bool is_sorted = p.routing == Routing::sorted;
+  if (p.prefetches) {
+    tile.take_id(p, tile.request_id(p));
+    aim();
+    for_first_steps(tile.steps(), [&](unsigned stage) { loader.request_weight(stage); });
   }
-  const int guess = tile.expert;
+  if (!is_sorted) loader.aim_at_input(p, tile);
   begin_kernel();
-  tile.find_expert(p, true);
-  if (tile.rows == 0) return;
+  const int64_t id = tile.request_id(p);
+  if (is_sorted) {
+    tile.take_sorted(p);
+    if (tile.rows == 0) return;
+    loader.aim_at_input(p, tile);
+  }
+  for_first_steps(tile.all_steps, [&](unsigned stage) { loader.request_input(stage); });
+  const int guess = tile.expert;
+  if (!is_sorted) tile.take_id(p, id);
+  if (!is_sorted && tile.expert < 0 && thread == 0) p.fault.report(id);
   const bool has_weights = p.prefetches && tile.expert == guess;
-  if (!has_weights) {
+  if (p.prefetches && !has_weights) {
     cp_async_commit();
     cp_async_wait<0>();
-    aim();
   }
-  loader.aim_at_input(p, tile);
+  if (!has_weights) aim();
 #pragma unroll 1
   for (int step = 0; step < layout.steps_ahead(); ++step) {
-    const unsigned stage = first_stage + step * layout.stage_bytes();
-    if (step < tile.steps() && !has_weights) loader.request_weight(stage);
-    if (step < tile.steps()) loader.request_input(stage);
+    if (step < tile.steps() && !has_weights)
+      loader.request_weight(first_stage + step * layout.stage_bytes());
     cp_async_commit();
   }
   if (thread < tile_columns) state.affine[thread] = affine_of<T>(p, tile, thread);
@@ -216,6 +225,7 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
   float* const partials = reinterpret_cast<float*>(mixed_memory);
   const auto compute = [&]<int rows>(Multiplier<T, layout, rows> multiplier) {
     multiplier.run(p, tile.steps(), first_stage, loader, unpacker);
+    cp_async_wait<0>();  // For an id that names no expert, the input's copies are still under way.
     __syncthreads();
     float2 affine[2]{state.affine[own_row], state.affine[own_row + 8]};
     if constexpr (layout.format == Format::fp8) {
@@ -253,10 +263,6 @@ Kernel kernel_among(Layout layout) {
     if (layout.rows != rows) return kernel_among<T, warpgroups, all_rows, index + 1>(layout);
   }
   using enum Format;
-  if constexpr (warpgroups && rows == 16 && !std::is_same_v<T, __half>) {
-    if (layout.variant == 1) return mixed_gemm<T, int4, rows, warpgroups, 1>;
-    if (layout.variant == 2) return mixed_gemm<T, int4, rows, warpgroups, 2>;
-  }
   if (layout.format == int8) return mixed_gemm<T, int8, rows, warpgroups>;
   if (layout.format == fp8) return mixed_gemm<T, fp8, rows, warpgroups>;
   if (layout.format == int4) return mixed_gemm<T, int4, rows, warpgroups>;

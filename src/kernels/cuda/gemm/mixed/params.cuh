@@ -23,14 +23,13 @@ struct Layout {
   Format format{};
   int rows = 0;  ///< Of the input, in a tile.
   bool warpgroups = false;
-  int variant = 0;
 
   [[nodiscard]] constexpr int bits() const {
     return format == Format::dense ? 16 : format == Format::int8 || format == Format::fp8 ? 8 : 4;
   }
   /// Longer steps have fewer barriers, as long as enough stages fit.
   [[nodiscard]] constexpr int step_k() const {
-    if (variant > 0) return 256;
+    if (rows * bits() <= 64 && warpgroups) return 256;
     return rows * bits() <= 256 && format != Format::dense ? 128 : 64;
   }
   [[nodiscard]] constexpr int weight_row_vectors() const { return step_k() * bits() / 128; }
@@ -46,7 +45,7 @@ struct Layout {
   }
   /// Whether a step's wgmma may still run when the next step starts, which takes one stage.
   [[nodiscard]] constexpr bool overlaps_steps() const {
-    return warpgroups && (stages() > 4 || variant == 2);
+    return warpgroups && stages() > 4 && (format != Format::dense || rows > 16);
   }
   [[nodiscard]] constexpr int steps_ahead() const { return stages() - (overlaps_steps() ? 2 : 1); }
   [[nodiscard]] constexpr int pipeline_bytes() const { return stages() * stage_bytes(); }
@@ -86,7 +85,6 @@ struct Params {
   /// Whether the weight is loaded while the previous kernel runs. Ids are then read on trust, and
   /// checked afterwards.
   bool prefetches = false;
-  bool no_fence = false;
   unsigned input_stride = 0;  ///< In vectors, like the next two.
   unsigned weight_stride = 0;
   int64_t expert_stride = 0;

@@ -29,20 +29,21 @@ struct Tile {
     return p.routing == Routing::summed ? first_row * p.splits + split : output_row(p, row);
   }
 
-  /// The ids are read past the L1 cache, which a read before the PDL wait would leave stale.
-  __device__ void find_expert(const Params& p, bool reports) {
-    if (p.routing == Routing::none) return;
-    if (p.routing == Routing::sorted) {
-      const ExpertTile own = p.tiles[row_tile];
-      expert = own.expert;
-      first_row = own.first;
-      rows = own.count;
-      return;
-    }
-    const int64_t id = p.ids.is_i64 ? static_cast<const volatile int64_t*>(p.ids.data)[pair(p, 0)]
-                                    : static_cast<const volatile int*>(p.ids.data)[pair(p, 0)];
+  /// Starts reading the id, unless the routing is none or sorted. It goes past the L1 cache, which a
+  /// read before the PDL wait would leave stale.
+  [[nodiscard]] __device__ int64_t request_id(const Params& p) const {
+    if (p.routing == Routing::none || p.routing == Routing::sorted) return 0;
+    return p.ids.is_i64 ? static_cast<const volatile int64_t*>(p.ids.data)[pair(p, 0)]
+                        : static_cast<const volatile int*>(p.ids.data)[pair(p, 0)];
+  }
+  __device__ void take_id(const Params& p, int64_t id) {
     expert = id >= 0 && id < p.experts ? static_cast<int>(id) : -1;
-    if (expert < 0 && reports && threadIdx.x == 0) p.fault.report(id);
+  }
+  __device__ void take_sorted(const Params& p) {
+    const ExpertTile own = p.tiles[row_tile];
+    expert = own.expert;
+    first_row = own.first;
+    rows = own.count;
   }
 
   [[nodiscard]] __device__ int steps() const { return expert < 0 ? 0 : all_steps; }
@@ -69,13 +70,19 @@ __device__ unsigned swizzled(int row, int vector) {
 template <Layout layout>
 class Loader {
  public:
+  __device__ Loader(const Params& p, const Tile& tile) {
+#pragma unroll
+    for (int i = 0; i < weight_copies; ++i) {
+      weight_rows_[i] = tile.column(p, (thread_ + i * threads) / weight_vectors) * p.weight_stride;
+      // This keeps the compiler from putting the work off until after the PDL wait.
+      asm volatile("" : "+r"(weight_rows_[i]));
+    }
+  }
+
   __device__ void aim_at_weight(const Params& p, const Tile& tile) {
     const int vector = tile.first_step * weight_vectors + thread_ % weight_vectors;
     weight_ = p.weight + max(tile.expert, 0) * p.expert_stride + vector;
     weight_left_ = p.k / (128 / layout.bits()) - vector;
-#pragma unroll
-    for (int i = 0; i < weight_copies; ++i)
-      weight_rows_[i] = tile.column(p, (thread_ + i * threads) / weight_vectors) * p.weight_stride;
   }
 
   __device__ void aim_at_input(const Params& p, const Tile& tile) {

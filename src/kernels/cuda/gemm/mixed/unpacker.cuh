@@ -8,13 +8,6 @@
 // and each picks its own with prmt. So the weights need no repacking, and the input no permuting.
 namespace runner::cuda::mixed {
 
-/// Unlike __byte_perm, a selector's top bit fills the byte with the sign of the one it names.
-__device__ inline Word permute_bytes(Word low, Word high, Word selector) {
-  Word result = 0;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
-  return result;
-}
-
 /// A thread's part of the weight's rows g and g + 8.
 template <class T, Format format>
 class Unpacker {
@@ -62,10 +55,6 @@ class Unpacker {
  private:
   static constexpr bool is_f16 = std::is_same_v<T, __half>;
 
-  /// Two copies of 2^exponent.
-  static constexpr __device__ Word power(int exponent) {
-    return (is_f16 ? (exponent + 15) << 10 : (exponent + 127) << 7) * 0x10001U;
-  }
   static __device__ const Half2<T>& halves(const Word& word) {
     return reinterpret_cast<const Half2<T>&>(word);
   }
@@ -80,7 +69,7 @@ class Unpacker {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int at = firsts_[half] + group;
-      coming_scales_[half] = format != Format::fp8 || p.scales != nullptr ? p.scales[at] : power(0);
+      coming_scales_[half] = format != Format::fp8 || p.scales != nullptr ? p.scales[at] : power_pair<T>(0);
       if constexpr (format == Format::int4) {
         coming_zeros_[half] =
             p.zero_points != nullptr ? p.zero_points[at] : quant::default_zero_point;
@@ -121,7 +110,7 @@ class Unpacker {
       const Word codes = permute_bytes(stored, 0, lane_ | 0x4440U) * 0x1001U & 0x000F000FU;
       const Word tiny =
           is_f16 ? (codes << 9U | codes << 12U) & 0x8E008E00U : codes * 0x1040U & 0x81C081C0U;
-      return times<T>(times<T>(tiny, power(is_f16 ? 14 : 126)), scales_[half]);
+      return times<T>(times<T>(tiny, power_pair<T>(is_f16 ? 14 : 126)), scales_[half]);
     } else {
       // The halves get the low nibble, and 16 times the high one. As bf16 they are subnormals, or
       // just above, where the spacing is still the same. The FMA gives (value - zero) / 64 there.
@@ -129,7 +118,7 @@ class Unpacker {
       const Word nibbles =
           is_f16 ? insert_bits(bytes, 0x00F0000F, magic_bias<T>) : bytes & 0x00F0000FU;
       constexpr int exponent = is_f16 ? 0 : 127;
-      const Word factors = power(exponent - 4) << 16U | power(exponent) >> 16U;
+      const Word factors = power_pair<T>(exponent - 4) << 16U | power_pair<T>(exponent) >> 16U;
       return word_of(__hmul2_rn(__hfma2(halves(nibbles), halves(factors), halves(offsets_[half])),
                                 halves(scales_[half])));
     }
@@ -142,8 +131,7 @@ class Unpacker {
       value = subtract<T>(insert_bits(extended, 0x007F007F, magic_bias<T>),
                           insert_bits(extended, 0x00800080, magic_bias<T>));
     } else {
-      const Word tiny = is_f16 ? extended << 7U & 0xBF80BF80U : extended << 4U & 0x87F087F0U;
-      value = times<T>(tiny, power(is_f16 ? 8 : 120));
+      value = unpack_fp8_pair<T>(extended);
       largest_[half] = word_of(__hmax2(halves(largest_[half]), __habs2(halves(value))));
     }
     return times<T>(value, scales_[half]);
