@@ -47,6 +47,7 @@ CASES = {
     "llama1b": STEPS,
     "llama-1b": STEPS,
     "llama8b": ["serve-b384-s4096"],
+    "llama8b:fp8": ["serve-b768-s4096", "--quantize=fp8", "--fp8-cache"],
     "qwen3-30b-a3b": [*STEPS, ONE_SEQUENCE],
     "gpt-oss-20b": [*STEPS, ONE_SEQUENCE],
     "whisper-small": [f"serve-b{batch}-i1-o{WHISPER_TOKENS}-warm" for batch in (1, 16)],
@@ -148,7 +149,7 @@ def main() -> None:
     if unknown := [name for name in args.models if name not in CASES]:
         parser.error(f"there is no model {', '.join(unknown)}")
     for name in args.models:
-        model = str(exported(name, args.out)) if name in CONFIGS else name
+        model = str(exported(name, args.out)) if name in CONFIGS else name.partition(":")[0]
         if args.export_only:
             continue
         print(name, flush=True)

@@ -40,10 +40,7 @@ class Trial {
 class Bench {
  public:
   Bench(const Context& context, StepModel model, bool kernels)
-      : context_(context),
-        random_(context, DType::bf16),
-        model_(std::move(model)),
-        kernels_(kernels) {}
+      : context_(context), model_(std::move(model)), kernels_(kernels) {}
 
   /// Each of `batch` sequences brings the last `tokens` of its `length` tokens.
   void step(const std::string& name, int64_t batch, int64_t tokens, int64_t length) {
@@ -72,8 +69,10 @@ class Bench {
       inputs.push_back(context_.to_device(Tensor::from(input.shape, values).cpu(input.dtype)));
     }
     TensorList pools;
-    for (const NamedDesc& pool : plan.states())
-      pools.push_back(random_.normal(pool.name, pool, 0, 1));
+    for (const NamedDesc& pool : plan.states()) {
+      pools.push_back(context_.empty(pool));
+      random_fill(pools[pools.size() - 1], pools.size());
+    }
     const Execution execution = plan.bind(
         {inputs, pools, plan.allocate_outputs(), context_.allocate(plan.workspace_bytes())});
     const auto stream = context_.create_stream();
@@ -136,7 +135,6 @@ class Bench {
   static constexpr int64_t least_vocabulary = 30000;
 
   Context context_;
-  tools::RandomTensors random_;
   StepModel model_;
   bool kernels_;
   std::optional<OpsRunner> runner_;
@@ -161,6 +159,7 @@ int main(int count, char** words) try {
   std::vector<std::string> names;
   std::string device = "cuda";
   std::string quantization = "none";
+  bool fp8_cache = false;
   bool kernels = false;
   app.add_option("model", model, "llama1b, llama8b, or the folder of an export")->required();
   app.add_option("cases", names,
@@ -169,11 +168,13 @@ int main(int count, char** words) try {
       ->required();
   app.add_option("--device", device);
   app.add_option("--quantize", quantization, "fp8, int8 or int4");
+  app.add_flag("--fp8-cache", fp8_cache);
   app.add_flag("--kernels", kernels, "Also print each step's time by kernel");
   CLI11_PARSE(app, count, words);
 
   const Context context({.device = Device::parse(device)});
-  Bench bench(context, load(context, model, parse_quantization(quantization)), kernels);
+  const StepModel loaded = load(context, model, parse_quantization(quantization));
+  Bench bench(context, fp8_cache ? with_fp8_caches(loaded) : loaded, kernels);
   for (const std::string& name : names) {
     const Trial trial(name);
     if (trial.is("decode")) {

@@ -138,7 +138,10 @@ void bind_engine(nb::module_& module) {
 
   nb::class_<StepModel>(module, "StepModel")
       .def_ro("step", &StepModel::step, nb::rv_policy::copy)
-      .def_ro("encoder", &StepModel::encoder, nb::rv_policy::copy);
+      .def_ro("encoder", &StepModel::encoder, nb::rv_policy::copy)
+      .def(
+          "with_fp8_caches", [](const StepModel& self) { return with_fp8_caches(self); },
+          WithoutGil());
 
   nb::class_<HeldEngine>(module, "Engine")
       .def(

@@ -59,6 +59,7 @@ class Engine:
         step_tokens: The tokens of one step. Longer prompts are cut into chunks.
         cache_tokens: What the KV caches hold for all requests together.
         max_waiting: With so many in the queue, `submit` raises an Error with the code "limit".
+        fp8_cache: Whether keys and values are stored in fp8, in half the memory.
         tokenizer: One of transformers, in place of the checkpoint's own.
     """
 
@@ -72,11 +73,14 @@ class Engine:
         page_size: int = 16,
         max_waiting: int = 4096,
         reuse_prefixes: bool = True,
+        fp8_cache: bool = False,
         tokenizer: Any = None,
     ) -> None:
         if not isinstance(model, Exported | Llama):
             raise Error("argument", "the model must be a models.Exported or a models.Llama")
         step_model = model._core.step_model()
+        if fp8_cache:
+            step_model = step_model.with_fp8_caches()
         self._encoder = step_model.encoder.inputs()[0] if step_model.encoder else None
         self._text = Text(model.checkpoint, tokenizer)
         self._core = _core.Engine(

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runner/ops/serving.h"
+
 namespace runner {
 
 ValueType attention_result(const Inference& node, std::size_t query_rank, std::size_t kv_rank,
@@ -10,7 +12,9 @@ ValueType attention_result(const Inference& node, std::size_t query_rank, std::s
   require_floating(node, 0);
   for (std::size_t i = 0; i < 3; ++i) {
     node.require_rank(i, i == 0 ? query_rank : kv_rank);
-    node.require_same_dtype(i, 0);
+    const bool is_fp8_pool = i > 0 && node.op().name == ops::PagedAttention::name &&
+                             node.input(1).dtype == DType::f8e4m3;
+    node.require_same_dtype(i, is_fp8_pool ? 1 : 0);
   }
   const Dims& query = node.input(0).shape;
   const Dims& key = node.input(1).shape;

@@ -22,7 +22,9 @@ void require_list(const Inference& node, std::size_t index, const Dim& count,
 Types infer_paged_write(const Inference& node) {
   for (std::size_t i = 0; i < 4; ++i) {
     node.require_rank(i, i < 2 ? 4 : 3);
-    node.require_same_dtype(i, 0);
+    const bool narrows =
+        i >= 2 && node.input(0).dtype == DType::f8e4m3 && is_floating(node.input(2).dtype);
+    node.require_same_dtype(i, narrows ? 2 : 0);
   }
   const Dims& pool = node.input(0).shape;
   const Dim& tokens = node.input(2).shape[0];
@@ -81,7 +83,7 @@ Work packed_work(const Op& op, Descs inputs, const TensorDesc& output, std::size
   const std::size_t window = op.as<ops::Attention>().sliding_window.value_or(keys);
   const std::size_t read = batch * std::min(keys, window + queries) * key[key.size() - 2];
   const std::size_t sizes = query[2] + output.shape[2];
-  return {(read + query[0] * query[1]) * sizes * size_of(output.dtype),
+  return {(read * size_of(inputs[1]->dtype) + query[0] * query[1] * size_of(output.dtype)) * sizes,
           2 * pairs * query[1] * sizes};
 }
 

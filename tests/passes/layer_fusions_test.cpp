@@ -70,27 +70,32 @@ class Layer {
     const Value k = turned("k_proj", 1);
     const Value v = heads(x, "v_proj", 1);
     const Dims cache{"batch", 1, 16, 64};
-    const auto kv = graph.add(ops::KvCacheWrite{},
-                              {graph.state("keys", dtype, cache), graph.state("values", dtype, cache), k, v,
-                               graph.input("positions", DType::i64, {"tokens"})},
-                              "write", {"", ""});
+    const auto kv =
+        graph.add(ops::KvCacheWrite{},
+                  {graph.state("keys", dtype, cache), graph.state("values", dtype, cache), k, v,
+                   graph.input("positions", DType::i64, {"tokens"})},
+                  "write", {"", ""});
     graph.output("mixed", graph.add(ops::Attention{}, {q, kv[0], kv[1]}));
   }
 
   void mixture_of_experts() {
     const auto experts = [&](const Value& input, const Value& ids, std::int64_t out) {
       const Tensor weight = random(host, dtype, {4, out, input.dim(-1).value()}, ++seed_, 0.1F);
-      return graph.add(ops::ExpertLinear{}, {input, graph.constant(text("w{}", seed_), weight), ids});
+      return graph.add(ops::ExpertLinear{},
+                       {input, graph.constant(text("w{}", seed_), weight), ids});
     };
     const Value normed = graph.add(ops::RmsNorm{}, {x, graph.input("norm", dtype, {128})});
     const Value rows = graph.add(ops::Reshape{{"batch*tokens", 128}}, {normed});
     const Value scores = graph.add(ops::Cast{DType::f32}, {linear(rows, "router", 4)});
-    const auto top = graph.add(ops::Topk{2}, {graph.add(ops::Softmax{}, {scores})}, "top", {"", ""});
+    const auto top =
+        graph.add(ops::Topk{2}, {graph.add(ops::Softmax{}, {scores})}, "top", {"", ""});
     const Value total = graph.add(ops::Sum{std::vector<std::int64_t>{-1}, true}, {top[0]});
     const Value shares = graph.add(ops::Cast{dtype}, {graph.add(ops::Div{}, {top[0], total})});
-    const auto halves = graph.add(ops::Split{{32, 32}, -1}, {experts(rows, top[1], 64)}, "halves", {"", ""});
+    const auto halves =
+        graph.add(ops::Split{{32, 32}, -1}, {experts(rows, top[1], 64)}, "halves", {"", ""});
     const Value inner = graph.add(ops::Mul{}, {graph.add(ops::Silu{}, {halves[0]}), halves[1]});
-    const Value each = graph.add(ops::Mul{}, {experts(inner, top[1], 128), graph.add(ops::Unsqueeze{-1}, {shares})});
+    const Value each = graph.add(
+        ops::Mul{}, {experts(inner, top[1], 128), graph.add(ops::Unsqueeze{-1}, {shares})});
     const Value sum = graph.add(ops::Sum{std::vector<std::int64_t>{1}}, {each});
     graph.output("y", graph.add(ops::Add{}, {x, graph.add(ops::Reshape{x.shape()}, {sum})}));
   }
@@ -110,29 +115,44 @@ class LayerFusions : public testing::Test, public Layer {};
 TEST_F(LayerFusions, RopeFromTablesJoinsTheLinear) {
   exported_attention(false);
   EXPECT_EQ(fused(),
-            "fused_qkv[linear rope_cache_write[rotary_embedding rotary_embedding kv_cache_write]] attention");
+            "fused_qkv[linear rope_cache_write[rotary_embedding rotary_embedding kv_cache_write]] "
+            "attention");
 }
 
 TEST_F(LayerFusions, TheNormsOfHeadsJoinTheCacheWrite) {
   exported_attention(true);
   EXPECT_EQ(fused(),
-            "linear rope_cache_write[rms_norm rms_norm rope_cache_write[rotary_embedding rotary_embedding kv_cache_write]] attention");
+            "linear rope_cache_write[rms_norm rms_norm rope_cache_write[rotary_embedding "
+            "rotary_embedding kv_cache_write]] attention");
 }
 
 TEST_F(LayerFusions, AMixtureOfExpertsIsThreeOps) {
   mixture_of_experts();
-  EXPECT_EQ(fused(),
-            "router[rms_norm router[linear routing[cast softmax topk sum div cast]]] "
-            "fused_experts[expert_linear gated[silu mul]] fused_experts[expert_linear mul sum add]");
+  EXPECT_EQ(
+      fused(),
+      "router[rms_norm router[linear routing[cast softmax topk sum div cast]]] "
+      "fused_experts[expert_linear gated[silu mul]] fused_experts[expert_linear mul sum add]");
+}
+
+TEST_F(LayerFusions, AnFp8SiblingOfAnOddWidthStaysApart) {
+  for (const std::int64_t width : {16, 1, 32})
+    graph.output(text("y{}", width), linear(x, text("l{}", width), width));
+  graph = quantize_linears(host, graph, Quantization::fp8);
+  EXPECT_EQ(fused(), "quantize scaled_linear scaled_linear");
 }
 
 TEST_F(LayerFusions, QuantisedSiblingsAreJoinedAsTheyAre) {
   mlp();
   const Graph plain = graph;
   graph = quantize_linears(host, plain, Quantization::int4);
-  EXPECT_THAT(fused(), testing::StartsWith("fused_linear[rms_norm fused_linear[dequantize fused_linear[linear gated[silu mul]]]] "));
+  EXPECT_THAT(
+      fused(),
+      testing::StartsWith(
+          "fused_linear[rms_norm fused_linear[dequantize fused_linear[linear gated[silu mul]]]] "));
   graph = quantize_linears(host, plain, Quantization::fp8);
-  EXPECT_EQ(fused(), "fused_linear[rms_norm fused_linear[fused_linear[quantize scaled_linear] gated[silu mul]]] fused_linear[quantize scaled_linear add]");
+  EXPECT_EQ(fused(),
+            "fused_linear[rms_norm fused_linear[fused_linear[quantize scaled_linear] gated[silu "
+            "mul]]] fused_linear[quantize scaled_linear add]");
 }
 
 TEST_F(LayerFusions, MakeOneOpOfTheWayToAttention) {

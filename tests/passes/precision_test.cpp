@@ -138,9 +138,11 @@ TEST_P(Precision, AQuotientOfIntegersMayMeetAWeight) {
 
 TEST_P(Precision, QuantisedWeightsKeepTheirScales) {
   const Value weight = graph.constant("weight", random(context, f32, {16, 32}, 1));
-  graph.output("y", graph.add(ops::Linear{}, {graph.input("x", f32, {32}), weight}));
+  const Value rows = graph.add(ops::Reshape{{130, 32}}, {graph.input("x", f32, {130 * 32})});
+  graph.output("y", graph.add(ops::Linear{}, {rows, weight}));
   const Graph plain = graph;
-  const Floats x = random(context, f32, {32}, 2).to_vector<float>();
+  // So many rows are rounded to fp8 in f16 too, and these give the same fp8 values in both types.
+  const Floats x = random(context, f16, {130, 32}, 2).cpu(f32).to_vector<float>();
   for (const Quantization format : {Quantization::int8, Quantization::int4, Quantization::fp8}) {
     graph = quantize_linears(context, plain, format);
     EXPECT_LT(relative_error(floats(context, run(as(f16), x)), floats(context, run(graph, x))),

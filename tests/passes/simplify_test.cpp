@@ -10,6 +10,16 @@ using testing::IsEmpty;
 class Simplify : public Rewriting {};
 INSTANTIATE_ON_EACH_DEVICE(Simplify);
 
+TEST_P(Simplify, ATransposedOuterProductIsAMultiplication) {
+  const auto product = [&](const Dim& left, const Dim& right) {
+    start(f32);
+    return ops_for(
+        op<ops::Transpose>(op<ops::Matmul>(input({2, 3, left}), input({right, "tokens"}))));
+  };
+  EXPECT_THAT(product(1, 1), testing::Not(testing::Contains("matmul")));
+  EXPECT_THAT(product(2, 2), testing::Contains("matmul"));
+}
+
 TEST_P(Simplify, ComputesEqualNodesOnceUnderBothPaths) {
   const Value x = input({"tokens"});
   const Value first = graph.add(ops::Cumsum{}, {mul(x, 2)}, "first");

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import opsrunner
 import pretrained_models as small
@@ -63,6 +64,118 @@ def test_a_family_gives_transformers_ids_alone_and_in_a_mixed_batch(
     torch.testing.assert_close(
         found[1], small.logits(theirs, prompt, encoded), atol=1e-4, rtol=1e-4
     )
+
+
+WIDE = {"hidden_size": 128, "intermediate_size": 192, "moe_intermediate_size": 64}
+LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 32, "v_head_dim": 32}
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize(
+    ("family", "kernels"),
+    [
+        ("llama", {"cuda.matvec", "cuda.attention_mixed"}),
+        ("gemma3", {"cuda.attention_mixed"}),
+        ("mixtral", {"cuda.gemm_experts"}),
+        ("qwen3_moe", {"cuda.gemm_experts", "cuda.rope_cache_write"}),
+        ("gpt_oss", {"cuda.gemm_experts", "cuda.attention_mixed"}),
+        ("deepseek_v3", {"cuda.gemm_experts", "cuda.routing", "cuda.attention_latent"}),
+    ],
+)
+def test_the_fast_kernels_are_as_exact_as_transformers(family, kernels, dtype, gpu, tmp_path):
+    sizes = WIDE | (LATENT if family == "deepseek_v3" else {"head_dim": 64})
+    checkpoint = small.save_family(family, tmp_path / "checkpoint", 0.08, **sizes)
+    opsrunner.export_pretrained(checkpoint, tmp_path / "export", dtype)
+    ours = opsrunner.models.Exported(gpu, tmp_path / "export")
+    dims = {"batch": 1, "tokens": 1, "page_size": 4, "pages": 8, "max_pages": 8}
+    used = {
+        own.kernel for own in opsrunner.OpsRunner(gpu, ours.step_graph()).setup_for(dims).kernels
+    }
+    assert kernels <= used
+    assert not [name for name in used if name.endswith("_plain")]
+
+    verifying = opsrunner.Context(verify=True)
+    with opsrunner.Engine(
+        opsrunner.models.Exported(verifying, tmp_path / "export"), max_batch=1, cache_tokens=32
+    ) as engine:
+        assert len(engine.submit([5, 9, 33], 6, stop_at_eos=False).wait()) == 6
+
+    exact = small.reference(checkpoint)
+    rounded = small.reference(checkpoint).to(torch.float16 if dtype == "f16" else torch.bfloat16)
+    prompts = [prompt for prompt, _ in small.requests(exact, (1, 5, 14, 40))]
+    with opsrunner.Engine(ours, max_batch=4, step_tokens=33, cache_tokens=256) as engine:
+
+        def submit(prompt):
+            return engine.submit(prompt, NEW, stop_at_eos=False, logprobs=0)
+
+        together = [list(own) for own in [submit(prompt) for prompt in prompts]]
+        alone = [list(submit(prompt)) for prompt in prompts]
+
+    def scores(model, prompt, ids):
+        rows = small.logits(model, prompt + ids)[len(prompt) - 1 : -1].float().log_softmax(-1)
+        return rows[range(NEW), ids]
+
+    for generations in (together, alone):
+        errors, their_errors = [], []
+        for prompt, tokens in zip(prompts, generations, strict=True):
+            ids = [token.id for token in tokens]
+            wanted = scores(exact, prompt, ids)
+            errors.append(torch.tensor([token.logprob for token in tokens]) - wanted)
+            their_errors.append(scores(rounded, prompt, ids) - wanted)
+        # A quantile, since a token near a tie may go to another expert.
+        error, limit = (torch.cat(own).abs().quantile(0.8) for own in (errors, their_errors))
+        assert error < 2 * limit
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("llama", "f32"), ("llama", "f16"), ("qwen3", "f16"), ("whisper", "f32")]
+)
+def test_an_fp8_cache_is_transformers_with_rounded_keys_and_values(
+    family, dtype, device, request, tmp_path, monkeypatch
+):
+    sizes = {} if family == "whisper" else {"hidden_size": 128, "head_dim": 64}
+    checkpoint = small.save_family(family, tmp_path / "checkpoint", 0.1, **sizes)
+    context, theirs = request.getfixturevalue(device), small.reference(checkpoint)
+    opsrunner.export_pretrained(checkpoint, tmp_path / "export", dtype)
+    models = [opsrunner.models.Exported(context, tmp_path / "export")]
+    if family == "llama":
+        models.append(opsrunner.models.Llama(context, checkpoint, dtype))
+    source = sys.modules[type(theirs).__module__]
+    plain, rounds = source.eager_attention_forward, [False]
+
+    def attend(module, query, key, value, *rest, **named):
+        if rounds[0] and getattr(module, "is_decoder", True):
+            key, value = (own.to(torch.float8_e4m3fn).float() for own in (key, value))
+        return plain(module, query, key, value, *rest, **named)
+
+    monkeypatch.setattr(source, "eager_attention_forward", attend)
+    requests = small.requests(theirs, (3, 45, 9))
+    for model in models:
+        with opsrunner.Engine(model, cache_tokens=256, fp8_cache=True) as engine:
+            generations = [
+                engine.submit(prompt, NEW, encoder_input=encoded, stop_at_eos=False, logprobs=0)
+                for prompt, encoded in requests
+            ]
+            results = [list(own) for own in generations]
+        errors = {False: [], True: []}
+        for (prompt, encoded), tokens in zip(requests, results, strict=True):
+            ids = [token.id for token in tokens]
+            for rounds[0], own in errors.items():
+                rows = small.logits(theirs, prompt + ids, encoded)[len(prompt) - 1 : -1]
+                wanted = rows.log_softmax(-1)[range(NEW), ids]
+                own.append(torch.tensor([token.logprob for token in tokens]) - wanted)
+        unrounded, rounded = (torch.cat(own).abs().median() for own in errors.values())
+        # In f16, some keys and values tip to the next fp8 number, so it is only the nearer one.
+        assert rounded < unrounded * (0.01 if dtype == "f32" else 1)
+
+
+def test_an_fp8_cache_is_refused_for_a_wide_latent(cpu, tmp_path):
+    opsrunner.export_pretrained(
+        small.save_family("deepseek_v3", tmp_path / "own", **LATENT), tmp_path / "export"
+    )
+    with refused("unsupported", "key_cache.0", "up to 256"):
+        opsrunner.Engine(opsrunner.models.Exported(cpu, tmp_path / "export"), fp8_cache=True)
 
 
 def generated(context, folder, prompt=(5, 9, 33), **loading):

@@ -32,10 +32,10 @@ def round_to_fp8(_, inputs):
     return (inputs[0] / scale).to(torch.float8_e4m3fn).float() * scale
 
 
-def wanted(root, name):
+def wanted(root, name, rounds_inputs=True):
     twin = small.reference(root / name / "twin")
     for part in twin.model.modules():
-        if name == "llama-fp8_channel" and isinstance(part, torch.nn.Linear):
+        if rounds_inputs and name == "llama-fp8_channel" and isinstance(part, torch.nn.Linear):
             part.register_forward_pre_hook(round_to_fp8)
     return small.logits(twin, IDS)
 
@@ -75,9 +75,11 @@ def test_a_format_gives_the_logits_of_its_dequantised_model(name, kind, device, 
     if kind == "Exported":  # The built-in model has them in its layers' graphs.
         assert kept > packed * (0.3 if name in WIDENED else 0.9)
 
-    # Where inputs are rounded to fp8, 16 bits tip some of them the other way.
+    # Where inputs are rounded to fp8, 16 bits tip some of them the other way. A GPU does not round
+    # so few rows.
+    rounds = name == "llama-fp8_channel" and device == "cpu"
     half = load(context, root, name, kind, "f16")
-    assert error(context, half, expected) < (0.05 if name == "llama-fp8_channel" else 0.005)
+    assert error(context, half, wanted(root, name, rounds)) < (0.05 if rounds else 0.005)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ AttentionShape::AttentionShape(const Case& problem)
   const auto params = problem.op.as<ops::Attention>();
   scale = static_cast<float>(params.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(size, 1))));
   causal = params.is_causal;
+  has_fp8_cache = problem.inputs[1].dtype == DType::f8e4m3;
   softcap = static_cast<float>(params.softcap.value_or(0));
   const std::int64_t farthest = causal ? slots : std::max(slots, tokens);
   if (params.sliding_window.value_or(farthest) < farthest)

@@ -59,6 +59,7 @@ struct AttentionShape {
   float scale = 0;
   float softcap = 0;  ///< 0 if there is none.
   bool causal = false;
+  bool has_fp8_cache = false;
   OperandStrides query, key, value, output, mask, key_mask;
   Inputs inputs;
 };

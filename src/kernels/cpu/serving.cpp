@@ -25,10 +25,19 @@ void paged_kv_write(const Arguments& arguments, Stream /*stream*/) {
       const Strides& to = inputs[i].strides;
       const TensorDesc& fresh = inputs[i + 2];
       for (std::int64_t head = 0; head < fresh.shape[1]; ++head) {
-        copy_elements(arguments.outputs[i],
-                      slot / page_size * to[0] + slot % page_size * to[1] + head * to[2], to[3],
-                      arguments.inputs[i + 2], token * fresh.strides[0] + head * fresh.strides[1],
-                      fresh.strides[2], fresh.shape[2], size_of(fresh.dtype));
+        const std::int64_t first =
+            slot / page_size * to[0] + slot % page_size * to[1] + head * to[2];
+        const std::int64_t from = token * fresh.strides[0] + head * fresh.strides[1];
+        if (fresh.dtype == inputs[i].dtype) {
+          copy_elements(arguments.outputs[i], first, to[3], arguments.inputs[i + 2], from,
+                        fresh.strides[2], fresh.shape[2], size_of(fresh.dtype));
+          continue;
+        }
+        for (std::int64_t e = 0; e < fresh.shape[2]; ++e) {
+          const auto value = load_element<float>(arguments.inputs[i + 2], fresh.dtype,
+                                                 from + e * fresh.strides[2]);
+          store_element(arguments.outputs[i], inputs[i].dtype, first + e * to[3], value);
+        }
       }
     }
   }

@@ -11,7 +11,17 @@ namespace runner::ops {
 
 /// The operands of ExpertLinear, and those that FusedExperts has as well.
 struct ExpertsAt {
-  enum : std::uint8_t { input, weight, ids, bias, scales, zero_points, permutation, shares, residual };
+  enum : std::uint8_t {
+    input,
+    weight,
+    ids,
+    bias,
+    scales,
+    zero_points,
+    permutation,
+    shares,
+    residual
+  };
 };
 
 /// An ExpertLinear with the `activation` and the `gate` of a FusedLinear. Or, with `shares`

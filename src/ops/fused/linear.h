@@ -58,8 +58,8 @@ struct FusedMatmul {
 };
 
 /// rope of the key and any query, and the write of the key and the value into dense or paged
-/// caches. It gives the caches, the turned key and the turned query, and has the parameters of Rope or
-/// RotaryEmbedding too.
+/// caches. It gives the caches, the turned key and the turned query, and has the parameters of Rope
+/// or RotaryEmbedding too.
 struct RopeCacheWrite {
   static constexpr std::string_view name = "rope_cache_write";
   bool paged = false;

@@ -1,5 +1,6 @@
 // A mixture of experts. The top-k of its router takes in the softmax and the normalisation around
-// it, and then the linear and the norm before it. The last layer of its experts takes in their weighted sum and the residual.
+// it, and then the linear and the norm before it. The last layer of its experts takes in their
+// weighted sum and the residual.
 #include "src/ops/fused/experts.h"
 
 #include "runner/ops.h"
@@ -130,9 +131,10 @@ std::optional<Fused> with_residual(Match& match) {
 
 const RuleSet rules([] {
   const Pattern values = result_of("values", is_open_topk);
-  const Pattern total = exactly(ops::Sum::name, {any("values")}, [](Match& match, const FlatNode& node) {
-    return node.op.as<ops::Sum>().keepdim && is_over_last_axis(match, node);
-  });
+  const Pattern total =
+      exactly(ops::Sum::name, {any("values")}, [](Match& match, const FlatNode& node) {
+        return node.op.as<ops::Sum>().keepdim && is_over_last_axis(match, node);
+      });
   const auto divides = [](Match&, const FlatNode& node) { return node.op == ops::Div{}; };
   const Pattern weighted = exactly(ops::Mul::name, {any("results"), any("shares")});
   Rules all{
@@ -161,7 +163,9 @@ const RuleSet rules([] {
     rule.stage = Stage::epilogues;
     rule.needs = ops::ExpertLinear::name;
   }
-  const auto is_linear = [](Match&, const FlatNode& node) { return node.op.name == ops::Linear::name; };
+  const auto is_linear = [](Match&, const FlatNode& node) {
+    return node.op.name == ops::Linear::name;
+  };
   all.push_back({.stage = Stage::prologues,
                  .roots = {ops::Routing::name},
                  .pattern = root_with({result_of("scores", is_linear)}),

@@ -60,10 +60,10 @@ std::optional<Fused> with_unrounded_input(Match& match) {
     return {};
   }
   match.claim(*quantize);
-  return Fused{.op = ops::FusedLinear{},
-               .inputs = {quantize->inputs[0], gemm.inputs[1], operand(gemm, 4), no_value,
-                          gemm.inputs[3]},
-               .path = gemm.path};
+  return Fused{
+      .op = ops::FusedLinear{},
+      .inputs = {quantize->inputs[0], gemm.inputs[1], operand(gemm, 4), no_value, gemm.inputs[3]},
+      .path = gemm.path};
 }
 
 const RuleSet rules([] {

@@ -188,10 +188,11 @@ std::optional<Fused> with_linear(Match& match) {
 
 const RuleSet rules([] {
   const std::vector writes{ops::KvCacheWrite::name, ops::PagedKvWrite::name};
-  return Rules{{.stage = Stage::rope, .roots = writes, .fuse = with_both_ropes},
-               {.stage = Stage::rope, .roots = writes, .fuse = with_key_rope},
-               {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_linear},
-               {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_head_norms}};
+  return Rules{
+      {.stage = Stage::rope, .roots = writes, .fuse = with_both_ropes},
+      {.stage = Stage::rope, .roots = writes, .fuse = with_key_rope},
+      {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_linear},
+      {.stage = Stage::rope, .roots = {ops::RopeCacheWrite::name}, .fuse = with_head_norms}};
 });
 
 }  // namespace

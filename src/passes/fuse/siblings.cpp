@@ -1,5 +1,6 @@
 // Linears with constant weights on one input become one linear, and views of its columns.
-// Quantised weights of one format are joined as they are. This looks at the readers of a value, whereas a rule's pattern looks at what a node reads.
+// Quantised weights of one format are joined as they are. This looks at the readers of a value,
+// whereas a rule's pattern looks at what a node reads.
 #include <algorithm>
 #include <map>
 
@@ -90,6 +91,8 @@ class SiblingFinder {
         (node.op.name != ops::Linear::name && !is_scaled)) {
       return {};
     }
+    // cuBLASLt would decline the whole for the sake of one such.
+    if (is_scaled && graph_.values[node.outputs[0]].type.shape.back() % 8 != 0) return {};
     Sibling own{node, {node.inputs[1]}, operand(node, is_scaled ? 4 : 2)};
     if (is_scaled) own.weight.push_back(node.inputs[3]);
     if (quantised_.contains(node.inputs[1])) own.weight = quantised_.at(node.inputs[1]);
@@ -151,7 +154,8 @@ void merge(Editor& editor, const SiblingFinder& finder, const std::vector<Siblin
   Dim start = 0;
   for (const FlatNode* node : nodes) {
     const Dim columns = editor.shape(node->inputs[1])[0];
-    editor.replace(node->outputs[0], editor.add(node->path, ops::Narrow{-1, start, columns}, {all}));
+    editor.replace(node->outputs[0],
+                   editor.add(node->path, ops::Narrow{-1, start, columns}, {all}));
     start = start + columns;
   }
 }

@@ -186,9 +186,11 @@ ValueId with_means_for_hidden_rows(Match& match, Conditions& conditions, ValueId
   inputs.back() = conditions.remainder();
   const ValueId windowed = match.add_main(conditions.attention, inputs);
   const ValueId seen = truth ? shown : match.add(ops::LogicalNot{}, {shown});
-  const ValueId count = match.add(ops::Sum{std::vector<std::int64_t>{-1}, true}, {seen});
+  // As floats, the mask and its reduction become generated kernels, and often a single one.
+  const ValueId most =
+      match.add(ops::Amax{std::vector<std::int64_t>{-1}, true}, {match.cast(seen, DType::f16)});
   const ValueId mean = match.add(ops::Mean{std::vector<std::int64_t>{2}, true}, {match["value"]});
-  return match.add(ops::Where{}, {match.add(ops::Cast{DType::boolean}, {count}), windowed, mean});
+  return match.add(ops::Where{}, {match.add(ops::Cast{DType::boolean}, {most}), windowed, mean});
 }
 
 ValueId with_plainer_mask(Match& match) {

@@ -62,7 +62,8 @@ ValueId unflattened_transpose(Match& match) {
 ValueId untransposed_outer_product(Match& match) {
   const std::int64_t rank = match.graph.rank(match.result());
   if (rank < 2 || match.graph.rank(match["a"]) < 2 || match.graph.rank(match["b"]) < 2 ||
-      match.graph.shape(match["a"]).back() != 1) {
+      match.graph.shape(match["a"]).back() != 1 ||
+      match.graph.shape(match["b"])[match.graph.rank(match["b"]) - 2] != 1) {
     return no_value;
   }
   std::vector<std::int64_t> swapped(rank);

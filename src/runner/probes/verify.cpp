@@ -7,6 +7,7 @@
 #include "src/base/loop.h"
 #include "src/base/masks.h"
 #include "src/device/comparison.h"
+#include "src/ops/fused/experts.h"
 #include "src/ops/fused/private_ops.h"
 #include "src/ops/fused/region.h"
 #include "src/ops/op_params.h"
@@ -95,6 +96,8 @@ class VerifyProbe : public Observer {
     }
     for (std::size_t i = 0; i < event.outputs.size(); ++i) {
       const auto& [name, actual] = event.outputs.begin()[i];
+      // Experts whose scores are nearly equal may swap places. Their shares are still compared.
+      if (node.source->op.name == ops::Router::name && !is_floating(actual.dtype())) continue;
       const double tolerance = kernel_tolerance(actual.dtype(), node.kernel->problem.tf32);
       const std::string problem = is_floating(actual.dtype())
                                       ? compare_as<float>(actual, expected[i], tolerance)
@@ -124,12 +127,13 @@ class VerifyProbe : public Observer {
   }
 
   /// The node's ops as a graph of their own. The parts of a fused one run in f32, since its kernel
-  /// does not round between them either, unless that is generated.
+  /// does not round between them either, unless that is generated or a router.
   [[nodiscard]] TensorList recompute(const FlatNode& source) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
     const bool rounds = source.parts.empty() || source.op.name == ops::Chain::name ||
-                        source.op.name == ops::RowRegion::name;
+                        source.op.name == ops::RowRegion::name ||
+                        source.op.name == ops::Router::name;
     Graph graph("reference", reference_);
     std::map<ValueId, Operand> values{{no_value, {}}};
     TensorList inputs;

@@ -72,11 +72,13 @@ void add_from_qkv(Table& table, DType dtype, const Problem& p) {
 
 /// Rows that see no key get the mean of the values. The attention is there for the rule's sake.
 void add_hidden_rows(Table& table, DType dtype) {
-  for (const auto& [size, hides] : {std::pair(64, false), std::pair(64, true), std::pair(40, true)}) {
+  for (const auto& [size, hides] :
+       {std::pair(64, false), std::pair(64, true), std::pair(40, true)}) {
     const Input heads = tensor(dtype, {2, 3, 70, size});
     const Input sees = tensor(boolean, {2, 1, 70, 1});
     const std::vector<Input> inputs{heads, heads, hides ? sees : sees.with(cycle({1}))};
-    std::vector<Step> steps{{ops::Attention{}, {0, 0, 1}}, {ops::Mean{Sizes{2}, true}, {1}}, {ops::Where{}, {2, 3, 4}}};
+    std::vector<Step> steps{
+        {ops::Attention{}, {0, 0, 1}}, {ops::Mean{Sizes{2}, true}, {1}}, {ops::Where{}, {2, 3, 4}}};
     table.add_graph(inputs, steps);
     steps.push_back({ops::Neg{}, {5}});
     table.add_graph(inputs, steps).note("in place");

@@ -35,10 +35,14 @@ struct Mixture {
 
   Id layer(CaseBuilder& c, Id x, Id ids, Index in, Index out) const {
     const bool is_plain = storage.values == f32;
-    const double step = 1 / std::sqrt(in) / (storage.values == i8 ? 74 : storage.values == u8 ? 5 : 1);
+    const double step = 1 / std::sqrt(in) /
+                        (storage.values == i8   ? 74
+                         : storage.values == u8 ? 5
+                                                : 1);
     const Sizes groups{experts, out, storage.group == 0 ? 1 : in / storage.group};
-    const Input weight = is_plain ? tensor(dtype, {experts, out, in}).with(normal(step))
-                                  : tensor(storage.values, {experts, out, storage.values == u8 ? in / 2 : in});
+    const Input weight =
+        is_plain ? tensor(dtype, {experts, out, in}).with(normal(step))
+                 : tensor(storage.values, {experts, out, storage.values == u8 ? in / 2 : in});
     const auto constant = [&](bool is_given, const Input& input) {
       return c.input(is_given ? input.constant() : Input{});
     };
@@ -55,14 +59,16 @@ struct Mixture {
     Input chosen_ids = tensor(dtype == f16 ? i32 : i64, {tokens, chosen}).with(between(0, experts));
     if (bad) chosen_ids = chosen_ids.with(plant(static_cast<double>(*bad), {1}));
     CaseBuilder first;
-    const Id halves = first.add(
-        ops::Split{{width, width}, -1},
-        {layer(first, first.input(tensor(dtype, {tokens, in})), first.input(chosen_ids), in, 2 * width)}, 2);
+    const Id halves = first.add(ops::Split{{width, width}, -1},
+                                {layer(first, first.input(tensor(dtype, {tokens, in})),
+                                       first.input(chosen_ids), in, 2 * width)},
+                                2);
     first.add(ops::Mul{}, {first.add(ops::Silu{}, {halves}), CaseBuilder::next(halves)});
     if (!bad) first.finish(table);
 
     CaseBuilder second;
-    Id y = layer(second, second.input(tensor(dtype, {tokens, chosen, in})), second.input(chosen_ids), in, width);
+    Id y = layer(second, second.input(tensor(dtype, {tokens, chosen, in})),
+                 second.input(chosen_ids), in, width);
     if (bad) return void(second.finish(table).faults_on(*bad));
     const DType summed = biased ? f32 : dtype;
     if (biased) y = second.add(ops::Cast{f32}, {y});
@@ -79,12 +85,22 @@ struct Mixture {
 
 void mixture_cases(Table& table, DType dtype) {
   int turn = 0;
-  for (const auto& [storage, fp4] : std::vector<std::pair<Storage, bool>>{
-           {{}, false}, {{i8}, false}, {{f8e4m3, 128}, false}, {{u8, 64, true}, false}, {{u8, 32}, true}}) {
+  for (const auto& [storage, fp4] : std::vector<std::pair<Storage, bool>>{{{}, false},
+                                                                          {{i8}, false},
+                                                                          {{f8e4m3, 128}, false},
+                                                                          {{u8, 64, true}, false},
+                                                                          {{u8, 32}, true}}) {
     for (const auto& [tokens, chosen, experts] :
          std::vector<std::array<Index, 3>>{{1, 8, 9}, {3, 3, 40}, {21, 2, 3}, {70, 4, 2}}) {
       ++turn;
-      Mixture{dtype, tokens, chosen, experts, storage, fp4, turn % 3 == 0, storage.zero_points && turn % 2 == 0,
+      Mixture{dtype,
+              tokens,
+              chosen,
+              experts,
+              storage,
+              fp4,
+              turn % 3 == 0,
+              storage.zero_points && turn % 2 == 0,
               turn % 5 == 0 ? 21 : 72}
           .add_to(table);
     }
@@ -104,7 +120,8 @@ void routing_cases(Table& table, DType dtype) {
       if (style < 2) scores = c.add(ops::Softmax{}, {c.add(ops::Cast{f32}, {scores})});
       Id shares = c.add(ops::Topk{chosen}, {scores}, 2);
       const Id ids = CaseBuilder::next(shares);
-      if (style == 1) shares = c.add(ops::Div{}, {shares, c.add(ops::Sum{Sizes{-1}, true}, {shares})});
+      if (style == 1)
+        shares = c.add(ops::Div{}, {shares, c.add(ops::Sum{Sizes{-1}, true}, {shares})});
       shares = style == 2 ? c.add(ops::Softmax{}, {shares}) : c.add(ops::Cast{dtype}, {shares});
       const Id y = Mixture{.dtype = dtype, .experts = experts}.layer(
           c, c.input(tensor(dtype, {tokens, 16})), ids, 16, 8);
@@ -126,12 +143,14 @@ void router_cases(Table& table, DType dtype) {
     if (turn != 2) x = c.rms_norm(x, dtype, in);
     x = c.add(ops::Reshape{{tokens, in}}, {x});
     const Id scores = c.add(
-        ops::Linear{}, {x, c.input(tensor(dtype, {experts, in}).with(normal(0.1 / std::sqrt(in))).constant()),
-                        c.input(tensor(dtype, {experts}).with(cycle(bias)).constant())});
+        ops::Linear{},
+        {x, c.input(tensor(dtype, {experts, in}).with(normal(0.1 / std::sqrt(in))).constant()),
+         c.input(tensor(dtype, {experts}).with(cycle(bias)).constant())});
     const Id largest = c.add(ops::Topk{3}, {scores}, 2);
     const Id shares = c.add(ops::Softmax{}, {largest});
     const Id ids = CaseBuilder::next(largest);
-    c.finish(table, {shares, ids, Mixture{.dtype = dtype, .experts = experts}.layer(c, x, ids, in, 4)});
+    c.finish(table,
+             {shares, ids, Mixture{.dtype = dtype, .experts = experts}.layer(c, x, ids, in, 4)});
   }
 }
 

@@ -109,6 +109,8 @@ struct Qkv {
   std::optional<DType> tables{};    ///< Their type, if rope has tables in place of positions.
   /// Whether each head's rms_norm comes before the transpose, if there is one.
   std::optional<bool> norms_first{};
+  /// fp8 must be exact, so the heads are then just their biases, in quarter turns.
+  bool fp8_caches = false;
 
   OpCase& add_to(Table& table) const {
     constexpr Index in = 128;
@@ -116,8 +118,9 @@ struct Qkv {
     const Index slots = 2 * (tokens + 2);
     CaseBuilder c;
     const Sizes cache = paged ? Sizes{slots / 2, 2, 2, size} : Sizes{batch, 2, slots, size};
-    const Id keys = c.input(tensor(dtype, cache).laid(cache_layout).state());
-    const Id values = c.input(tensor(dtype, cache).laid(cache_layout).state());
+    const Id keys = c.input(tensor(fp8_caches ? f8e4m3 : dtype, cache).laid(cache_layout).state());
+    const Id values =
+        c.input(tensor(fp8_caches ? f8e4m3 : dtype, cache).laid(cache_layout).state());
     std::vector<double> places(batch * tokens);
     for (Index i = 0; i < batch * tokens; ++i)
       places[i] = i == 1 ? -1 : static_cast<double>(2 + (i + i / tokens) % (tokens + 1));
@@ -126,7 +129,7 @@ struct Qkv {
     const Id where = c.input(tensor(bad_slot > INT32_MAX ? i64 : i32, each).with(cycle(places)));
     const Id positions = c.input(siblings ? Input{} : tensor(i64, each).with(between(0, 100000)));
 
-    Id x = c.input(tensor(dtype, {batch, tokens, in}));
+    Id x = c.input(tensor(dtype, {batch, tokens, in}).with(normal(fp8_caches ? 0 : 1)));
     if (normed) x = c.rms_norm(x, dtype, in);
     const auto by_head = [&](Index count, bool is_normed) {
       const Id y = c.linear(x, dtype, in, count * size, !normed, storage);
@@ -136,10 +139,11 @@ struct Qkv {
       return is_normed && norms_first == false ? c.rms_norm(split, dtype, size) : split;
     };
     const Input turns = tables ? tensor(*tables, {batch, 1, tokens, size / 2}) : Input{};
-    const Id cos = c.input(turns);
-    const Id sin = c.input(turns);
+    const Id cos = c.input(fp8_caches ? turns.with(cycle({1, 0, 0})) : turns);
+    const Id sin = c.input(fp8_caches ? turns.with(cycle({0, 1, -1})) : turns);
     std::array<Id, 3> qkv;
-    if (!siblings) qkv[0] = c.add(ops::Split{{heads[0], heads[1], heads[2]}, 1}, {by_head(8, false)}, 3);
+    if (!siblings)
+      qkv[0] = c.add(ops::Split{{heads[0], heads[1], heads[2]}, 1}, {by_head(8, false)}, 3);
     for (std::size_t i = 0; i < 3; ++i)
       qkv[i] = siblings ? by_head(heads[i], i < 2) : CaseBuilder::next(qkv[0], i);
     for (std::size_t i = 0; i < 3; ++i) {
@@ -181,8 +185,12 @@ void qkv_cases(Table& table) {
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .size = 6}.add_to(table);
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .rope = {.interleaved = true}}.add_to(
           table);
-      Qkv exported{.dtype = dtype, .batch = batch, .tokens = tokens, .siblings = true,
-                   .paged = batch == 1, .tables = f32};
+      Qkv exported{.dtype = dtype,
+                   .batch = batch,
+                   .tokens = tokens,
+                   .siblings = true,
+                   .paged = batch == 1,
+                   .tables = f32};
       for (const Storage& storage : storages) {
         exported.storage = storage;
         exported.rope.interleaved = ++turn % 4 == 0;
@@ -201,8 +209,17 @@ void qkv_cases(Table& table) {
         Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .size = 32, .cache_layout = layout}
             .add_to(table);
     }
-    for (const Index tokens : {1, 5, 40, 300})
+    for (const Index tokens : {1, 5, 40, 300}) {
       Qkv{.dtype = dtype, .tokens = tokens, .normed = true, .paged = true}.add_to(table);
+      for (const Storage& storage : {storages[0], storages[2]})
+        Qkv{.dtype = dtype,
+            .tokens = tokens,
+            .storage = storage,
+            .paged = true,
+            .tables = f32,
+            .fp8_caches = true}
+            .add_to(table);
+    }
     for (const bool paged : {false, true}) {
       for (const Index tokens : {1, 9, 150}) {
         for (const Index slot : {2 * (tokens + 2), Index{-2}, (Index{1} << 32) + 3})

@@ -61,14 +61,25 @@ void scaled_cases(Table& table, DType dtype) {
 
 void weight_only_cases(Table& table, DType dtype) {
   int turn = 0;
-  for (const Storage& storage : std::vector<Storage>{
-           {i8}, {u8}, {u8, 128, true}, {u8, 32, true}, {u8, 64}, {i8, 64}, {u8, 96, true}, {f8e4m3}, {f8e4m3, 128}}) {
+  for (const Storage& storage : std::vector<Storage>{{i8},
+                                                     {u8},
+                                                     {u8, 128, true},
+                                                     {u8, 32, true},
+                                                     {u8, 64},
+                                                     {i8, 64},
+                                                     {u8, 96, true},
+                                                     {f8e4m3},
+                                                     {f8e4m3, 128}}) {
     for (const auto& [rows, in, out] : std::vector<std::array<Index, 3>>{{1, 384, 40},
                                                                          {1, 9984, 17},
                                                                          {2, 1152, 32},
-                                                                         {5, 2304, 9}, {8, 4608, 150},
+                                                                         {5, 2304, 9},
+                                                                         {8, 4608, 150},
                                                                          {19, 384, 24},
-                                                                         {60, 384, 8}, {13, 1920, 264}, {150, 384, 132}, {300, 768, 130}}) {
+                                                                         {60, 384, 8},
+                                                                         {13, 1920, 264},
+                                                                         {150, 384, 132},
+                                                                         {300, 768, 130}}) {
       CaseBuilder c;
       const auto y =
           c.linear(c.input(tensor(dtype, {rows, in})), dtype, in, out, ++turn % 2 == 0, storage);
@@ -83,9 +94,10 @@ void weight_only_cases(Table& table, DType dtype) {
     c.finish(table).note("a last step that is cut short");
   }
   table
-      .add_graph({tensor(dtype, {5, 256}), tensor(f8e4m3, {24, 256}).with(plant(not_a_number, {300})),
-                  tensor(dtype, {24, 1}).with(normal(0.1))},
-                 {{ops::Dequantize{}, {1, 2}}, {ops::Linear{}, {0, 3}}})
+      .add_graph(
+          {tensor(dtype, {5, 256}), tensor(f8e4m3, {24, 256}).with(plant(not_a_number, {300})),
+           tensor(dtype, {24, 1}).with(normal(0.1))},
+          {{ops::Dequantize{}, {1, 2}}, {ops::Linear{}, {0, 3}}})
       .note("a weight that is NaN");
   const std::vector<Input> inputs{tensor(dtype, {3, 128}), tensor(u8, {24, 64}),
                                   tensor(dtype, {24, 2}), tensor(u8, {24, 2})};

@@ -40,6 +40,7 @@ struct Paged {
   Index padding = 0;  ///< Tokens after the last sequence's.
   Index window = 0;
   bool causal = true;
+  bool fp8 = false;
 
   [[nodiscard]] Op op() const {
     return ops::PagedAttention{causal, {}, window > 0 ? std::optional(window) : std::nullopt};
@@ -68,7 +69,7 @@ struct Paged {
       }
     }
     const auto pool = [&](Index width) {
-      return tensor(dtype, {pages, page_size, kv_heads, width})
+      return tensor(fp8 ? f8e4m3 : dtype, {pages, page_size, kv_heads, width})
           .with([used, row = kv_heads * width](Array& array, Random&) {
             for (Index i = 0; i < array.size(); ++i) {
               if (!used[i / row]) array.reals[i] = not_a_number;
@@ -103,7 +104,9 @@ void add_latent_cases(Table& table, DType dtype) {
     inputs.resize(8);
     if (p.window > 0) inputs[7] = tensor(f32, {p.heads}).with(normal(3));
     table.add(p.op(), inputs);
-    table.add_graph(inputs, {{ops::Narrow{3, 0, p.value_size}, {1}}, {p.op(), {0, 1, 8, 3, 4, 5, 6, 7}}})
+    table
+        .add_graph(inputs,
+                   {{ops::Narrow{3, 0, p.value_size}, {1}}, {p.op(), {0, 1, 8, 3, 4, 5, 6, 7}}})
         .inputs[2] = {};
   }
   table.add(ops::RaggedAttention{true},
@@ -195,6 +198,18 @@ void paged_cases(Table& table) {
     }
     add(table, dtype, {.lengths = {40, 9}, .queries = {1, 9}, .size = 576});
     add_latent_cases(table, dtype);
+    for (const Index size : {64, 128, 80, 256, 24}) {
+      add(table, dtype,
+          {.lengths = {700, 1, 17, 0}, .heads = size == 64 ? 24 : 8, .size = size, .fp8 = true});
+      add(table, dtype,
+          {.lengths = {150, 300, 77},
+           .queries = {150, 1, 3},
+           .size = size,
+           .window = size == 80 ? 37 : 0,
+           .fp8 = true});
+    }
+    add(table, dtype, {.lengths = {70, 50}, .queries = {1, 40}, .fp8 = true})
+        .inputs.push_back(tensor(dtype, {41, 4, 96}));
     add_paged_faults(table, dtype, {});
     add_paged_faults(table, dtype, {20, 1});
   }
@@ -278,6 +293,11 @@ void paged_write_cases(Table& table) {
   for (const DType dtype : all_types) {
     table.add(op, write_inputs(dtype, {4, 16, 2, 64}, 64, {63, 0, -1, 17, 16}));
     table.add(op, write_inputs(dtype, {3, 5, 3, 7}, 2, {14, 4, 5}));
+  }
+  for (const DType dtype : floating_types) {
+    OpCase& rounded = table.add(op, write_inputs(dtype, {4, 16, 2, 64}, 24, {63, 0, -1, 17}));
+    rounded.inputs[0].dtype = rounded.inputs[1].dtype = f8e4m3;
+    rounded.inputs[2] = rounded.inputs[2].with(plant(1000, {3})).with(plant(not_a_number, {5}));
   }
   OpCase& hnd = table.add(op, write_inputs(bf16, {4, 16, 2, 64}, 32, {40, 3, 31}));
   hnd.inputs[0].layout = hnd.inputs[1].layout = heads_first();

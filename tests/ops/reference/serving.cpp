@@ -100,6 +100,7 @@ Array written(Array pool, const Array& fresh, const Sizes& slots) {
     if (slot >= 0 && slot < pool.shape[0] * pool.shape[1])
       pool.take(slot * width + i % width, fresh, i);
   }
+  if (pool.dtype != fresh.dtype) pool.round();
   return pool;
 }
 

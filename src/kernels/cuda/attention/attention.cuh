@@ -128,6 +128,7 @@ struct AttentionParams {
     scale = shape.scale;
     softcap = shape.softcap;
     causal = shape.causal;
+    kv_bytes = static_cast<unsigned>(size_of(problem.inputs[1].dtype));
     packed = shape.packed();
     paged = shape.paged();
     by_group = Divisor(group);
@@ -214,7 +215,8 @@ struct AttentionParams {
     const int first_query = length(query_offsets, given[0], tokens, bad_offset);
     const int first_key = length(kv_offsets, given[2], slots, bad_offset);
     const int queries = length(query_offsets, given[1], tokens, bad_offset) - first_query;
-    const int keys = length(paged ? kv_lengths : kv_offsets, given[3], slots, bad_length) - first_key;
+    const int keys =
+        length(paged ? kv_lengths : kv_offsets, given[3], slots, bad_length) - first_key;
     if (paged && bad_length && reports) report_length(item);
     return {first_query, max(queries, 0), first_key, max(keys, 0)};
   }
@@ -287,8 +289,9 @@ struct AttentionParams {
   int reach = 0;  ///< A query sees the keys that lie fewer than this many places ahead of its own.
   int page_size = 0;
   float scale = 0;
-  float softcap = 0;  ///< 0 if there is none.
-  int pages = 0;      ///< An unpaged cache counts as one page.
+  float softcap = 0;      ///< 0 if there is none.
+  int pages = 0;          ///< An unpaged cache counts as one page.
+  unsigned kv_bytes = 0;  ///< Of an element of the keys and values.
   bool causal = false;
   bool packed = false;
   bool paged = false;
@@ -334,9 +337,10 @@ class RaggedSchedule {
 
 /// The checks that every attention kernel starts with. Offsets are 64-bit, but counts are not.
 inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max_size,
-                                        bool takes_sinks = false) {
+                                        bool takes_sinks_and_fp8 = false) {
   constexpr int64_t max_count = 1 << 30;
-  if (shape.has_sinks() && !takes_sinks) return Support::no("it takes no sinks");
+  if (shape.has_sinks() && !takes_sinks_and_fp8) return Support::no("it takes no sinks");
+  if (shape.has_fp8_cache && !takes_sinks_and_fp8) return Support::no("it takes no fp8 cache");
   if (std::max(shape.size, shape.value_size) > max_size) {
     return Support::no(text("it takes head sizes up to {}", max_size));
   }
@@ -350,7 +354,7 @@ inline Support supports_attention_sizes(const AttentionShape& shape, int64_t max
 
 /// What the tensor-core kernels need: 16-bit elements, in rows of whole vectors.
 inline Support supports_tensor_core_attention(const Case& problem, int64_t max_size = 256,
-    bool takes_sinks = false) {
+                                              bool takes_sinks_and_fp8 = false) {
   const AttentionShape shape(problem);
   if (problem.inputs[0].dtype == DType::f32) return Support::no("it takes f16 and bf16");
   if (!(shape.scale > 0)) return Support::no("it takes a positive scale");
@@ -358,7 +362,11 @@ inline Support supports_tensor_core_attention(const Case& problem, int64_t max_s
       shape.batch == 0) {
     return Support::no("it takes head sizes that are multiples of 8, and at least one slot");
   }
-  if (Support sizes = supports_attention_sizes(shape, max_size, takes_sinks); !sizes.supported) return sizes;
+  if (Support sizes = supports_attention_sizes(shape, max_size, takes_sinks_and_fp8);
+      !sizes.supported)
+    return sizes;
+  if (shape.has_fp8_cache && (shape.size % 16 != 0 || shape.value_size % 16 != 0))
+    return Support::no("in fp8 it takes head sizes that are multiples of 16");
   for (std::size_t i = 0; i < 3; ++i) {
     if (!has_vector_rows(problem.inputs[i])) return Support::after_copy_of(i);
   }

@@ -42,7 +42,8 @@ __device__ void copy_rows(uint4 (*to)[row_vectors], const uint4* own, int size) 
 }
 
 template <class T>
-__global__ void __launch_bounds__(warps* warp_size, 2) latent_attention(const __grid_constant__ Params p) {
+__global__ void __launch_bounds__(warps* warp_size, 2)
+    latent_attention(const __grid_constant__ Params p) {
   extern __shared__ uint4 latent_memory[];
   auto& shared = *reinterpret_cast<Shared*>(latent_memory);
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
@@ -82,7 +83,8 @@ __global__ void __launch_bounds__(warps* warp_size, 2) latent_attention(const __
   KvPointers rows{};
   const auto copy_next_keys = [&](int slot) {
     rows = locator.place(page, key, range.end);
-    if (key - 8 * warp - lane % 8 < range.end) copy_rows(shared.slots[slot] + 8 * warp, rows.key, p.size);
+    if (key - 8 * warp - lane % 8 < range.end)
+      copy_rows(shared.slots[slot] + 8 * warp, rows.key, p.size);
     cp_async_commit();
     key += stride;
     page = locator.fetch_page(key, range.end);
@@ -130,10 +132,10 @@ __global__ void __launch_bounds__(warps* warp_size, 2) latent_attention(const __
     const auto& values = shared.slots[shares ? slot : 1];
 #pragma unroll
     for (int k = 0; k < warps; k += 2) {
-      const uint4 probabilities{
-          pack_pair<T>(scores[k][0], scores[k][1]), pack_pair<T>(scores[k][2], scores[k][3]),
-          pack_pair<T>(scores[k + 1][0], scores[k + 1][1]),
-          pack_pair<T>(scores[k + 1][2], scores[k + 1][3])};
+      const uint4 probabilities{pack_pair<T>(scores[k][0], scores[k][1]),
+                                pack_pair<T>(scores[k][2], scores[k][3]),
+                                pack_pair<T>(scores[k + 1][0], scores[k + 1][1]),
+                                pack_pair<T>(scores[k + 1][2], scores[k + 1][3])};
 #pragma unroll
       for (int n = 0; n < warp_columns / 8; n += 2) {
         const uint4 v =
@@ -181,7 +183,9 @@ struct Launches {
 Support supports(const Case& problem) {
   const AttentionShape shape(problem);
   if (std::max(shape.size, shape.value_size) <= 256 || shape.value_size > warps * warp_columns)
-    return Support::no(text("it takes heads above 256, with values up to {}", warps * warp_columns));
+    return Support::no(
+        text("it takes heads above 256, with values up to {}", warps * warp_columns));
+  if (shape.has_fp8_cache) return Support::no("it takes no fp8 cache");
   return supports_located_keys(problem, max_size);
 }
 
@@ -194,7 +198,8 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   if (!shape.packed() && shape.tokens > 1) return numbered_choices("splits", 1, {});
   const int64_t splits =
       std::min(2 * problem.gpu->multiprocessors / blocks, shape.slots / (2 * tile_keys));
-  return numbered_choices("splits", std::clamp<int64_t>(splits, 1, SplitKvDecode::max_splits), {1, 4});
+  return numbered_choices("splits", std::clamp<int64_t>(splits, 1, SplitKvDecode::max_splits),
+                          {1, 4});
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {

@@ -34,10 +34,11 @@ __device__ Pack<float, width> load(const Params& p, const AttentionOperand& oper
                                    int first, int size) {
   Pack<float, width> pack{};
   if (first >= size) return pack;
+  const DType dtype = &operand != &p.query && p.kv_bytes == 1 ? DType::f8e4m3 : p.dtype;
   if (p.in_vectors) return load_pack<width>(static_cast<const float*>(operand.data) + row + first);
 #pragma unroll
   for (int e = 0; e < width; ++e) {
-    if (first + e < size) pack.set(e, load_any<float>(operand.data, p.dtype, row + first + e));
+    if (first + e < size) pack.set(e, load_any<float>(operand.data, dtype, row + first + e));
   }
   return pack;
 }
@@ -146,7 +147,7 @@ Support supports(const Case& problem) {
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const auto& inputs = problem.inputs;
   Params params{AttentionParams(problem), inputs[0].dtype,
-                inputs[0].dtype == DType::f32 &&
+                inputs[1].dtype == DType::f32 &&
                     std::all_of(inputs.begin(), inputs.begin() + 3, has_vector_rows)};
   const RaggedSchedule schedule =
       params.packed ? RaggedSchedule(problem, params.group, 1) : RaggedSchedule();

@@ -6,19 +6,26 @@ namespace {
 
 using Kernel = void (*)(SplitKvDecode::Params);
 
+template <class T, int D, bool fp8>
+Kernel instance(const AttentionShape& shape, int max_rows) {
+  if constexpr (D > 128) {
+    return split_kv_decode<T, D, 1, true, fp8>;
+  } else {
+    return shape.adjusts_scores() ? split_kv_decode<T, D, 2, true, fp8>
+           : max_rows > 8         ? split_kv_decode<T, D, 2, false, fp8>
+                                  : split_kv_decode<T, D, 1, false, fp8>;
+  }
+}
+
 /// The kernel instance for a case, and the rows and columns that one block takes.
 struct Blocking {
   Blocking(const Case& problem, int max_rows) {
     with_head_type(problem, [&]<class T, class Size>(T, Size) {
       columns = Size::value;
       combining = combine<T>;
-      if constexpr (Size::value > 128) {
-        kernel = split_kv_decode<T, Size::value, 1, true>;
-      } else {
-        kernel = AttentionShape(problem).adjusts_scores() ? split_kv_decode<T, Size::value, 2, true>
-                 : max_rows > 8 ? split_kv_decode<T, Size::value, 2, false>
-                                : split_kv_decode<T, Size::value, 1, false>;
-      }
+      const AttentionShape shape(problem);
+      kernel = shape.has_fp8_cache ? instance<T, Size::value, true>(shape, max_rows)
+                                   : instance<T, Size::value, false>(shape, max_rows);
       rows = std::min(max_rows, Size::value > 128 ? 8 : 16);
       return 0;
     });
@@ -87,8 +94,8 @@ std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, i
     const int64_t blocks = waves * sms * (resident / warps);
     return Tiling{1, warps, static_cast<int>(divide_up(blocks * shape.batch, unsplit))};
   };
-  // Each of its blocks reads all lengths, which takes an eighth of the time for hundreds of them. By
-  // then, there is so much other work that a sequence must be longer to hold it up.
+  // Each of its blocks reads all lengths, which takes an eighth of the time for hundreds of them.
+  // By then, there is so much other work that a sequence must be longer to hold it up.
   const bool balances =
       may_differ && steps > std::max<int64_t>(16 * even.splits * even.warps, unsplit / 8);
   if (may_differ && steps > 32) even.warps = std::max(even.warps, 4);
@@ -132,8 +139,10 @@ SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
   const int64_t heads = int64_t{params.batch} * params.kv_heads;
   const int64_t work_items = int64_t{params.batch} * params.splits + params.extra_splits;
   const int floats = barrier_floats + sources * blocking.rows * partial_floats(columns);
-  attention_ = {blocking.kernel, blocks_for(params.schedule.blocks + work_items * params.kv_heads * params.row_tiles, 1),
-                static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
+  attention_ = {
+      blocking.kernel,
+      blocks_for(params.schedule.blocks + work_items * params.kv_heads * params.row_tiles, 1),
+      static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
   attention_.load();
   if (params.splits == cluster && params.extra_splits == 0) return;
   combine_ = {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include <utility>
 
 #include "src/kernels/cuda/attention/ragged_schedule.cuh"
 #include "src/kernels/cuda/attention/split_merge.cuh"
+#include "src/kernels/cuda/primitives/raw_vector.cuh"
 
 // cuda.attention_split: split-KV decode, for a few query rows. It is bound by the bandwidth or the
 // latency of reading the keys and values.
@@ -15,7 +18,9 @@
 //   loads are issued as soon as those registers are free.
 //
 // An MMA may take K in any order that both operands share, so each lane loads whole 16-byte
-// vectors. The second MMA is transposed, V^T * P^T, so that none of its 16 rows is wasted.
+// vectors. The second MMA is transposed, V^T * P^T, so that none of its 16 rows is wasted. An fp8
+// cache is widened to f16 in registers, which takes one instruction for two values, and both MMAs
+// are then in f16.
 namespace runner::cuda::flash {
 
 inline constexpr int step_keys = 16;
@@ -30,18 +35,41 @@ __device__ inline uint4 load_streaming(const uint4* address) {
   return v;
 }
 
+__device__ inline uint2 load_streaming(const uint2* address) {
+  uint2 v;
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v2.u32 {%0,%1}, [%2];"
+               : "=r"(v.x), "=r"(v.y)
+               : "l"(address)
+               : "memory");
+  return v;
+}
+
+/// Eight fp8 values as f16. Eight 16-bit values stay as they are.
+__device__ inline uint4 widened(const uint4& values) { return values; }
+__device__ inline uint4 widened(const uint2& values) {
+  const auto pair = [](Word bytes) {
+    const __half2_raw halves =
+        __nv_cvt_fp8x2_to_halfraw2(static_cast<__nv_fp8x2_storage_t>(bytes), __NV_E4M3);
+    return reinterpret_cast<const Word&>(halves);
+  };
+  return {pair(values.x), pair(values.x >> 16U), pair(values.y), pair(values.y >> 16U)};
+}
+
 /// A warp's register fragments, for `row_groups` groups of 8 query rows. With g = lane / 4 and t =
 /// lane % 4, a lane has vectors t, t + 4, ... of query rows and keys g, g + 8, ..., and vectors g,
-/// g + 8, ... of values 2t, 2t + 1, 2t + 8, ...
-template <class T, int D, int row_groups>
+/// g + 8, ... of values 2t, 2t + 1, 2t + 8, ... In fp8, a vector of a key holds two of the query's.
+template <class T, int D, int row_groups, bool fp8>
 struct Warp {
+  using Operand = std::conditional_t<fp8, __half, T>;
+  using ValueVector = std::conditional_t<fp8, uint2, uint4>;
+  static constexpr int key_elements = fp8 ? 16 : 8;
   static constexpr int key_groups = step_keys / 8;
 
   int g = static_cast<int>(threadIdx.x % warp_size / 4);
   int t = static_cast<int>(threadIdx.x % 4);
   uint4 queries[2][D / 32]{};
-  uint4 keys[key_groups][D / 32];
-  uint4 values[2 * key_groups][D / 64];
+  uint4 keys[key_groups][D / key_elements / 4];
+  ValueVector values[2 * key_groups][D / 64];
   /// The output for rows 2t and 2t + 1 of each row group, in the columns of this lane's values.
   float acc[row_groups][D / 16][4]{};
   OnlineSoftmax softmax[row_groups];
@@ -64,31 +92,50 @@ struct Warp {
   /// Loads `count` evenly spaced vectors of a row, from vector `first` on. The last vector is
   /// repeated beyond the head size: the queries are zero there, and those output columns are
   /// dropped.
-  template <int count>
-  static __device__ void load(uint4 (&vectors)[count], const uint4* row, int first, int size) {
+  template <int elements, class Vector, int count>
+  static __device__ void load(Vector (&vectors)[count], const uint4* row, int first, int size) {
 #pragma unroll
     for (int j = 0; j < count; ++j) {
-      const unsigned index = first + j * D / vector_elements / count;
-      vectors[j] =
-          load_streaming(row + min(index, static_cast<unsigned>(size) / vector_elements - 1));
+      const unsigned index = first + j * D / elements / count;
+      vectors[j] = load_streaming(reinterpret_cast<const Vector*>(row) +
+                                  min(index, static_cast<unsigned>(size) / elements - 1));
     }
   }
 
   __device__ void load_queries(int row_group, const uint4* row, int size) {
 #pragma unroll
     for (int j = 0; j < D / 32; ++j) {
-      if ((t + 4 * j) * vector_elements < size) queries[row_group][j] = row[t + 4 * j];
+      const int vector = fp8 ? 2 * t + j / 2 * 8 + j % 2 : t + 4 * j;
+      if (vector * vector_elements < size) queries[row_group][j] = row[vector];
     }
+  }
+
+  __device__ void convert_queries() {
+    if constexpr (!std::is_same_v<T, Operand>) {
+#pragma unroll
+      for (int i = 0; i < row_groups * D / 32; ++i) {
+        uint4& own = queries[i / (D / 32)][i % (D / 32)];
+        const RawVector<T, 8> x{{own.x, own.y, own.z, own.w}};
+        own = {pack_pair<Operand>(x[0], x[1]), pack_pair<Operand>(x[2], x[3]),
+               pack_pair<Operand>(x[4], x[5]), pack_pair<Operand>(x[6], x[7])};
+      }
+    }
+  }
+
+  [[nodiscard]] __device__ uint4 key(int n, int j) const {
+    if constexpr (!fp8) return keys[n][j];
+    const uint4& both = keys[n][j / 2];
+    return widened(j % 2 == 0 ? uint2{both.x, both.y} : uint2{both.z, both.w});
   }
 
   __device__ void load_keys(const KeyRows& rows, int size) {
 #pragma unroll
-    for (int n = 0; n < key_groups; ++n) load(keys[n], rows[n], t, size);
+    for (int n = 0; n < key_groups; ++n) load<key_elements>(keys[n], rows[n], t, size);
   }
 
   __device__ void load_values(const ValueRows& rows, int size) {
 #pragma unroll
-    for (int i = 0; i < 2 * key_groups; ++i) load(values[i], rows[i], g, size);
+    for (int i = 0; i < 2 * key_groups; ++i) load<vector_elements>(values[i], rows[i], g, size);
   }
 
   __device__ void qk_mma(float (&scores)[key_groups][4]) const {
@@ -98,8 +145,9 @@ struct Warp {
       const uint4& lower = queries[1][j];
 #pragma unroll
       for (int n = 0; n < key_groups; ++n) {
-        mma<T>(scores[n], {upper.x, lower.x, upper.y, lower.y}, keys[n][j].x, keys[n][j].y);
-        mma<T>(scores[n], {upper.z, lower.z, upper.w, lower.w}, keys[n][j].z, keys[n][j].w);
+        const uint4 own = key(n, j);
+        mma<Operand>(scores[n], {upper.x, lower.x, upper.y, lower.y}, own.x, own.y);
+        mma<Operand>(scores[n], {upper.z, lower.z, upper.w, lower.w}, own.z, own.w);
       }
     }
   }
@@ -125,7 +173,7 @@ struct Warp {
 #pragma unroll
       for (int m = 0; m < D / 16; ++m) {
         const auto word = [&](int i) {
-          const uint4& v = values[2 * n + i][m / 4];
+          const uint4 v = widened(values[2 * n + i][m / 4]);
           return m % 4 == 0 ? v.x : m % 4 == 1 ? v.y : m % 4 == 2 ? v.z : v.w;
         };
         const uint4 columns{
@@ -133,19 +181,27 @@ struct Warp {
             __byte_perm(word(2), word(3), 0x5410), __byte_perm(word(2), word(3), 0x7632)};
 #pragma unroll
         for (int o = 0; o < row_groups; ++o) {
-          mma<T>(acc[o][m], columns,
-                 pack_pair<T>(probabilities[n][2 * o], probabilities[n][2 * o + 1]),
-                 pack_pair<T>(probabilities[n + 1][2 * o], probabilities[n + 1][2 * o + 1]));
+          mma<Operand>(
+              acc[o][m], columns,
+              pack_pair<Operand>(probabilities[n][2 * o], probabilities[n][2 * o + 1]),
+              pack_pair<Operand>(probabilities[n + 1][2 * o], probabilities[n + 1][2 * o + 1]));
         }
       }
     }
   }
 };
 
-template <class T, int D, int row_groups, bool masked>
-__global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_groups == 64 ? 2 : 1)
+/// A warp has half as many bytes of an fp8 cache in flight, so this leaves registers for more
+/// warps.
+constexpr int launch_warps(int columns, bool fp8) {
+  return fp8 && columns == 128 ? 12 : SplitKvDecode::max_warps;
+}
+
+template <class T, int D, int row_groups, bool masked, bool fp8 = false>
+__global__ void __launch_bounds__(launch_warps(D* row_groups, fp8) * warp_size,
+                                  D* row_groups == 64 ? 2 : 1)
     split_kv_decode(const __grid_constant__ SplitKvDecode::Params p) {
-  using W = Warp<T, D, row_groups>;
+  using W = Warp<T, D, row_groups, fp8>;
   W w;
   const auto lane = static_cast<int>(threadIdx.x % warp_size);
   // The shuffle tells the compiler that the value is warp-uniform.
@@ -176,8 +232,8 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
   bool bad_length = false;
   const auto prefetch = [&](const KvPointers& rows) {
     for (int j = lane / step_keys * 8; j < D / 8; j += warp_size / step_keys * 8) {
-      if (j * vector_elements < p.size) prefetch_to_l2(rows.key + j);
-      if (j * vector_elements < p.value_size) prefetch_to_l2(rows.value + j);
+      if (j * W::key_elements < p.size) prefetch_to_l2(rows.key + j);
+      if (j * W::key_elements < p.value_size) prefetch_to_l2(rows.value + j);
     }
   };
   // With pages, the first key's slot is often known too. Its page is then read on trust, for a
@@ -251,6 +307,7 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
     merger.locate_output(work, kv_head, seq, first_row);
   }
   if (p.packed && !has_sound_offsets(p, false)) return;
+  w.convert_queries();
   const Sequence lengths = p.sequence_of(given_keys, given_queries, bad_length);
   const int end = p.visible(lengths, first_token, last_token).end;
   KeyRange seen[row_groups];
@@ -265,6 +322,8 @@ __global__ void __launch_bounds__(SplitKvDecode::max_warps* warp_size, D* row_gr
       place = locator.place(page, start + stride + own_key, end);
       w.find_keys(keys, place);
       w.load_keys(keys, p.size);
+      // Half as many bytes are in flight in fp8, so the values start on their way too.
+      if constexpr (fp8) prefetch_to_l2(place.value);
       page = locator.fetch_page(start + 2 * stride + own_key, end);
     }
     const bool adjusts = masked && p.adjusts_scores();

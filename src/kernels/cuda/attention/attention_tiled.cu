@@ -11,9 +11,9 @@ __global__ void __launch_bounds__(4 * warp_size) marker() {}
 __global__ void __launch_bounds__(warp_size) marker() {}
 #endif
 
-template <class T, int D, int warps, Masking masking>
+template <class T, int D, int warps, Masking masking, bool fp8 = false>
 Launcher<FlashPrefill::Params> launcher_of() {
-  return {flash_prefill<T, D, warps, masking>, 1, warps * warp_size,
+  return {flash_prefill<T, D, warps, masking, fp8>, 1, warps * warp_size,
           PrefillLayout<D, warps>::shared_bytes};
 }
 
@@ -44,6 +44,12 @@ std::vector<int> FlashPrefill::warp_counts(const Case& problem) {
 FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule& schedule) {
   Params params{AttentionParams(problem)};
   attention_ = with_head_type(problem, [&]<class T, class Size>(T, Size) {
+    if (params.kv_bytes == 1) {
+      if constexpr (Size::value <= 128) {
+        if (warps == 8) return launcher_of<T, Size::value, 8, Masking::none, true>();
+      }
+      return launcher_of<T, Size::value, 4, Masking::any, true>();
+    }
     if constexpr (Size::value <= 128) {
       if (warps == 8) return launcher_of<T, Size::value, 8, Masking::none>();
       if (!AttentionShape(problem).adjusts_scores())

@@ -2,12 +2,13 @@
 
 #include "src/kernels/cuda/attention/flash_common.cuh"
 #include "src/kernels/cuda/attention/tiled_mma.cuh"
+#include "src/kernels/cuda/quant/unpack.cuh"
 
 // cuda.attention_tiled: FlashAttention prefill, for many query rows.
 //
 // - Tiles: a block takes 64 or 128 rows of one KV head, and loops over tiles of 64 keys.
 // - Pipeline: the queries stay in shared memory. Keys and values arrive by cp.async in 2 stages, or
-//   in 3 for head sizes up to 64.
+//   in 3 for head sizes up to 64. Each thread widens what it has copied of an fp8 cache, in place.
 // - Warps: each of the 4 or 8 warps owns 16 rows with their online softmax, and copies a part of
 //   each tile. The MMAs are wgmma on sm_90a and mma.sync elsewhere; see tiled_mma.cuh.
 namespace runner::cuda::flash {
@@ -23,12 +24,28 @@ struct PrefillLayout {
 
 /// Starts copying a row with eight lanes, each of which takes one vector of every panel. Columns
 /// from `size` on get zeros.
-template <int D, int rows>
+template <int D, bool fp8 = false, int rows>
 __device__ void copy_row(Panels<rows> to, int row, const uint4* from, int size) {
   const auto first = static_cast<int>(threadIdx.x % 8);
 #pragma unroll
   for (int v = 0; v < D / 8; v += 8) {
-    cp_async(to.at(row, first) + v * rows, from + first + v, (first + v) * vector_elements < size);
+    const bool exists = (first + v) * vector_elements < size;
+    if constexpr (fp8) {
+      cp_async_small<8>(to.at(row, first) + v * rows,
+                        reinterpret_cast<const uint2*>(from) + first + v, exists);
+    } else {
+      cp_async(to.at(row, first) + v * rows, from + first + v, exists);
+    }
+  }
+}
+
+/// Turns the fp8 values that `copy_row` has left in the first half of each vector into T.
+template <class T, int D, int rows>
+__device__ void widen_row(Panels<rows> tile, int row) {
+#pragma unroll
+  for (int v = 0; v < D / 8; v += 8) {
+    uint4& vector = tile.at(row, static_cast<int>(threadIdx.x % 8))[v * rows];
+    vector = unpack_fp8<T>(vector.x, vector.y);
   }
 }
 
@@ -71,7 +88,7 @@ class KeyMask {
 /// registers that it halves the occupancy.
 enum class Masking : std::uint8_t { none, keys, any };
 
-template <class T, int D, int warps, Masking masking>
+template <class T, int D, int warps, Masking masking, bool fp8>
 __global__ void __launch_bounds__(warps* warp_size,
                                   masking == Masking::any ? 1 : PrefillLayout<D, warps>::min_blocks)
     flash_prefill(const __grid_constant__ FlashPrefill::Params p) {
@@ -134,8 +151,8 @@ __global__ void __launch_bounds__(warps* warp_size,
   const auto copy_tile = [&](uint4* to) {
     const auto copy_rows = [&](int key, KvPointers from, bool real) {
       const int row = warp * warp_keys + key;
-      copy_row<D, tile_keys>({to}, row, from.key, real ? p.size : 0);
-      copy_row<D, tile_keys>({to + L::tile_vectors}, row, from.value, real ? p.value_size : 0);
+      copy_row<D, fp8, tile_keys>({to}, row, from.key, real ? p.size : 0);
+      copy_row<D, fp8, tile_keys>({to + L::tile_vectors}, row, from.value, real ? p.value_size : 0);
     };
     if (p.paged) {
       const KvPointers from = locator.place(page, slot + lane % warp_keys, range.end);
@@ -170,6 +187,11 @@ __global__ void __launch_bounds__(warps* warp_size,
     [[maybe_unused]] KeyMask key_mask;
     if constexpr (masking == Masking::keys) key_mask.fetch(p, tile.item, start);
     cp_async_wait<L::stages - 2>();
+#pragma unroll
+    for (int i = 0; fp8 && i < warp_keys; i += 4) {
+      for (const int offset : {0, L::tile_vectors})
+        widen_row<T, D, tile_keys>({stage(current) + offset}, warp * warp_keys + i + lane / 8);
+    }
     fence_cp_async_for_mma();
     __syncthreads();
     Accumulators scores;
@@ -215,7 +237,7 @@ __global__ void __launch_bounds__(warps* warp_size,
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float row_sum = warp_reduce<4>(softmax[half].row_sum, Sum{}) +
- p.sink_term(kv_head, own_row + 8 * half, softmax[half].row_max);
+                          p.sink_term(kv_head, own_row + 8 * half, softmax[half].row_max);
     const float scale = __fdividef(1, row_sum);
     const unsigned first =
         shared_address(queries.at(warp_row + lane / 4 + 8 * half, 0)) + lane % 4 * 4;

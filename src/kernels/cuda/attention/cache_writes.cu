@@ -1,5 +1,6 @@
 #include "src/base/loop.h"
 #include "src/kernels/common/serving.h"
+#include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/vector_copy.cuh"
 #include "src/kernels/kernel_defs.h"
 
@@ -22,6 +23,7 @@ struct Params {
   Side sides[2]{};
   int64_t page_size = 0;
   int64_t capacity = 0;
+  DType fresh_type{};
   Indices slots{};
   FaultSink fault{};
 
@@ -35,6 +37,7 @@ struct Params {
   }
 };
 
+/// An Access of __nv_fp8_e4m3 rounds each new value to that.
 template <class Access>
 __global__ void cache_write(const __grid_constant__ Params p) {
   begin_kernel();
@@ -43,7 +46,12 @@ __global__ void cache_write(const __grid_constant__ Params p) {
     const Params::Side& side = p.sides[i < keys ? 0 : 1];
     const auto at = side.loop.offsets(i < keys ? i : i - keys);
     const int64_t slot = p.slots[at[0]];
-    const Access bits = static_cast<const Access*>(side.fresh)[at[1]];
+    Access bits;
+    if constexpr (std::is_same_v<Access, __nv_fp8_e4m3>) {
+      bits = Access(load_any<float>(side.fresh, p.fresh_type, at[1]));
+    } else {
+      bits = static_cast<const Access*>(side.fresh)[at[1]];
+    }
     if (slot >= 0 && slot < p.capacity) {
       const int64_t page = slot < p.page_size ? 0 : slot / p.page_size;
       static_cast<Access*>(side.cache)[at[2] + page * side.page_stride +
@@ -58,12 +66,17 @@ __global__ void cache_write(const __grid_constant__ Params p) {
 template <class LayOut>
 Prepared prepare(const Case& problem, Params params, const LayOut& lay_out) {
   const auto& inputs = problem.inputs;
-  const bool in_vectors = std::all_of(inputs.begin(), inputs.begin() + 4, has_vector_rows);
+  params.fresh_type = inputs[2].dtype;
+  const bool rounds = params.fresh_type != inputs[0].dtype;
+  const bool in_vectors =
+      !rounds && std::all_of(inputs.begin(), inputs.begin() + 4, has_vector_rows);
   for (int i = 0; i < 2; ++i)
     lay_out(params.sides[i], vectorized(inputs[i], in_vectors),
             vectorized(inputs[2 + i], in_vectors));
-  const auto kernel = with_access_type(in_vectors ? vector_bytes : size_of(inputs[0].dtype),
-                                       []<class Access>(Access) { return &cache_write<Access>; });
+  const auto kernel =
+      rounds ? &cache_write<__nv_fp8_e4m3>
+             : with_access_type(in_vectors ? vector_bytes : size_of(inputs[0].dtype),
+                                []<class Access>(Access) { return &cache_write<Access>; });
   const int64_t accesses = params.sides[0].loop.count + params.sides[1].loop.count;
   return prepared_launch<Params>({kernel, blocks_for(accesses, threads), threads, 0, params});
 }

@@ -33,8 +33,8 @@ class KvLocator {
  public:
   __device__ KvLocator(const AttentionParams& p, int item, int kv_head, int first_key)
       : p_(p),
-        keys_(p.key.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
-        values_(p.value.row<const __half>(p.paged ? 0 : item, kv_head, first_key)),
+        keys_(first_row(p.key, item, kv_head, first_key)),
+        values_(first_row(p.value, item, kv_head, first_key)),
         table_(p.block_table.address(item)) {}
 
   [[nodiscard]] __device__ int2 fetch_page(int slot, int end) const {
@@ -72,16 +72,22 @@ class KvLocator {
   }
 
  private:
+  [[nodiscard]] __device__ const char* first_row(const AttentionOperand& operand, int item,
+                                                 int kv_head, int first_key) const {
+    return static_cast<const char*>(operand.data) +
+           operand.offset(p_.paged ? 0 : item, kv_head, first_key) * p_.kv_bytes;
+  }
+
   /// Advances by `count` strides. It is one instruction, since a stride is below 2^32 bytes.
-  static __device__ const uint4* after(const void* first, unsigned count, int64_t stride) {
+  __device__ const uint4* after(const void* first, unsigned count, int64_t stride) const {
     return reinterpret_cast<const uint4*>(static_cast<const char*>(first) +
                                           std::uint64_t{count} *
-                                              (static_cast<unsigned>(stride) * 2U));
+                                              (static_cast<unsigned>(stride) * p_.kv_bytes));
   }
 
   const AttentionParams& p_;
-  const __half* keys_;
-  const __half* values_;
+  const char* keys_;
+  const char* values_;
   const int* table_;
   int bad_slot_ = -1;
 };

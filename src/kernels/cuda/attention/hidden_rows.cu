@@ -28,10 +28,10 @@ struct Params {
 
   template <class T>
   [[nodiscard]] __device__ T& at(Operand own, int token, int element) const {
-    const int64_t(&s)[4] = strides[own];
-    return static_cast<T*>(const_cast<void*>(data[own]))[blockIdx.x / heads * s[0] +
-                                                         blockIdx.x % heads * s[1] + token * s[2] +
-                                                         element * s[3]];
+    const int64_t (&s)[4] = strides[own];
+    return static_cast<T*>(
+        const_cast<void*>(data[own]))[blockIdx.x / heads * s[0] + blockIdx.x % heads * s[1] +
+                                      token * s[2] + element * s[3]];
   }
 };
 
@@ -91,7 +91,9 @@ Support supports(const Case& problem) {
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& result = problem.outputs[0];
-  const auto size = [](const TensorDesc& desc, int axis) { return static_cast<int>(desc.shape[axis]); };
+  const auto size = [](const TensorDesc& desc, int axis) {
+    return static_cast<int>(desc.shape[axis]);
+  };
   Params params{size(result, 1), size(result, 2), size(problem.inputs[values], 2), size(result, 3)};
   for (int own = input; own <= output; ++own) {
     for (int axis = 0; axis < 4; ++axis)

@@ -13,7 +13,8 @@
 namespace runner::cuda {
 
 /// Every block checks all the offsets, which avoids a grid-wide barrier.
-__device__ inline bool any_bad(const AttentionParams& p, const IndexList& offsets, int most, AttentionFault code, bool reports) {
+__device__ inline bool any_bad(const AttentionParams& p, const IndexList& offsets, int most,
+                               AttentionFault code, bool reports) {
   bool bad = false;
 #pragma unroll 1
   for (auto i = static_cast<int>(threadIdx.x); offsets.words != nullptr && i <= p.batch;
@@ -43,7 +44,9 @@ __device__ inline RowTile tile_at(const AttentionParams& p, int place) {
     (start(middle) <= place ? item : end) = middle;
   }
   const int rows = first_row(item + 1) - first_row(item);
-  return {item, rows < p.schedule.min_rows ? -1 : (rows - 1) / p.schedule.tile_rows - (place - start(item))};
+  return {item, rows < p.schedule.min_rows
+                    ? -1
+                    : (rows - 1) / p.schedule.tile_rows - (place - start(item))};
 }
 
 /// The whole block must call this.
@@ -68,7 +71,8 @@ __device__ inline void write_schedule(const AttentionParams& p, int block) {
     const int64_t each = p.schedule.token_bytes / static_cast<int64_t>(sizeof(Access));
     for (int64_t i = used * each + first; i < p.tokens * each; i += stride) output[i] = zero;
   };
-  p.schedule.token_bytes % vector_bytes == 0 ? zero_padding(uint4{}) : zero_padding(std::uint16_t{});
+  p.schedule.token_bytes % vector_bytes == 0 ? zero_padding(uint4{})
+                                             : zero_padding(std::uint16_t{});
 }
 
 }  // namespace runner::cuda

@@ -11,7 +11,8 @@ using ops::At;
 
 constexpr int threads = 256;
 constexpr std::size_t operands[3]{At::key, At::query, At::value};  ///< Indexed by QkvWriter::Part.
-constexpr std::size_t read_by_rows[]{At::key, At::query, At::value, At::key_norm_weight, At::query_norm_weight};
+constexpr std::size_t read_by_rows[]{At::key, At::query, At::value, At::key_norm_weight,
+                                     At::query_norm_weight};
 
 struct Params {
   struct Source {
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constan
 
   const QkvWriter::Token token = qkv.token(row);
   qkv.prefetch_tables(row, element);
-  const auto load = [&](const T* first, float(&to)[2][N]) {
+  const auto load = [&](const T* first, float (&to)[2][N]) {
     const RawVector<T, N> halves[2]{RawVector<T, N>::load(first),
                                     RawVector<T, N>::load(first + qkv.distance())};
 #pragma unroll
@@ -88,7 +89,7 @@ __global__ void __launch_bounds__(threads) rope_cache_write(const __grid_constan
 
 /// The pairs that a thread takes.
 int64_t width_of(const Case& problem) {
-  const auto width = static_cast<int64_t>(vector_bytes / size_of(problem.outputs[0].dtype));
+  const auto width = static_cast<int64_t>(vector_bytes / size_of(problem.outputs[2].dtype));
   for (const std::size_t i : read_by_rows) {
     if (problem.has(i) && !has_vector_rows(problem.inputs[i])) return 1;
   }
@@ -99,14 +100,15 @@ Support supports(const Case& problem) {
   for (const std::size_t i : read_by_rows) {
     if (problem.has(i) && problem.inputs[i].strides.back() != 1) return Support::after_copy_of(i);
   }
-  const auto lanes = static_cast<std::uint64_t>(problem.outputs[2].shape[3] / 2 / width_of(problem));
+  const auto lanes =
+      static_cast<std::uint64_t>(problem.outputs[2].shape[3] / 2 / width_of(problem));
   if (problem.has(At::key_norm_weight) && (!std::has_single_bit(lanes) || lanes > warp_size))
     return Support::no("the threads of a head with a norm must be a power of two, within a warp");
   return QkvWriter::supports(problem);
 }
 
 Prepared prepare(const Case& problem, const Choice& /*choice*/) {
-  const DType dtype = problem.outputs[0].dtype;
+  const DType dtype = problem.outputs[2].dtype;
   Params params{.qkv = QkvWriter(problem)};
   const int64_t width = width_of(problem);
   const auto [eps, tokens_first] = problem.op.as<ops::HeadNorms>();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_fp8.h>
+
 #include "src/base/loop.h"
 #include "src/kernels/common/parameters.h"
 #include "src/kernels/common/serving.h"
@@ -72,6 +74,7 @@ struct QkvWriter {
   Divisor tokens{};
   int widths[3]{};  ///< Indexed by Part.
   bool interleaved = false;
+  bool has_fp8_caches = false;
   Divisor page_size{};  ///< A dense cache is one page.
   int slot_count = 0;
   Cache caches[2]{};
@@ -79,7 +82,7 @@ struct QkvWriter {
   PerToken positions{};
   Table tables[2]{};
   int entry_bytes = 0;  ///< 0 without tables.
-  void* outputs[3]{};  ///< Indexed by Part. Each is [rows, width], or null.
+  void* outputs[3]{};   ///< Indexed by Part. Each is [rows, width], or null.
   FaultSink fault{};
   std::uint64_t frequencies[max_pairs]{};
 
@@ -98,6 +101,7 @@ struct QkvWriter {
       const Strides& s = problem.outputs[i].strides;
       caches[i] = paged ? Cache{0, s[0], s[1], s[2]} : Cache{s[0], 0, s[2], s[1]};
     }
+    has_fp8_caches = problem.outputs[0].dtype == DType::f8e4m3;
     slots = PerToken(problem.inputs[ops::At::slots]);
     if (problem.has(ops::At::positions)) positions = PerToken(problem.inputs[ops::At::positions]);
     const auto rope = problem.op.as<ops::Rope>();
@@ -257,7 +261,25 @@ struct QkvWriter {
     const int64_t in_cache = part == key ? at.in_caches[0] : at.in_caches[1];
     if (part == query || in_cache < 0) return;
     const Cache& cache = caches[part == key ? 0 : 1];
-    store(cache.data, in_cache + head * cache.head_stride + element);
+    const int64_t offset = in_cache + head * cache.head_stride + element;
+    if (!has_fp8_caches) return store(cache.data, offset);
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      store_fp8(static_cast<std::uint8_t*>(cache.data) + offset + half * distance(), y[half]);
+  }
+
+  template <class T, int N>
+  static __device__ void store_fp8(std::uint8_t* to, const RawVector<T, N>& values) {
+    if constexpr (N == 1) {
+      *to = __nv_fp8_e4m3(values[0]).__x;
+    } else {
+      Pack<Word, N / 4> words;
+#pragma unroll
+      for (int i = 0; i < N; i += 4)
+        words.values[i / 4] =
+            __nv_fp8x4_e4m3(float4{values[i], values[i + 1], values[i + 2], values[i + 3]}).__x;
+      store_pack(reinterpret_cast<Word*>(to), words);
+    }
   }
 };
 

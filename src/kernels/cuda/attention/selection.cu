@@ -53,8 +53,9 @@ Support supports_split(const Case& problem) {
 Support supports_tiled(const Case& problem) {
   Support support = supports_flash(problem);
   const AttentionShape shape(problem);
-  // cuDNN is faster where our kernels have no wgmma.
-  support.reluctant = shape.tokens > short_prompt && !FlashPrefill::has_warpgroups();
+  // cuDNN is faster where our kernels have no wgmma, but it takes no sinks.
+  support.reluctant =
+      shape.tokens > short_prompt && !shape.has_sinks() && !FlashPrefill::has_warpgroups();
   return support;
 }
 
@@ -113,7 +114,8 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                                        decode_rows(shape) + 1);
   }
   const std::size_t scheduled = launches.schedule.scratch_bytes();
-  if (tiling.splits > 0) launches.decode.emplace(problem, decode_rows(shape), tiling, launches.schedule);
+  if (tiling.splits > 0)
+    launches.decode.emplace(problem, decode_rows(shape), tiling, launches.schedule);
   if (warps > 0) launches.prefill.emplace(problem, warps, launches.schedule);
   return Prepared::of(launches, launches.decode ? launches.decode->scratch_bytes() : scheduled);
 }

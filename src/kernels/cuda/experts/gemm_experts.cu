@@ -52,8 +52,8 @@ Support supports(const Case& problem) {
   if (Support operands = mixed::supports_operands(problem, sizes.weight); !operands.supported)
     return operands;
   for (const std::size_t i : {At::ids, At::bias, At::permutation, At::shares, At::residual}) {
-    const bool is_aligned = i != At::residual || !problem.has(i) ||
-                            problem.inputs[i].alignment >= vector_bytes;
+    const bool is_aligned =
+        i != At::residual || !problem.has(i) || problem.inputs[i].alignment >= vector_bytes;
     if (problem.has(i) && !(problem.inputs[i].is_contiguous() && is_aligned))
       return Support::after_copy_of(i);
   }
@@ -139,8 +139,9 @@ Prepared prepare(const Case& problem, const Choice& choice) {
     launches.permuted = reserve(2 * sizes.pairs * sizes.weight.k);
   }
   if (problem.has(At::shares) && routing != Routing::summed) {
-    launches.sum = experts::summing(input.dtype, {problem.outputs[0].numel(), sizes.weight.columns,
-                                                  static_cast<int>(sizes.choices), params.share_type});
+    launches.sum =
+        experts::summing(input.dtype, {problem.outputs[0].numel(), sizes.weight.columns,
+                                       static_cast<int>(sizes.choices), params.share_type});
     launches.results = reserve(2 * sizes.pairs * sizes.weight.columns);
   }
   return Prepared::of(launches, scratch);

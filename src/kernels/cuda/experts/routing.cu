@@ -24,14 +24,16 @@ __global__ void __launch_bounds__(warps* warp_size) route(const __grid_constant_
   const int64_t row = global_thread() / warp_size;
   begin_kernel();
   if (row >= p.rows) return;
-  experts::select_largest<N>(p.selection, static_cast<const T*>(p.input) + row * p.selection.length, row);
+  experts::select_largest<N>(p.selection, static_cast<const T*>(p.input) + row * p.selection.length,
+                             row);
 }
 
 Support supports(const Case& problem) {
   const TensorDesc& input = problem.inputs[0];
   if (!is_floating(input.dtype) || input.dtype == DType::f8e4m3 || input.rank() == 0)
     return Support::no("it takes rows of f32, f16 and bf16");
-  Support support = experts::Selection::supports(problem, input.shape.back(), most_per_lane * warp_size);
+  Support support =
+      experts::Selection::supports(problem, input.shape.back(), most_per_lane * warp_size);
   return !support.supported || input.is_contiguous() ? support : Support::after_copy_of(0);
 }
 

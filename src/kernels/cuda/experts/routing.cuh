@@ -28,7 +28,8 @@ struct Selection {
     const auto rank = std::ssize(problem.outputs[0].shape);
     if (!topk.largest || rank == 0 || (topk.dim != -1 && topk.dim != rank - 1) ||
         !problem.outputs[0].is_contiguous() || topk.k.value() > warp_size || scores > most) {
-      return Support::no(text("it takes up to the {} largest of {}, along the last axis", warp_size, most));
+      return Support::no(
+          text("it takes up to the {} largest of {}, along the last axis", warp_size, most));
     }
     return Support::yes();
   }
@@ -63,7 +64,8 @@ __device__ void select_largest(const Selection& p, const Score* scores, int64_t 
   const auto exists = [&](int i) { return i * warp_size + lane < p.length; };
   float x[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) x[i] = exists(i) ? static_cast<float>(scores[i * warp_size + lane]) : -INFINITY;
+  for (int i = 0; i < N; ++i)
+    x[i] = exists(i) ? static_cast<float>(scores[i * warp_size + lane]) : -INFINITY;
   if (p.steps.softmax_before) softmax(x);
   // The key of any float is above 0, which marks what is taken or absent.
   unsigned keys[N];
@@ -87,7 +89,8 @@ __device__ void select_largest(const Selection& p, const Score* scores, int64_t 
     at = __reduce_min_sync(all_lanes, best == __reduce_max_sync(all_lanes, best) ? at : ~0U);
     own = __shfl_sync(all_lanes, own, static_cast<int>(at % warp_size));
 #pragma unroll
-    for (int i = 0; i < N; ++i) keys[i] = i * warp_size + lane == static_cast<int>(at) ? 0 : keys[i];
+    for (int i = 0; i < N; ++i)
+      keys[i] = i * warp_size + lane == static_cast<int>(at) ? 0 : keys[i];
     if (lane != place) continue;
     value[0] = own;
     index = at;

@@ -42,9 +42,7 @@ Params sizes_of(const Case& problem) {
 }
 
 /// The epilogue needs a thread for each pair of each row.
-int min_warps(const Params& p) {
-  return divide_up(p.rows * block_pairs, warp_size);
-}
+int min_warps(const Params& p) { return divide_up(p.rows * block_pairs, warp_size); }
 
 std::size_t shared_bytes(const Case& problem, const Params& p, int warps) {
   return sizeof(uint4) * warps * p.stage_rows * matvec::stage_vectors(format_of(problem));
@@ -98,8 +96,7 @@ Support supports(const Case& problem) {
 /// Prefers as many warps as the GPU holds at once, to saturate the memory, but no idle ones.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params p = sizes_of(problem);
-  const int64_t blocks =
-      divide_up<int64_t>(problem.inputs[At::weight].shape[0], 2 * block_pairs);
+  const int64_t blocks = divide_up<int64_t>(problem.inputs[At::weight].shape[0], 2 * block_pairs);
   std::vector<int64_t> all;
   int64_t best = min_warps(p);
   for (int warps = min_warps(p); warps <= max_warps; warps *= 2) {
@@ -146,9 +143,9 @@ Prepared prepare(const Case& problem, const Choice& choice) {
     }
     return &matvec::gemv<T, WeightFormat::dense>;
   });
-  return prepared_launch<Params>(
-      {kernel, blocks_for(p.epilogue.pairs(), block_pairs),
-       static_cast<unsigned>(warps * warp_size), shared_bytes(problem, p, warps), p});
+  return prepared_launch<Params>({kernel, blocks_for(p.epilogue.pairs(), block_pairs),
+                                  static_cast<unsigned>(warps * warp_size),
+                                  shared_bytes(problem, p, warps), p});
 }
 
 }  // namespace

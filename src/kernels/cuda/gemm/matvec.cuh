@@ -238,8 +238,7 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
     if constexpr (format == WeightFormat::int4) x[half][0] *= int4_acc_scale<T>;
     x[half][0] *= scale;
   }
-  epilogue.finish(own_row, epilogue_inputs[thread].column,
-                  epilogue_inputs[thread].operands, x);
+  epilogue.finish(own_row, epilogue_inputs[thread].column, epilogue_inputs[thread].operands, x);
 }
 
 }  // namespace runner::cuda::matvec

@@ -145,10 +145,11 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                      is_constant(1) && is_constant(2)};
   shape_row_grid(launcher, choice, launcher.params.rows.count, max_threads, min_row_threads);
   // A norm this short would leave the next GEMM too little time to prefetch its weights. The fewest
-  // rows are exempt if they go on to cuda.matvec, which is slower as a third kernel on the GPU. That
-  // kernel would have taken in an rms_norm in bf16.
+  // rows are exempt if they go on to cuda.matvec, which is slower as a third kernel on the GPU.
+  // That kernel would have taken in an rms_norm in bf16.
   const int64_t rows = launcher.params.rows.count;
-  const bool feeds_matvec = rows <= max_matvec_rows && (shape.centred || input.dtype != DType::bf16);
+  const bool feeds_matvec =
+      rows <= max_matvec_rows && (shape.centred || input.dtype != DType::bf16);
   launcher.params.launches_next_early = !feeds_matvec && rows <= problem.gpu->multiprocessors;
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;

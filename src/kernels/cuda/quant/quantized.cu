@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(max_threads) quantize(const __grid_constant__ 
 /// The same for fp8 with f32 scales, which the inputs of GEMMs need in each run. The group stays in
 /// registers, and a reciprocal with one correction gives the quotients that division would.
 template <class T>
-__global__ void __launch_bounds__(max_threads) quantize_fp8(const __grid_constant__ QuantizeParams p) {
+__global__ void __launch_bounds__(max_threads)
+    quantize_fp8(const __grid_constant__ QuantizeParams p) {
   constexpr int N = vector_width<T>;
   begin_kernel();
   for (int64_t group = first_row(); group < p.groups; group += row_step()) {
@@ -96,7 +97,8 @@ __global__ void __launch_bounds__(max_threads) quantize_fp8(const __grid_constan
 #pragma unroll
         for (int e = 0; e < N; e += 2)
           bytes.values[e / 2] = __nv_fp8x2_e4m3(float2{ratio(pack[e]), ratio(pack[e + 1])}).__x;
-        store_pack(reinterpret_cast<__nv_fp8x2_storage_t*>(p.values + group * p.size + i * N), bytes);
+        store_pack(reinterpret_cast<__nv_fp8x2_storage_t*>(p.values + group * p.size + i * N),
+                   bytes);
       });
     };
     const float inverse = 1 / scale;
@@ -118,14 +120,16 @@ Prepared prepare_quantize(const Case& problem, const Choice& /*choice*/) {
     width = groups.size % vector_width<T> == 0 ? vector_width<T> : 2 - groups.size % 2;
     is_cached = launcher.params.format == DType::f8e4m3 && width > 2 &&
                 groups.size <= width * max_cached_packs * max_threads;
-    return is_cached ? &quantize_fp8<T> : width > 2    ? &quantize<T, vector_width<T>>
+    return is_cached    ? &quantize_fp8<T>
+           : width > 2  ? &quantize<T, vector_width<T>>
            : width == 2 ? &quantize<T, 2>
                         : &quantize<T, 1>;
   });
   const int64_t packs = groups.size / width;
   const Choice threads_for_row =
-      is_cached ? Choice{.data = {std::max<int64_t>(divide_up<int64_t>(packs, max_cached_packs), 1)}}
-                : row_thread_choices(*problem.gpu, groups.count, packs, max_threads)[0];
+      is_cached
+          ? Choice{.data = {std::max<int64_t>(divide_up<int64_t>(packs, max_cached_packs), 1)}}
+          : row_thread_choices(*problem.gpu, groups.count, packs, max_threads)[0];
   shape_row_grid(launcher, threads_for_row, groups.count, max_threads);
   return prepared_launch(launcher);
 }

@@ -4,11 +4,14 @@
 //
 // - Tiles: the blocks of one cluster take 16 experts at a time, as the A operand of mma.sync.
 // - Warps: they split K, and their sums go through DSMEM to the first block. There, one warp for
-//   each token selects the experts. All blocks write a share of the normalised input.
+//   each token selects the experts. The last block writes the normalised input.
+//
+// That input and the scores are rounded as the separate ops round them. Otherwise a token would
+// often go to other experts than it does in a larger batch.
 #include "src/kernels/cuda/experts/routing.cuh"
 #include "src/kernels/cuda/primitives/cluster.cuh"
 #include "src/kernels/cuda/primitives/prefetch.cuh"
-#include "src/kernels/cuda/quant/unpack.cuh"
+#include "src/kernels/cuda/primitives/raw_vector.cuh"
 #include "src/kernels/kernel_defs.h"
 #include "src/ops/fused/linear.h"
 
@@ -49,66 +52,81 @@ struct Params {
 struct Sums {
   float scores[warps][max_tokens][tile_experts];
   float squares[warps][max_tokens];
-
-  [[nodiscard]] __device__ float norm_scale(const Params& p, int token) const {
-    float sum = 0;
-#pragma unroll
-    for (const auto& own : squares) sum += own[token];
-    return p.eps ? rsqrtf(sum / static_cast<float>(8 * p.vectors) + *p.eps) : 1;
-  }
 };
 
-/// K may be in any order that both operands share, so each lane loads whole vectors.
+/// K may be in any order that both operands share, so each lane loads whole vectors. The whole
+/// block must call this.
 template <class T>
 __device__ void multiply_tile(const Params& p, int first_expert, Sums& sums) {
   constexpr int at_once = 4;
+  constexpr int stride = warps * 4 * at_once;
   const auto warp = static_cast<int>(threadIdx.x / warp_size);
   const auto g = static_cast<int>(threadIdx.x % warp_size / 4);
   const auto t = static_cast<int>(threadIdx.x % 4);
   const auto row_of = [&](int expert) {
     return p.weight + min(expert, p.selection.length - 1) * p.vectors;
   };
-  const uint4* const rows[4]{row_of(first_expert + g), row_of(first_expert + g + 8),
-                             p.input + min(g, p.tokens - 1) * p.vectors, p.norm_weight};
-  float acc[4]{};
-  float squares = 0;
-  for (int first = warp * 4 * at_once; first < p.vectors; first += warps * 4 * at_once) {
-    uint4 loaded[at_once][4]{};
+  const uint4* const input = p.input + min(g, p.tokens - 1) * p.vectors;
+  const uint4* const rows[4]{row_of(first_expert + g), row_of(first_expert + g + 8), input,
+                             p.norm_weight};
+  const auto elements = [](const uint4& v) { return RawVector<T, 8>{{v.x, v.y, v.z, v.w}}; };
+  uint4 loaded[at_once][4];
+  const auto load = [&](int first) {
 #pragma unroll
     for (int i = 0; i < 4 * at_once; ++i) {
-      const int vector = first + i / 4 * 4 + t;
-      if (vector < p.vectors && rows[i % 4] != nullptr) loaded[i / 4][i % 4] = rows[i % 4][vector];
+      const int vector = first + i / 4 * 4;
+      loaded[i / 4][i % 4] =
+          vector < p.vectors && rows[i % 4] != nullptr ? rows[i % 4][vector] : uint4{};
     }
+  };
+  int first = warp * 4 * at_once + t;
+  load(first);
+
+  float scale = 0;
+  if (p.eps) {
+    const auto add_squares = [&](const uint4& x) {
 #pragma unroll
-    for (auto& [a, b, x, norm_weight] : loaded) {
-      const RawVector<T, 8> own{{x.x, x.y, x.z, x.w}};
+      for (int e = 0; e < 8; ++e) scale += elements(x)[e] * elements(x)[e];
+    };
 #pragma unroll
-      for (int e = 0; e < 8; ++e) squares += own[e] * own[e];
-      if (p.norm_weight != nullptr) x = times<T>(x, norm_weight);
+    for (const auto& own : loaded) add_squares(own[2]);
+    for (int later = first + stride; later < p.vectors; later += stride) {
+      for (int vector = later; vector < min(later + 4 * at_once, p.vectors); vector += 4)
+        add_squares(input[vector]);
+    }
+    scale = warp_reduce<4>(scale, Sum{});
+    if (t == 0) sums.squares[warp][g] = scale;
+    __syncthreads();
+    scale = 0;
+#pragma unroll
+    for (const auto& own : sums.squares) scale += own[g];
+    scale = rsqrtf(scale / static_cast<float>(8 * p.vectors) + *p.eps);
+  }
+
+  const bool writes =
+      p.normed != nullptr && g < p.tokens && first_expert == (p.blocks - 1) * tile_experts;
+  float acc[4]{};
+  for (;;) {
+#pragma unroll
+    for (int i = 0; i < at_once; ++i) {
+      auto& [a, b, x, norm_weight] = loaded[i];
+      if (p.eps && first + 4 * i < p.vectors) {
+        float y[8];
+#pragma unroll
+        for (int e = 0; e < 8; ++e) y[e] = elements(x)[e] * scale * elements(norm_weight)[e];
+        x = {pack_pair<T>(y[0], y[1]), pack_pair<T>(y[2], y[3]), pack_pair<T>(y[4], y[5]),
+             pack_pair<T>(y[6], y[7])};
+        if (writes) p.normed[g * p.vectors + first + 4 * i] = x;
+      }
       mma<T>(acc, {a.x, b.x, a.y, b.y}, x.x, x.y);
       mma<T>(acc, {a.z, b.z, a.w, b.w}, x.z, x.w);
     }
+    first += stride;
+    if (first - t >= p.vectors) break;
+    load(first);
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) sums.scores[warp][2 * t + i % 2][g + i / 2 * 8] = acc[i];
-  squares = warp_reduce<4>(squares, Sum{});
-  if (t == 0) sums.squares[warp][g] = squares;
-}
-
-template <class T>
-__device__ void write_normed(const Params& p, const Sums& sums, int thread, int stride) {
-  for (int i = thread; i < p.tokens * p.vectors; i += stride) {
-    const auto load = [](const uint4* from) {
-      return RawVector<T, 8>::load(reinterpret_cast<const T*>(from));
-    };
-    const auto x = load(p.input + i);
-    const auto weight = load(p.norm_weight + i % p.vectors);
-    const float scale = sums.norm_scale(p, i / p.vectors);
-    float y[8];
-#pragma unroll
-    for (int e = 0; e < 8; ++e) y[e] = x[e] * scale * weight[e];
-    RawVector<T, 8>::of(y).store(reinterpret_cast<T*>(p.normed + i));
-  }
 }
 
 template <class T, int N>
@@ -122,10 +140,11 @@ __global__ void __launch_bounds__(threads, 1) router(const __grid_constant__ Par
   dsmem.init(block == 0 ? p.tokens * ((experts + 1) / 2) * 8 : 0);
   for (int i = (block * threads + thread) * 8; i < experts * p.vectors; i += p.blocks * threads * 8)
     prefetch_to_l2(p.weight + i);
-  if (p.norm_weight != nullptr && thread * 8 < p.vectors) prefetch_to_l2(p.norm_weight + thread * 8);
+  if (p.norm_weight != nullptr && thread * 8 < p.vectors)
+    prefetch_to_l2(p.norm_weight + thread * 8);
   begin_kernel();
 
-  // A block without experts still needs the sums of squares.
+  // A block without experts may still have the normalised input to write.
   const int end = max(experts, block * tile_experts + 1);
   for (int first = block * tile_experts; first < end; first += p.blocks * tile_experts) {
     const int token = thread / (tile_experts / 2);
@@ -133,24 +152,22 @@ __global__ void __launch_bounds__(threads, 1) router(const __grid_constant__ Par
     const bool adds = token < p.tokens && first + own < experts;
     float bias[2]{};
     for (int i = 0; i < 2 && adds && p.bias != nullptr; ++i)
-      bias[i] = static_cast<float>(static_cast<const T*>(p.bias)[min(first + own + i, experts - 1)]);
+      bias[i] =
+          static_cast<float>(static_cast<const T*>(p.bias)[min(first + own + i, experts - 1)]);
     __syncthreads();
     multiply_tile<T>(p, first, sums);
     __syncthreads();
     if (!adds) continue;
     float2 total{};
 #pragma unroll
-    for (const auto& part : sums.scores) total = {total.x + part[token][own], total.y + part[token][own + 1]};
-    const float scale = sums.norm_scale(p, token);
+    for (const auto& part : sums.scores)
+      total = {total.x + part[token][own], total.y + part[token][own + 1]};
+    const auto rounded = RawVector<T, 2>::of({total.x + bias[0], total.y + bias[1]});
     DsmemBarrier::store_async(
         dsmem.in_block(0),
         static_cast<int>(shared_address(&scores[token][first + own]) - shared_address(&dsmem)),
-        float2{total.x * scale + bias[0], total.y * scale + bias[1]});
+        float2{rounded[0], rounded[1]});
   }
-  // The first half of the warps may be busy with the top-k.
-  constexpr int writers = threads / 2;
-  if (p.normed != nullptr && thread >= writers)
-    write_normed<T>(p, sums, block * writers + thread - writers, p.blocks * writers);
   if (block > 0 || thread / warp_size >= p.tokens) return;
   dsmem.wait();
   experts::select_largest<N>(p.selection, scores[thread / warp_size], thread / warp_size);
@@ -160,12 +177,13 @@ Support supports(const Case& problem) {
   const TensorDesc& input = problem.inputs[At::input];
   const TensorDesc& weight = problem.inputs[At::weight];
   if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
-  if (input.dtype == DType::f32 || (input.dtype == DType::f16 && problem.has(At::norm_weight)))
-    return Support::no("it takes bf16, and f16 without a norm");
-  if (input.numel() == 0 || input.numel() > max_tokens * weight.shape[1] || weight.shape[1] > 1 << 16)
+  if (input.dtype == DType::f32) return Support::no("it takes f16 and bf16");
+  if (input.numel() == 0 || input.numel() > max_tokens * weight.shape[1] ||
+      weight.shape[1] > 1 << 16)
     return Support::no(text("it takes up to {} tokens", max_tokens));
   for (const std::size_t i : {At::input, At::weight, At::bias, At::norm_weight}) {
-    if (problem.has(i) && !(problem.inputs[i].is_contiguous() && (i == At::bias || has_vector_rows(problem.inputs[i]))))
+    if (problem.has(i) && !(problem.inputs[i].is_contiguous() &&
+                            (i == At::bias || has_vector_rows(problem.inputs[i]))))
       return Support::no("it takes contiguous rows of aligned vectors");
   }
   return experts::Selection::supports(problem, weight.shape[0], max_experts);
@@ -175,9 +193,13 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const TensorDesc& input = problem.inputs[At::input];
   const Shape& weight = problem.inputs[At::weight].shape;
   // A launch without a cluster could not use DSMEM.
-  const int blocks = std::clamp(divide_up<int>(static_cast<int>(weight[0]), tile_experts), 2, max_cluster_blocks);
-  const Params params{static_cast<int>(input.numel() / weight[1]), static_cast<int>(weight[1] / 8), blocks,
-                      problem.op.as<ops::FusedLinear>().norm_eps, {problem, weight[0]}};
+  const int blocks =
+      std::clamp(divide_up<int>(static_cast<int>(weight[0]), tile_experts), 2, max_cluster_blocks);
+  const Params params{static_cast<int>(input.numel() / weight[1]),
+                      static_cast<int>(weight[1] / 8),
+                      blocks,
+                      problem.op.as<ops::FusedLinear>().norm_eps,
+                      {problem, weight[0]}};
   const auto kernel = with_half_type(input.dtype, [&]<class T>(T) {
     return weight[0] <= 4 * warp_size ? &router<T, 4> : &router<T, max_experts / warp_size>;
   });

@@ -21,15 +21,20 @@ double cycles(const Case& problem, const Weight& weight, const Tiling& tiling, i
       matrices * divide_up<int64_t>(rows, tiling.rows) * divide_up<int64_t>(weight.columns, 128);
   // Clusters leave some SMs unused, and a launch that starts early puts two blocks on the first SMs
   // that come free. So fewer blocks than there are places take as long as two on each SM.
-  const int64_t places = (layout.blocks_per_sm() * sms * (tiling.splits > 4 ? 6 : tiling.splits > 2 ? 7 : 8)) / 8;
+  const int64_t places = (layout.blocks_per_sm() * sms *
+                          (tiling.splits > 4   ? 6
+                           : tiling.splits > 2 ? 7
+                                               : 8)) /
+                         8;
   const int64_t blocks = tiles * tiling.splits;
   const bool is_sparse = 2 * blocks <= places && layout.blocks_per_sm() > 1;
-  const double waves = blocks > 2 * places ? static_cast<double>(blocks) / static_cast<double>(places) + 0.5
-                                           : static_cast<double>(divide_up(blocks, places));
+  const double waves = blocks > 2 * places
+                           ? static_cast<double>(blocks) / static_cast<double>(places) + 0.5
+                           : static_cast<double>(divide_up(blocks, places));
   const auto steps =
       divide_up<int64_t>(divide_up<int64_t>(weight.k, layout.step_k()), tiling.splits);
   // For 64 x 16 weights, which one wgmma takes.
-  const double unpacking = layout.bits() == 4 ? 37 : 45;
+  const double unpacking = layout.bits() == 4 ? 37 : 42;
   const double multiplying = tiling.rows * (tiling.warpgroups ? 0.55 : 1.1) + 20;
   const double mma = std::max(unpacking, multiplying) * (is_sparse ? 1.6 : layout.blocks_per_sm());
   const double ends = 3000 + static_cast<double>(std::min<int64_t>(rows, tiling.rows)) *
@@ -55,17 +60,15 @@ Weight::Weight(const Case& problem, bool is_fp4) {
            : is_fp4                      ? Format::fp4
                                          : Format::int4;
   groups = problem.inputs[scales].shape.back();
-  has_column_scales = format == Format::fp8 && desc.rank() == 2 && groups == 1 &&
-                      problem.inputs[scales].dtype == DType::f32;
 }
 
 Support supports_operands(const Case& problem, const Weight& weight) {
   const TensorDesc& input = problem.inputs[0];
   const TensorDesc& values = problem.inputs[Weight::values];
-  if (input.dtype == DType::f32 || problem.outputs[0].dtype != input.dtype)
+  if (input.dtype == DType::f32 || problem.outputs.back().dtype != input.dtype)
     return Support::no("it takes f16 and bf16");
   if (problem.has(Weight::scales) && problem.inputs[Weight::scales].dtype != input.dtype &&
-      !weight.has_column_scales) {
+      !weight.scales_sums()) {
     return Support::no("it takes scales in the input's type");
   }
   const auto fits = [](int64_t count) { return count > 0 && count <= INT32_MAX / 4; };
@@ -104,8 +107,9 @@ std::vector<Tiling> tilings(const Case& problem, const Weight& weight, int64_t m
       for (int splits = 1; splits <= most_splits; ++splits) {
         const Tiling tiling{own, splits, warpgroups};
         const Layout layout = layout_of(weight, tiling);
-        const int64_t partials = 4 * splits * std::min<int64_t>(rows, own) *
-                                 Params{.owner_warps = Divisor(owner_warps(tiling))}.partials_stride();
+        const int64_t partials =
+            4 * splits * std::min<int64_t>(rows, own) *
+            Params{.owner_warps = Divisor(owner_warps(tiling))}.partials_stride();
         const int64_t blocks = matrices * divide_up<int64_t>(rows, own) * splits *
                                divide_up<int64_t>(weight.columns, tile_columns);
         if (splits > 1 && (splits * layout.step_k() > weight.k ||
@@ -129,8 +133,7 @@ std::vector<Tiling> tilings(const Case& problem, const Weight& weight, int64_t m
 }
 
 Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row_tiles,
-           Params params)
-    : has_column_scales_(weight.has_column_scales) {
+           Params params) {
   const TensorDesc& values = problem.inputs[Weight::values];
   const auto in_vectors = [&](int64_t stride) {
     return stride * static_cast<int64_t>(size_of(values.dtype)) / vector_bytes;
@@ -152,10 +155,12 @@ Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row
   params.weight_stride = in_vectors(values.strides[values.rank() - 2]);
   params.expert_stride = values.rank() == 3 ? in_vectors(values.strides[0]) : 0;
   params.groups = static_cast<int>(weight.groups);
+  params.scales_sums = weight.scales_sums();
+  if (problem.has(Weight::scales)) params.scale_type = problem.inputs[Weight::scales].dtype;
   if (weight.groups > 1) params.group_pieces = Divisor(weight.k / weight.groups / piece_k);
 
   const DType dtype = problem.inputs[0].dtype;
-  const Kernel kernel = !tiling.warpgroups   ? warp_kernel(dtype, layout)
+  const Kernel kernel = !tiling.warpgroups    ? warp_kernel(dtype, layout)
                         : dtype == DType::f16 ? f16_warpgroup_kernel(layout)
                                               : bf16_warpgroup_kernel(layout);
   const unsigned tiles = blocks_for(row_tiles * params.column_tiles, 1);
@@ -172,11 +177,7 @@ Params Gemm::bound(const Arguments& arguments) const {
   Params params = gemm_.params;
   params.input = arguments.input<uint4>(0);
   params.weight = arguments.input<uint4>(Weight::values);
-  if (has_column_scales_) {
-    params.column_scales = arguments.input<float>(Weight::scales);
-  } else {
-    params.scales = arguments.input<std::uint16_t>(Weight::scales);
-  }
+  params.scales = arguments.input<void>(Weight::scales);
   params.zero_points = arguments.input<std::uint8_t>(Weight::zero_points);
   if (scratch_bytes_ > 0) params.partials = static_cast<float*>(arguments.scratch);
   params.fault = arguments.fault;

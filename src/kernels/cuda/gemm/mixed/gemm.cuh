@@ -15,12 +15,12 @@ struct Weight {
   static constexpr std::size_t zero_points = ops::At::zero_points;
 
   [[nodiscard]] int64_t bytes() const { return columns * k * Layout{format}.bits() / 8; }
+  [[nodiscard]] bool scales_sums() const { return Layout{format}.bits() == 8 && groups == 1; }
 
   Format format = Format::dense;
   int64_t columns = 0;  ///< The GEMM's N.
   int64_t k = 0;
   int64_t groups = 1;
-  bool has_column_scales = false;  ///< fp8's, in f32.
   bool is_constant = true;
 };
 
@@ -56,7 +56,6 @@ class Gemm {
  private:
   Launcher<Params> gemm_;
   Launcher<Params> summing_;
-  bool has_column_scales_ = false;
   std::size_t scratch_bytes_ = 0;
 };
 

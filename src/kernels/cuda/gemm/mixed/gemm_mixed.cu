@@ -24,7 +24,8 @@ Support supports(const Case& problem) {
   if (!problem.has(At::scales)) return Support::no("it is for quantised weights");
   if (problem.op.as<ops::FusedLinear>().norm_eps) return Support::no("it has no such fusion");
   const Weight weight(problem, false);
-  const int64_t most_rows = weight.has_column_scales                ? most_fp8_rows
+  const bool may_round_input = problem.inputs[At::scales].dtype == DType::f32;
+  const int64_t most_rows = may_round_input                         ? most_fp8_rows
                             : problem.gpu->compute_capability != 90 ? most_warp_rows
                                                                     : 1 << 24;
   if (rows_of(problem) > most_rows) return Support::no(text("it takes up to {} rows", most_rows));

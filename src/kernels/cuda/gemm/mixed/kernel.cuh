@@ -25,6 +25,9 @@ class Multiplier {
 
   __device__ void run(const Params& p, int steps, unsigned first_stage, Loader<layout>& loader,
                       Unpacker<T, layout.format>& unpacker) {
+    if constexpr (layout.bits() == 8) {
+      if (p.scales_sums) return loop<0>(p, steps, first_stage, loader, unpacker);
+    }
     // Looking for the end of a group at each piece takes a fifth of the instructions.
     constexpr int span = std::min(layout.step_k(), 128) / piece_k;
     if constexpr (layout.format != Format::fp4) {
@@ -41,7 +44,7 @@ class Multiplier {
   static constexpr int chunk_mmas = layout.step_k() / chunks / 16;
   static constexpr int row_vectors = layout.weight_row_vectors();
 
-  /// Scales change only at multiples of `span` pieces.
+  /// Scales change only at multiples of `span` pieces. With 0, none are applied.
   template <int span>
   __device__ void loop(const Params& p, int steps, unsigned first_stage, Loader<layout>& loader,
                        Unpacker<T, layout.format>& unpacker) {
@@ -91,13 +94,15 @@ class Multiplier {
       for (int i = 0; i < pieces * vectors; ++i) {
         const unsigned address = first ^ (chunk * pieces * vectors + i) * vector_bytes;
         for (int half = 0; half < 2; ++half)
-          stored[i / vectors][i % vectors][half] = shared_pointer<uint4>(address)[half * 8 * row_vectors];
+          stored[i / vectors][i % vectors][half] =
+              shared_pointer<uint4>(address)[half * 8 * row_vectors];
       }
 #pragma unroll
       for (int piece = 0; piece < pieces; ++piece) {
-        const int place = chunk * pieces + piece;
-        if (place % span == 0) unpacker.advance(p, span);
-        unpacker.unpack(stored[piece], fragments + 2 * piece);
+        if constexpr (span > 0) {
+          if ((chunk * pieces + piece) % span == 0) unpacker.advance(p, span);
+        }
+        unpacker.template unpack<(span > 0)>(stored[piece], fragments + 2 * piece);
       }
     } else if constexpr (!layout.warpgroups) {
 #pragma unroll
@@ -130,7 +135,7 @@ class Multiplier {
       }
       wgmma_commit();
     } else {
-      auto& groups = reinterpret_cast<float(&)[rows / 8][4]>(acc);
+      auto& groups = reinterpret_cast<float (&)[rows / 8][4]>(acc);
 #pragma unroll
       for (int i = 0; i < chunk_mmas; ++i) {
         const int k = chunk * chunk_mmas + i;
@@ -150,16 +155,17 @@ class Multiplier {
   int lane_ = static_cast<int>(threadIdx.x % warp_size);
 };
 
-/// An expert's bias and its share of a sum, or a column's scale.
+/// What a column's sum is multiplied by, and what is then added: its scale, and an expert's bias
+/// and share of a sum.
 template <class T>
 __device__ float2 affine_of(const Params& p, const Tile& tile, int tile_row) {
-  const int column = tile.column(p, tile_row);
-  if (p.column_scales != nullptr) return {p.column_scales[column], 0};
+  const int column = max(tile.expert, 0) * p.epilogue.columns + tile.column(p, tile_row);
   const bool sums = p.routing == Routing::summed;
+  const bool is_biased = p.expert_bias != nullptr && (tile.split == 0 || sums);
   const float share = sums ? load_any<float>(p.shares, p.share_type, tile.pair(p, 0)) : 1;
-  if (p.expert_bias == nullptr || tile.expert < 0 || (tile.split > 0 && !sums)) return {share, 0};
-  const T bias = static_cast<const T*>(p.expert_bias)[tile.expert * p.epilogue.columns + column];
-  return {share, share * static_cast<float>(bias)};
+  if (tile.expert < 0) return {0, 0};
+  return {p.scales_sums ? share * load_any<float>(p.scales, p.scale_type, column) : share,
+          is_biased ? share * static_cast<float>(static_cast<const T*>(p.expert_bias)[column]) : 0};
 }
 
 template <class T, Format format, int tile_rows, bool warpgroups>
@@ -177,7 +183,7 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
   Unpacker<T, layout.format> unpacker;
   const auto aim = [&] {
     loader.aim_at_weight(p, tile);
-    if constexpr (layout.format != Format::dense) {
+    if (layout.format != Format::dense && (layout.bits() != 8 || !p.scales_sums)) {
       const int first = max(tile.expert, 0) * p.epilogue.columns;
       unpacker.start(p, {first + tile.column(p, own_row), first + tile.column(p, own_row + 8)},
                      tile.first_step * (layout.step_k() / piece_k));

@@ -92,9 +92,11 @@ struct Params {
   Divisor group_pieces{1 << 30};
   const uint4* input = nullptr;
   const uint4* weight = nullptr;
-  const std::uint16_t* scales = nullptr;  ///< [experts, columns, groups]
+  /// With one group, 8-bit weights are not scaled as they are unpacked, but their sums are.
+  bool scales_sums = false;
+  DType scale_type{};
+  const void* scales = nullptr;  ///< [experts, columns, groups]
   const std::uint8_t* zero_points = nullptr;
-  const float* column_scales = nullptr;  ///< In place of `scales`.
   float* partials = nullptr;
 
   Routing routing = Routing::none;

@@ -47,7 +47,8 @@ __device__ void send_sums(const Params& p, const Tile& tile, const float (&acc)[
   if (p.splits > 1 && p.partials == nullptr) {
     const unsigned remote = dsmem.in_block(owner);
     const auto offset = static_cast<int>(shared_address(to) - shared_address(&dsmem));
-    return send_all([&](int at, float2 v) { DsmemBarrier::store_async(remote, offset + 4 * at, v); });
+    return send_all(
+        [&](int at, float2 v) { DsmemBarrier::store_async(remote, offset + 4 * at, v); });
   }
 #endif
   send_all([&](int at, float2 v) { *reinterpret_cast<float2*>(to + at) = v; });

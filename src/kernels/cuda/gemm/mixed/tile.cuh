@@ -29,8 +29,8 @@ struct Tile {
     return p.routing == Routing::summed ? first_row * p.splits + split : output_row(p, row);
   }
 
-  /// Starts reading the id, unless the routing is none or sorted. It goes past the L1 cache, which a
-  /// read before the PDL wait would leave stale.
+  /// Starts reading the id, unless the routing is none or sorted. It goes past the L1 cache, which
+  /// a read before the PDL wait would leave stale.
   [[nodiscard]] __device__ int64_t request_id(const Params& p) const {
     if (p.routing == Routing::none || p.routing == Routing::sorted) return 0;
     return p.ids.is_i64 ? static_cast<const volatile int64_t*>(p.ids.data)[pair(p, 0)]

@@ -27,7 +27,7 @@ class Unpacker {
   }
 
   /// Unpacks a piece from one or two vectors of each row.
-  template <int vectors>
+  template <bool scales, int vectors>
   __device__ void unpack(const uint4 (&stored)[vectors][2], uint4* fragments) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -39,8 +39,9 @@ class Unpacker {
         fragments[i] = {word(0, false), word(1, false), word(0, true), word(1, true)};
       } else {
         const auto& [upper, lower] = stored[i];
-        fragments[i] = {eight_bits(upper.x, upper.y, 0), eight_bits(lower.x, lower.y, 1),
-                        eight_bits(upper.z, upper.w, 0), eight_bits(lower.z, lower.w, 1)};
+        fragments[i] = {
+            eight_bits<scales>(upper.x, upper.y, 0), eight_bits<scales>(lower.x, lower.y, 1),
+            eight_bits<scales>(upper.z, upper.w, 0), eight_bits<scales>(lower.z, lower.w, 1)};
       }
     }
   }
@@ -69,7 +70,7 @@ class Unpacker {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int at = firsts_[half] + group;
-      coming_scales_[half] = format != Format::fp8 || p.scales != nullptr ? p.scales[at] : power_pair<T>(0);
+      coming_scales_[half] = static_cast<const std::uint16_t*>(p.scales)[at];
       if constexpr (format == Format::int4) {
         coming_zeros_[half] =
             p.zero_points != nullptr ? p.zero_points[at] : quant::default_zero_point;
@@ -124,6 +125,7 @@ class Unpacker {
     }
   }
 
+  template <bool scales>
   [[nodiscard]] __device__ Word eight_bits(Word low, Word high, int half) {
     const Word extended = permute_bytes(low, high, lane_ * 0x2222U + 0x9180U);
     Word value = 0;
@@ -134,7 +136,7 @@ class Unpacker {
       value = unpack_fp8_pair<T>(extended);
       largest_[half] = word_of(__hmax2(halves(largest_[half]), __habs2(halves(value))));
     }
-    return times<T>(value, scales_[half]);
+    return scales ? times<T>(value, scales_[half]) : value;
   }
 
   Word lane_ = threadIdx.x % 4;

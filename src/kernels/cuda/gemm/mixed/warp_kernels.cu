@@ -15,7 +15,8 @@ __global__ void __launch_bounds__(threads) sum_splits(const __grid_constant__ Pa
 }  // namespace
 
 Kernel warp_kernel(DType dtype, Layout layout) {
-  return with_half_type(dtype, [&]<class T>(T) { return kernel_among<T, false, warp_rows>(layout); });
+  return with_half_type(dtype,
+                        [&]<class T>(T) { return kernel_among<T, false, warp_rows>(layout); });
 }
 
 Kernel summing_kernel(DType dtype) {

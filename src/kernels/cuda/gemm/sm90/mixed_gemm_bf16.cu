@@ -1,4 +1,5 @@
-// The mixed-input GEMM's wgmma instances for bf16. Each type has a file, so that they build at once.
+// The mixed-input GEMM's wgmma instances for bf16. Each type has a file, so that they build at
+// once.
 #include "src/kernels/cuda/gemm/mixed/kernel.cuh"
 
 namespace runner::cuda::mixed {
