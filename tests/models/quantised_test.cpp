@@ -77,6 +77,36 @@ TEST_P(Quantised, SaysWhatItLeavesAndRefusesWhatIsWrong) {
   EXPECT_ERROR(quantize_linears(own, graph, Quantization::fp8), Code::dtype, "mixed", "f16");
 }
 
+TEST(QuantisedOnAGpu, EachFormatIsReadInPlaceAtAnyNumberOfRows) {
+  SKIP_WITHOUT_GPU();
+  const Context own({.device = Device::cuda()});
+  for (const std::int64_t columns : {264, 131}) {
+    Graph graph;
+    const Value weight = graph.constant("w", normal({columns, 512}, 1).cpu(DType::bf16));
+    graph.output("y",
+                 graph.add(ops::Linear{}, {graph.input("x", DType::bf16, {"rows", 512}), weight}));
+    for (const Format& format : formats) {
+      const OpsRunner runner(own, quantize_linears(own, graph, format.format));
+      for (const std::int64_t rows : {1, 3, 64, 256}) {
+        const Plan plan = runner.setup_for({{"rows", rows}});
+        for (const KernelNodeInfo& node : plan.kernels()) {
+          EXPECT_NE(node.kernel, "cuda.dequantize") << rows;
+          EXPECT_NE(node.kernel, "cuda.scaled_linear_plain") << rows;
+        }
+        // Inputs that fp8 holds exactly, so that it is all one whether they are rounded.
+        std::vector<float> signs = normal({rows, 512}, 2).to_vector<float>();
+        for (float& sign : signs) sign = sign < 0 ? -1 : 1;
+        const Tensor x = Tensor::from({rows, 512}, signs).cpu(DType::bf16);
+        const Context host({.device = Device::cpu()});
+        const Tensor expected =
+            OpsRunner(host, quantize_linears(host, graph, format.format)).run({x})[0];
+        EXPECT_LT(relative_error(runner.run({x})[0].cpu(DType::f32), expected.cpu(DType::f32)),
+                  1e-2);
+      }
+    }
+  }
+}
+
 TEST_P(Quantised, Int4TakesTheLargestGroupThatFitsAndElseInt8) {
   for (const auto& [columns, groups] :
        std::map<std::int64_t, std::int64_t>{{384, 3}, {576, 9}, {96, 3}}) {

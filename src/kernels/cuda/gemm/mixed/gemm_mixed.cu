@@ -25,9 +25,11 @@ Support supports(const Case& problem) {
   if (problem.op.as<ops::FusedLinear>().norm_eps) return Support::no("it has no such fusion");
   const Weight weight(problem, false);
   const bool may_round_input = problem.inputs[At::scales].dtype == DType::f32;
-  const int64_t most_rows = may_round_input                         ? most_fp8_rows
-                            : problem.gpu->compute_capability != 90 ? most_warp_rows
-                                                                    : 1 << 24;
+  const bool is_sm90 = problem.gpu->compute_capability == 90;
+  // cuBLASLt has the scales of `scaled_linear` on sm_90 alone, and only for aligned results.
+  const int64_t most_rows = may_round_input && is_sm90 && weight.columns % 8 == 0 ? most_fp8_rows
+                            : may_round_input || is_sm90                          ? 1 << 24
+                                                                                  : most_warp_rows;
   if (rows_of(problem) > most_rows) return Support::no(text("it takes up to {} rows", most_rows));
   if (Support epilogue = Epilogue::supports(problem); !epilogue.supported) return epilogue;
   return mixed::supports_operands(problem, weight);
