@@ -41,8 +41,8 @@ struct StepModel {
 RUNNER_API StepModel with_paged_caches(const Context& context, const Graph& graph,
                                        std::optional<std::int64_t> short_length = {});
 
-/// The same model with caches of f8e4m3, which take half the memory and half the time to read. Keys
-/// and values are rounded without a scale, and saturate at 448.
+/// The same model with caches of f8e4m3, which take half the memory of f16 or bf16. Keys and values
+/// are rounded without a scale, and saturate at 448.
 RUNNER_API StepModel with_fp8_caches(StepModel model);
 
 }  // namespace runner

@@ -59,7 +59,7 @@ class Engine:
         step_tokens: The tokens of one step. Longer prompts are cut into chunks.
         cache_tokens: What the KV caches hold for all requests together.
         max_waiting: With so many in the queue, `submit` raises an Error with the code "limit".
-        fp8_cache: Whether keys and values are stored in fp8, in half the memory.
+        fp8_cache: Whether keys and values are stored in fp8, with one byte for each element.
         tokenizer: One of transformers, in place of the checkpoint's own.
     """
 

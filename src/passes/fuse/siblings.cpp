@@ -138,9 +138,9 @@ void merge(Editor& editor, const SiblingFinder& finder, const std::vector<Siblin
     biases.back() = editor.add(node.path + ":no_bias", zeros, {});
   }
   constexpr std::array names{":weights", ":scales", ":zero_points"};
-  std::vector<ValueId> weight;
+  std::vector<ValueId> weight(pieces.size());
   for (std::size_t i = 0; i < pieces.size(); ++i)
-    weight.push_back(editor.add(first.path + names.at(i), ops::Concat{}, pieces[i]));
+    weight[i] = editor.add(first.path + names.at(i), ops::Concat{}, pieces[i]);
   const ValueId bias =
       biased ? editor.add(first.path + ":biases", ops::Concat{}, biases) : no_value;
   std::vector operands{first.inputs[0], weight[0], bias};

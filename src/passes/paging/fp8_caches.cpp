@@ -4,6 +4,7 @@
 
 #include "runner/step_model.h"
 #include "src/base/format.h"
+#include "src/context/context_state.h"
 #include "src/passes/rebuilder.h"
 
 namespace runner {
@@ -17,6 +18,7 @@ using Done = std::map<const GraphData*, Graph>;
 const Graph& retyped(const Context& context, const GraphData& old, Done& done) {
   if (const auto found = done.find(&old); found != done.end()) return found->second;
   std::vector<DType> dtypes;
+  dtypes.reserve(old.inputs.size() + old.states.size());
   for (const ValueId id : old.inputs) dtypes.push_back(old.values[id].type.dtype);
   for (const ValueId id : old.states) {
     const auto& [name, kind, type, tensor] = old.values[id];
@@ -24,6 +26,11 @@ const Graph& retyped(const Context& context, const GraphData& old, Done& done) {
         type.shape[3].value() > most_head_size) {
       fail(Code::unsupported, "'{}' is {}, but an fp8 cache is for pools with heads of up to {}",
            name, type, most_head_size);
+    }
+    if (context.device().is_cuda() && type.shape[3].value() % 16 != 0) {
+      detail::ContextState::of(context).log.warn_once(text(
+          "an fp8 cache with heads of {} takes a slow kernel; the fast ones take multiples of 16",
+          type.shape[3]));
     }
     dtypes.push_back(DType::f8e4m3);
   }

@@ -213,6 +213,10 @@ void paged_cases(Table& table) {
     add_paged_faults(table, dtype, {});
     add_paged_faults(table, dtype, {20, 1});
   }
+  for (const Index heads : {4, 24}) {
+    Input& query = add(table, bf16, {.lengths = {40, 1, 9}, .heads = heads, .fp8 = true}).inputs[0];
+    query = query.with(plant(1e5, {3}));
+  }
   Sizes one_long(70, 20);
   one_long[3] = 700;
   one_long[66] = 5000;

@@ -62,6 +62,7 @@ template <class T, int D, int row_groups, bool fp8>
 struct Warp {
   using Operand = std::conditional_t<fp8, __half, T>;
   using ValueVector = std::conditional_t<fp8, uint2, uint4>;
+  static constexpr bool converts_queries = !std::is_same_v<T, Operand>;
   static constexpr int key_elements = fp8 ? 16 : 8;
   static constexpr int key_groups = step_keys / 8;
 
@@ -73,6 +74,7 @@ struct Warp {
   /// The output for rows 2t and 2t + 1 of each row group, in the columns of this lane's values.
   float acc[row_groups][D / 16][4]{};
   OnlineSoftmax softmax[row_groups];
+  float query_factors[row_groups];
 
   [[nodiscard]] __device__ int value_key(int i) const { return i / 2 * 8 + 2 * t + i % 2; }
 
@@ -110,14 +112,28 @@ struct Warp {
     }
   }
 
+  /// From bf16 to f16. A row that f16 cannot hold is divided by a power of two, which its scores
+  /// get back.
   __device__ void convert_queries() {
-    if constexpr (!std::is_same_v<T, Operand>) {
+    if constexpr (converts_queries) {
+      const auto elements = [](const uint4& v) { return RawVector<T, 8>{{v.x, v.y, v.z, v.w}}; };
 #pragma unroll
-      for (int i = 0; i < row_groups * D / 32; ++i) {
-        uint4& own = queries[i / (D / 32)][i % (D / 32)];
-        const RawVector<T, 8> x{{own.x, own.y, own.z, own.w}};
-        own = {pack_pair<Operand>(x[0], x[1]), pack_pair<Operand>(x[2], x[3]),
-               pack_pair<Operand>(x[4], x[5]), pack_pair<Operand>(x[6], x[7])};
+      for (int o = 0; o < row_groups; ++o) {
+        float largest = 0;
+#pragma unroll
+        for (int i = 0; i < D / 4; ++i)
+          largest = fmaxf(largest, fabsf(elements(queries[o][i / 8])[i % 8]));
+        const Word exponent =
+            __float_as_uint(warp_reduce<4>(largest, Max{}) * 0x1p-14F) & 0x7F800000U;
+        query_factors[o] = fmaxf(__uint_as_float(exponent), 1);
+        const float scale = __frcp_rn(query_factors[o]);
+#pragma unroll
+        for (uint4& own : queries[o]) {
+          const auto pair = [&, x = elements(own)](int i) {
+            return pack_pair<Operand>(x[i] * scale, x[i + 1] * scale);
+          };
+          own = {pair(0), pair(2), pair(4), pair(6)};
+        }
       }
     }
   }
@@ -150,6 +166,10 @@ struct Warp {
         mma<Operand>(scores[n], {upper.z, lower.z, upper.w, lower.w}, own.z, own.w);
       }
     }
+#pragma unroll
+    for (int i = 0; converts_queries && i < 2 * key_groups * row_groups; ++i)
+      scores[i / 2 % key_groups][i / 2 / key_groups * 2 + i % 2] *=
+          query_factors[i / 2 / key_groups];
   }
 
   /// Rescales the accumulators of a row group. Each lane passes the factor of row g.

@@ -76,10 +76,9 @@ __global__ void __launch_bounds__(max_threads) quantize(const __grid_constant__ 
 
 /// The same for fp8 with f32 scales, which the inputs of GEMMs need in each run. The group stays in
 /// registers, and a reciprocal with one correction gives the quotients that division would.
-template <class T>
+template <class T, int N = vector_width<T>>
 __global__ void __launch_bounds__(max_threads)
     quantize_fp8(const __grid_constant__ QuantizeParams p) {
-  constexpr int N = vector_width<T>;
   begin_kernel();
   for (int64_t group = first_row(); group < p.groups; group += row_step()) {
     const RowFragment<T, N, max_cached_packs> x(static_cast<const T*>(p.input) + group * p.size, N,

@@ -128,6 +128,7 @@ std::vector<Tiling> tilings(const Case& problem, const Weight& weight, int64_t m
   offer(warp_rows, false);
   std::ranges::stable_sort(timed, {}, &std::pair<double, Tiling>::first);
   std::vector<Tiling> all;
+  all.reserve(timed.size());
   for (const auto& [time, tiling] : timed) all.push_back(tiling);
   return all;
 }

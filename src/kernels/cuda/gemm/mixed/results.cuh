@@ -25,7 +25,8 @@ __device__ inline float* scratch_of(const Params& p, const Tile& tile) {
 /// `affine` belongs to the weight's rows g and g + 8. The stages must be free in all blocks.
 template <int count>
 __device__ void send_sums(const Params& p, const Tile& tile, const float (&acc)[count],
-                          const float2 (&affine)[2], float* partials, const DsmemBarrier& dsmem) {
+                          const float2 (&affine)[2], float* partials,
+                          [[maybe_unused]] const DsmemBarrier& dsmem) {
   const auto thread = static_cast<int>(threadIdx.x);
   const int owner = p.owner_warps.divide(thread / warp_size);
   const int stride = p.partials_stride();
