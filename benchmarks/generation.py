@@ -47,7 +47,7 @@ CASES = {
     "llama1b": STEPS,
     "llama-1b": STEPS,
     "llama8b": ["serve-b384-s4096"],
-    "llama8b:fp8": ["serve-b768-s4096", "--quantize=fp8", "--fp8-cache"],
+    "llama8b:fp8": ["serve-b896-s4096", "--quantize=fp8", "--fp8-cache"],
     "qwen3-30b-a3b": [*STEPS, ONE_SEQUENCE],
     "gpt-oss-20b": [*STEPS, ONE_SEQUENCE],
     "whisper-small": [f"serve-b{batch}-i1-o{WHISPER_TOKENS}-warm" for batch in (1, 16)],
