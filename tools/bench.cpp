@@ -42,8 +42,7 @@ int bench_command(const Flags& flags) {
   Model model(flags, WeightUse::values);
   const Context context = make_context(flags);
   const auto stream = context.create_stream();
-  const Graph graph = model.graph(context);
-  const OpsRunner runner(context, graph);
+  const auto [graph, runner] = model.load(context);
   const bool gpu = context.device().is_cuda();
   const std::int64_t launches = flags.launches.value_or(gpu ? 20 : 1);
   if (runner.depends_on_data()) return bench_stages(model, graph, runner, launches);

@@ -44,8 +44,8 @@ std::string table_of(const KernelNodeInfo& node, const std::vector<MeasuredChoic
 int bench_choices(const Flags& flags) {
   Model model(flags, WeightUse::shapes);
   const Context context = make_context(flags);
-  const Graph graph = model.graph(context);
-  const Plan plan = OpsRunner(context, graph).setup_for(dimensions(model, graph));
+  const auto [graph, runner] = model.load(context);
+  const Plan plan = runner.setup_for(dimensions(model, graph));
   const std::vector<KernelNodeInfo> nodes = plan.kernels();
   if (std::ranges::none_of(nodes, [&](const auto& node) { return matches(flags.choices, node); })) {
     fail(Code::argument, "--choices: no kernel node matches '{}'; `opsrunner plan` lists them",

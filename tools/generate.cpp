@@ -8,6 +8,7 @@
 #include "tools/contexts.h"
 #include "tools/json_reports.h"
 #include "tools/model.h"
+#include "tools/progress.h"
 #include "tools/words.h"
 
 namespace runner::tools {
@@ -41,7 +42,11 @@ std::vector<models::TokenIds> serve(const StepModel& model, const TensorMap& giv
   limits.cache_tokens = prompt_tokens + limits.max_batch * (encoded + added + 2 * limits.page_size);
   limits.step_tokens = std::max(std::min(prompt_tokens, limits.step_tokens), limits.max_batch);
 
-  Engine engine(model, limits);
+  // Most weights of an export reach the device only now.
+  Engine engine = [&] {
+    const ProgressLine line(model.context, "starting the engine");
+    return Engine(model, limits);
+  }();
   std::vector<Generation> generations;
   generations.reserve(prompts.size());
   for (const models::TokenIds& prompt : prompts) {

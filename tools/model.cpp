@@ -13,6 +13,7 @@
 #include "src/base/fnv.h"
 #include "src/base/json.h"
 #include "src/base/suggest.h"
+#include "tools/progress.h"
 
 namespace runner::tools {
 namespace {
@@ -84,6 +85,23 @@ Model::Model(const Flags& flags, WeightUse use) : flags_(flags), use_(use) {
 }
 
 bool Model::is_graph_file() const { return !family_ && !is_onnx_file(flags_.model); }
+
+Loaded Model::load(const Context& context) {
+  // It covers the runner too, which uploads the weights that are still in their files.
+  const ProgressLine line(context, "loading " + flags_.model);
+  const Graph graph = build(context, dtype_);
+  return {graph, OpsRunner(context, graph)};
+}
+
+models::Llama Model::llama(const Context& context) {
+  const ProgressLine line(context, "loading " + flags_.model);
+  return load_llama(context, dtype_);
+}
+
+models::Exported Model::exported(const Context& context) {
+  const ProgressLine line(context, "loading " + flags_.model);
+  return load_exported(context, dtype_);
+}
 
 Graph Model::build(const Context& context, std::optional<DType> dtype) {
   if (!family_) {

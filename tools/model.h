@@ -8,12 +8,18 @@
 #include "runner/models/exported.h"
 #include "runner/models/family.h"
 #include "runner/models/llama.h"
+#include "runner/ops_runner.h"
 #include "tools/commands.h"
 
 namespace runner::tools {
 
 /// Whether a command looks at the weights' values. If not, missing ones are zeros.
 enum class WeightUse : std::uint8_t { values, shapes };
+
+struct Loaded {
+  Graph graph;
+  OpsRunner runner;
+};
 
 /// MODEL with its --weights and --inputs.
 class Model {
@@ -29,17 +35,18 @@ class Model {
   [[nodiscard]] const TensorMap& given() const { return given_; }
 
   [[nodiscard]] bool is_quantised() const { return quantization_ != Quantization::none; }
-  /// After `graph` under --keep: the weights as it was given them.
+  /// After `load` under --keep: the weights as it was given them.
   [[nodiscard]] const TensorMap& kept() const { return kept_; }
 
-  Graph graph(const Context& context) { return build(context, dtype_); }
-  /// After `graph` under --check: the same graph and weights, in f32. A quantised one keeps its
+  /// This, `llama` and `exported` show their progress on a terminal.
+  Loaded load(const Context& context);
+  /// After `load` under --check: the same graph and weights, in f32. A quantised one keeps its
   /// type, on which the rounding of its weights depends.
   Graph reference_graph(const Context& context) {
     return build(context, quantization_ == Quantization::none ? DType::f32 : dtype_);
   }
-  models::Llama llama(const Context& context) { return load_llama(context, dtype_); }
-  models::Exported exported(const Context& context) { return load_exported(context, dtype_); }
+  models::Llama llama(const Context& context);
+  models::Exported exported(const Context& context);
 
  private:
   models::Exported load_exported(const Context& context, std::optional<DType> dtype);

@@ -73,8 +73,7 @@ std::string report(const Flags& flags, const Graph& graph, const OpsRunner& runn
 int plan_command(const Flags& flags) {
   Model model(flags, WeightUse::shapes);
   const Context context = make_context(flags);
-  const Graph graph = model.graph(context);
-  const OpsRunner runner(context, graph);
+  const auto [graph, runner] = model.load(context);
   const bool has_stages = runner.depends_on_data();
   if (has_stages && !(flags.svg.empty() && flags.dot.empty()))
     fail(Code::argument, "--svg and --dot draw one plan, but this graph depends on data");

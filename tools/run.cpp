@@ -95,8 +95,7 @@ int run_command(const Flags& flags) {
   if (flags.tolerance && !flags.check) fail(Code::argument, "--tolerance needs --check");
   Model model(flags, WeightUse::values);
   const Context context = make_context(flags);
-  const Graph graph = model.graph(context);
-  const OpsRunner runner(context, graph);
+  const auto [graph, runner] = model.load(context);
   const DimValues dims = dimensions(model, graph);
   // Sizes that the graph refuses are named before any tensor is made for them.
   if (!runner.depends_on_data()) static_cast<void>(runner.setup_for(dims));

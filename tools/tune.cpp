@@ -54,8 +54,7 @@ int tune_command(const Flags& flags) {
   if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
     fail(Code::io, "{}: cannot write to this folder", folder);
   }
-  const Graph graph = model.graph(context);
-  const OpsRunner runner(context, graph);
+  const auto [graph, runner] = model.load(context);
 
   const Stopwatch watch;
   const std::size_t workspace = runner.prepare(dimension_ranges(model, graph), ProgressBar());

@@ -70,6 +70,9 @@ class RUNNER_API Context {
 
   [[nodiscard]] Statistics statistics() const;
   void reset_statistics();
+  /// The bytes of this context's tensors that are still alive: weights, caches and workspaces.
+  /// Another thread may poll it to show how far a model has loaded.
+  [[nodiscard]] std::size_t allocated_bytes() const;
 
  private:
   friend struct detail::ContextState;

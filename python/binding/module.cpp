@@ -138,6 +138,7 @@ void bind_context(nb::module_& module) {
           },
           WithoutGil())
       .def_prop_ro("gpu", [](const Context& self) { return gpu_of(self.device()); })
+      .def_prop_ro("allocated_bytes", &Context::allocated_bytes)
       .def(
           "empty",
           [](const Context& self, const std::string& dtype, const Sizes& shape) {

@@ -12,6 +12,7 @@ from ._files import load_graph, load_onnx, load_safetensors, save_graph, save_sa
 from ._generation import Generation, Token
 from ._graph import Graph, Node, Port
 from ._plan import Enqueued, Execution, KernelInfo, Plan
+from ._progress import show_progress
 from ._runner import OpsRunner
 from ._tensor import Tensor
 
@@ -46,6 +47,7 @@ __all__ = [
     "models",
     "save_graph",
     "save_safetensors",
+    "show_progress",
 ]
 
 if not TYPE_CHECKING:  # A type checker would take any name for an attribute.

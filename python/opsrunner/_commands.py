@@ -13,6 +13,7 @@ from ._arguments import sampling
 from ._context import Context
 from ._engine import Engine
 from ._error import Error
+from ._progress import progress
 from ._text import Chat, Text
 from .models import Exported, Llama
 
@@ -32,10 +33,11 @@ def _export(flags: argparse.Namespace) -> None:
         raise Error(
             "library", "export needs PyTorch and transformers: pip install 'opsrunner[export]'"
         )
-    from .pytorch import export_pretrained
+    with progress(f"exporting {flags.checkpoint}"):  # Importing PyTorch takes seconds too.
+        from .pytorch import export_pretrained
 
-    start = time.perf_counter()
-    export_pretrained(flags.checkpoint, flags.out, flags.dtype)
+        start = time.perf_counter()
+        export_pretrained(flags.checkpoint, flags.out, flags.dtype)
     if flags.json:
         print(json.dumps({"folder": flags.out, "seconds": time.perf_counter() - start}))
 

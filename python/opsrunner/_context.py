@@ -48,6 +48,11 @@ class Context:
     def device(self) -> str:
         return device_name(self._core.gpu)
 
+    @property
+    def allocated_bytes(self) -> int:
+        """The bytes of this context's tensors that are still alive, such as weights and caches."""
+        return self._core.allocated_bytes
+
     def empty(self, dtype: object, shape: Sequence[int]) -> Tensor:
         return Tensor(self._core.empty(dtype_name(dtype), shape))
 

@@ -11,6 +11,7 @@ from ._arguments import integer, real, sampling, token_ids
 from ._error import Error
 from ._generation import Generation
 from ._kinds import finished
+from ._progress import progress
 from ._tensor import Array
 from ._text import Chat, Text
 from .models import Exported, Llama
@@ -83,15 +84,17 @@ class Engine:
             step_model = step_model.with_fp8_caches()
         self._encoder = step_model.encoder.inputs()[0] if step_model.encoder else None
         self._text = Text(model.checkpoint, tokenizer)
-        self._core = _core.Engine(
-            step_model,
-            integer("max_batch", max_batch),
-            integer("step_tokens", step_tokens),
-            integer("cache_tokens", cache_tokens),
-            integer("page_size", page_size),
-            integer("max_waiting", max_waiting),
-            bool(reuse_prefixes),
-        )
+        # Most weights of an export reach the device only now.
+        with progress("starting the engine", model._context):
+            self._core = _core.Engine(
+                step_model,
+                integer("max_batch", max_batch),
+                integer("step_tokens", step_tokens),
+                integer("cache_tokens", cache_tokens),
+                integer("page_size", page_size),
+                integer("max_waiting", max_waiting),
+                bool(reuse_prefixes),
+            )
         _engines.add(self)
 
     def submit(

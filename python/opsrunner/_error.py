@@ -1,10 +1,10 @@
 """The one exception type."""
 
 
-def _as_text(message: str) -> str:
+def as_text(message: str, kept: str = "\n") -> str:
     """Spells out what would act on a terminal, since a message may quote names from a file."""
     return "".join(
-        letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1]
+        letter if letter.isprintable() or letter in kept else ascii(letter)[1:-1]
         for letter in message
     )
 
@@ -18,7 +18,7 @@ class Error(RuntimeError):
     __module__ = "opsrunner"
 
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, _as_text(message))
+        super().__init__(code, as_text(message))
         self.code = code
 
     def __str__(self) -> str:

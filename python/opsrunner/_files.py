@@ -6,6 +6,7 @@ from . import _core
 from ._context import Context, PathLike
 from ._graph import Graph, wrap_graph
 from ._kinds import finished
+from ._progress import progress
 from ._tensor import Array, Tensor, optional_dtype_name
 
 
@@ -35,11 +36,13 @@ def load_graph(
 
     A `dtype` converts the graph to f32, or to mixed precision in f16 or bf16.
     """
-    if weights is None or isinstance(weights, Mapping):
-        tensors = _share(weights or {})
-    else:
-        tensors = _core.load_safetensors(context._core, weights)
-    return wrap_graph(_core.load_graph(context._core, path, tensors, optional_dtype_name(dtype)))
+    with progress(f"loading {path}", context):
+        if weights is None or isinstance(weights, Mapping):
+            tensors = _share(weights or {})
+        else:
+            tensors = _core.load_safetensors(context._core, weights)
+        core = _core.load_graph(context._core, path, tensors, optional_dtype_name(dtype))
+    return wrap_graph(core)
 
 
 def graph_from_text(
@@ -53,7 +56,8 @@ def graph_from_text(
 
 def load_onnx(context: Context, path: PathLike, dtype: object = None) -> Graph:
     """Reads an ONNX file with its weights. A `dtype` converts it as in `load_graph`."""
-    return wrap_graph(_core.load_onnx(context._core, path, optional_dtype_name(dtype)))
+    with progress(f"loading {path}", context):
+        return wrap_graph(_core.load_onnx(context._core, path, optional_dtype_name(dtype)))
 
 
 def save_graph(path: PathLike, graph: Graph) -> None:

@@ -12,6 +12,7 @@ from ._arguments import integer, sampling
 from ._context import Context, PathLike
 from ._error import Error
 from ._graph import Graph, wrap_graph
+from ._progress import progress
 from ._tensor import optional_dtype_name
 
 __all__ = ["Bert", "Exported", "Llama", "ResNet"]
@@ -31,9 +32,11 @@ class Llama:
         dtype: object = None,
         quantization: str | None = None,
     ) -> None:
-        self._core = _core.Llama(
-            context._core, folder, optional_dtype_name(dtype), _format(quantization)
-        )
+        with progress(f"loading {folder}", context):
+            self._core = _core.Llama(
+                context._core, folder, optional_dtype_name(dtype), _format(quantization)
+            )
+        self._context = context
         #: The folder of the weights and the tokenizer.
         self.checkpoint = Path(folder).absolute()
 
@@ -94,9 +97,11 @@ class Exported:
         dtype: object = None,
         quantization: str | None = None,
     ) -> None:
-        self._core = _core.Exported(
-            context._core, folder, optional_dtype_name(dtype), _format(quantization)
-        )
+        with progress(f"loading {folder}", context):
+            self._core = _core.Exported(
+                context._core, folder, optional_dtype_name(dtype), _format(quantization)
+            )
+        self._context = context
         #: The folder of the weights and the tokenizer.
         self.checkpoint = _core.Exported.checkpoint_of(folder).absolute()
 
@@ -119,9 +124,10 @@ class Bert:
         dtype: object = None,
         quantization: str | None = None,
     ) -> None:
-        self._core = _core.Bert(
-            context._core, folder, optional_dtype_name(dtype), _format(quantization)
-        )
+        with progress(f"loading {folder}", context):
+            self._core = _core.Bert(
+                context._core, folder, optional_dtype_name(dtype), _format(quantization)
+            )
 
     def graph(self, *, attention_mask: bool = False, token_type_ids: bool = False) -> Graph:
         """`input_ids` [batch, tokens], and each input that is asked for, to `last_hidden_state`."""
@@ -132,7 +138,8 @@ class ResNet:
     """A ResNet classifier."""
 
     def __init__(self, context: Context, folder: PathLike, dtype: object = None) -> None:
-        self._core = _core.ResNet(context._core, folder, optional_dtype_name(dtype))
+        with progress(f"loading {folder}", context):
+            self._core = _core.ResNet(context._core, folder, optional_dtype_name(dtype))
 
     def graph(self) -> Graph:
         """`pixel_values` [batch, channels, height, width] to `logits`."""

@@ -35,6 +35,18 @@ std::shared_ptr<void> allocate_with(const std::shared_ptr<Allocator>& allocator,
   return memory;
 }
 
+/// The same memory, whose bytes are in `total` for as long as it lives.
+std::shared_ptr<void> counted(std::shared_ptr<void> memory, std::size_t bytes,
+                              const std::shared_ptr<Counter>& total) {
+  void* data = memory.get();
+  *total += bytes;
+  // A weak pointer keeps the deleter alive, so that must let go of the memory itself.
+  return {data, [memory = std::move(memory), bytes, total](void*) mutable {
+            memory.reset();
+            *total -= bytes;
+          }};
+}
+
 template <class Change>
 void change_registry(detail::ContextState& state, const Change& change) {
   const std::scoped_lock lock(state.mutex);
@@ -110,10 +122,11 @@ Tensor Context::empty(const TensorDesc& desc) const try {
   const std::size_t bytes = TensorDesc(desc.dtype, desc.shape, desc.strides).bytes();
   if (bytes == 0) return Tensor::borrow(nullptr, desc, device());
   const gpu::DeviceGuard guard(device());
-  const std::shared_ptr<void> memory = options().allocator
-                                           ? allocate_with(options().allocator, bytes)
-                                       : device().is_cuda() ? gpu::allocate(bytes)
-                                                            : allocate_host(bytes);
+  const std::shared_ptr<void> memory =
+      counted(options().allocator  ? allocate_with(options().allocator, bytes)
+              : device().is_cuda() ? gpu::allocate(bytes)
+                                   : allocate_host(bytes),
+              bytes, state_->allocated_bytes);
   return Tensor::borrow(memory.get(), desc, device(), memory);
 } catch (const std::bad_alloc&) {
   out_of_host_memory();
@@ -230,6 +243,8 @@ Statistics Context::statistics() const {
   }
   return result;
 }
+
+std::size_t Context::allocated_bytes() const { return *state_->allocated_bytes; }
 
 void Context::reset_statistics() {
   for (Tally* tally :

@@ -72,10 +72,13 @@ struct ContextState {
     Tensor borrowed;
   };
 
-  Mutex mutex;  ///< Guards what follows.
+  Mutex mutex;  ///< Guards the next three.
   std::shared_ptr<const Registry> current_registry;
   std::map<std::string, Counter> launches;
   std::map<std::string, Derived> derived;
+
+  /// Shared with each allocation, which may outlive the context.
+  const std::shared_ptr<Counter> allocated_bytes = std::make_shared<Counter>(0);
 };
 
 }  // namespace detail

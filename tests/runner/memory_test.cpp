@@ -22,6 +22,18 @@ std::string run_poisoned(const Context& context, const Graph& graph, const Tenso
   return bits;
 }
 
+TEST_P(Memory, AllocatedBytesFollowTheTensorsThatLive) {
+  const Context context({.device = device()});
+  const Tensor kept = context.empty(DType::f32, {100});
+  Tensor dropped = context.allocate(1000);
+  const std::weak_ptr<void> watcher = dropped.owner();
+  EXPECT_EQ(context.allocated_bytes(), 1400);
+  dropped = {};
+  EXPECT_TRUE(watcher.expired());
+  EXPECT_EQ(context.allocated_bytes(), 400);
+  EXPECT_EQ(Context({.device = device()}).allocated_bytes(), 0);
+}
+
 /// Nodes over [16, 16] values that read each other at random, also through views.
 Graph random_graph(unsigned seed) {
   std::mt19937 dice(seed);

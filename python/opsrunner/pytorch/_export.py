@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .._error import Error
+from .._progress import progress, stage
 from ._buffers import MoreBuffers, as_states
 from ._call import Call
 from ._dynamic import Conditions, checked_axes
@@ -23,8 +24,10 @@ from ._work import Work
 
 def _proved_file(call: Call, axes: Axes) -> GraphFile:
     name = call.places.name
+    stage("tracing")
     traced = trace(call, axes)
     conditions = Conditions(call, traced, axes)
+    stage("translating")
     try:
         ports, outputs, effects = translate(traced, axes, name)
     except Error:
@@ -72,9 +75,10 @@ def export(
     path = Path(folder)
     call = Call(module, inputs, seed)
     axes = checked_axes(dynamic, call.examples)
-    with call.inference():
+    with progress(f"exporting {call.places.name}"), call.inference():
         file = _proved_file(call, axes)
         states = {STATES: {own: call.examples[own] for own in call.buffers}} if call.buffers else {}
+        stage("writing")
         try:
             write_folder(path, {GRAPH: file.text(), WEIGHTS: file.weights, **states})
         except OSError as error:
@@ -95,6 +99,7 @@ def export_pretrained(
         Error: With the code "unsupported" if the model cannot be traced or translated, or if it
             needs another cache than keys and values.
     """
-    from ._pretrained.export import write_step_model  # It needs transformers.
+    with progress(f"exporting {checkpoint}"):
+        from ._pretrained.export import write_step_model  # It needs transformers.
 
-    write_step_model(Path(checkpoint).absolute(), Path(folder), dtype)
+        write_step_model(Path(checkpoint).absolute(), Path(folder), dtype)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from .._error import Error
+from .._progress import stage
 from ._accuracy import TOLERANCES, Gap, relative_error
 from ._buffers import MoreBuffers
 from ._call import Call
@@ -178,6 +179,7 @@ class Proof:
         return next(agreeing, findings.get(Values.EXAMPLE, findings[kinds[0]]))
 
     def _compared(self, inputs: Tensors, point: Point) -> Finding:
+        stage("comparing with the module" + (f" at {point_text(point)}" if point else ""))
         work = self.work.at(point)
         if work > (_LATER_SKETCH if self._findings else _FIRST_SKETCH):
             # A sketch may overflow, or shorten a product that the translation has rearranged.

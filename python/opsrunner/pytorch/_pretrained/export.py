@@ -12,6 +12,7 @@ import torch
 from ... import _core
 from ..._context import Context
 from ..._error import Error
+from ..._progress import stage
 from .._call import Call
 from .._dynamic import Conditions, condition_text
 from .._errors import misuse, refusal, some
@@ -103,9 +104,11 @@ def _graph_file(model: Any, empty: set[int]) -> tuple[GraphFile, int | None]:
     short_length = fix_frequencies(model, limits)
     call = Call(model, inputs)
     with call.inference(), whole_attention(model), indexed_experts(), plain_masks(limits):
+        stage("tracing")
         traced = trace(call, axes, lambda tensors: _logits(call, tensors))
         limits += _most_tokens(call, traced, axes)
         traced.unknown = {n for n, (_, own) in traced.constants.items() if own.data_ptr() in empty}
+        stage("translating")
         with written_attention():
             ports, outputs, effects = translate(traced, axes, name)
     required = {f"tokens <= {min(limits)}": f"max(tokens-{min(limits)},0)"} if limits else {}
@@ -116,6 +119,7 @@ def write_step_model(source: Path, target: Path, dtype: object) -> None:
     config = read_config(source)
     if (target / "config.json").exists():
         raise misuse(f"{target} is a model's own folder; give the export another")
+    stage("building the model")
     with torch.random.fork_rng([]):
         model, stored = load(source, config, dtype)
         file, short_length = _graph_file(model, set(stored))
@@ -133,7 +137,9 @@ def write_step_model(source: Path, target: Path, dtype: object) -> None:
     }
     computed = {name: own for name, own in file.weights.items() if sources[name] is None}
     graph = file.text()
+    stage("checking the caches")
     _core.check_paging(Context("cpu")._core, graph, short_length)
+    stage("writing")
     try:
         write_folder(
             target, {WEIGHTS: computed, STEP_MODEL: json.dumps(description) + "\n", GRAPH: graph}
