@@ -1,4 +1,5 @@
-# A thin front for the CMake presets that first gets what is missing. See docs/building.md.
+# A thin front for the CMake presets that first gets what is missing.
+# See docs/internals/building.md.
 PRESET ?= release
 JOBS ?= $(shell nproc)
 FILES ?=

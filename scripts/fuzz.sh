@@ -20,7 +20,7 @@ cp "$stored"/*.safetensors "$work/safetensors"
 cp configs/settings/*.json "$stored/settings.json" "$work/settings"
 printf 'id,lower,upper,size\r\n"a;b",0,2,1024\r\nc,1,3,"1,512"\r\n' >"$work/csv/seed"
 # The names of the ops and of their parameters, which chance would seldom spell.
-grep -oE '`[a-z_0-9]+' docs/ops.md docs/settings.md docs/graph-files.md -h | sort -u |
+grep -oE '`[a-z_0-9]+' docs/reference/{ops,settings,graph-files}.md -h | sort -u |
   sed -E 's/`(.*)/"\\"\1\\""/' >"$work/words"
 
 export FUZZ_FOLDER ASAN_OPTIONS=allocator_may_return_null=1

@@ -1,5 +1,5 @@
-// Fits and judges the policies that choose kernels in an untuned plan. docs/contributing.md has the
-// steps. Each command reads lines from stdin, or writes them to stdout.
+// Fits and judges the policies that choose kernels in an untuned plan. Each command reads lines
+// from stdin, or writes them to stdout. docs/internals/contributing.md has the steps.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>

@@ -18,7 +18,7 @@ class Ranks;
 
 /// One rank's link to the others, for `Options::communicator`. Copies refer to the same link. All
 /// ranks must launch the same collectives in the same order, so it serves one stream at a time.
-/// See docs/parallel.md.
+/// See docs/guides/parallel.md.
 class RUNNER_API Communicator {
  public:
   /// The bytes of an ncclUniqueId.

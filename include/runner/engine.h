@@ -14,7 +14,7 @@
 #include "runner/step_model.h"
 #include "runner/tensor.h"
 
-// Continuous batching, as docs/serving.md describes it. Link opsrunner::models.
+// Continuous batching, as docs/guides/serving.md describes it. Link opsrunner::models.
 namespace runner {
 
 namespace detail {

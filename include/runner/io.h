@@ -13,7 +13,7 @@
 #include "runner/graph.h"
 #include "runner/tensor.h"
 
-// Tensor files and graph files. docs/graph-files.md describes both.
+// Tensor files and graph files. docs/reference/graph-files.md describes both.
 namespace runner {
 
 /// A safetensors file, mapped into memory, whose tensors are read only when they are used.

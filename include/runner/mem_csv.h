@@ -18,8 +18,8 @@ struct Table {
   std::vector<std::string> ignored_columns = {};  ///< The header's other names, for a warning.
 };
 
-/// Takes a file's bytes as spreadsheets save them; docs/memory.md lists the forms. Whatever is
-/// malformed or ambiguous throws an Error that gives `name`, the line and the value.
+/// Takes a file's bytes as spreadsheets save them; docs/internals/memory.md lists the forms.
+/// Whatever is malformed or ambiguous throws an Error that gives `name`, the line and the value.
 RUNNER_API Table parse_csv(std::string_view bytes, std::string_view name = "csv");
 RUNNER_API Table read_csv(const std::filesystem::path& path);
 

@@ -9,7 +9,7 @@
 #include "runner/export.h"
 #include "runner/graph.h"
 
-// ONNX files. docs/onnx.md says what can be read.
+// ONNX files. docs/guides/onnx.md says what can be read.
 namespace runner {
 
 /// Reads a model, and copies its weights to the context's device. Ports and nodes keep their names.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The built-in ops. docs/ops.md gives their operands and semantics.
+// The built-in ops. docs/reference/ops.md gives their operands and semantics.
 #include "runner/ops/assertion.h"
 #include "runner/ops/bitwise.h"
 #include "runner/ops/collectives.h"

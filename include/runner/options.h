@@ -61,7 +61,7 @@ class RUNNER_API Allocator {
 };
 
 /// How a context works. A file named by OPSRUNNER_CONFIG overrides these, and the environment
-/// overrides both. docs/settings.md explains each.
+/// overrides both. docs/reference/settings.md explains each.
 struct Options {
   Device device = Device::best();
   std::shared_ptr<Allocator> allocator{};
@@ -86,7 +86,7 @@ struct Options {
   std::size_t cache_global = 16384;
   std::string cache_dir{};
 
-  // The probes, which docs/debugging.md shows at work.
+  // The probes, which docs/guides/debugging.md shows at work.
   Sync sync = Sync::off;
   Overflow overflow = Overflow::off;
   std::string dump{};

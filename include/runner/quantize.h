@@ -9,7 +9,7 @@
 #include "runner/context.h"
 #include "runner/graph.h"
 
-// Converting weights at load. docs/quantisation.md has the formats and what each costs.
+// Converting weights at load. docs/guides/quantisation.md has the formats and what each costs.
 namespace runner {
 
 enum class Quantization : std::uint8_t {

@@ -12,7 +12,7 @@
 namespace runner {
 
 /// What an `Engine` serves. `models::Llama` and `models::Exported` each give one.
-/// docs/serving.md lists the graphs' ports.
+/// docs/guides/serving.md lists the graphs' ports.
 struct StepModel {
   Context context;
   /// Packed tokens in, the logits of each sequence's last token out. Its states are pools of pages.

@@ -1,4 +1,4 @@
-"""Runs graphs of tensor operations on NVIDIA GPUs. See docs/python.md."""
+"""Runs graphs of tensor operations on NVIDIA GPUs. See docs/guides/python.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -35,7 +35,7 @@ class Context:
     """A device, the settings, the known ops, and what runners share.
 
     `device` is "cpu", "cuda", "cuda:1", a torch.device, or "best": the first GPU, or else the CPU.
-    The settings are those of docs/settings.md, such as `fuse=False`. The environment wins.
+    The settings, such as `fuse=False`, are in docs/reference/settings.md. The environment wins.
     """
 
     def __init__(self, device: object = "best", **settings: object) -> None:

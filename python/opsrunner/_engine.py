@@ -1,4 +1,4 @@
-"""Continuous batching, which docs/serving.md describes."""
+"""Continuous batching, which docs/guides/serving.md describes."""
 
 import atexit
 import weakref

@@ -1,4 +1,4 @@
-"""Graph files and safetensors, which docs/graph-files.md describes, and ONNX files."""
+"""Graph files and safetensors, which docs/reference/graph-files.md describes, and ONNX files."""
 
 from collections.abc import Mapping
 

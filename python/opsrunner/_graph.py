@@ -132,7 +132,7 @@ class Graph:
         outputs: int | Sequence[str] | None = None,
         **params: object,
     ) -> Value | list[Value]:
-        """Adds a node. `op` and its `params` are those of docs/ops.md and `Context.ops()`.
+        """Adds a node. `op` and its `params` are in docs/reference/ops.md and `Context.ops()`.
 
         It returns the one output, or a list if `outputs` gives their number or their names.
         """

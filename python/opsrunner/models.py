@@ -1,4 +1,4 @@
-"""Models from Hugging Face folders, which docs/models.md describes.
+"""Models from Hugging Face folders, which docs/guides/models.md describes.
 
 Each is loaded in its config's dtype unless another is given. `quantization` is "none", "fp8",
 "int8" or "int4". A model's graphs share its weights.

@@ -94,7 +94,7 @@ class JsonField {
 };
 
 /// Takes UTF-8, a byte-order mark and comments. Refuses a repeated key, and lists and nesting
-/// beyond the limits in docs/graph-files.md.
+/// beyond the limits in docs/reference/graph-files.md.
 JsonField parse_json(std::string_view source);
 
 /// The message of an error does not name the file; see `in_file`.

@@ -145,7 +145,7 @@ bool set_dump_runs(Options& options, std::string_view value) {
   return true;
 }
 
-/// The one table. docs/settings.md is tested against it.
+/// The one table. docs/reference/settings.md is tested against it.
 std::vector<Setting> settings() {
   return {
       one_of("log", &Options::log, {"trace", "debug", "info", "warn", "error", "off"},

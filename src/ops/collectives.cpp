@@ -49,12 +49,14 @@ Types infer_broadcast(const Inference& node) {
 }  // namespace
 
 void add_collective_ops(OpDefs& defs) {
-  defs.add(define_op<ops::AllReduce>(
-               {.inputs = {"input"},
-                .summary = "The `sum`, `max` or `min` over all [ranks](parallel.md). Not for bool.",
-                .infer = infer_all_reduce,
-                .collective = true}),
-           {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
+  defs.add(
+      define_op<ops::AllReduce>(
+          {.inputs = {"input"},
+           .summary =
+               "The `sum`, `max` or `min` over all [ranks](../guides/parallel.md). Not for bool.",
+           .infer = infer_all_reduce,
+           .collective = true}),
+      {.role = Role::bounded, .sensitivity = Sensitivity::inherited});
   defs.add(define_op<ops::AllGather>(
                {.inputs = {"input"},
                 .summary = "The inputs of all `ranks`, of any type, joined along the first axis.",

@@ -25,17 +25,17 @@ void add_control_ops(OpDefs& defs) {
   defs.add(define_op<ops::ReadSizes>(
                {.inputs = {"values"},
                 .summary = "Makes each integer the value of one of the new `names`, which later "
-                           "sizes may use. See [control flow](control-flow.md).",
+                           "sizes may use. See [control flow](../guides/control-flow.md).",
                 .infer = infer_read_sizes}),
            traits);
   defs.add(define_op<ops::If>({.inputs = {"operands..."},
                                .summary = "Runs one of two graphs. See [control "
-                                          "flow](control-flow.md).",
+                                          "flow](../guides/control-flow.md).",
                                .infer = refuse_without_graphs}),
            traits);
   defs.add(define_op<ops::Loop>({.inputs = {"operands..."},
                                  .summary = "Runs a graph again and again. See [control "
-                                            "flow](control-flow.md).",
+                                            "flow](../guides/control-flow.md).",
                                  .infer = refuse_without_graphs}),
            traits);
 }

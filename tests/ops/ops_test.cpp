@@ -29,7 +29,7 @@ std::string setting(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
-/// docs/op-tests.md explains the variables.
+/// docs/internals/op-tests.md explains the variables.
 HarnessOptions options_for(Device device) {
   return {.device = device,
           .guards = setting("OPS_GUARDS", sanitized ? "0" : "1") != "0",

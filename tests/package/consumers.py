@@ -30,7 +30,7 @@ def code_blocks(page, language):
 
 
 def recipe(word):
-    blocks = code_blocks(ROOT / "docs/installing.md", "cmake")
+    blocks = code_blocks(ROOT / "docs/guides/installing.md", "cmake")
     (found,) = [code for _, code in blocks if word in code]
     return found
 

@@ -7,7 +7,7 @@
 #include "runner/fixtures.h"
 #include "tools/tolerance.h"
 
-// docs/op-tests.md explains the test and its variables.
+// docs/internals/op-tests.md explains the test and its variables.
 namespace runner::test {
 namespace {
 

@@ -1,4 +1,4 @@
-// A `silu` for f32 on the CPU that is a little wrong on purpose, for docs/debugging.md.
+// A `silu` for f32 on the CPU that is a little wrong on purpose, for docs/guides/debugging.md.
 #include <algorithm>
 
 #include "runner/runner.h"

@@ -209,7 +209,7 @@ def test_autocast_gives_pytorchs_types(device):
 
 
 def test_the_manuals_code_runs(device, runs):
-    page = (Path(__file__).resolve().parents[2] / "docs" / "torch-compile.md").read_text()
+    page = (Path(__file__).resolve().parents[2] / "docs/guides/torch-compile.md").read_text()
     code = re.search(r"(?ms)^```python\n(.*?)^```", page)[1]
     exec(code, {})
     assert len(runs) == 1

@@ -221,7 +221,7 @@ def test_a_failed_write_leaves_the_earlier_export(failing, monkeypatch, tmp_path
 
 
 def test_the_code_in_the_manual_runs(monkeypatch, tmp_path, capsys):
-    page = (Path(__file__).resolve().parents[2] / "docs" / "pytorch.md").read_text()
+    page = (Path(__file__).resolve().parents[2] / "docs/guides/pytorch.md").read_text()
     monkeypatch.chdir(tmp_path)
     scope = {}
     for code in re.findall(r"(?s)```python\n(.*?)```", page):

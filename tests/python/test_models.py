@@ -99,7 +99,7 @@ def test_the_manuals_code_runs(checkpoint, tmp_path, monkeypatch, capsys):
     for name in ("SmolLM2-135M-Instruct", "all-MiniLM-L6-v2"):
         (tmp_path / name).symlink_to(checkpoint(name))
     monkeypatch.chdir(tmp_path)
-    manual = (ROOT / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs/guides/python.md").read_text()
     names = {}
     exec("".join(re.findall(r"(?ms)^```python\n(.*?)^```", manual)), names)
     assert 1 <= len(names["ids"]) <= 4

@@ -129,7 +129,9 @@ def test_the_manuals_code_runs_and_the_command_takes_text(
     (tmp_path / "SmolLM2-135M-Instruct").symlink_to(checkpoint("SmolLM2-135M-Instruct"))
     monkeypatch.chdir(tmp_path)
     exec(
-        re.search(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / "generation.md").read_text())[1],
+        re.search(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/guides/generation.md").read_text())[
+            1
+        ],
         {},
     )
     answer = capsys.readouterr().out

@@ -81,7 +81,7 @@ TEST(LibraryChoices, AFusedReluKeepsANan) {
       const std::vector<bool> expected = nans_of(OpsRunner(host, graph).run({x})[0]);
       ASSERT_GT(std::ranges::count(expected, true), 0);
       for_each_choice(graph, [&](const OpsRunner& runner, const std::string& choice) {
-        // These are never a first choice, and docs/ops.md says that they spread a NaN.
+        // These are never a first choice, and docs/reference/ops.md says that they spread a NaN.
         if (choice.find("FFT") != choice.npos || choice.find("WINOGRAD") != choice.npos) return;
         EXPECT_TRUE(nans_of(runner.run({x})[0]) == expected);
       });

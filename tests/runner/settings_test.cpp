@@ -41,11 +41,12 @@ TEST(Settings, BadValuesListTheGoodOnesAndUnknownNamesWarn) {
 }
 
 TEST(Settings, TheDocsAndTheExampleFilesFollowTheTable) {
-  const std::string page = read_file(source_dir() / "docs/settings.md");
+  const std::string page = read_file(source_dir() / "docs/reference/settings.md");
   for (const SettingInfo& setting : list_settings()) {
     const std::string row = text("| `{}` | {} | {} | {} |", setting.name, setting.values,
                                  setting.initial, setting.help);
-    EXPECT_TRUE(page.find(row) != std::string::npos) << "docs/settings.md lacks the row\n" << row;
+    EXPECT_TRUE(page.find(row) != std::string::npos) << "docs/reference/settings.md lacks the row\n"
+                                                     << row;
   }
   int files = 0;
   for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "configs/settings")) {

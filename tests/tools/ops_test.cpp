@@ -15,12 +15,13 @@ std::string generated_table(const std::string& name) {
 }
 
 TEST(OpsCommand, TheDocsListExactlyTheKnownOnnxOps) {
-  EXPECT_EQ(generated_table("onnx.md"), Command().expect(0, "ops --onnx").out) << "run `make docs`";
-  EXPECT_THAT(generated_table("onnx.md"), HasSubstr("| com.microsoft | Attention, "));
+  EXPECT_EQ(generated_table("guides/onnx.md"), Command().expect(0, "ops --onnx").out)
+      << "run `make docs`";
+  EXPECT_THAT(generated_table("guides/onnx.md"), HasSubstr("| com.microsoft | Attention, "));
 }
 
 TEST(OpsCommand, TheDocsHoldItsTableAndEveryOpHasASummary) {
-  const std::string table = generated_table("ops.md");
+  const std::string table = generated_table("reference/ops.md");
   EXPECT_EQ(table, Command().expect(0, "ops --markdown").out)
       << "run `make docs`, or scripts/write_ops_table.sh after a build";
   for (const OpDef& op : Context({.device = Device::cpu()}).ops()) {

@@ -87,7 +87,7 @@ class RUNNER_API Llama {
   [[nodiscard]] Graph step_graph(const LlamaStepOptions& options = {}) const;
 
   /// One step over paged caches. The sequences' new tokens are packed along one axis, and each may
-  /// bring a chunk of a prompt, one token or none. See docs/serving.md.
+  /// bring a chunk of a prompt, one token or none. See docs/guides/serving.md.
   ///
   ///     inputs   input_ids      i64 [tokens]            any valid id on padding
   ///              position_ids   i64 [tokens]

@@ -7,7 +7,7 @@
 
 #include "runner/dim.h"
 
-// Sizes, branches and loops that depend on data. docs/control-flow.md explains them.
+// Sizes, branches and loops that depend on data. docs/guides/control-flow.md explains them.
 namespace runner::ops {
 
 /// (values): gives each of these new names one of the integers, and returns them as they are.

@@ -7,8 +7,8 @@
 
 #include "runner/dtype.h"
 
-// Quantised tensors are values and scales, in groups along the last axis. docs/ops.md has the
-// formats.
+// Quantised tensors are values and scales, in groups along the last axis. docs/reference/ops.md
+// has the formats.
 namespace runner::ops {
 
 /// (input): values and scales, and for int4 also zero points.

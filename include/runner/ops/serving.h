@@ -5,7 +5,7 @@
 #include <string_view>
 
 // The ops of a server's step. Sequences are packed along one axis of tokens, and whatever changes
-// from step to step is a tensor. docs/ops.md has the conventions.
+// from step to step is a tensor. docs/reference/ops.md has the conventions.
 namespace runner::ops {
 
 /// (key_pages and value_pages [pages, page_size, kv_heads, size], key and value [tokens, kv_heads,

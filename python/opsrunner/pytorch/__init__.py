@@ -1,4 +1,4 @@
-"""From PyTorch: a module becomes a graph file and its weights. See docs/pytorch.md."""
+"""From PyTorch: a module becomes a graph file and its weights. See docs/guides/pytorch.md."""
 
 from ._compare import Comparison, Difference, compare
 from ._compile.backend import backend

@@ -7,7 +7,7 @@
 #include "src/passes/matcher/match.h"
 
 // Patterns describe how a value is computed. They follow the data flow back from it, so the order
-// and the names of the nodes do not matter. docs/contributing.md walks through one.
+// and the names of the nodes do not matter. docs/internals/contributing.md walks through one.
 namespace runner::rewrite {
 
 struct Pattern {

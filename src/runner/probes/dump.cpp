@@ -14,7 +14,7 @@
 #include "src/ops/fused/region.h"
 #include "src/runner/probes/builtin.h"
 
-// docs/debugging.md describes the folders and the files.
+// docs/guides/debugging.md describes the folders and the files.
 namespace runner {
 namespace {
 

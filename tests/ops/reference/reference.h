@@ -8,7 +8,7 @@
 #include "ops/harness/array.h"
 #include "runner/op.h"
 
-// docs/ops.md in float64, as plainly as it can be written.
+// docs/reference/ops.md in float64, as plainly as it can be written.
 namespace runner::test {
 
 /// Null for one that is left out.

@@ -1,1 +1,1 @@
-"""The backend for `torch.compile`. See docs/torch-compile.md."""
+"""The backend for `torch.compile`. See docs/guides/torch-compile.md."""

@@ -6,7 +6,7 @@
 #include "runner/kernel.h"
 
 // The cost model that picks the kernel and the tiling of a 16-bit GEMM or a dense convolution in an
-// untuned plan. `opsrunner_policies` fits its coefficients; see docs/contributing.md.
+// untuned plan. `opsrunner_policies` fits its coefficients; see docs/internals/contributing.md.
 namespace runner::cuda::policy {
 
 /// The sizes of input[rows, k] * transpose(weight[columns, k]), and what its epilogue costs.
