@@ -37,6 +37,7 @@ demo: configure
 docs: configure
 	$(compile) --target opsrunner
 	scripts/write_ops_table.sh $(build_dir)
+	python3 scripts/write_reference.py
 
 test:
 	@scripts/deps.sh build test $(test_deps)

@@ -60,11 +60,11 @@ class Generation:
         return [token.id for token in self]
 
     def text(self) -> str:
-        """The same as text, without special tokens."""
+        """Waits for the end, and gives the new ids as text, without special tokens."""
         return self._text.decode(self._before, self.wait())
 
     def stream_text(self) -> Iterator[str]:
-        """That text in pieces, as it comes."""
+        """Gives the new text in pieces, as it comes."""
         return self._text.pieces(self._before, (token.id for token in self))
 
     def so_far(self) -> list[Token]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import opsrunner
 import pytest
+from tutorial import follow_tutorial
 from working_tree import ROOT, commit_copy
 
 # Nothing but the installed package may be found.
@@ -76,26 +77,6 @@ def check_use(environment, folder):
     assert subprocess.run([command, "run", "absent"], capture_output=True).returncode == 2
 
 
-def follow_tutorial(environment, folder):
-    """In what a command is shown to print, "…" stands for any text."""
-    folder.mkdir()
-    variables = ENVIRONMENT | {"PYTHONPATH": sysconfig.get_path("purelib")}
-    variables["PATH"] = f"{environment / 'bin'}:{variables['PATH']}"
-    page = (ROOT / "docs/tutorial.md").read_text()
-    for language, code in re.findall(r"(?ms)^```(\S+)\n(.*?)^```", page):
-        if language != "console":
-            (folder / code.split()[1]).write_text(code)
-            continue
-        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", code):
-            done = subprocess.run(
-                command, shell=True, cwd=folder, env=variables, capture_output=True, text=True
-            )
-            printed = done.stdout + done.stderr
-            assert done.returncode == shown.startswith("opsrunner:"), printed
-            assert re.search(".*".join(map(re.escape, shown.split("…"))), printed), printed
-    assert (folder / "build/service").exists()
-
-
 def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
     pip_build(sys.executable, "wheel", "--wheel-dir", tmp_path, checkout)
     shutil.rmtree(checkout)
@@ -107,8 +88,10 @@ def test_a_wheel_works_in_a_new_environment(checkout, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "new")
     run(tmp_path / "new/bin/pip", "install", "--no-index", wheel)
     check_use(tmp_path / "new", tmp_path)
-    follow_tutorial(tmp_path / "new", tmp_path / "tutorial")
     # PyTorch comes from this environment.
+    variables = ENVIRONMENT | {"PYTHONPATH": sysconfig.get_path("purelib")}
+    variables["PATH"] = f"{tmp_path / 'new/bin'}:{variables['PATH']}"
+    follow_tutorial(tmp_path / "tutorial", variables)
     run(
         tmp_path / "new/bin/python",
         "-c",
