@@ -65,13 +65,17 @@ def cpp_page() -> str:
         if not space:  # It holds only macros or includes.
             continue
         name, code = header.relative_to(INCLUDE), declarations(header)
-        names = re.findall(r"(?m)^(?:enum class|class|struct|using) (\w+)|^\w[^=(\n]* (\w+)\(", code)
+        names = re.findall(
+            r"(?m)^(?:enum class|class|struct|using) (\w+)|^\w[^=(\n]* (\w+)\(", code
+        )
         listed = ", ".join(dict.fromkeys(f"`{kind or function}`" for kind, function in names))
         index.append(f"| [{name}](#{re.sub('[/.]', '', str(name))}) | {listed} |")
         sections.append(f"## {name}\n\nIn the namespace `{space[1]}`.\n\n```c++\n{code}\n```")
     ops = []
     for header in sorted(INCLUDE.glob("runner/ops/*.h")):
-        listed = ", ".join(f"`{own}`" for own in re.findall(r"(?m)^struct (\w+)", header.read_text()))
+        listed = ", ".join(
+            f"`{own}`" for own in re.findall(r"(?m)^struct (\w+)", header.read_text())
+        )
         ops.append(f"| [{header.name}](../../{header.relative_to(ROOT)}) | {listed} |")
     parts = [
         f"# C++ reference\n\n{NOTICE}",

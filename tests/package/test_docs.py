@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import sys
 
 import pytest
 from consumers import ROOT, code_blocks, run
@@ -59,6 +61,43 @@ def test_the_graph_files_plan(prefix, tmp_path):
     for graph in graphs:
         (tmp_path / "graph.json").write_text(graph)
         run(prefix / "bin/opsrunner", "plan", tmp_path / "graph.json", "--dim", "tokens=3")
+
+
+def test_the_commands_for_tuning_run(prefix, tmp_path):
+    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    blocks = code_blocks(ROOT / "docs/guides/tuning.md", "sh")
+    for line in "".join(code for _, code in blocks).splitlines():
+        program, *arguments = shlex.split(line)
+        run(prefix / "bin" / program, *arguments, cwd=tmp_path)
+    assert (tmp_path / "tuned").is_dir()
+
+
+def test_the_guide_to_kernels_quotes_the_source():
+    source = (ROOT / "src/kernels/cuda/attention/mask_lengths.cu").read_text()
+    blocks = code_blocks(ROOT / "docs/internals/writing-a-kernel.md", "cuda")
+    assert blocks
+    for _, code in blocks:
+        for piece in re.split(r" *// \.\.\.\n", code):
+            assert piece in source
+
+
+def test_the_reference_is_current():
+    run(sys.executable, ROOT / "scripts/write_reference.py", "--check")
+
+
+def test_the_reference_has_what_the_headers_export_and_nothing_private():
+    page = (ROOT / "docs/reference/cpp-api.md").read_text()
+    headers = "".join(path.read_text() for path in (ROOT / "include").rglob("*.h"))
+    exported = re.findall(r"(?m)^(?:class|struct) RUNNER_API (\w+)|RUNNER_API \S+ (\w+)\(", headers)
+    assert exported
+    assert [name for name in map("".join, exported) if not re.search(rf" {name}\b", page)] == []
+    assert not re.search(r"private:|\bstate_|visit_fields|(?m:^ *return )", page)
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = {str(page.relative_to(ROOT / "docs")) for page in (ROOT / "docs").rglob("*.md")}
+    assert pages - set(re.findall(r"\]\(([^)#]+)", index)) == {"README.md"}
 
 
 def anchors(page):
