@@ -13,7 +13,7 @@ from ._arguments import sampling
 from ._context import Context
 from ._engine import Engine
 from ._error import Error
-from ._progress import progress
+from ._progress import progress, stage
 from ._text import Chat, Text
 from .models import Exported, Llama
 
@@ -33,7 +33,8 @@ def _export(flags: argparse.Namespace) -> None:
         raise Error(
             "library", "export needs PyTorch and transformers: pip install 'opsrunner[export]'"
         )
-    with progress(f"exporting {flags.checkpoint}"):  # Importing PyTorch takes seconds too.
+    with progress(f"exporting {flags.checkpoint}"):
+        stage("importing PyTorch")
         from .pytorch import export_pretrained
 
         start = time.perf_counter()

@@ -100,6 +100,7 @@ def export_pretrained(
             needs another cache than keys and values.
     """
     with progress(f"exporting {checkpoint}"):
-        from ._pretrained.export import write_step_model  # It needs transformers.
+        stage("importing transformers")
+        from ._pretrained.export import write_step_model
 
         write_step_model(Path(checkpoint).absolute(), Path(folder), dtype)
