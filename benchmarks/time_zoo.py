@@ -5,10 +5,10 @@
     python3 benchmarks/time_zoo.py OUT_FOLDER vit-b16-b32:f32 resnext50-b32
 
 A name that ends in `:f32` runs in f32 with TF32 off, against PyTorch's graph mode. One that ends in
-`:onnx` also goes through `torch.onnx.export`, which needs onnxscript, and one that ends in
-`:backend` through `torch.compile` with our backend. Each model is made ready in a process of its
-own, all at once, and then timed alone. It needs timm, torchvision, transformers and diffusers, and
-no network. It exits with 1 if a model fails, or if its error is more than twice PyTorch's own.
+`:onnx` also goes through `torch.onnx.export`, which needs onnxscript. Each model is made ready in a
+process of its own, all at once, and then timed alone. It needs timm, torchvision, transformers and
+diffusers, and no network. It exits with 1 if a model fails, or if its error is more than twice
+PyTorch's own. `time_backend.py` times the same models through `torch.compile` with our backend.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from report import chart, table
 from zoo.cases import ALL, HELD_OUT, MAIN
 from zoo.trial import Figures, Trial
 
-VARIANTS = ("", ":f32", ":onnx", ":backend")
+VARIANTS = ("", ":f32", ":onnx")
 #: PyTorch in f32 is the reference, so it has no error of its own.
 F32_TOLERANCE = 1e-4
 
@@ -78,7 +78,6 @@ def cells(name: str, figures: Figures) -> dict[str, str]:
         "speed-up": f"{speed_up(figures):.2f}×",
         "tuned, ms": time("tuned"),
         "through ONNX, ms": time("onnx"),
-        "backend, ms": time("backend"),
         "error": f"{figures.error:.1e}",
         "PyTorch's error": f"{figures.torch_error:.1e}",
         "new shape, ms": f"{statistics.median(plans):.1f} ({max(plans):.1f})",

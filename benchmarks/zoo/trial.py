@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opsrunner
-import opsrunner.pytorch
 import torch
 from torch_peer import captured, median_ms
 
@@ -20,7 +19,7 @@ Inputs = dict[str, torch.Tensor]
 
 @dataclass
 class Figures:
-    #: Under "untuned", "tuned", "onnx", "backend", "graph" and "compiled".
+    #: Under "untuned", "tuned", "onnx", "graph" and "compiled".
     milliseconds: dict[str, float] = field(default_factory=dict)
     error: float = 0
     torch_error: float = 0
@@ -85,11 +84,6 @@ class Trial:
                 files = self.export(Path(folder) / "free", self.free_axes)
                 self.free_graph = opsrunner.load_graph(self.context, *files)
             self.through_onnx = self.bind_onnx(Path(folder)) if variant == "onnx" else None
-        self.backend_error = 0.0
-        if variant == "backend":
-            compiled = torch.compile(self.module, backend=opsrunner.pytorch.backend)
-            self.backend_error = relative_error(compiled(**self.inputs), self.expected)
-            self.steps["backend"] = lambda: compiled(**self.inputs)
         self.prepare_torch(compiles=not variant)
 
     def bind_onnx(self, folder: Path) -> opsrunner.Execution:
@@ -140,8 +134,7 @@ class Trial:
         for side, step in (self.steps | {"untuned": execution.launch}).items():
             figures.milliseconds[side] = median_ms(step, 5, 10)
         outputs = (self.through_onnx or execution).outputs
-        error = relative_error(next(iter(outputs.values())), self.expected)
-        figures.error = max(self.backend_error, error)
+        figures.error = relative_error(next(iter(outputs.values())), self.expected)
         for planner, inputs in self.new_shapes(runner):
             start = time.perf_counter()
             planner.setup(inputs)

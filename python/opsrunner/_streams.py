@@ -63,17 +63,17 @@ class Streams:
         self._driver = driver
         self._lock = threading.Lock()
         self._queues: dict[int, deque[_Work]] = {}
-        self._context = c_void_p()
+        self.context = c_void_p()
         self._process = os.getpid()
         device = c_int()
-        self._call("cuInit", 0)
-        self._call("cuDeviceGet", byref(device), gpu)
-        self._call("cuDevicePrimaryCtxRetain", byref(self._context), device)
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", byref(device), gpu)
+        self.call("cuDevicePrimaryCtxRetain", byref(self.context), device)
 
     def keep(self, stream: int, kept: object, arrays: Sequence[object]) -> bool:
         """Holds both until what is on `stream` now has run. False if it is being captured."""
-        with self._entered():
-            if self._is_capturing(stream):
+        with self.entered():
+            if self.is_capturing(stream):
                 return False
             event = self._record(stream)
             with self._lock:
@@ -87,7 +87,7 @@ class Streams:
         return True
 
     def release_finished(self) -> None:
-        with self._entered():
+        with self.entered():
             self._release_finished()
 
     def order_after(self, things: Iterable[object], stream: int) -> None:
@@ -101,7 +101,7 @@ class Streams:
         for queue in others:
             for work in reversed(queue):
                 if id(work.kept) in wanted or not wanted.isdisjoint(map(id, work.arrays)):
-                    with self._entered():
+                    with self.entered():
                         self._wait(stream, work.event)
                     break
 
@@ -109,7 +109,7 @@ class Streams:
         """Makes `stream` wait for all that is on `producer` now."""
         if producer == stream or _is_same(producer, stream):
             return
-        with self._entered():
+        with self.entered():
             status = c_int()
             answer = self._driver.cuStreamIsCapturing(c_void_p(producer), byref(status))
             # While a blocking stream is being captured, any use of the default one would spoil it.
@@ -117,29 +117,29 @@ class Streams:
                 self._wait(stream, self._record(producer), captured=status.value != 0)
 
     def synchronize(self, stream: int) -> None:
-        with self._entered():
-            self._call("cuStreamSynchronize", c_void_p(stream))
+        with self.entered():
+            self.call("cuStreamSynchronize", c_void_p(stream))
 
     def _record(self, stream: int) -> _Event:
         event = _Event(self._driver)
-        self._call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
-        self._call("cuEventRecord", event.handle, c_void_p(stream))
+        self.call("cuEventCreate", byref(event.handle), _WITHOUT_TIMING)
+        self.call("cuEventRecord", event.handle, c_void_p(stream))
         return event
 
     def _wait(self, stream: int, event: _Event, *, captured: bool = False) -> None:
         # A capture cannot depend on work outside it.
-        if not captured and self._is_capturing(stream):
-            self._call("cuEventSynchronize", event.handle)
+        if not captured and self.is_capturing(stream):
+            self.call("cuEventSynchronize", event.handle)
         else:
-            self._call("cuStreamWaitEvent", c_void_p(stream), event.handle, 0)
+            self.call("cuStreamWaitEvent", c_void_p(stream), event.handle, 0)
 
     def _require_own_process(self) -> None:
         if self._process != os.getpid():
             raise Error("device", "CUDA was started before this process was forked")
 
-    def _is_capturing(self, stream: int) -> bool:
+    def is_capturing(self, stream: int) -> bool:
         status = c_int()
-        self._call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+        self.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
         return status.value != 0
 
     def _release_finished(self) -> None:
@@ -152,11 +152,11 @@ class Streams:
                     del self._queues[stream]
 
     @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
+    def entered(self) -> Iterator[None]:
         """Makes the GPU current, and spares any capture that is under way on another stream."""
         self._require_own_process()
         mode = c_int(_RELAXED_CAPTURE)
-        self._call("cuCtxPushCurrent_v2", self._context)
+        self.call("cuCtxPushCurrent_v2", self.context)
         self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
         try:
             yield
@@ -164,7 +164,7 @@ class Streams:
             self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
             self._driver.cuCtxPopCurrent_v2(byref(c_void_p()))
 
-    def _call(self, function: str, *arguments: object) -> None:
+    def call(self, function: str, *arguments: object) -> None:
         if status := getattr(self._driver, function)(*arguments):
             raise Error("device", f"{function} failed with CUDA error {status}")
 

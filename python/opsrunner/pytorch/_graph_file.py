@@ -14,7 +14,7 @@ from ._nodes.values import DTYPES, Body, Operand, Value
 VIEWS = ("reshape", "expand", "permute", "narrow", "slice")
 
 
-def _in_order(outputs: Iterable[Value]) -> list[Value]:
+def in_order(outputs: Iterable[Value]) -> list[Value]:
     """All that the outputs need, in the order in which it was made."""
     needed, waiting = set(), list(outputs)
     while waiting:
@@ -59,7 +59,7 @@ class GraphFile:
         effects: Sequence[Value] = (),
         states: Sequence[Value] = (),
     ) -> None:
-        """The `states` are among the inputs."""
+        """The `states` are among the inputs. A constant that is among them becomes an input."""
         self.weights: dict[str, torch.Tensor] = {}
         #: For each node's name, the node of the trace that it comes from.
         self.origins: dict[str, torch.fx.Node | None] = {}
@@ -100,8 +100,12 @@ class GraphFile:
         self, inputs: Sequence[Value], outputs: Mapping[str, Value], effects: Sequence[Value]
     ) -> dict[str, Any]:
         self._results |= {value: self._names.take(value.name) for value in inputs}
-        values = _in_order([*outputs.values(), *effects])
-        constants = [self._constant(value) for value in values if value.op == "constant"]
+        values, ports = in_order([*outputs.values(), *effects]), set(inputs)
+        constants = [
+            self._constant(value)
+            for value in values
+            if value.op == "constant" and value not in ports
+        ]
         # A node with several results is written once, for the first of them.
         nodes = [
             value

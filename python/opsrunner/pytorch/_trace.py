@@ -78,7 +78,7 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
+def rare_collections() -> Iterator[None]:
     """A trace makes millions of objects, and each full collection walks all of the process's."""
     thresholds = gc.get_threshold()
     gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000), *thresholds[1:])
@@ -213,7 +213,7 @@ def trace(call: Call, axes: Axes, run: Callable[[Tensors], Tensors] | None = Non
             _aten.branchless_rules(),
             short_sizes(too_long),
             remembered_arithmetic(),
-            _rare_collections(),
+            rare_collections(),
             replaced(torch.fx.proxy.TracerBase, "_filter_traceback_frames", own_frame),
         ):
             root = _Root(module, forward)

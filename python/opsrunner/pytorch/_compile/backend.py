@@ -20,6 +20,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from .._decompositions import decompositions
 from .._errors import misuse
+from .._trace import rare_collections
 from .partition import Partition
 
 
@@ -68,7 +69,7 @@ def backend(
 
     Args:
         mode: Inductor's modes have no bearing on it.
-        options: With `{"freeze": True}`, weights are constants, which the runner may join and fold.
+        options: With `{"freeze": True}`, no call checks the contents of the weights for changes.
     """
     if unknown := set(options or ()) - {"freeze"}:
         raise misuse(f"the backend has the option 'freeze', but not {sorted(unknown)}")
@@ -86,7 +87,7 @@ def backend(
         op: own for op, own in decompositions().materialize().items() if "as_strided" not in str(op)
     }
     composites, others = _split_decomp_table_to_cia_and_python_decomp(table)
-    with _override_composite_implicit_decomp(composites):
+    with _override_composite_implicit_decomp(composites), rare_collections():
         compiler = aot_autograd(
             fw_compiler=lambda own, _: _compile(own, freeze), decompositions=others
         )

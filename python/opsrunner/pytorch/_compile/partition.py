@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from .._errors import Unsupported, summary
 from .._nodes.values import DTYPES
-from .piece import Piece, Sizes, example, is_size, translation_of
+from .piece import Piece, Sizes, example, is_literal, is_size, translation_of
 
 
 def _tensors(*nodes: Node) -> list[torch.Tensor]:
@@ -34,7 +34,8 @@ def _source(node: Node) -> Node:
 
 
 def _is_view(node: Node) -> bool:
-    return bool(getattr(_source(node).target, "is_view", False))
+    """A literal counts as one, since each of its readers may make it for itself."""
+    return is_literal(node) or bool(getattr(_source(node).target, "is_view", False))
 
 
 class Partition:
@@ -74,6 +75,8 @@ class Partition:
         for own in _tensors(node, *node.all_input_nodes):
             if own.dtype not in DTYPES or own.layout != torch.strided:
                 return f"the type {own.dtype if own.dtype not in DTYPES else own.layout}"
+        placed = [own for own in (node, *node.all_input_nodes) if not is_literal(own)]
+        for own in [] if is_literal(node) else _tensors(*placed):
             if own.device != self._device:
                 return f"a tensor on {own.device}"
         examples = tree_leaves([example(own) for own in (node, *node.all_input_nodes)])

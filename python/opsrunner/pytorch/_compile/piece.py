@@ -8,12 +8,12 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 
-from .._graph_file import GraphFile
 from .._nodes.sizes import symbol
-from .._nodes.values import Value
+from .._nodes.values import Value, constant, full
 from .._nodes.views import permute
 from .._trace import Trace
 from .._translate import Translation
+from .piece_graph import PieceGraph
 from .piece_runner import PieceRunner
 
 
@@ -23,6 +23,12 @@ def example(node: Node) -> Any:
 
 def is_size(node: Node) -> bool:
     return isinstance(example(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+
+
+def is_literal(node: Node) -> bool:
+    """Whether it is a tensor that the code spells out, such as `torch.tensor(0.0)`."""
+    is_copy = node.target is torch.ops.aten.lift_fresh_copy.default
+    return is_copy and node.all_input_nodes[0].op == "get_attr"
 
 
 class Sizes:
@@ -50,6 +56,13 @@ def translation_of(
     translation = Translation(Trace(module, {}, {}, {}, sizes.names, {}, {}, set(), []))
     size, sources = translation.trace.size, []
     for node in nodes:
+        if is_literal(node):
+            with unset_fake_temporarily():
+                data = getattr(module, str(node.all_input_nodes[0].target)).cpu()
+                translation.values[node] = (
+                    constant(node.name, data) if data.dim() else full([], data.item(), data.dtype)
+                )
+            continue
         for own in node.all_input_nodes:
             if is_size(own):
                 translation.values[own] = size(example(own))
@@ -85,7 +98,7 @@ class Piece:
             for own in weights
             if not is_size(own) and all(type(n) is int for n in example(own).shape)
         }
-        translation, sources = translation_of(module, nodes, sizes, fixed if freeze else ())
+        translation, sources = translation_of(module, nodes, sizes, fixed)
         values = translation.values
         self._device = device
         self._weight_nodes = [own for own in sources if own in fixed]
@@ -98,17 +111,14 @@ class Piece:
         # An empty input binds each size that is no axis of another.
         bound = {size for own in self._input_nodes for size in values[own].shape}
         self._unbound = {own: place for own, place in sizes.places.items() if own not in bound}
-        ports = [values[own] for own in sources if values[own].op == "input"]
-        ports += [
+        inputs = [values[own] for own in self._input_nodes]
+        inputs += [
             Value("input", torch.uint8, (0, own), name=f"size of {own}") for own in self._unbound
         ]
-        file = GraphFile("compiled", ports, results, {}, translation.effects)
-        names = [own.name for own in self._input_nodes] + [
-            f"size of {own}" for own in self._unbound
-        ]
-        self._runner = PieceRunner(
-            file, [own.name for own in self._weight_nodes], names, device, freeze
+        whole = PieceGraph(
+            [values[own] for own in self._weight_nodes], inputs, results, translation.effects
         )
+        self._runner = PieceRunner(whole, device, freeze)
 
     def add_to(self, graph: Graph, made: Mapping[Node, Node]) -> dict[Node, Node]:
         """Adds the call. `made` and the result map nodes of the old graph to the new one's."""

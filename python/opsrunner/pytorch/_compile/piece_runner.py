@@ -1,89 +1,174 @@
-"""Running a piece on PyTorch's tensors."""
+"""Choosing, for each call of a piece, between weights that are constants and ones that are not.
+
+With constants the passes can fold, join and repack, as they do for an export. That variant is the
+*folded* one, and it holds only until a weight changes. The *live* one takes all weights as inputs.
+"""
 
 import functools
+import operator
+import threading
 import weakref
-from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import torch
 
 from ... import _core
-from ..._call import Call
 from ..._context import Context
-from ..._files import graph_from_text
-from ..._kinds import finished
-from ..._runner import OpsRunner
-from ..._tensor import Array, Tensor
-from .._graph_file import GraphFile
+from ..._error import Error
+from ..._streams import streams_of
+from .digests import CpuDigest, GpuDigest
+from .driver import can_branch
+from .foldable import foldable
+from .launcher import Launcher, Tensors, borrowed
+from .piece_graph import PieceGraph
+from .variant import Variant, has_probes
+
+#: Weights that have changed are folded again after so many calls.
+PATIENCE = 16
+#: That wait doubles whenever a folded variant is lost after fewer calls than this.
+_WORTHWHILE = 1024
+#: The errors of a folded variant that the live one may well not have.
+_AVOIDABLE = ("memory", "limit")
 
 _shared_context = functools.cache(Context)
+_version = operator.attrgetter("_version")
 
 
-class _Weights(NamedTuple):
+def _versions(weights: Tensors) -> list[int]:
+    try:
+        return list(map(_version, weights))
+    except RuntimeError:  # A tensor that was made in inference mode has none.
+        return [own._version for own in weights if not own.is_inference()]
+
+
+@dataclass
+class _WeightSet:
+    """It borrows the weights, which each call holds. Nothing here keeps them from being freed."""
+
     stamp: object
-    runner: OpsRunner
-    inputs: list[tuple[str, _core.Tensor]]
+    tensors: dict[str, _core.Tensor]
+    #: The weak references whose callbacks drop this set.
+    watchers: list[object]
+    folded: Variant | None = None
+    live: Variant | None = None
+    #: The calls without a folded variant, since the last one was lost.
+    calls: int = 0
+    #: The variants that a caller's CUDA graph may still replay.
+    captured: set[Variant] = field(default_factory=set)
 
 
 class PieceRunner:
     """Modules of one class share their compiled code, so it may meet several sets of weights."""
 
-    def __init__(
-        self,
-        file: GraphFile,
-        weights: list[str],
-        inputs: list[str],
-        device: torch.device,
-        freeze: bool,
-    ) -> None:
-        self._text, self._constants = file.text(), file.weights
-        self._weight_names, self._input_names, self._device = weights, inputs, device
-        self._shared = None if freeze else self._runner(_shared_context(str(device)), {})
-        self._sets: dict[tuple[int, ...], _Weights] = {}
+    def __init__(self, graph: PieceGraph, device: torch.device, freeze: bool) -> None:
+        self._graph, self._device, self._freeze = graph, device, freeze
+        self._gpu = device.index if device.type == "cuda" else None
+        self._context = _shared_context(str(device))
+        self._constants = {own.name for own in graph.weights} if freeze else foldable(graph)
+        self._sets: dict[tuple[int, ...], _WeightSet] = {}
+        self._patience = 0
+        self._building = threading.Lock()
 
-    def _runner(self, context: Context, weights: dict[str, Array]) -> OpsRunner:
-        constants = {name: weights.get(name, own) for name, own in self._constants.items()}
-        return OpsRunner(context, graph_from_text(context, self._text, constants))
+    def run(self, weights: Tensors, inputs: Tensors) -> Tensors:
+        known, layout, stream = self._set_of(weights), Launcher.layout_of(inputs), 0
+        if self._gpu is not None:
+            stream = torch._C._cuda_getCurrentRawStream(self._gpu)
+            if stream and streams_of(self._gpu).is_capturing(stream):
+                return self._capture(known, layout, inputs, stream)
+        try:
+            if folded := known.folded or self._fold_if_due(known, weights, stream):
+                if (outputs := folded.run(layout, inputs, stream)) is not None:
+                    return outputs
+                self._lose_folded(known)
+        except Error as error:
+            if error.code not in _AVOIDABLE:
+                raise
+            self._lose_folded(known)
+        outputs = self._live(known).run(layout, inputs, stream)
+        assert outputs is not None
+        return outputs
 
-    def _prepared(self, weights: Sequence[torch.Tensor]) -> _Weights:
-        """Borrowing hundreds of tensors for each call would take longer than a small model does."""
-        key = tuple(own.data_ptr() for own in weights)
-        stamp: list[object] = [own.stride() for own in weights]
-        if not self._shared:
-            stamp += [own._version for own in weights if not own.is_inference()]
+    def _capture(self, known: _WeightSet, layout: object, inputs: Tensors, stream: int) -> Tensors:
+        """A replay cannot ask the host, so the graph holds both variants and chooses by itself."""
+        folded = known.folded
+        if folded and not folded.digest:
+            outputs, enqueue = folded.captured(layout, inputs)
+            enqueue(stream)
+            known.captured.add(folded)
+            return outputs
+        outputs, enqueue = self._live(known).captured(layout, inputs)
+        known.captured.add(self._live(known))
+        if (
+            folded
+            and isinstance(folded.digest, GpuDigest)
+            and folded.launcher.has_plan(layout)
+            and can_branch(self._device.index)
+            and not has_probes()
+        ):
+            known.captured.add(folded)
+            folded.digest.branch(stream, enqueue, folded.captured(layout, inputs, outputs)[1])
+        else:
+            enqueue(stream)
+        return outputs
+
+    def _set_of(self, weights: Tensors) -> _WeightSet:
+        key = tuple(map(torch.Tensor.data_ptr, weights))
+        # Dynamo's guards may skip a parameter whose `data` has been replaced.
+        stamp = list(map(torch.Tensor.stride, weights)), self._freeze and _versions(weights)
         known = self._sets.get(key)
         if known is not None and known.stamp == stamp:
             return known
-        if known is None:
-            for own in weights:
-                weakref.finalize(own.untyped_storage(), self._sets.pop, key, None)
-        if self._device.type == "cuda":
-            torch.cuda.current_stream(self._device).synchronize()
-        # Each call holds its weights, and nothing here may keep them from being freed.
-        pairs = zip(self._weight_names, weights, strict=True)
-        inputs = [(name, finished(own, name).unowned()) for name, own in pairs]
-        if self._shared:
-            self._sets[key] = _Weights(stamp, self._shared, inputs)
-        else:
-            # An earlier context may still have what it made of other values at these addresses.
-            runner = self._runner(
-                Context(str(self._device)), {name: Tensor(own) for name, own in inputs}
-            )
-            self._sets[key] = _Weights(stamp, runner, [])
-        return self._sets[key]
+        names = [own.name for own in self._graph.weights]
+        tensors = {name: borrowed(own, name) for name, own in zip(names, weights, strict=True)}
+        forget = functools.partial(self._forget, key)
+        fresh = _WeightSet(
+            stamp, tensors, [weakref.ref(w.untyped_storage(), forget) for w in weights]
+        )
+        if known is not None:
+            self._lose_folded(known)
+            fresh.captured = known.captured
+        self._sets[key] = fresh
+        return fresh
 
-    def run(
-        self, weights: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
-    ) -> list[torch.Tensor]:
-        prepared = self._prepared(weights)
-        runner = prepared.runner
-        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
-        given = dict(zip(self._input_names, inputs, strict=True))
-        call = Call(runner.context._core, given, None, None, stream)
-        call.inputs += prepared.inputs
-        plan = runner._core.setup(call.inputs, [], [])
-        results = call.complete_outputs(plan).values()
-        work = runner._enqueue(plan, call, None)
-        if plan.may_fault() and (stream is None or not torch.cuda.is_current_stream_capturing()):
-            work.check()
-        return [own if isinstance(own, torch.Tensor) else torch.from_dlpack(own) for own in results]
+    def _forget(self, key: tuple[int, ...], _: object) -> None:
+        if (known := self._sets.pop(key, None)) and known.folded:
+            self._lose_folded(known)
+
+    def _lose_folded(self, known: _WeightSet) -> None:
+        """Folding takes far longer than a call, so weights that keep changing must stay live."""
+        if known.folded and known.folded.calls >= _WORTHWHILE:
+            self._patience = PATIENCE
+        elif known.calls > self._patience:
+            self._patience = max(PATIENCE, 2 * self._patience)
+        known.folded, known.calls = None, 0
+
+    def _fold_if_due(self, known: _WeightSet, weights: Tensors, stream: int) -> Variant | None:
+        known.calls += 1
+        if not self._constants or known.calls <= self._patience:
+            return None
+        with self._building:
+            known.folded = known.folded or self._fold(known, weights, stream)
+            return known.folded
+
+    def _fold(self, known: _WeightSet, weights: Tensors, stream: int) -> Variant:
+        digest: CpuDigest | GpuDigest | None = None
+        if not self._freeze:
+            pairs = zip(known.tensors, weights, strict=True)
+            watched = [own for name, own in pairs if name in self._constants]
+            gpu = self._gpu
+            digest = CpuDigest(watched) if gpu is None else GpuDigest(watched, gpu, stream)
+        if self._gpu is not None:
+            torch.cuda.current_stream(self._gpu).synchronize()
+        # An earlier context may still have what it made of other values at these addresses.
+        constants = {name: known.tensors[name] for name in self._constants}
+        runner = self._graph.runner(Context(str(self._device)), constants)
+        return Variant(runner, self._graph, known.tensors, constants, self._device, digest)
+
+    @functools.cached_property
+    def _live_runner(self) -> _core.OpsRunner:
+        return self._graph.runner(self._context, {})
+
+    def _live(self, known: _WeightSet) -> Variant:
+        if known.live is None:
+            known.live = Variant(self._live_runner, self._graph, known.tensors, (), self._device)
+        return known.live
