@@ -117,7 +117,9 @@ def cells(name: str, ours: Worker, theirs: Worker | None) -> dict[str, str]:
     times = ours.figures.milliseconds | (theirs.figures.milliseconds if theirs else {})
     row = {"model": name}
     for side in ("exported", *OURS, "Inductor", "Inductor in a graph"):
-        ratio = f" ({times[side] / times['exported']:.2f}×)" if side in OURS and side in times else ""
+        ratio = (
+            f" ({times[side] / times['exported']:.2f}×)" if side in OURS and side in times else ""
+        )
         row[f"{side}, ms"] = f"{times[side]:.3f}{ratio}" if side in times else ""
     return row | {
         "first result, s": ours.first_result(),

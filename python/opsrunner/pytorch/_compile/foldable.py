@@ -20,6 +20,7 @@ _MOST_JOINED = 1 << 24
 _MOST_IN_ALL = 1 << 31
 #: The GEMMs on tensor cores take rows that are a multiple of this many bytes.
 _VECTOR = 16
+_LOOKUPS = ("embedding", "index_select", "gather", "expert_linear")
 
 
 def _bytes(weight: Value) -> int:
@@ -59,10 +60,10 @@ class _Uses:
     def _gains(self, weight: Value, reader: Value, view: Value) -> bool:
         if reader not in self._varying or reader.op.startswith("conv"):
             return True
-        if reader.op == "attention" or (reader.op == "where" and view is reader.inputs[0]):
-            return True  # It may be a mask that the passes recognise.
-        if reader.op not in ("linear", "matmul"):
+        if reader.op in _LOOKUPS:
             return False
+        if reader.op not in ("linear", "matmul"):
+            return _bytes(weight) <= _MOST_JOINED  # It may be a mask or a bias, for example.
         return (
             weight.shape[-1] * weight.dtype.itemsize % _VECTOR != 0
             or any(own.op == "batch_norm" for own, _ in self._beyond_views(reader))

@@ -105,16 +105,17 @@ class Launcher:
         key = (stream, workspace.data_ptr(), *map(torch.Tensor.data_ptr, (*inputs, *outputs)))
         execution = None if is_captured else planned.executions.get(key)
         if execution is None:
-            named = [("", borrowed(own, "an output")) for own in outputs]
-            tensors: Any = (self._named(inputs), [], named, borrowed(workspace, "the workspace"))
-            if is_captured:
-                work = self._runner.execute(planned.plan, *tensors[:3], tensors[3], stream)
-                self._captured.append(work)
+            given = self._named(inputs)
+            results = [("", borrowed(own, "an output")) for own in outputs]
+            memory = borrowed(workspace, "the workspace")
+            if is_captured or key not in planned.executions:
+                work = self._runner.execute(planned.plan, given, [], results, memory, stream)
+                if is_captured:
+                    self._captured.append(work)
+                else:
+                    _remember(planned.executions, key, None)
                 return work
-            if key not in planned.executions:
-                _remember(planned.executions, key, None)
-                return self._runner.execute(planned.plan, *tensors[:3], tensors[3], stream)
-            execution = planned.executions[key] = planned.plan.bind(*tensors)
+            execution = planned.executions[key] = planned.plan.bind(given, [], results, memory)
         execution.launch(stream)
         return execution
 

@@ -127,7 +127,7 @@ class Piece:
         # fx calls plain functions alone.
         def run(
             weights: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]
-        ) -> list[torch.Tensor]:
+        ) -> Sequence[torch.Tensor]:
             return runner.run(weights, inputs)
 
         inputs = [made[own] for own in self._input_nodes]
