@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times the zoo through `torch.compile` with our backend, beside its exports and Inductor.
 
-    python3 benchmarks/time_backend.py OUT_FOLDER              # the twelve
-    python3 benchmarks/time_backend.py OUT_FOLDER vit-b16-b32 --no-inductor
+    python3 benchmarks/time_backend.py OUT_FOLDER                           # the twelve
+    python3 benchmarks/time_backend.py OUT_FOLDER vit-b16-b32 --inductor    # one, without Inductor
 
 The backend runs in its default mode and frozen, each as a plain call and inside a CUDA graph.
 Inductor has its default options and starts with empty caches. The time to the first result runs
@@ -51,11 +51,13 @@ def work(name: str, is_ours: bool, cache: str, parent: Connection) -> None:
     parent.send(("ready", True))
     parent.recv()
     parent.send(trial.measure())
-    parent.recv()  # An exit would disturb the next one's timing.
+    with contextlib.suppress(EOFError):
+        parent.recv()  # An exit would disturb the next one's timing.
 
 
 @dataclass
 class Worker:
+    label: str
     pipe: Connection
     process: Any
     #: What it has said: when it "began" to compile, its seconds to the "first" result, and "ready".
@@ -82,7 +84,8 @@ def started(name: str, is_ours: bool) -> Iterator[Worker]:
     spawn = multiprocessing.get_context("spawn")
     pipe, other_end = spawn.Pipe()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
-        worker = Worker(pipe, spawn.Process(target=work, args=(name, is_ours, cache, other_end)))
+        process = spawn.Process(target=work, args=(name, is_ours, cache, other_end))
+        worker = Worker(name if is_ours else f"{name} with Inductor", pipe, process)
         worker.process.start()
         other_end.close()
         try:
@@ -111,6 +114,7 @@ def measure(workers: list[Worker], limit: float) -> None:
             with contextlib.suppress(EOFError, OSError):
                 worker.pipe.send("go")
                 worker.figures = worker.pipe.recv()
+        print(worker.label, worker.first_result(), worker.figures, flush=True)
 
 
 def cells(name: str, ours: Worker, theirs: Worker | None) -> dict[str, str]:
@@ -140,19 +144,19 @@ def main() -> None:
     )
     parser.add_argument("out", type=Path, help="the folder for the table")
     parser.add_argument("models", nargs="*", default=list(MAIN), help=", ".join(ALL))
-    parser.add_argument("--no-inductor", action="store_true", help="leave Inductor out")
+    parser.add_argument("--inductor", nargs="*", help="give Inductor only these of the models")
     parser.add_argument(
         "--limit", type=float, default=1800, help="stop what is not ready after so many seconds"
     )
     args = parser.parse_args()
-    if unknown := [name for name in args.models if name not in ALL]:
+    if unknown := [name for name in [*args.models, *(args.inductor or ())] if name not in ALL]:
         parser.error(f"there is no model {', '.join(unknown)}")
     args.out.mkdir(parents=True, exist_ok=True)
 
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
     with contextlib.ExitStack() as stack:
         ours = {name: stack.enter_context(started(name, True)) for name in args.models}
-        peers = [] if args.no_inductor else args.models
+        peers = [own for own in args.models if args.inductor is None or own in args.inductor]
         theirs = {name: stack.enter_context(started(name, False)) for name in peers}
         measure([*ours.values(), *theirs.values()], args.limit)
         rows = table([cells(name, own, theirs.get(name)) for name, own in ours.items()])

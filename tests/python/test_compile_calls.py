@@ -10,6 +10,7 @@ import pytest
 import torch
 from opsrunner.pytorch import backend
 from opsrunner.pytorch._compile import digests, faults, nvrtc, piece_runner
+from opsrunner.pytorch._compile.contexts import folding_context
 from opsrunner.pytorch._compile.foldable import foldable
 from opsrunner.pytorch._compile.launcher import Launcher
 from opsrunner.pytorch._compile.piece_graph import PieceGraph
@@ -182,6 +183,22 @@ def test_weights_that_keep_changing_are_folded_ever_more_rarely(device, built):
         model[1].bias.data.add_(0.01)
         assert_close(ours(x), model(x))
     assert sum(bool(constants) for _, constants in built) == 3
+
+
+def test_a_context_is_shared_until_memory_recurs():
+    folding_context("cpu", [(1000, 100)])
+    first = folding_context("cpu", [(1000, 100), (1010, 20)])
+    assert folding_context("cpu", [(1100, 50), (1100, 10), (900, 100)]) is first
+    assert folding_context("cpu", [(1099, 1)]) is not first
+
+
+def test_a_second_graph_does_not_get_the_firsts_copies_of_older_weights(device):
+    layer, x = nn.Conv2d(8, 8, 3).to(device), torch.randn(2, 8, 8, 8, device=device)
+    first, second = compiled(lambda x: layer(x)), compiled(lambda x: layer(x) + 1)
+    first(x)
+    layer.weight.data.neg_()
+    assert_close(second(x), layer(x) + 1)
+    assert_close(first(x), layer(x))
 
 
 def test_without_memory_for_copies_the_weights_are_read_in_place(device, launches, monkeypatch):

@@ -82,7 +82,7 @@ def _kernels(gpu: int, source: str, name: str) -> Kernels:
     return Kernels(gpu, nvrtc.compiled(source, torch.cuda.get_device_capability(gpu)), name)
 
 
-def _spans(tensors: Iterable[torch.Tensor]) -> list[tuple[int, int]]:
+def spans_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, int]]:
     """The address of each tensor's first byte, and the number of bytes up to its last."""
     found = set()
     for own in tensors:
@@ -96,7 +96,7 @@ class CpuDigest:
     """It does not keep the tensors alive, so they must be there whenever it is used."""
 
     def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
-        self._spans = _spans(tensors)
+        self._spans = spans_of(tensors)
         self._first = self._now()
         self._has_changed = False
 
@@ -119,7 +119,7 @@ class GpuDigest:
     def __init__(self, tensors: Iterable[torch.Tensor], gpu: int, stream: int) -> None:
         chunks = [
             (address + start, min(_CHUNK_BYTES, size - start), 0)
-            for address, size in _spans(tensors)
+            for address, size in spans_of(tensors)
             for start in range(0, size, _CHUNK_BYTES)
         ]
         self._gpu = gpu

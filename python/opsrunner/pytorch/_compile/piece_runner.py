@@ -16,7 +16,8 @@ from ... import _core
 from ..._context import Context
 from ..._error import Error
 from ..._streams import streams_of
-from .digests import CpuDigest, GpuDigest
+from .contexts import folding_context
+from .digests import CpuDigest, GpuDigest, spans_of
 from .driver import can_branch
 from .foldable import foldable
 from .launcher import Launcher, Tensors, borrowed
@@ -152,16 +153,16 @@ class PieceRunner:
 
     def _fold(self, known: _WeightSet, weights: Tensors, stream: int) -> Variant:
         digest: CpuDigest | GpuDigest | None = None
+        pairs = zip(known.tensors, weights, strict=True)
+        watched = [own for name, own in pairs if name in self._constants]
         if not self._freeze:
-            pairs = zip(known.tensors, weights, strict=True)
-            watched = [own for name, own in pairs if name in self._constants]
             gpu = self._gpu
             digest = CpuDigest(watched) if gpu is None else GpuDigest(watched, gpu, stream)
         if self._gpu is not None:
             torch.cuda.current_stream(self._gpu).synchronize()
-        # An earlier context may still have what it made of other values at these addresses.
         constants = {name: known.tensors[name] for name in self._constants}
-        runner = self._graph.runner(Context(str(self._device)), constants)
+        context = folding_context(str(self._device), spans_of(watched))
+        runner = self._graph.runner(context, constants)
         return Variant(runner, self._graph, known.tensors, constants, self._device, digest)
 
     @functools.cached_property
