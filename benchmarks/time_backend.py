@@ -119,7 +119,7 @@ def measure(workers: list[Worker], limit: float) -> None:
 
 def cells(name: str, ours: Worker, theirs: Worker | None) -> dict[str, str]:
     times = ours.figures.milliseconds | (theirs.figures.milliseconds if theirs else {})
-    row = {"model": name}
+    row, errors = {"model": name}, ours.figures.errors.values()
     for side in ("exported", *OURS, "Inductor", "Inductor in a graph"):
         ratio = (
             f" ({times[side] / times['exported']:.2f}×)" if side in OURS and side in times else ""
@@ -128,8 +128,8 @@ def cells(name: str, ours: Worker, theirs: Worker | None) -> dict[str, str]:
     return row | {
         "first result, s": ours.first_result(),
         "Inductor's, s": theirs.first_result() if theirs else "",
-        "worst error": f"{max(ours.figures.errors.values(), default=float('nan')):.1e}",
-        "PyTorch's error": f"{ours.figures.torch_error:.1e}",
+        "worst error": f"{max(errors):.1e}" if errors else "",
+        "PyTorch's error": f"{ours.figures.torch_error:.1e}" if errors else "",
     }
 
 
@@ -164,7 +164,7 @@ def main() -> None:
         print(text, flush=True)
         (args.out / "backend.md").write_text(text)
     if failed := [name for name, own in ours.items() if not is_right(own.figures)]:
-        sys.exit(f"These failed, or are too far from PyTorch: {', '.join(failed)}")
+        sys.exit(f"These failed, were stopped, or are too far from PyTorch: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

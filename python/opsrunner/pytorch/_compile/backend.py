@@ -69,7 +69,7 @@ def backend(
 
     Args:
         mode: Inductor's modes have no bearing on it.
-        options: With `{"freeze": True}`, no call checks the contents of the weights for changes.
+        options: With `{"freeze": True}`, weights are constants, which the runner may join and fold.
     """
     if unknown := set(options or ()) - {"freeze"}:
         raise misuse(f"the backend has the option 'freeze', but not {sorted(unknown)}")
