@@ -103,7 +103,7 @@ LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
     weights.head = loader.joined("lm_head", {{stored, words, shard.padded(words)}}, hidden, false);
   }
   // The logits suffer most from coarse weights, so the head is never coarser than int8.
-  if (config.quantization == Quantization::int8 || config.quantization == Quantization::int4) {
+  if (config.quantization != Quantization::none) {
     weights.head = loader.quantized(
         weights.head.value_or(Module{"lm_head", weights.embedding.weight, {}}), Quantization::int8);
   }

@@ -96,6 +96,8 @@ struct Arguments {
   FaultSink fault;
   /// Launch with programmatic stream serialisation. Only for kernels that set `dependent_launch`.
   bool dependent;
+  /// Only for kernels that set `marks_non_finite`, and null unless OVERFLOW is on.
+  std::uint32_t* non_finite = nullptr;
 
   template <class T>
   [[nodiscard]] const T* input(std::size_t index) const {
@@ -141,6 +143,9 @@ struct KernelDef {
   bool dependent_launch = false;
   /// It is slow, and only there so that every case runs. A plan says why a node has landed on it.
   bool fallback = false;
+  /// It sets `*Arguments::non_finite` to 1 if it stores an Inf or a NaN, and may set it needlessly.
+  /// OVERFLOW then reads the kernel's results only once that has happened.
+  bool marks_non_finite = false;
 };
 
 }  // namespace runner

@@ -89,6 +89,7 @@ void compile_regions(std::span<const Case> regions);
 
 namespace cuda::sm90 {
 void add_router_kernel(KernelDefs& defs);
+void add_skinny_gemm_kernel(KernelDefs& defs);
 void add_split_k_gemm_kernel(KernelDefs& defs);
 void add_persistent_gemm_kernel(KernelDefs& defs);
 void add_tile_gemm_kernel(KernelDefs& defs);

@@ -135,6 +135,78 @@ TEST_P(Probing, AnExplicitMaskIsExemptAndAFusedKernelListsItsOps) {
   EXPECT_ERROR(run(true, 0.01F, -1e9F), Code::probe, "mask/cast", "its inputs were finite");
 }
 
+TEST_P(Probing, OverflowSeesWhatAGemmOfManyRowsStores) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  // On a GPU, these take whole tiles, unaligned rows, and a split K.
+  for (const auto& [rows, in, out] :
+       std::vector<std::array<std::int64_t, 3>>{{1100, 64, 256}, {1100, 64, 77}, {1030, 8192, 8}}) {
+    Graph graph;
+    const Value weight =
+        graph.constant("w", Tensor::from({out, in}, Floats(out * in, 2)).cpu(DType::f16));
+    const Value x = graph.input("x", DType::f16, {rows, in});
+    graph.output("y",
+                 graph.add(ops::Softmax{}, {graph.add(ops::Linear{}, {x, weight}, "product")}));
+    const OpsRunner runner(context, graph);
+    Floats values(rows * in);
+    const auto run = [&, shape = Shape{rows, in}](float value) {
+      values.back() = value;
+      return runner.run({Tensor::from(shape, values).cpu(DType::f16)});
+    };
+    EXPECT_NO_THROW(run(1));
+    EXPECT_ERROR(run(60'000), Code::probe, ": product (", text("0 NaN and {} Inf", out),
+                 text("first at [{}, 0]", rows - 1), "its inputs were finite");
+    EXPECT_NO_THROW(run(1));
+  }
+}
+
+TEST_P(Probing, OverflowSeesWhatAConvolutionStores) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  for (const std::int64_t channels : {3, 64}) {
+    Graph graph;
+    const Shape shape{4, channels, 96, 96};
+    const Value weight = graph.constant(
+        "w", Tensor::from({16, channels, 1, 1}, Floats(16 * channels, 2)).cpu(DType::f16));
+    graph.output(
+        "y", graph.add(ops::Conv2d{}, {graph.input("x", DType::f16, {4, channels, 96, 96}), weight},
+                       "conv"));
+    Floats values(4 * channels * 96 * 96);
+    values.back() = 60'000;
+    EXPECT_ERROR(OpsRunner(context, graph).run({Tensor::from(shape, values).cpu(DType::f16)}),
+                 Code::probe, ": conv (", "0 NaN and 16 Inf", "first at [3, 0, 95, 95]");
+  }
+}
+
+TEST_P(Probing, OverflowSeesWhatANormAndAttentionStore) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  Floats values(3 * 100 * 64, 1);
+  values.back() = 200;
+  const Tensor x = Tensor::from({1, 3, 100, 64}, values).cpu(DType::f16);
+  const auto run = [&](const Op& op, const Tensor& last, std::size_t copies) {
+    Graph graph;
+    std::vector<Operand> operands(copies, graph.input("x", DType::f16, {1, 3, 100, 64}));
+    operands.emplace_back(graph.constant("last", last.cpu(DType::f16)));
+    graph.output("y", graph.add(op, operands, "node"));
+    return OpsRunner(context, graph).run({x});
+  };
+  EXPECT_ERROR(run(ops::RmsNorm{}, Tensor::from({64}, Floats(64, 10'000)), 1), Code::probe,
+               ": node (", "0 NaN and 1 Inf", "first at [0, 2, 99, 63]");
+  values.back() = NAN;
+  EXPECT_ERROR(run(ops::Attention{}, Tensor::from({1, 3, 100, 64}, values), 2), Code::probe,
+               ": node (", "100 NaN and 0 Inf", "'last'");
+}
+
+TEST_P(Probing, OverflowSeesAValueThatALaterKernelOverwrites) {
+  const Context context({.device = device(), .overflow = Overflow::stop});
+  Graph graph;
+  const Value x = graph.input("x", DType::f32, {4});
+  const Value first = graph.add(ops::Copy{}, {graph.state("s", DType::f16, {4}), x}, "first");
+  graph.output("y", graph.add(ops::Tanh{}, {first}));
+  graph.add(ops::Copy{}, {first, graph.add(ops::Tanh{}, {x})}, "second");
+  EXPECT_ERROR(OpsRunner(context, graph)
+                   .run({floats(context, {0, 1e6F, 0, 0})}, {context.empty(DType::f16, {4})}),
+               Code::probe, ": first (", "1 Inf, the first at [1]");
+}
+
 TEST_P(Probing, AMaskHidesNoOverflowBesideItAndMayBePlacedOrMoved) {
   const Context context({.device = device(), .overflow = Overflow::stop});
   Graph graph;

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "runner/device.h"
 #include "runner/export.h"
+#include "runner/kernel.h"
 #include "src/base/loop.h"
 
 // The device side of the probes: a scan for values that are not finite, and checksums. Every
@@ -56,9 +58,9 @@ struct ScanDetails {
   bool allows_minus_infinity = false;
 };
 
-/// All zeros until a scan finds something; after that, later scans leave it alone.
+/// All zeros until its scan finds something.
 struct Finding {
-  unsigned scan;        ///< The `Scan::id` of the scan that made the finding.
+  unsigned is_made;
   unsigned bad_inputs;  ///< A bit for each of the first 32 inputs that is not all finite.
   unsigned long long nans;
   unsigned long long infinities;
@@ -66,13 +68,19 @@ struct Finding {
 };
 
 struct Scan {
-  unsigned id = 1;
+  unsigned rank = 0;  ///< Higher for a scan of an earlier kernel, and above 0.
   const void* data = nullptr;
   DType dtype{};
   std::int64_t count = 0;
   bool in_vectors = false;  ///< The output is dense and aligned.
   const ScanDetails* details = nullptr;
   Finding* finding = nullptr;
+  /// The highest rank with a finding. The findings of lower ranks may be left incomplete.
+  unsigned* found_rank = nullptr;
+  /// If this is set, the output is all finite as long as it points to 0.
+  const std::uint32_t* mark = nullptr;
+  unsigned first_block = 0;  ///< These two are for a GPU.
+  unsigned blocks = 0;
 
   /// Whether minus infinity is expected at this element of the output: an input holds it at the
   /// same place, or the node may write it anywhere.
@@ -91,7 +99,18 @@ struct Scan {
 /// Records NaN and infinities. Minus infinity is exempt if the node passes it on from an input. It
 /// is then deliberate, since any other would have been recorded where it arose.
 void scan_on_cpu(const Scan& scan);
-void scan_on_gpu(const Scan& scan, const GpuInfo& gpu, bool dependent, Stream stream);
+
+/// Scans that a GPU does in one launch.
+struct ScanBatch {
+  const Scan* scans = nullptr;
+  const unsigned* block_scans = nullptr;  ///< For each block, an index into `scans`.
+  unsigned blocks = 0;
+  FaultSink alarm{};  ///< Gets a report if there is a finding.
+};
+
+/// Gives each scan of one batch its blocks, and returns their number.
+unsigned share_blocks(std::span<Scan> scans, const GpuInfo& gpu);
+void scan_on_gpu(const ScanBatch& batch, bool dependent, Stream stream);
 
 /// Adds a hash of the bytes to `*sum`.
 void checksum_on_gpu(const void* data, std::size_t bytes, std::uint64_t* sum, Stream stream);

@@ -54,7 +54,8 @@ ExecutionState::ExecutionState(std::shared_ptr<const PlanData> data, Addresses a
 
 ExecutionState::~ExecutionState() { plan->context().faults.give_back(fault); }
 
-void ExecutionState::launch_node(std::size_t index, Stream stream, bool early) const {
+void ExecutionState::launch_node(std::size_t index, Stream stream, bool early,
+                                 const Probe* probe) const {
   const KernelNode& node = plan->nodes[index];
   const ReadyKernel& kernel = *node.kernel;
   kernel.def->launch({kernel.problem,
@@ -64,7 +65,8 @@ void ExecutionState::launch_node(std::size_t index, Stream stream, bool early) c
                       resolved[node.scratch_ref()],
                       kernel.prepared.data.get(),
                       {fault.record, fault.ticket, static_cast<std::uint32_t>(index)},
-                      early && kernel.def->dependent_launch},
+                      early && kernel.def->dependent_launch,
+                      probe != nullptr ? probe->non_finite_mark(index) : nullptr},
                      stream);
 }
 
@@ -82,7 +84,7 @@ void ExecutionState::enqueue(Stream stream, Probe* probe) const {
              [&] {
                if (probe != nullptr) probe->before(i, stream);
                // The first kernel follows the caller's work, which may be what writes a constant.
-               launch_node(i, stream, early && i > 0);
+               launch_node(i, stream, early && i > 0, probe);
                if (i == 0) unfinished.reset(ranks);
                if (probe != nullptr) probe->after(i, stream);
              });
@@ -109,12 +111,14 @@ gpu::Replay ExecutionState::capture_lanes() const {
       Stream stream = task.lane == 0 ? main : sides.at(task.lane).get();
       for (const std::size_t other : task.waits_for) gpu::follow(stream, ends[other]);
       const bool early = !is_first && task.waits_for.empty() && plan->context().launches_early();
-      at_place([&] { return blame(plan->nodes[i]); }, [&] { launch_node(i, stream, early); });
+      at_place([&] { return blame(plan->nodes[i]); },
+               [&] { launch_node(i, stream, early, probes.get()); });
       if (is_awaited[i]) ends[i] = gpu::mark(stream);
     }
     for (const auto& side : sides) {
       if (side != nullptr) gpu::follow(main, gpu::mark(side.get()));
     }
+    if (probes != nullptr) probes->after(plan->nodes.size() - 1, main);
   });
 }
 

@@ -39,7 +39,7 @@ struct ExecutionState {
   void check();
   void enqueue(Stream stream, Probe* probe) const;
   /// `early` lets a kernel that supports it start before the one before it has ended.
-  void launch_node(std::size_t index, Stream stream, bool early) const;
+  void launch_node(std::size_t index, Stream stream, bool early, const Probe* probe) const;
   [[nodiscard]] gpu::Replay capture_lanes() const;
   void count_launches() const;
 

@@ -52,11 +52,15 @@ std::vector<Task> tasks_of(const PlanData& plan) {
 PlanData find_branches(PlanData plan) {
   const detail::ContextState& context = plan.context();
   const Options& options = context.options;
-  // Probes watch one kernel at a time, and all ranks must run their collectives in one order.
   const bool is_replayed =
       context.gpu != nullptr && options.launch != Launch::stream && plan.capturable;
-  if (is_replayed && !Probes::wanted(options) && !options.communicator)
-    plan.lanes = schedule(tasks_of(plan));
+  // Probes watch one kernel at a time, but for a scan that follows them all. All ranks must run
+  // their collectives in one order.
+  const bool scans_last =
+      !plan.scanned_after.empty() && plan.scanned_after.front() == plan.scanned_after.back();
+  const bool is_watched =
+      Probes::wanted_beside_overflow(options) || (options.overflow != Overflow::off && !scans_last);
+  if (is_replayed && !is_watched && !options.communicator) plan.lanes = schedule(tasks_of(plan));
   return plan;
 }
 

@@ -18,9 +18,11 @@ class Liveness {
     for (std::size_t step = 0; step < plan.nodes.size(); ++step) {
       for (std::size_t r = plan.nodes[step].first_ref; r <= plan.nodes[step].scratch_ref(); ++r) {
         const BufferId id = plan.refs[r].buffer;
-        if (id != no_buffer)
-          last_use_[id] =
-              std::max(last_use_[id], plan.lanes.empty() ? step : plan.lanes[step].latest);
+        if (id == no_buffer) continue;
+        const bool is_scanned = !plan.scanned_after.empty() && r < plan.nodes[step].scratch_ref();
+        last_use_[id] =
+            std::max({last_use_[id], plan.lanes.empty() ? step : plan.lanes[step].latest,
+                      is_scanned ? plan.scanned_after[step] : step});
       }
     }
   }

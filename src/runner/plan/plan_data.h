@@ -113,6 +113,9 @@ struct PlanData {
   std::vector<KernelNode> nodes{};
   /// For each node, or empty if they all run one after the other. That order is always valid too.
   std::vector<ScheduledTask> lanes{};
+  /// Under OVERFLOW, for each node, the node after which its results are scanned. If this is empty,
+  /// that is the node itself.
+  std::vector<std::size_t> scanned_after{};
   std::vector<BufferRef> refs{};
   std::vector<PlanBuffer> buffers{};
   std::vector<Slot> slots{};

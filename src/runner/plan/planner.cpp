@@ -10,6 +10,7 @@
 #include "src/runner/plan/lowering.h"
 #include "src/runner/plan/placement.h"
 #include "src/runner/plan/ranges.h"
+#include "src/runner/plan/scan_windows.h"
 #include "src/runner/probes/phase_timer.h"
 
 namespace runner {
@@ -84,10 +85,11 @@ std::shared_ptr<const PlanData> make_plan(const std::shared_ptr<const Program>& 
   compile_regions(*program, signature, context);
   SearchLimits limits{.may_measure = budget.may_measure};
   PlanData plan =
-      place(find_branches(lower({program, signature}, shapes, limits)), budget.workspace);
-  // To fit a budget, a plan gives up its lanes first, and then scratch.
+      place(find_branches(find_scan_windows(lower({program, signature}, shapes, limits))),
+            budget.workspace);
+  // To fit a budget, a plan gives up its lanes and scan windows first, and then scratch.
   while (budget.workspace && plan.workspace_bytes > *budget.workspace) {
-    if (!plan.lanes.empty()) {
+    if (!plan.lanes.empty() || !plan.scanned_after.empty()) {
       plan = place(lower({program, signature}, shapes, limits), budget.workspace);
       continue;
     }

@@ -32,6 +32,8 @@ struct Watched {
 class OverflowProbe : public Observer {
  public:
   virtual void check() = 0;
+  /// Null unless the node's kernel marks what is not finite.
+  [[nodiscard]] virtual std::uint32_t* mark(std::size_t node) const = 0;
 };
 
 std::unique_ptr<OverflowProbe> make_overflow_probe(const Watched& watched);

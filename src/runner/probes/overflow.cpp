@@ -38,8 +38,15 @@ class Overflows : public OverflowProbe {
           static_cast<const inspect::ScanInput*>(input_table_.data()) + targets_[i].first_input;
     }
     details_table_ = upload(details_);
-    finding_ = upload(std::vector<Finding>(1));
+    findings_ = upload(std::vector<Finding>(targets_.size()));
+    words_ = upload(std::vector<std::uint32_t>(1 + watched.nodes.size()));
+    describe_scans();
+    alarm_ = watched.context().faults.take();
   }
+
+  Overflows(const Overflows&) = delete;
+  Overflows& operator=(const Overflows&) = delete;
+  ~Overflows() override { watched_.context().faults.give_back(alarm_); }
 
   [[nodiscard]] std::string_view name() const override { return "OVERFLOW"; }
   [[nodiscard]] bool waits() const override { return false; }
@@ -49,26 +56,30 @@ class Overflows : public OverflowProbe {
     if (event.in_callers_capture && !captured_) {
       // The caller's graph may outlive this execution, though not its plan.
       captured_ = true;
-      watched_.plan.keep({finding_, details_table_, input_table_});
+      watched_.plan.keep(
+          {findings_, words_, details_table_, input_table_, scan_table_, block_table_});
     }
     if (dirty_ || captured_) clear(event.stream);
     dirty_ = !event.in_callers_capture;
   }
 
+  [[nodiscard]] std::uint32_t* mark(std::size_t node) const override {
+    return watched_.plan.nodes[node].kernel->def->marks_non_finite ? found_rank() + 1 + node
+                                                                   : nullptr;
+  }
+
   void after(const NodeEvent& event) override {
-    for (std::size_t i = first_target_[event.index]; i < first_target_[event.index + 1]; ++i) {
-      const Tensor& output = targets_[i].output->tensor;
-      const inspect::Scan scan{static_cast<unsigned>(i + 1),
-                               output.data(),
-                               output.dtype(),
-                               output.numel(),
-                               is_dense(output.desc()) && output.desc().alignment == max_alignment,
-                               static_cast<const inspect::ScanDetails*>(details_table_.data()) + i,
-                               static_cast<Finding*>(finding_.data())};
-      watched_.on_gpu() ? inspect::scan_on_gpu(scan, *watched_.context().gpu,
-                                               watched_.context().launches_early(), event.stream)
-                        : inspect::scan_on_cpu(scan);
+    if (!watched_.on_gpu()) {
+      for (std::size_t i = first_target_[event.index]; i < first_target_[event.index + 1]; ++i)
+        inspect::scan_on_cpu(scans_[i]);
+      return;
     }
+    const auto [first_block, blocks] = batches_[event.index];
+    if (blocks == 0) return;
+    inspect::scan_on_gpu(
+        {static_cast<const inspect::Scan*>(scan_table_.data()),
+         static_cast<const unsigned*>(block_table_.data()) + first_block, blocks, alarm_},
+        watched_.context().launches_early() && watched_.plan.lanes.empty(), event.stream);
   }
 
   void end(const RunEvent& event) override {
@@ -86,6 +97,43 @@ class Overflows : public OverflowProbe {
     std::size_t first_input;
     const char* if_inputs_finite;
   };
+
+  struct Batch {
+    std::size_t first_block = 0;
+    unsigned blocks = 0;
+  };
+
+  [[nodiscard]] std::uint32_t* found_rank() const {
+    return static_cast<std::uint32_t*>(words_.data());
+  }
+
+  void describe_scans() {
+    for (std::size_t i = 0; i < targets_.size(); ++i) {
+      const Tensor& output = targets_[i].output->tensor;
+      scans_.push_back(
+          {static_cast<unsigned>(targets_.size() - i), output.data(), output.dtype(),
+           output.numel(), is_dense(output.desc()) && output.desc().alignment == max_alignment,
+           static_cast<const inspect::ScanDetails*>(details_table_.data()) + i,
+           static_cast<Finding*>(findings_.data()) + i, found_rank(), mark(targets_[i].node)});
+    }
+    if (!watched_.on_gpu()) return;
+    const std::vector<std::size_t>& windows = watched_.plan.scanned_after;
+    std::vector<unsigned> block_scans;
+    batches_.resize(watched_.nodes.size());
+    for (std::size_t node = 0; node < batches_.size();) {
+      const std::size_t last = windows.empty() ? node : windows[node];
+      const std::size_t first = first_target_[node];
+      const std::size_t end = first_target_[last + 1];
+      batches_[last] = {block_scans.size(),
+                        inspect::share_blocks(std::span(scans_).subspan(first, end - first),
+                                              *watched_.context().gpu)};
+      for (std::size_t i = first; i < end; ++i)
+        block_scans.insert(block_scans.end(), scans_[i].blocks, static_cast<unsigned>(i));
+      node = last + 1;
+    }
+    scan_table_ = upload(scans_);
+    block_table_ = upload(block_scans);
+  }
 
   void add_targets(std::size_t index) {
     const KernelNode& node = watched_.plan.nodes[index];
@@ -156,20 +204,31 @@ class Overflows : public OverflowProbe {
   }
 
   void clear(Stream stream) const {
-    void* finding = finding_.data();
-    watched_.on_gpu() ? gpu::fill_bytes(finding, 0, sizeof(Finding), stream)
-                      : static_cast<void>(std::memset(finding, 0, sizeof(Finding)));
+    for (const Tensor* table : {&findings_, &words_}) {
+      if (table->numel() == 0) continue;
+      watched_.on_gpu() ? gpu::fill_bytes(table->data(), 0, table->numel(), stream)
+                        : static_cast<void>(std::memset(table->data(), 0, table->numel()));
+    }
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> download(const Tensor& table, Stream stream) const {
+    std::vector<T> values(table.numel() / sizeof(T));
+    copy(Tensor::borrow(values.data(), table.desc(), Device::cpu()), table, stream);
+    return values;
   }
 
   void report(Stream stream, const std::string& run) {
-    Finding finding{};
-    copy(Tensor::borrow(&finding, finding_.desc(), Device::cpu()), finding_, stream);
+    if (watched_.on_gpu()) gpu::synchronize(stream);
     dirty_ = false;
-    if (finding.scan == 0) return;
+    if (watched_.on_gpu() && std::exchange(alarm_.record->ticket, 0) != alarm_.ticket) return;
+    const std::uint32_t rank = download<std::uint32_t>(words_, stream)[0];
+    if (rank == 0) return;
+    const Finding finding = download<Finding>(findings_, stream).at(targets_.size() - rank);
     clear(stream);
     context_.synchronize(stream);
 
-    const auto& [node, output, first_input, if_inputs_finite] = targets_.at(finding.scan - 1);
+    const auto& [node, output, first_input, if_inputs_finite] = targets_.at(targets_.size() - rank);
     const TensorDesc& desc = output->tensor.desc();
     std::vector<std::string> bad;
     for (unsigned i = 0; i < 32; ++i) {
@@ -193,8 +252,14 @@ class Overflows : public OverflowProbe {
   std::vector<inspect::ScanDetails> details_;  ///< By target.
   std::vector<inspect::ScanInput> inputs_;
   std::vector<std::string> input_names_;
+  std::vector<inspect::Scan> scans_;  ///< By target.
+  std::vector<Batch> batches_;        ///< By the node that they follow.
+  FaultSink alarm_;
   // On the context's device.
-  Tensor finding_;
+  Tensor findings_;  ///< By target.
+  Tensor words_;     ///< The rank of the first finding, and each node's mark.
+  Tensor scan_table_;
+  Tensor block_table_;
   Tensor details_table_;
   Tensor input_table_;
   bool captured_ = false;

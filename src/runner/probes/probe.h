@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "runner/device.h"
 
@@ -11,6 +12,10 @@ class Probe {
  public:
   virtual ~Probe() = default;
   [[nodiscard]] virtual bool allows_early_launch() const { return false; }
+  /// See `Arguments::non_finite`.
+  [[nodiscard]] virtual std::uint32_t* non_finite_mark(std::size_t /*node*/) const {
+    return nullptr;
+  }
   virtual void before(std::size_t node, Stream stream) = 0;
   virtual void after(std::size_t node, Stream stream) = 0;
 };

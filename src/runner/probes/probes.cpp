@@ -63,9 +63,12 @@ void Watched::wait(const NodeEvent& event, std::string_view when) const {
 }
 
 bool Probes::wanted(const Options& options) {
-  return options.sync != Sync::off || options.overflow != Overflow::off || !options.dump.empty() ||
-         options.verify || options.guard || !options.trace.empty() || options.nvtx ||
-         !options.observers.empty();
+  return options.overflow != Overflow::off || wanted_beside_overflow(options);
+}
+
+bool Probes::wanted_beside_overflow(const Options& options) {
+  return options.sync != Sync::off || !options.dump.empty() || options.verify || options.guard ||
+         !options.trace.empty() || options.nvtx || !options.observers.empty();
 }
 
 Probes::Probes(const PlanData& plan, const std::vector<void*>& ports,
@@ -91,6 +94,10 @@ bool Probes::replayable() const {
 }
 
 bool Probes::allows_early_launch() const { return observers_.size() == 1 && overflow_ != nullptr; }
+
+std::uint32_t* Probes::non_finite_mark(std::size_t node) const {
+  return overflow_ != nullptr ? overflow_->mark(node) : nullptr;
+}
 
 NodeEvent Probes::event(std::size_t node, Stream stream) const {
   const auto& [info, inputs, outputs] = watched_.nodes[node];

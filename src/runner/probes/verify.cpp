@@ -1,6 +1,7 @@
 #include <cmath>
 #include <map>
 
+#include "runner/ops.h"
 #include "runner/ops/nn.h"
 #include "runner/ops/quantized.h"
 #include "runner/ops_runner.h"
@@ -85,15 +86,31 @@ class VerifyProbe : public Observer {
     if (!has_reference(event)) return;
     watched_.wait(event, "while running");
     const KernelNode& node = watched_.plan.nodes[event.index];
-    TensorList expected = inputs_;
     try {
-      if (!node.copied_input) expected = recompute(*node.source);
+      const std::string problem = difference(event, false);
+      // A fused kernel may or may not round its input to fp8.
+      if (!problem.empty() && (!quantizes_input(*node.source) || !difference(event, true).empty()))
+        throw Error(Code::probe, problem);
     } catch (const Error& error) {
       // A bad index, which `check()` reports.
       if (error.code() == Code::data) return;
       if (error.code() != Code::unsupported) throw;
-      return watched_.context().log.warn_once(text("VERIFY skips a node: {}", error.what()));
+      watched_.context().log.warn_once(text("VERIFY skips a node: {}", error.what()));
     }
+  }
+
+ private:
+  static bool quantizes_input(const FlatNode& source) {
+    return !source.parts.empty() && std::ranges::any_of(source.leaves(), [](const FlatNode* part) {
+      return part->op.name == ops::Quantize::name;
+    });
+  }
+
+  /// Words for the first result that is too far from the reference, if there is one.
+  [[nodiscard]] std::string difference(const NodeEvent& event, bool in_fp8) const {
+    const KernelNode& node = watched_.plan.nodes[event.index];
+    const TensorList expected =
+        node.copied_input ? TensorList(inputs_) : recompute(*node.source, in_fp8);
     for (std::size_t i = 0; i < event.outputs.size(); ++i) {
       const auto& [name, actual] = event.outputs.begin()[i];
       // Experts whose scores are nearly equal may swap places. Their shares are still compared.
@@ -102,14 +119,12 @@ class VerifyProbe : public Observer {
       const std::string problem = is_floating(actual.dtype())
                                       ? compare_as<float>(actual, expected[i], tolerance)
                                       : compare_as<std::int64_t>(actual, expected[i], 0);
-      if (!problem.empty()) {
-        fail(Code::probe, "'{}' ({}) differs from the CPU reference {}", name, actual.desc(),
-             problem);
-      }
+      if (!problem.empty())
+        return text("'{}' ({}) differs from the CPU reference {}", name, actual.desc(), problem);
     }
+    return "";
   }
 
- private:
   /// False for a collective; and, with one warning, for a user's op whose CPU kernel is absent or
   /// is the one that runs.
   [[nodiscard]] bool has_reference(const NodeEvent& event) const {
@@ -127,8 +142,9 @@ class VerifyProbe : public Observer {
   }
 
   /// The node's ops as a graph of their own. The parts of a fused one run in f32, since its kernel
-  /// does not round between them either, unless that is generated or a router.
-  [[nodiscard]] TensorList recompute(const FlatNode& source) const {
+  /// does not round between them either, unless that is generated or a router. `in_fp8` says
+  /// whether it has rounded the input of its fp8 weights.
+  [[nodiscard]] TensorList recompute(const FlatNode& source, bool in_fp8) const {
     const FlatGraph& flat = watched_.plan.program->graph;
     const std::vector<std::size_t>& writes = source.entry->def.writes;
     const bool rounds = source.parts.empty() || source.op.name == ops::Chain::name ||
@@ -163,15 +179,19 @@ class VerifyProbe : public Observer {
       std::vector<Operand> operands;
       operands.reserve(part.inputs.size());
       for (const ValueId id : part.inputs) operands.push_back(values.at(id));
-      // A fused kernel reads fp8 weights beside an input that it has not rounded.
       if (!rounds && part.op.name == ops::Quantize::name) {
-        for (const ValueId id : part.outputs) values[id] = operands[0];
-        continue;
+        if (!in_fp8) {
+          for (const ValueId id : part.outputs) values[id] = operands[0];
+          continue;
+        }
+        operands[0] = graph.add(ops::Cast{flat.values[part.inputs[0]].type.dtype}, {operands[0]});
       }
       if (!rounds && part.op.name == ops::ScaledLinear::name) {
         operands.resize(5);
+        const Operand input =
+            in_fp8 ? graph.add(ops::Dequantize{}, {operands[0], operands[2]}) : operands[0];
         const Value weight = graph.add(ops::Dequantize{}, {operands[1], operands[3]});
-        values[part.outputs[0]] = graph.add(ops::Linear{}, {operands[0], weight, operands[4]});
+        values[part.outputs[0]] = graph.add(ops::Linear{}, {input, weight, operands[4]});
         continue;
       }
       const auto results = graph.add(bind_params(part.op, watched_.plan.signature.dims), operands,

@@ -281,6 +281,21 @@ void score_cases(Table& table) {
 }
 
 void prefill_cases(Table& table) {
+  for (const Index tokens : {1, 150}) {
+    Input& query = add(table, bf16, {.tokens = tokens, .slots = 300}).note("huge scores").inputs[0];
+    query = query.with(plant(-1e20, {70})).with(plant(3e9, {130}));
+  }
+  for (const bool causal : {false, true}) {
+    add(table, bf16,
+        {.batch = 7,
+         .heads = 31,
+         .kv_heads = 1,
+         .tokens = 260,
+         .slots = 260,
+         .size = 8,
+         .causal = causal})
+        .note("more tiles than fit in a few rounds");
+  }
   for (const DType dtype : floating_types) {
     for (const Index tokens : {5, 17, 128, 129, 300}) {
       add(table, dtype, {.tokens = tokens, .slots = tokens, .causal = true});

@@ -185,6 +185,13 @@ void qkv_cases(Table& table) {
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .size = 6}.add_to(table);
       Qkv{.dtype = dtype, .batch = batch, .tokens = tokens, .rope = {.interleaved = true}}.add_to(
           table);
+      Qkv{.dtype = dtype,
+          .batch = batch,
+          .tokens = tokens,
+          .storage = {u8, 128, true},
+          .normed = true,
+          .rope = {.interleaved = true}}
+          .add_to(table);
       Qkv exported{.dtype = dtype,
                    .batch = batch,
                    .tokens = tokens,

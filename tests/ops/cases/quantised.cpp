@@ -59,6 +59,37 @@ void scaled_cases(Table& table, DType dtype) {
   table.add_layouts(op, inputs({5}, 64, 32, true), 2);
 }
 
+/// A kernel may or may not round its input, so these are values that fp8 holds exactly.
+void rounded_input_cases(Table& table, DType dtype) {
+  const std::vector<double> exact{7, -0.5, 1.25, 3, -2, 0.1875, -6, 1, -1.75, 0.875, -3.5};
+  int turn = 0;
+  for (const auto& [rows, in, out] : std::vector<std::array<Index, 3>>{
+           {2, 256, 64}, {33, 4096, 64}, {64, 400, 48}, {100, 1280, 192}, {1100, 144, 320}}) {
+    for (const bool is_gated : {false, true}) {
+      CaseBuilder c;
+      const bool is_normed = ++turn % 3 != 0;
+      auto x = c.input(
+          tensor(dtype, {rows, in})
+              .with(cycle(is_normed ? std::vector<double>{3, -3, -3, 3, 3, 3, -3} : exact)));
+      if (is_normed)
+        x = c.add(ops::RmsNorm{}, {x, c.input(tensor(dtype, {in}).with(cycle(exact)).constant())});
+      x = c.add(ops::Quantize{"fp8"}, {x}, 2);
+      const double size = 0.3 / std::sqrt(in);
+      const auto y = c.add(ops::ScaledLinear{dtype},
+                           {x, c.input(tensor(f8e4m3, {out, in}).constant()), CaseBuilder::next(x),
+                            c.input(tensor(f32, {out, 1}).with(normal(size / 4, size)).constant()),
+                            c.input(turn % 4 < 2 ? tensor(dtype, {out}).constant() : Input{})});
+      if (is_gated) {
+        const auto gate = c.add(ops::Split{{out / 2, out / 2}, -1}, {y}, 2);
+        c.add(ops::Mul{}, {c.add(ops::Silu{}, {gate}), CaseBuilder::next(gate)});
+      } else {
+        c.add(ops::Add{}, {y, c.input(tensor(dtype, {rows, out}))});
+      }
+      c.finish(table);
+    }
+  }
+}
+
 void weight_only_cases(Table& table, DType dtype) {
   int turn = 0;
   for (const Storage& storage : std::vector<Storage>{{i8},
@@ -118,7 +149,15 @@ void quantised_cases(Table& table) {
     quantize_cases(table, dtype);
     dequantize_cases(table, dtype);
     scaled_cases(table, dtype);
+    rounded_input_cases(table, dtype);
     weight_only_cases(table, dtype);
+  }
+  for (const auto& [rows, storage] :
+       {std::pair(3, Storage{u8, 128, true}), std::pair(11, Storage{i8})}) {
+    CaseBuilder c;
+    const auto x = c.rms_norm(c.input(tensor(bf16, {rows, 1664})), bf16, 1664);
+    c.linear(x, bf16, 1664, 4500, true, storage);
+    c.finish(table).note("several tiles for each SM");
   }
 }
 

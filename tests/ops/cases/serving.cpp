@@ -215,7 +215,7 @@ void paged_cases(Table& table) {
   }
   for (const Index heads : {4, 24}) {
     Input& query = add(table, bf16, {.lengths = {40, 1, 9}, .heads = heads, .fp8 = true}).inputs[0];
-    query = query.with(plant(1e5, {3}));
+    query = query.with(plant(1e5, {3})).with(plant(-1e20, {64 * heads + 70}));
   }
   Sizes one_long(70, 20);
   one_long[3] = 700;

@@ -27,6 +27,9 @@ struct AttentionOperand : AttentionShape::OperandStrides {
 };
 
 inline constexpr float log2_e = 1.44269504F;
+/// A softmax scales a score and subtracts the scaled maximum in one FMA. That leaves the maximum's
+/// own rounding error in the exponent, so beyond this it takes two steps.
+inline constexpr float most_fused_maximum = 0x1p20F;
 
 struct AttentionMask : AttentionOperand {
   DType dtype{};

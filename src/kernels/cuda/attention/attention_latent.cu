@@ -118,17 +118,18 @@ __global__ void __launch_bounds__(warps* warp_size, 2)
     float scores[warps][4];
 #pragma unroll
     for (int n = 0; n < warps; ++n) move_pack<float, 4>(scores[n], &shared.scores[n][lane]);
+    const float scale = p.adjusts_scores() ? 1 : p.scale * log2_e;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (p.adjusts_scores()) {
         adjust_scores<T>(p, scores, half, tile.item,
                          p.mask_row(tile.item, kv_head, seq, own_rows[half]), start);
       }
-      const float rescale = softmax[half].update(scores, half, seen[half], start,
-                                                 p.adjusts_scores() ? 1 : p.scale * log2_e);
+      const float rescale = softmax[half].raise(scores, half, seen[half], start, scale);
 #pragma unroll
       for (int i = 0; i < warp_columns / 4; ++i) acc[i / 2][2 * half + i % 2] *= rescale;
     }
+    OnlineSoftmax::weigh(softmax, scores, scale);
     const auto& values = shared.slots[shares ? slot : 1];
 #pragma unroll
     for (int k = 0; k < warps; k += 2) {

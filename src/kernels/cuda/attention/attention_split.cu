@@ -78,6 +78,11 @@ std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, i
     splits = steps <= 6 * max_warps * cluster ? cluster : std::min(splits, sms / unsplit);
   }
   Tiling even = filled(splits);
+  // Large clusters leave some SMs unused, so nearly as many warps as fit would take a second wave.
+  if (even.splits > 2 && even.splits <= cluster && unsplit * even.splits > sms &&
+      8 * unsplit * even.splits * even.warps > 7 * resident * sms) {
+    even = filled(even.splits / 2);
+  }
   // Merging more warps takes longer than a few more steps.
   if (even.splits > 1 && steps <= 16 * even.splits) even.warps = std::min(even.warps, 4);
 
@@ -142,7 +147,10 @@ SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
   attention_ = {
       blocking.kernel,
       blocks_for(params.schedule.blocks + work_items * params.kv_heads * params.row_tiles, 1),
-      static_cast<unsigned>(tiling.warps * warp_size), floats * sizeof(float), params};
+      static_cast<unsigned>(tiling.warps * warp_size),
+      floats * sizeof(float),
+      params,
+      cluster};
   attention_.load();
   if (params.splits == cluster && params.extra_splits == 0) return;
   combine_ = {
@@ -161,7 +169,7 @@ void SplitKvDecode::launch(const Arguments& arguments, Stream stream) const {
   auto* scratch = static_cast<char*>(arguments.scratch);
   params.partials = reinterpret_cast<float*>(scratch + partials_offset_);
   params.split_ranges = reinterpret_cast<int2*>(scratch + ranges_offset_);
-  launch_clusters(attention_, 1 << params.cluster_bits, params, arguments.dependent, stream);
+  attention_.launch(params, arguments.dependent, stream);
   if (combine_.kernel != nullptr) combine_.launch(params, arguments.dependent, stream);
 }
 

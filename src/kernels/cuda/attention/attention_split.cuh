@@ -116,20 +116,19 @@ struct Warp {
   /// get back.
   __device__ void convert_queries() {
     if constexpr (converts_queries) {
-      const auto elements = [](const uint4& v) { return RawVector<T, 8>{{v.x, v.y, v.z, v.w}}; };
 #pragma unroll
       for (int o = 0; o < row_groups; ++o) {
         float largest = 0;
 #pragma unroll
         for (int i = 0; i < D / 4; ++i)
-          largest = fmaxf(largest, fabsf(elements(queries[o][i / 8])[i % 8]));
+          largest = fmaxf(largest, fabsf(elements_of<T>(queries[o][i / 8])[i % 8]));
         const Word exponent =
             __float_as_uint(warp_reduce<4>(largest, Max{}) * 0x1p-14F) & 0x7F800000U;
         query_factors[o] = fmaxf(__uint_as_float(exponent), 1);
         const float scale = __frcp_rn(query_factors[o]);
 #pragma unroll
         for (uint4& own : queries[o]) {
-          const auto pair = [&, x = elements(own)](int i) {
+          const auto pair = [&, x = elements_of<T>(own)](int i) {
             return pack_pair<Operand>(x[i] * scale, x[i + 1] * scale);
           };
           own = {pair(0), pair(2), pair(4), pair(6)};
@@ -347,13 +346,15 @@ __global__ void __launch_bounds__(launch_warps(D* row_groups, fp8) * warp_size,
       page = locator.fetch_page(start + 2 * stride + own_key, end);
     }
     const bool adjusts = masked && p.adjusts_scores();
+    const float scale = adjusts ? 1 : p.scale * log2_e;
 #pragma unroll
     for (int o = 0; o < row_groups; ++o) {
       if (adjusts) {
         adjust_scores<T>(p, scores, o, item, p.mask_row(item, kv_head, seq, own_row(o)), start);
       }
-      w.rescale(o, w.softmax[o].update(scores, o, seen[o], start, adjusts ? 1 : p.scale * log2_e));
+      w.rescale(o, w.softmax[o].raise(scores, o, seen[o], start, scale));
     }
+    OnlineSoftmax::weigh(w.softmax, scores, scale);
     w.pv_mma(scores, end - start);
     if (!more) break;
     w.find_values(values, place);

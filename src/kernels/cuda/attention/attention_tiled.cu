@@ -71,6 +71,7 @@ FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule&
 void FlashPrefill::launch(const Arguments& arguments, Stream stream) const {
   Params params = attention_.params;
   params.bind(arguments);
+  params.non_finite = arguments.non_finite;
   attention_.launch(params, arguments.dependent, stream);
 }
 

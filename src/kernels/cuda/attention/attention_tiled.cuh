@@ -2,6 +2,7 @@
 
 #include "src/kernels/cuda/attention/flash_common.cuh"
 #include "src/kernels/cuda/attention/tiled_mma.cuh"
+#include "src/kernels/cuda/primitives/non_finite.cuh"
 #include "src/kernels/cuda/quant/unpack.cuh"
 
 // cuda.attention_tiled: FlashAttention prefill, for many query rows.
@@ -202,6 +203,7 @@ __global__ void __launch_bounds__(warps* warp_size,
       cp_async_commit();
     });
     if constexpr (masking == Masking::keys) key_mask.apply(scores);
+    const float scale = masked && p.adjusts_scores() ? 1 : p.scale * log2_e;
     float rescale[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -212,9 +214,9 @@ __global__ void __launch_bounds__(warps* warp_size,
                            start);
         }
       }
-      const float scale = masked && p.adjusts_scores() ? 1 : p.scale * log2_e;
-      rescale[half] = softmax[half].update(scores, half, seen[half], start, scale);
+      rescale[half] = softmax[half].raise(scores, half, seen[half], start, scale);
     }
+    OnlineSoftmax::weigh(softmax, scores, scale);
     if (__any_sync(all_lanes, rescale[0] * rescale[1] != 1)) {
 #pragma unroll
       for (int i = 0; i < D / 2; ++i) acc[i / 32][i / 4 % 8][i % 4] *= rescale[i / 2 % 2];
@@ -259,7 +261,10 @@ __global__ void __launch_bounds__(warps* warp_size,
     for (int panel = 0; panel < D / 64; ++panel) {
       const int v = 8 * panel + lane % 8;
       const uint4 result = *queries.at(row, v);
-      if (first_row + row <= last_row && v * vector_elements < p.value_size) output[v] = result;
+      if (first_row + row <= last_row && v * vector_elements < p.value_size) {
+        output[v] = result;
+        mark_non_finite<T>({result.x, result.y, result.z, result.w}, p.non_finite);
+      }
     }
   }
   locator.report(tile.item, bad_length && threadIdx.x == 0);

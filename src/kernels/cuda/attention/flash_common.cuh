@@ -152,11 +152,11 @@ struct OnlineSoftmax {
   float row_max = -FLT_MAX;  ///< In the log2 domain.
   float row_sum = 0;         ///< This thread's part of the denominator.
 
-  /// Turns the scores into unnormalised probabilities, and returns the factor by which to rescale
-  /// the accumulators. `scale` must be positive.
+  /// Hides the keys outside `seen`, takes in the row's maximum, and returns the factor by which to
+  /// rescale the accumulators. `scale` must be positive.
   template <int key_groups>
-  __device__ float update(float (&scores)[key_groups][4], int half, KeyRange seen, int first_key,
-                          float scale) {
+  __device__ float raise(float (&scores)[key_groups][4], int half, KeyRange seen, int first_key,
+                         float scale) {
     const auto score = [&](int i) -> float& { return scores[i / 2][2 * half + i % 2]; };
     if (seen.begin > first_key || seen.end < first_key + 8 * key_groups) {
       const int own = first_key + static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
@@ -174,12 +174,28 @@ struct OnlineSoftmax {
     const float rescale = power_of_two(row_max - next);
     row_max = next;
     row_sum *= rescale;
-#pragma unroll
-    for (int i = 0; i < 2 * key_groups; ++i) {
-      score(i) = power_of_two(score(i) * scale - next);
-      row_sum += score(i);
-    }
     return rescale;
+  }
+
+  /// Then turns the scores of one or both of a thread's rows into unnormalised probabilities.
+  template <int rows, int key_groups>
+  static __device__ void weigh(OnlineSoftmax (&softmax)[rows], float (&scores)[key_groups][4],
+                               float scale) {
+    const auto for_each = [&](const auto& visit) {
+#pragma unroll
+      for (int i = 0; i < 2 * key_groups * rows; ++i) {
+        const int half = i / 2 % rows;
+        visit(scores[i / 2 / rows][2 * half + i % 2], softmax[half]);
+      }
+    };
+    if (fmaxf(fabsf(softmax[0].row_max), fabsf(softmax[rows - 1].row_max)) > most_fused_maximum) {
+      for_each([&](float& score, const OnlineSoftmax&) { score = __fmul_rn(score, scale); });
+      scale = 1;
+    }
+    for_each([&](float& score, OnlineSoftmax& row) {
+      score = power_of_two(score * scale - row.row_max);
+      row.row_sum += score;
+    });
   }
 };
 
@@ -248,6 +264,7 @@ class FlashPrefill {
     int row_tiles = 1;  ///< Per sequence, or in all if tokens are packed.
     Divisor by_row_tiles{};
     Divisor by_kv_heads{};
+    std::uint32_t* non_finite = nullptr;
   };
 
   /// The candidate warps per block, with the count that is likely to be fastest first.

@@ -148,6 +148,7 @@ void add_flash_attention_kernels(KernelDefs& defs) {
   }
   defs.push_back(
       define<tiled_choices>("cuda.attention_tiled", ops::Attention::name, 30, supports_tiled));
+  defs.back().marks_non_finite = true;
   for (const auto op : {ops::PagedAttention::name, ops::RaggedAttention::name}) {
     defs.push_back(define<mixed_choices>("cuda.attention_mixed", op, 30, supports_mixed));
   }

@@ -42,13 +42,14 @@ inline Support suits_tensor_cores(const Case& problem, const ConvShape& shape) {
   return with_packed_operands(problem);
 }
 
-/// Applies the activation to eight adjacent channels, and stores them.
+/// Applies the activation to eight adjacent channels, and stores and returns them.
 template <class T>
-__device__ void finish_channels(const EpilogueActivation& activation, const PairClamp<T>& clamp,
-                                float (&values)[8], T* output) {
+__device__ uint4 finish_channels(const EpilogueActivation& activation, const PairClamp<T>& clamp,
+                                 float (&values)[8], T* output) {
   if (!activation.only_clamps()) activate(activation, values);
-  *reinterpret_cast<uint4*>(output) = {clamp(values[0], values[1]), clamp(values[2], values[3]),
-                                       clamp(values[4], values[5]), clamp(values[6], values[7])};
+  return *reinterpret_cast<uint4*>(output) = {
+             clamp(values[0], values[1]), clamp(values[2], values[3]), clamp(values[4], values[5]),
+             clamp(values[6], values[7])};
 }
 
 /// Loads eight adjacent channels, or zeros unless `valid`.

@@ -1,4 +1,5 @@
 #include "src/kernels/cuda/conv/conv.cuh"
+#include "src/kernels/cuda/primitives/non_finite.cuh"
 
 // cuda.conv_narrow: a tensor-core convolution of up to four input channels, such as a network's
 // first layer.
@@ -55,6 +56,7 @@ struct Params : ConvAddresses {
   int tiles_y = 0;
   int filter_tiles = 0;
   bool constant_filters = false;
+  std::uint32_t* non_finite = nullptr;
 };
 
 /// Reads the four channels of a pixel, with zeros for absent ones. It has no branch, so that the
@@ -141,7 +143,7 @@ __device__ void load_patch(const Params& p, int n, int top, int left, int own_ro
   }
 }
 
-template <class T>
+template <class T, bool marks>
 __global__ void __launch_bounds__(threads, blocks_per_sm)
     few_channel_conv(const __grid_constant__ Params p) {
   extern __shared__ uint4 filters[];
@@ -217,7 +219,9 @@ __global__ void __launch_bounds__(threads, blocks_per_sm)
 #pragma unroll
         for (int e = 0; e < 8; ++e) values[e] += residual[e];
       }
-      finish_channels(shape.activation, clamp, values, static_cast<T*>(p.output) + offset);
+      const uint4 stored =
+          finish_channels(shape.activation, clamp, values, static_cast<T*>(p.output) + offset);
+      if (marks) mark_non_finite<T>({stored.x, stored.y, stored.z, stored.w}, p.non_finite);
     }
   }
 }
@@ -253,22 +257,36 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
       shape.output.batch * params.tiles_y * params.tiles_x,
       divide_up(blocks_per_sm * problem.gpu->multiprocessors, params.filter_tiles));
   return prepared_launch<Params>(
-      {.kernel =
-           with_half_type(problem.inputs[0].dtype, []<class T>(T) { return &few_channel_conv<T>; }),
+      {.kernel = with_half_type(problem.inputs[0].dtype,
+                                []<class T>(T) { return &few_channel_conv<T, false>; }),
        .blocks = static_cast<unsigned>(blocks_per_filter_tile * params.filter_tiles),
        .threads = threads,
        .shared_bytes = static_cast<std::size_t>(geometry.shared_bytes()),
        .params = params});
 }
 
+void launch(const Arguments& arguments, Stream stream) {
+  const auto& launcher = arguments.data<Launcher<Params>>();
+  Params params = launcher.params;
+  params.bind(arguments);
+  params.non_finite = arguments.non_finite;
+  const auto marking = with_half_type(arguments.problem.inputs[0].dtype,
+                                      []<class T>(T) { return &few_channel_conv<T, true>; });
+  launch_marking(launcher, marking, params, arguments, stream);
+}
+
 }  // namespace
 
 void add_few_channel_conv_kernel(KernelDefs& defs) {
-  add_for_convolutions(
-      defs,
-      own_kernel<Params>("cuda.conv_narrow", "",
-                         {.priority = 30, .supports = supports, .prepare = prepare}),
-      false);
+  add_for_convolutions(defs,
+                       {.name = "cuda.conv_narrow",
+                        .priority = 30,
+                        .supports = supports,
+                        .prepare = prepare,
+                        .launch = launch,
+                        .dependent_launch = true,
+                        .marks_non_finite = true},
+                       false);
 }
 
 }  // namespace runner::cuda

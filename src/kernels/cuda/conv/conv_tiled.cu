@@ -93,12 +93,11 @@ Prepared prepare(const Case& problem, const Choice& choice) {
       p.split_k > 1 ? tile.pixels * tile.filters * sizeof(float) + sizeof(DsmemBarrier) : 0;
   const Launcher<Params> launcher{problem.inputs[0].dtype == DType::f16 ? tile.f16 : tile.bf16,
                                   static_cast<unsigned>(p.pixel_tiles * p.filter_tiles * p.split_k),
-                                  conv_threads, p.buffer_offset + buffer, p};
-  // Kernels can overlap only if they have the same split between shared memory and L1.
-  gpu::check(
-      cudaFuncSetAttribute(launcher.address(), cudaFuncAttributePreferredSharedMemoryCarveout,
-                           cudaSharedmemCarveoutMaxShared),
-      "reserving shared memory");
+                                  conv_threads,
+                                  p.buffer_offset + buffer,
+                                  p,
+                                  p.split_k,
+                                  true};
   return prepared_launch(launcher);
 }
 
@@ -106,7 +105,7 @@ void launch(const Arguments& arguments, Stream stream) {
   const auto& launcher = arguments.data<Launcher<Params>>();
   Params params = launcher.params;
   params.bind(arguments);
-  launch_clusters(launcher, params.split_k, params, arguments.dependent, stream);
+  launcher.launch(params, arguments.dependent, stream);
 }
 
 }  // namespace

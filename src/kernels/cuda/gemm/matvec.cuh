@@ -236,6 +236,7 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
       x[half][0] *= p.has_f32_scales ? __uint_as_float(own) : RawVector<T, 1>{{own}}[0];
     }
     if constexpr (format == WeightFormat::int4) x[half][0] *= int4_acc_scale<T>;
+    if constexpr (format == WeightFormat::int8) x[half][0] /= integer_unit<T>;
     x[half][0] *= scale;
   }
   epilogue.finish(own_row, epilogue_inputs[thread].column, epilogue_inputs[thread].operands, x);

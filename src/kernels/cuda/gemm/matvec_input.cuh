@@ -14,12 +14,6 @@ inline constexpr int unroll = 8;
 /// The vectors of one weight row that a warp takes in each iteration.
 inline constexpr int warp_k_vectors = 4 * unroll;
 
-/// How many vectors of the input go with one vector of the weight.
-__host__ __device__ constexpr int expansion(WeightFormat format) {
-  using enum WeightFormat;
-  return format == dense ? 1 : format == int8 || format == fp8 ? 2 : 4;
-}
-
 /// The vectors of shared memory for a warp's part of one input row, padded against bank conflicts.
 __host__ __device__ constexpr int stage_vectors(WeightFormat format) {
   return warp_k_vectors * expansion(format) + 4;
@@ -113,7 +107,7 @@ class InputStager {
     float squares[2]{};
 #pragma unroll
     for (int i = 0; i < each; ++i) {
-      const RawVector<T, vector_width<T>> own{{x[i].x, x[i].y, x[i].z, x[i].w}};
+      const auto own = elements_of<T>(x[i]);
 #pragma unroll
       for (int e = 0; e < vector_width<T>; ++e) squares[e % 2] += own[e] * own[e];
     }

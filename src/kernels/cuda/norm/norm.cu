@@ -27,6 +27,7 @@ struct Params {
   const void* addend = nullptr;
   void* output = nullptr;
   void* sum = nullptr;
+  std::uint32_t* non_finite = nullptr;
 
   void bind(const Arguments& arguments) {
     input = arguments.inputs[0];
@@ -34,9 +35,18 @@ struct Params {
     bias = arguments.input<void>(2);
     addend = arguments.input<void>(addend_input);
     output = arguments.outputs[0];
+    non_finite = arguments.non_finite;
     if (arguments.outputs.size() > 1) sum = arguments.outputs[1];
   }
 };
+
+template <class T, int N>
+__device__ void mark_non_finite(const Pack<T, N>& pack, std::uint32_t* mark) {
+  float sum = 0;
+#pragma unroll
+  for (int e = 0; e < N; ++e) sum += pack[e] * 0;
+  if (isnan(sum)) *mark = 1;
+}
 
 template <class T, int N, int cached, bool centred>
 __global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Params p) {
@@ -55,7 +65,8 @@ __global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Para
     const auto at = p.rows.offsets(row);
     RowFragment<T, N, cached> x(static_cast<const T*>(p.input) + at[0], N, packs);
     if constexpr (cached > 0) {
-      if (p.addend != nullptr) x.add({static_cast<const T*>(p.addend) + at[1], N, packs});
+      if (p.addend != nullptr)
+        x.update(decltype(x){static_cast<const T*>(p.addend) + at[1], N, packs}, Sum{});
       if (p.sum != nullptr) {
         x.for_each([&](const Pack<T, N>& pack, int i) {
           store_pack(static_cast<T*>(p.sum) + row * p.width + i * N, pack);
@@ -77,6 +88,8 @@ __global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Para
         result.set(e, centred ? scaled + bias[e] : scaled);
       }
       store_pack(output + i * N, result);
+      // A sum that is not finite spoils its row of the result too.
+      if (p.non_finite != nullptr) mark_non_finite(result, p.non_finite);
     });
   }
 }
@@ -151,6 +164,9 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   const bool feeds_matvec =
       rows <= max_matvec_rows && (shape.centred || input.dtype != DType::bf16);
   launcher.params.launches_next_early = !feeds_matvec && rows <= problem.gpu->multiprocessors;
+  // Otherwise its blocks would keep the next GEMM's off most SMs.
+  launcher.prefers_shared =
+      launcher.params.launches_next_early && 2 * rows > problem.gpu->multiprocessors;
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;
     if (!in_vectors(problem)) return kernel_for<T, 1, 0>(shape.centred);
@@ -175,7 +191,8 @@ void add_norm_kernels(KernelDefs& defs) {
                                        .supports = supports,
                                        .choices = choices,
                                        .prepare = prepare,
-                                       .in_place = true}));
+                                       .in_place = true,
+                                       .marks_non_finite = true}));
   }
 }
 

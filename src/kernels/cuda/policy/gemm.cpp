@@ -60,13 +60,16 @@ double narrow_cost(const Tiling& tiling, const GemmSizes& sizes, const GemmCoeff
   const double load = load_of(sizes, tiling);
   // Two blocks fit on an SM.
   const double waves = std::ceil(load / 2);
-  const double step =
-      std::max(c.step_latency, std::max(load / waves, 1.) * (rows + tiling.columns) * row_bytes *
-                                   c.step_byte * nano);
+  const double steps = parts(sizes.k_steps(), tiling.splits);
+  // With few stages, too few loads are in flight to hide the memory's latency.
+  constexpr double memory_latency = 0.6;
+  const int stages = NarrowMemory(sizes, tiling).stages;
+  const double step = std::max(
+      {c.step_latency, steps > stages ? memory_latency / (stages - 1) : 0,
+       std::max(load / waves, 1.) * (rows + tiling.columns) * row_bytes * c.step_byte * nano});
   const double ends = c.ends + rows * tiling.columns * c.ends_value * nano / (1 + tiling.splits) +
                       (tiling.splits > 1 ? c.split + c.each_split * tiling.splits : 0);
-  const double blocks =
-      waves * (parts(sizes.k_steps(), tiling.splits) * step + ends) + c.block * load;
+  const double blocks = waves * (steps * step + ends) + c.block * load;
   return c.launch + blocks * (tiling.columns == 128 ? 1.2 : 1) +
          dram_bytes(sizes) * c.dram_byte * nano;
 }
@@ -237,6 +240,24 @@ Choice Tiling::choice() const {
   return {text("{}x{}{}{}{}", rows, columns, cooperative ? "_shared" : "",
                cluster > 1 ? "_cluster2" : "", splits > 1 ? text("_split{}", splits) : ""),
           numbers_of(*this)};
+}
+
+NarrowMemory::NarrowMemory(const GemmSizes& sizes, const Tiling& tiling) {
+  constexpr int most_bytes = 111 * 1024;
+  constexpr int alignment = 1024;
+  const auto rows = static_cast<int>(std::min<std::int64_t>(sizes.rows, tiling.rows));
+  box_rows = round_up(rows, 8);
+  epilogue_rows = divide_up(rows, tiling.splits);
+  const int stage_bytes = (box_rows + tiling.columns) * row_bytes;
+  const int partials = tiling.splits * epilogue_rows * partials_stride(tiling.columns) * 4;
+  // wgmma reads all rows of a tile, even past the last stage. Without a cluster, the partial sums
+  // take the stages' place.
+  const int others = alignment + std::max(0, tiling.rows * row_bytes - stage_bytes) +
+                     (tiling.splits == 1 ? 0 : partials);
+  stages = static_cast<int>(
+      std::clamp<std::int64_t>(divide_up<std::int64_t>(sizes.k_steps(), tiling.splits), 2,
+                               std::min(max_stages, (most_bytes - others) / stage_bytes)));
+  bytes = std::max(stages * stage_bytes + others, partials);
 }
 
 TileMemory::TileMemory(const GemmSizes& sizes, const Tiling& tiling)

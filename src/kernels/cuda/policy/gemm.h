@@ -46,6 +46,20 @@ struct Tiling {
   [[nodiscard]] Choice choice() const;
 };
 
+/// The shared memory of a block of GemmKernel::narrow, which is under half of an SM's.
+struct NarrowMemory {
+  static constexpr int max_stages = 16;
+  /// The floats between rows of partial sums, padded against bank conflicts.
+  RUNNER_HOST_DEVICE static constexpr int partials_stride(int columns) { return columns + 8; }
+
+  NarrowMemory(const GemmSizes& sizes, const Tiling& tiling);
+
+  int box_rows;       ///< Of the input, in a stage.
+  int epilogue_rows;  ///< How many of a tile's rows each block of a cluster reduces and stores.
+  int stages;
+  int bytes;
+};
+
 /// The shared memory of a block of GemmKernel::tiles.
 struct TileMemory {
   static constexpr int max_stages = 8;

@@ -23,21 +23,6 @@ inline bool has_clusters(const void* kernel) {
   return attributes.ptxVersion >= 90;
 }
 
-template <class Params>
-void launch_clusters(const Launcher<Params>& launcher, int blocks, Params bound, bool dependent,
-                     Stream stream) {
-  if (blocks == 1) return launcher.launch(bound, dependent, stream);
-  cudaLaunchAttribute attributes[2]{};
-  attributes[0].id = cudaLaunchAttributeClusterDimension;
-  attributes[0].val.clusterDim = {static_cast<unsigned>(blocks), 1, 1};
-  attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[1].val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{launcher.blocks, launcher.threads, launcher.shared_bytes,
-                                  stream,          attributes,       dependent ? 2U : 1U};
-  void* arguments[] = {&bound};
-  gpu::check(cudaLaunchKernelExC(&config, launcher.address(), arguments), "launching a kernel");
-}
-
 /// A cluster-wide barrier, which also orders the threads' memory accesses.
 __device__ inline void sync_cluster() {
 #if __CUDA_ARCH__ >= 900

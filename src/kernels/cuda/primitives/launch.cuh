@@ -46,16 +46,30 @@ struct Launcher {
   dim3 threads;
   std::size_t shared_bytes = 0;
   Params params{};
+  int cluster = 1;  ///< The blocks in a thread-block cluster.
+  /// Gives shared memory all that the L1 cache can spare. Kernels share an SM only if they agree on
+  /// that split.
+  bool prefers_shared = false;
 
   /// Loads the kernel now, so that its first launch does not.
   void load() const { load_kernel(address(), shared_bytes); }
 
   void launch(Params bound, bool dependent, Stream stream) const {
-    cudaLaunchAttribute attribute{};
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{blocks, threads,    shared_bytes,
-                                    stream, &attribute, dependent ? 1U : 0U};
+    cudaLaunchAttribute attributes[3]{};
+    unsigned count = 0;
+    if (cluster > 1) {
+      attributes[count].id = cudaLaunchAttributeClusterDimension;
+      attributes[count++].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+    }
+    if (prefers_shared) {
+      attributes[count].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+      attributes[count++].val.sharedMemCarveout = cudaSharedmemCarveoutMaxShared;
+    }
+    if (dependent) {
+      attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    const cudaLaunchConfig_t config{blocks, threads, shared_bytes, stream, attributes, count};
     void* arguments[] = {&bound};
     gpu::check(cudaLaunchKernelExC(&config, address(), arguments), "launching a kernel");
   }

@@ -61,4 +61,9 @@ struct RawVector {
   }
 };
 
+template <class T>
+__device__ RawVector<T, vector_width<T>> elements_of(const uint4& v) {
+  return {{v.x, v.y, v.z, v.w}};
+}
+
 }  // namespace runner::cuda

@@ -44,13 +44,20 @@ class RowFragment {
     }
   }
 
-  /// Adds another row. Both fragments must be cached. The sums are rounded to T.
-  __device__ void add(const RowFragment& other) {
+  /// Replaces each cached element by `combine(element, that of another row)`, rounded to T.
+  template <int other_cached, class Combine>
+  __device__ void update(const RowFragment<T, N, other_cached>& other, const Combine& combine) {
 #pragma unroll
     for (int k = 0; k < cached; ++k) {
       if (index(k) >= packs_) continue;
+      Pack<T, N> theirs;
+      if constexpr (other_cached == cached) {
+        theirs = other.cached_[k];
+      } else {
+        theirs = other.at(index(k));
+      }
 #pragma unroll
-      for (int e = 0; e < N; ++e) cached_[k].set(e, cached_[k][e] + other.cached_[k][e]);
+      for (int e = 0; e < N; ++e) cached_[k].set(e, combine(cached_[k][e], theirs[e]));
     }
   }
 

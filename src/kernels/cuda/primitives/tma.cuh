@@ -20,6 +20,15 @@ __device__ void tma_load(void* to, Mbarrier& barrier, const CUtensorMap& map,
                             &barrier.state);
 }
 
+/// The same for contiguous bytes, which need no tensor map. They must be whole, aligned vectors.
+__device__ inline void bulk_load(void* to, Mbarrier& barrier, const void* from, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&barrier))
+      : "memory");
+}
+
 /// A `tma_load` into every block of the cluster that has its bit in `blocks`.
 template <int rank>
 __device__ void tma_load_multicast(void* to, Mbarrier& barrier, const CUtensorMap& map,

@@ -155,6 +155,12 @@ __device__ inline void fence_registers(uint4& a) {
   RUNNER_WGMMA(columns, sums, scale_d,                                                  \
                "{" a0 "," a1 "," a2 "," a3 "}," b_name ", p, 1, 1," flag,               \
                "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))
+#define RUNNER_WGMMA_FP8(columns, sums, scale_d, b_name, a_name, ...)                   \
+  if constexpr (count == (sums))                                                        \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, " scale_d ", 0;"                        \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32.e4m3.e4m3"       \
+                 " {" RUNNER_NAMES_##sums "}, " a_name "," b_name ", p, 1, 1;}"         \
+                 : RUNNER_SUMS_##sums : "r"(accumulate ? 1 : 0), "l"(b), "l"(a))
 // clang-format on
 
 /// Whether `wgmma` exists for so many accumulators.
@@ -171,7 +177,14 @@ __device__ void wgmma(float (&d)[count], std::uint64_t a, std::uint64_t b, bool 
   RUNNER_WGMMA_SIZES(RUNNER_WGMMA_FROM_SHARED);
 }
 
-/// The same with `a` in registers, as the fragments of `mma`.
+/// The same for 32 columns of f8e4m3, which are as many bytes. Its sums keep about 14 bits.
+template <int count>
+  requires WgmmaCount<count>
+__device__ void wgmma_fp8(float (&d)[count], std::uint64_t a, std::uint64_t b, bool accumulate) {
+  RUNNER_WGMMA_SIZES(RUNNER_WGMMA_FP8);
+}
+
+/// `wgmma` with `a` in registers, as the fragments of `mma`.
 template <class T, bool transposed_b = false, int count>
   requires WgmmaCount<count>
 __device__ void wgmma(float (&d)[count], const uint4& a, std::uint64_t b, bool accumulate = true) {

@@ -4,6 +4,7 @@
 #include "src/kernels/common/quantization.h"
 #include "src/kernels/cuda/primitives/any_dtype.cuh"
 #include "src/kernels/cuda/primitives/row_reduction.cuh"
+#include "src/kernels/cuda/quant/quantize.cuh"
 #include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
@@ -13,24 +14,6 @@ using Byte = std::uint8_t;
 
 constexpr int threads = 256;
 constexpr int max_threads = 1024;
-
-struct QuantizeParams {
-  int64_t groups = 0;
-  int64_t size = 0;
-  DType format{};
-  DType scale_type{};
-  const void* input = nullptr;
-  Byte* values = nullptr;
-  void* scales = nullptr;
-  Byte* zero_points = nullptr;
-
-  void bind(const Arguments& arguments) {
-    input = arguments.inputs[0];
-    values = arguments.output<Byte>(0);
-    scales = arguments.outputs[1];
-    if (format == DType::u8) zero_points = arguments.output<Byte>(2);
-  }
-};
 
 template <int N>
 using Bytes = std::conditional_t<
@@ -74,62 +57,24 @@ __global__ void __launch_bounds__(max_threads) quantize(const __grid_constant__ 
   }
 }
 
-/// The same for fp8 with f32 scales, which the inputs of GEMMs need in each run. The group stays in
-/// registers, and a reciprocal with one correction gives the quotients that division would.
-template <class T, int N = vector_width<T>>
-__global__ void __launch_bounds__(max_threads)
-    quantize_fp8(const __grid_constant__ QuantizeParams p) {
-  begin_kernel();
-  for (int64_t group = first_row(); group < p.groups; group += row_step()) {
-    const RowFragment<T, N, max_cached_packs> x(static_cast<const T*>(p.input) + group * p.size, N,
-                                                p.size / N);
-    const auto larger = [](float a, float b) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-      return a;
-    };
-    const float scale =
-        quant::scale_for(DType::f8e4m3, x.reduce(0, larger, [](float v) { return fabsf(v); }), 0);
-    if (threadIdx.x == 0) static_cast<float*>(p.scales)[group] = scale;
-    const auto store_all = [&](const auto& ratio) {
-      x.for_each([&](const Pack<T, N>& pack, int i) {
-        Pack<__nv_fp8x2_storage_t, N / 2> bytes;
-#pragma unroll
-        for (int e = 0; e < N; e += 2)
-          bytes.values[e / 2] = __nv_fp8x2_e4m3(float2{ratio(pack[e]), ratio(pack[e + 1])}).__x;
-        store_pack(reinterpret_cast<__nv_fp8x2_storage_t*>(p.values + group * p.size + i * N),
-                   bytes);
-      });
-    };
-    const float inverse = 1 / scale;
-    if (scale > 0x1p-60F && scale < 0x1p60F) {
-      store_all([&](float v) { return fmaf(fmaf(v * inverse, scale, -v), -inverse, v * inverse); });
-    } else {
-      store_all([&](float v) { return quant::ratio(v, scale); });
-    }
-  }
-}
-
 Prepared prepare_quantize(const Case& problem, const Choice& /*choice*/) {
   const quant::Groups groups(problem.inputs[0], problem.outputs[1]);
+  const DType dtype = problem.inputs[0].dtype;
+  if (problem.outputs[0].dtype == DType::f8e4m3 && takes_fp8_rows(dtype, groups.size))
+    return prepared_launch(
+        fp8_row_quantizer(*problem.gpu, dtype, groups.count, groups.size, false));
   Launcher<QuantizeParams> launcher;
   launcher.params = {groups.count, groups.size, problem.outputs[0].dtype, problem.outputs[1].dtype};
   int64_t width = 1;
-  bool is_cached = false;
-  launcher.kernel = with_float_type(problem.inputs[0].dtype, [&]<class T>(T) {
+  launcher.kernel = with_float_type(dtype, [&]<class T>(T) {
     width = groups.size % vector_width<T> == 0 ? vector_width<T> : 2 - groups.size % 2;
-    is_cached = launcher.params.format == DType::f8e4m3 && width > 2 &&
-                groups.size <= width * max_cached_packs * max_threads;
-    return is_cached    ? &quantize_fp8<T>
-           : width > 2  ? &quantize<T, vector_width<T>>
+    return width > 2    ? &quantize<T, vector_width<T>>
            : width == 2 ? &quantize<T, 2>
                         : &quantize<T, 1>;
   });
-  const int64_t packs = groups.size / width;
-  const Choice threads_for_row =
-      is_cached
-          ? Choice{.data = {std::max<int64_t>(divide_up<int64_t>(packs, max_cached_packs), 1)}}
-          : row_thread_choices(*problem.gpu, groups.count, packs, max_threads)[0];
-  shape_row_grid(launcher, threads_for_row, groups.count, max_threads);
+  shape_row_grid(
+      launcher, row_thread_choices(*problem.gpu, groups.count, groups.size / width, max_threads)[0],
+      groups.count, max_threads);
   return prepared_launch(launcher);
 }
 

@@ -16,6 +16,12 @@ enum class WeightFormat : std::uint8_t {
   int4_small_groups,  ///< Groups of under 128, so the lanes of one MMA row have different scales.
 };
 
+/// How many vectors of the input go with one vector of the weight.
+__host__ __device__ constexpr int expansion(WeightFormat format) {
+  using enum WeightFormat;
+  return format == dense ? 1 : format == int8 || format == fp8 ? 2 : 4;
+}
+
 /// Two copies of the power of two whose last mantissa bit is worth 1: 1024 in f16, 128 in bf16.
 template <class T>
 inline constexpr Word magic_bias = std::is_same_v<T, __half> ? 0x64006400 : 0x43004300;
@@ -26,6 +32,13 @@ using Half2 = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat
 template <class T>
 __device__ Word subtract(Word a, Word b) {
   const Half2<T> result = __hsub2(reinterpret_cast<Half2<T>&>(a), reinterpret_cast<Half2<T>&>(b));
+  return reinterpret_cast<const Word&>(result);
+}
+
+template <class T>
+__device__ Word multiply_add(Word a, Word b, Word c) {
+  const Half2<T> result = __hfma2(reinterpret_cast<Half2<T>&>(a), reinterpret_cast<Half2<T>&>(b),
+                                  reinterpret_cast<Half2<T>&>(c));
   return reinterpret_cast<const Word&>(result);
 }
 
@@ -50,17 +63,6 @@ __device__ inline Word insert_bits(Word bits, Word mask, Word fixed) {
   Word result = 0;
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(fixed));
   return result;
-}
-
-/// Unpacks eight int8 values, in order, as their low seven bits minus 128 times their sign bit.
-template <class T>
-__device__ uint4 unpack_int8(Word first, Word second) {
-  const auto pair = [](Word bytes, Word selector) {
-    const Word spread = __byte_perm(bytes, 0, selector);
-    return subtract<T>(insert_bits(spread, 0x007F007F, magic_bias<T>),
-                       insert_bits(spread, 0x00800080, magic_bias<T>));
-  };
-  return {pair(first, 0x4140), pair(first, 0x4342), pair(second, 0x4140), pair(second, 0x4342)};
 }
 
 /// Two copies of 2^exponent.
@@ -90,9 +92,7 @@ __device__ uint4 unpack_fp8(Word first, Word second) {
   const auto pair = [](Word bytes, Word selector) {
     const Word value = unpack_fp8_pair<T>(permute_bytes(bytes, 0, selector));
     const Word large = times<T>(value, std::is_same_v<T, __half> ? 0x58605860 : 0x7B107B10);
-    const Half2<T> result = __hfma2(reinterpret_cast<const Half2<T>&>(large), Half2<T>{},
-                                    reinterpret_cast<const Half2<T>&>(value));
-    return reinterpret_cast<const Word&>(result);
+    return multiply_add<T>(large, 0, value);
   };
   return {pair(first, 0x9180), pair(first, 0xB3A2), pair(second, 0x9180), pair(second, 0xB3A2)};
 }
@@ -114,11 +114,54 @@ __device__ uint4 unpack_int4(Word nibbles, Word group) {
   return {pair(0), pair(2), pair(1), pair(3)};
 }
 
+/// An integer in the low byte of a zero is that many times T's smallest number. One exact FMA with
+/// this power of two scales it up, and subtracts its zero point.
+template <class T>
+inline constexpr int largest_exponent = std::is_same_v<T, __half> ? 15 : 127;
+/// What 1 is then worth.
+template <class T>
+inline constexpr float integer_unit = std::is_same_v<T, __half> ? 0x1p-9F : 0x1p-6F;
+
+/// Unpacks two int8 values, each plus 128 and in 16 bits, as multiples of `integer_unit`.
+template <class T>
+__device__ Word unpack_int8_pair(Word biased) {
+  constexpr Word minus_128 = std::is_same_v<T, __half> ? 0xB400B400 : 0xC000C000;
+  return multiply_add<T>(biased, power_pair<T>(largest_exponent<T>), minus_128);
+}
+
+/// Unpacks eight int8 values, in order, as multiples of `integer_unit`.
+template <class T>
+__device__ uint4 unpack_int8(Word first, Word second) {
+  const auto pair = [](Word bytes, Word selector) {
+    return unpack_int8_pair<T>(__byte_perm(bytes ^ 0x80808080U, 0, selector));
+  };
+  return {pair(first, 0x4140), pair(first, 0x4342), pair(second, 0x4140), pair(second, 0x4342)};
+}
+
+/// Unpacks eight int4 values in the order of `unpack_int4`, as (value - zero point) * integer_unit.
+/// `offsets` holds two copies of -zero point * integer_unit.
+template <class T>
+__device__ uint4 unpack_int4_unscaled(Word nibbles, Word offsets) {
+  const auto low = [&](Word bytes) {
+    return multiply_add<T>(bytes & 0x000F000FU, power_pair<T>(largest_exponent<T>), offsets);
+  };
+  const auto high = [&](Word bytes) {
+    return multiply_add<T>(bytes & 0x00F000F0U, power_pair<T>(largest_exponent<T> - 4), offsets);
+  };
+  return {low(nibbles), low(nibbles >> 8U), high(nibbles), high(nibbles >> 8U)};
+}
+
+/// Permutes a vector of the input into the order in which int4 weights are unpacked.
+__device__ inline uint4 in_int4_order(const uint4& x) {
+  return {__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.y, x.w, 0x5410),
+          __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x7632)};
+}
+
 /// The factor by which the accumulators of `mma_step_int4` must finally be multiplied.
 template <class T>
 inline constexpr float int4_acc_scale = std::is_same_v<T, __half> ? 0x1p24F : 0x1p69F;
 
-/// Permutes a vector of the input into the order in which int4 weights are unpacked.
+/// Prepares a vector of the input for the weights of `format`.
 template <class T, WeightFormat format>
 __device__ uint4 permute_for_weights(uint4 x) {
   if (format != WeightFormat::int4 && format != WeightFormat::int4_small_groups) return x;
@@ -126,8 +169,7 @@ __device__ uint4 permute_for_weights(uint4 x) {
   constexpr Word larger = 0x5F805F80;
   if (format == WeightFormat::int4 && std::is_same_v<T, __nv_bfloat16>)
     x = times<T>(x, uint4{larger, larger, larger, larger});
-  return {__byte_perm(x.x, x.z, 0x5410), __byte_perm(x.y, x.w, 0x5410),
-          __byte_perm(x.x, x.z, 0x7632), __byte_perm(x.y, x.w, 0x7632)};
+  return in_int4_order(x);
 }
 
 /// Accumulates 32 int4 values of each of two rows, where all lanes of a row are in one group. Full

@@ -8,7 +8,7 @@ namespace {
 using namespace cuda;
 
 constexpr int threads = 256;
-constexpr int unroll = 4;
+constexpr int unroll = 8;
 
 /// Whether any element of a vector is not finite. `lack` is what the greatest finite magnitude
 /// lacks of all ones, so adding it carries into the sign bit for exactly the infinities and NaNs.
@@ -18,26 +18,38 @@ __device__ bool has_non_finite(const uint4& vector, unsigned signs, unsigned lac
           signs) != 0;
 }
 
-/// Whether an input holds a value of one of these kinds. The whole block must call it.
-__device__ bool holds(const ScanInput& input, unsigned kinds) {
+__device__ bool is_outranked(const Scan& scan) {
+  return *static_cast<volatile unsigned*>(scan.found_rank) > scan.rank;
+}
+
+/// This thread's first vector of a scan, and the distance to its next.
+__device__ int64_t first_vector(const Scan& scan) {
+  return int64_t{blockIdx.x - scan.first_block} * threads + threadIdx.x;
+}
+__device__ int64_t vector_step(const Scan& scan) { return int64_t{scan.blocks} * threads; }
+
+/// Whether an input holds a value of one of these kinds. The answer means nothing once the scan is
+/// outranked. The whole block must call it.
+__device__ bool holds(const Scan& scan, const ScanInput& input, unsigned kinds) {
   constexpr int64_t chunk = 16 * threads;
   for (int64_t start = 0; start < input.own.count; start += chunk) {
     unsigned found = finite;
     for (int64_t i = start + threadIdx.x; i < min(start + chunk, input.own.count); i += threads) {
       found |= kind_at(input.data, input.dtype, input.own.offsets(i)[0]);
     }
-    if (__syncthreads_or(static_cast<int>(found & kinds)) != 0) return true;
+    if (__syncthreads_or((found & kinds) != 0 || is_outranked(scan)) != 0) return true;
   }
   return false;
 }
 
 /// The slow path: rereads the block's vectors element by element, once one of them is suspect.
-__device__ __noinline__ void examine(const Scan& scan, int width) {
+__device__ __noinline__ void examine(const Scan& scan, int width, const FaultSink& alarm) {
   const ScanDetails& details = *scan.details;
   unsigned long long counts[3]{};  // NaN, plus infinity, and minus infinity that is not passed on.
   // Complemented first indices: of NaN or plus infinity, and of minus infinity.
   unsigned long long firsts[2]{};
-  for (int64_t vector = global_thread(); vector * width < scan.count; vector += grid_threads()) {
+  for (int64_t vector = first_vector(scan); vector * width < scan.count;
+       vector += vector_step(scan)) {
     for (int64_t place = vector * width; place < min((vector + 1) * width, scan.count); ++place) {
       const Kind kind = kind_at(scan.data, scan.dtype,
                                 scan.in_vectors ? place : details.output.offsets(place)[0]);
@@ -48,29 +60,35 @@ __device__ __noinline__ void examine(const Scan& scan, int width) {
   }
   if (__syncthreads_or(counts[2] != 0) != 0) {
     for (int i = 0; i < details.input_count; ++i) {
-      if (details.inputs[i].moves && holds(details.inputs[i], minus_infinity))
+      if (details.inputs[i].moves && holds(scan, details.inputs[i], minus_infinity))
         counts[2] = firsts[1] = 0;
     }
   }
   const bool found = counts[0] + counts[1] + counts[2] != 0;
   if (__syncthreads_or(found) == 0) return;
 
-  __shared__ unsigned owner;
-  if (threadIdx.x == 0) owner = atomicCAS(&scan.finding->scan, 0, scan.id);
-  __syncthreads();
-  if (owner != 0 && owner != scan.id) return;
+  bool is_first = false;
+  if (threadIdx.x == 0) {
+    atomicMax(scan.found_rank, scan.rank);
+    is_first = atomicExch(&scan.finding->is_made, 1) == 0;
+    if (is_first) alarm.report(0);
+  }
+  is_first = __syncthreads_or(is_first) != 0;
   if (found) {
     atomicAdd(&scan.finding->nans, counts[0]);
     atomicAdd(&scan.finding->infinities, counts[1] + counts[2]);
     atomicMax(&scan.finding->first_complement, max(firsts[0], firsts[1]));
   }
   // The first block to get here looks at the inputs.
-  for (int i = 0; owner == 0 && i < min(details.input_count, 32); ++i) {
-    if (holds(details.inputs[i], ~0U) && threadIdx.x == 0) scan.finding->bad_inputs |= 1U << i;
+  for (int i = 0; is_first && i < min(details.input_count, 32); ++i) {
+    if (holds(scan, details.inputs[i], ~0U) && threadIdx.x == 0)
+      scan.finding->bad_inputs |= 1U << i;
   }
 }
 
-__global__ void __launch_bounds__(threads) scan_output(const __grid_constant__ Scan scan) {
+__global__ void __launch_bounds__(threads) scan_outputs(const __grid_constant__ ScanBatch batch) {
+  const Scan& stored = batch.scans[batch.block_scans[blockIdx.x]];
+  const Scan scan = stored;
   const auto bytes = static_cast<int>(size_of(scan.dtype));
   const int width = vector_bytes / bytes;
   const Format format = format_of(scan.dtype);
@@ -78,16 +96,16 @@ __global__ void __launch_bounds__(threads) scan_output(const __grid_constant__ S
   const int64_t vectors = scan.count * bytes / vector_bytes;
   begin_kernel();
 
-  const unsigned owner = scan.finding->scan;
+  if (scan.mark != nullptr && *scan.mark == 0) return;
   // A last, partial vector and a tensor with gaps go straight to the slow path.
-  bool suspect = !scan.in_vectors ||
-                 (vectors * width < scan.count && vectors % grid_threads() == global_thread());
-  for (int64_t first = global_thread(); scan.in_vectors && first < vectors;
-       first += unroll * grid_threads()) {
+  bool suspect = !scan.in_vectors || (vectors * width < scan.count &&
+                                      vectors % vector_step(scan) == first_vector(scan));
+  for (int64_t first = first_vector(scan); scan.in_vectors && first < vectors;
+       first += unroll * vector_step(scan)) {
     uint4 loaded[unroll]{};
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
-      const int64_t index = first + u * grid_threads();
+      const int64_t index = first + u * vector_step(scan);
       if (index < vectors) loaded[u] = static_cast<const uint4*>(scan.data)[index];
     }
 #pragma unroll
@@ -96,7 +114,7 @@ __global__ void __launch_bounds__(threads) scan_output(const __grid_constant__ S
           has_non_finite(vector, format.sign * each, (format.sign - 1 - format.greatest) * each);
     }
   }
-  if (__syncthreads_or(suspect && (owner == 0 || owner == scan.id)) != 0) examine(scan, width);
+  if (__syncthreads_or(suspect && !is_outranked(scan)) != 0) examine(stored, width, batch.alarm);
 }
 
 struct ChecksumParams {
@@ -127,11 +145,8 @@ __global__ void __launch_bounds__(threads) checksum(const ChecksumParams p) {
 
 }  // namespace
 
-void scan_on_gpu(const Scan& scan, const GpuInfo& gpu, bool dependent, Stream stream) {
-  const auto bytes = static_cast<int64_t>(scan.count * size_of(scan.dtype));
-  const unsigned blocks = std::min(blocks_for(bytes, int64_t{threads} * unroll * vector_bytes),
-                                   4U * gpu.multiprocessors);
-  Launcher<Scan>{scan_output, blocks, threads}.launch(scan, dependent, stream);
+void scan_on_gpu(const ScanBatch& batch, bool dependent, Stream stream) {
+  Launcher<ScanBatch>{scan_outputs, batch.blocks, threads}.launch(batch, dependent, stream);
 }
 
 void checksum_on_gpu(const void* data, std::size_t bytes, std::uint64_t* sum, Stream stream) {

@@ -331,8 +331,9 @@ Prepared prepare(const Case& problem, const Choice& choice) {
     if (problem.has(i))
       params.inputs[i] = {{}, desc.dtype, broadcast_stride(desc, 0, i == 0 ? 2 : 1)};
   }
-  return prepared_launch<Params>(
-      {kernel_for(problem), blocks_for(logits.shape[0] * params.cluster, 1), threads, 0, params});
+  return prepared_launch<Params>({kernel_for(problem),
+                                  blocks_for(logits.shape[0] * params.cluster, 1), threads, 0,
+                                  params, params.cluster});
 }
 
 void launch(const Arguments& arguments, Stream stream) {
@@ -342,7 +343,7 @@ void launch(const Arguments& arguments, Stream stream) {
     params.inputs[i].data = arguments.inputs[i];
   params.output = arguments.output<int64_t>(0);
   params.fault = arguments.fault;
-  launch_clusters(launcher, params.cluster, params, arguments.dependent, stream);
+  launcher.launch(params, arguments.dependent, stream);
 }
 
 }  // namespace

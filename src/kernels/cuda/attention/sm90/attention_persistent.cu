@@ -113,20 +113,19 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   return all;
 }
 
-void describe_work(Params& p, const policy::AttentionTile& tile, const GpuInfo& gpu) {
-  p.row_tiles = divide_up(p.tokens, tile.groups * wgmma_rows);
+/// Returns the number of blocks.
+unsigned describe_work(Params& p, const policy::AttentionSizes& sizes,
+                       const policy::AttentionTile& tile) {
+  const int row_tiles = divide_up(p.tokens, tile.groups * wgmma_rows);
   p.column_tiles = Divisor(divide_up(p.value_size, tile.value_size));
   p.all_heads = Divisor(p.heads());
-  const int64_t lines = int64_t{p.batch} * p.heads() * p.column_tiles;
-  if (lines * p.row_tiles > 1 << 30) fail(Code::unsupported, "there are too many tiles");
-  p.works = static_cast<int>(lines * p.row_tiles);
-  const int64_t head_bytes = int64_t{p.slots} * (p.size + p.value_size) * 2;
-  const int64_t section = std::min(
-      lines, std::max<int64_t>(gpu.l2_bytes / 4 / head_bytes, 1) * p.group * p.column_tiles);
-  p.last_section = static_cast<int>((lines - 1) / section);
-  p.section_lines[0] = Divisor(section);
-  p.section_lines[1] = Divisor(lines - p.last_section * section);
-  p.section_works = Divisor(section * p.row_tiles);
+  const int64_t lines = sizes.lines * p.column_tiles;
+  if (lines * row_tiles > 1 << 29) fail(Code::unsupported, "there are too many tiles");
+  const auto blocks = static_cast<int>(std::min(lines * row_tiles, sizes.multiprocessors));
+  const bool is_triangle = sizes.causal && sizes.slots < 2 * sizes.tokens &&
+                           (sizes.window == 0 || 2 * sizes.window > sizes.slots);
+  p.order = WorkOrder(static_cast<int>(lines), row_tiles, blocks, is_triangle);
+  return blocks;
 }
 
 /// Makes `p.mask` describe the staged copy if one is needed, and returns that copy's size.
@@ -168,7 +167,7 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   Ready ready{{}, policy::attention_tiles.at(tiling->index)};
   const policy::AttentionMemory memory(sizes, ready.tile);
   Params p{AttentionParams(problem)};
-  describe_work(p, ready.tile, *problem.gpu);
+  const unsigned blocks = describe_work(p, sizes, ready.tile);
   p.query_stages = memory.query_stages;
   p.stages = memory.stages;
   p.bias_panels = memory.bias_panels;
@@ -184,13 +183,11 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   }
   p.to_log2 = sizes.adjusts() ? log2_e : p.scale * log2_e;
   p.key_mask_unit = sizes.adjusts() ? 1 : 1 / p.scale;
-  p.subtracts_first = has_bias(shape) || (shape.masked() && p.key_mask.dtype != DType::boolean);
   p.shifts_last_tile = shape.inputs.kv_lengths != AttentionShape::Inputs::absent;
   ready.attention = {
       with_half_type(problem.inputs[0].dtype,
                      [&]<class T>(T) { return persistent_attention_for<T>(tiling->index); }),
-      static_cast<unsigned>(std::min(p.works, problem.gpu->multiprocessors)),
-      static_cast<unsigned>((ready.tile.groups + 1) * warpgroup_threads),
+      blocks, static_cast<unsigned>((ready.tile.groups + 1) * warpgroup_threads),
       static_cast<std::size_t>(memory.bytes), p};
   ready.attention.load();
   return Prepared::of(ready, scratch_bytes);

@@ -105,6 +105,7 @@ class PersistentAttentionBlock {
   __device__ void consume(int warp) const {
     PipelineState query_state;
     PipelineState state;
+    if (warp / 4 == tile.groups - 1) end_turn(warp);
     for_each_work(false, [&](const AttentionWork& work) {
       const int group_row = work.first_row + warp / 4 * wgmma_rows;
       const KeyRange seen = p_.visible(work.seq, group_row, group_row + wgmma_rows - 1);
@@ -117,21 +118,12 @@ class PersistentAttentionBlock {
       int first = work.keys.begin;
       queries().wait_until_full(query_state);
       for (; first < work.keys.end && first + tile.keys <= seen.begin; first += tile.keys)
-        skip(state);
-      if (first < seen.end) {
+        skip(warp, state);
+      if (first < seen.end)
         first = attend(work, warp, row, {first, seen.end}, query_state, state, sums, weights);
-      } else {
-        release(queries(), query_state);
-      }
+      for (; first < work.keys.end; first += tile.keys) skip(warp, state);
+      store(work, warp, sums, weights, query_state);
       query_state.advance(p_.query_stages);
-      for (; first < work.keys.end; first += tile.keys) skip(state);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        store_weighted_row(
-            sums, half, weights.sums[half],
-            p_.output.row<T>(work.item, work.head, row + 8 * half) + work.first_column,
-            row + 8 * half < p_.tokens ? p_.value_size - work.first_column : 0);
-      }
     });
   }
 
@@ -188,10 +180,8 @@ class PersistentAttentionBlock {
 
   template <class Visitor>
   __device__ void for_each_work(bool reports, const Visitor& visit) const {
-    // Only a block's last round can be without work.
-#pragma unroll 1
-    for (int round = 0; p_.work_in(round) >= 0; ++round)
-      visit(p_.work(p_.work_in(round), rows, tile.value_size, reports));
+    p_.order.for_each(
+        [&](WorkOrder::Place place) { visit(p_.work(place, rows, tile.value_size, reports)); });
   }
 
   /// Calls `fill` for each tile of keys, once its stage is empty.
@@ -213,8 +203,19 @@ class PersistentAttentionBlock {
     if (lane() == 0) pipeline.release(state.stage);
   }
 
+  /// The warpgroups take turns to start the MMAs of each tile, so that the tensor cores work for
+  /// one while the others compute their softmax.
+  __device__ void wait_for_turn(int warp) const {
+    named_barrier_sync(1 + warp / 4, 2 * warpgroup_threads);
+  }
+  __device__ void end_turn(int warp) const {
+    named_barrier_arrive(1 + (warp / 4 + 1) % tile.groups, 2 * warpgroup_threads);
+  }
+
   /// A warp must see a stage fill before it releases it, or it could arrive twice in one phase.
-  __device__ void skip(PipelineState& state) const {
+  __device__ void skip(int warp, PipelineState& state) const {
+    wait_for_turn(warp);
+    end_turn(warp);
     keys().wait_until_full(state);
     values().wait_until_full(state);
     release(keys(), state);
@@ -255,7 +256,6 @@ class PersistentAttentionBlock {
     uint4 probabilities[tile.keys / 16];
     const auto weigh = [&](int first) {
       fence_registers(scores);
-      if (first + tile.keys >= range.end) release(queries(), query_state);
       if constexpr (tile.adjusts) {
         if (p_.softcap > 0) cap_scores(p_, scores);
         if (p_.bias_panels > 0)
@@ -281,7 +281,9 @@ class PersistentAttentionBlock {
       fence_registers(sums);
     };
 
+    wait_for_turn(warp);
     start_scores(scores, query, state);
+    end_turn(warp);
     wgmma_wait<0>();
     weigh(range.begin);
     values().wait_until_full(state);
@@ -291,8 +293,10 @@ class PersistentAttentionBlock {
     for (; first < range.end; first += tile.keys) {
       const PipelineState previous = state;
       state.advance(p_.stages);
+      wait_for_turn(warp);
       start_scores(scores, query, state);
       start_sums(sums, probabilities, previous);
+      end_turn(warp);
       wgmma_wait<1>();
       weigh(first);
       // The loop in this wait also keeps the assembler from moving the softmax behind the next one.
@@ -310,6 +314,48 @@ class PersistentAttentionBlock {
     release(values(), state);
     state.advance(p_.stages);
     return first;
+  }
+
+  /// Divides the warp's rows by their weights and stores them; a row without weight gives zeros.
+  /// They pass through the place of its queries, so that each store fills whole lines of the cache.
+  __device__ void store(const AttentionWork& work, int warp, const Sums& sums,
+                        const RowWeights& weights, PipelineState query_state) const {
+    constexpr int vectors = tile.value_size / 8;
+    const auto address = [first = query_tile(query_state) + warp * 16 * row_bytes](int row,
+                                                                                   int vector) {
+      return first + vector / 8 * rows * row_bytes + row * row_bytes +
+             (vector % 8 ^ row % 8) * vector_bytes;
+    };
+    const float totals[2]{warp_reduce<4>(weights.sums[0], Sum{}),
+                          warp_reduce<4>(weights.sums[1], Sum{})};
+    const float shares[2]{__fdividef(1, totals[0]), __fdividef(1, totals[1])};
+    const auto word = [&](int i) {
+      const float share = shares[i % 2];
+      return totals[i % 2] == 0 ? 0 : pack_pair<T>(sums[2 * i] * share, sums[2 * i + 1] * share);
+    };
+#pragma unroll
+    for (int v = 0; v < vectors; v += 2) {
+      stmatrix(shared_pointer(address(lane() % 16, v) ^ lane() / 16 * vector_bytes),
+               {word(2 * v), word(2 * v + 1), word(2 * v + 2), word(2 * v + 3)});
+    }
+    fence_proxy_async();
+    __syncwarp();
+#pragma unroll
+    for (int part = 0; part < 16; part += 4) {
+      const int own = part + lane() / 8;
+      const int row = work.first_row + warp * 16 + own;
+      T* const output = p_.output.row<T>(work.item, work.head, row) + work.first_column;
+      const int columns =
+          row < p_.tokens ? min(p_.value_size - work.first_column, tile.value_size) : 0;
+#pragma unroll
+      for (int v = 0; v < vectors; v += 8) {
+        const int vector = v + lane() % 8;
+        const uint4 values =
+            *shared_pointer<uint4>(address(own, lane() % 8) + v / 8 * rows * row_bytes);
+        if (8 * vector < columns) *reinterpret_cast<uint4*>(output + 8 * vector) = values;
+      }
+    }
+    release(queries(), query_state);
   }
 
   const PersistentAttentionParams& p_;

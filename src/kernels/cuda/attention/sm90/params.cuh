@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/kernels/cuda/attention/attention.cuh"
+#include "src/kernels/cuda/attention/sm90/work_order.cuh"
 #include "src/kernels/cuda/policy/attention.h"
 #include "src/kernels/cuda/primitives/tma.cuh"
 
@@ -23,15 +24,10 @@ struct PersistentAttentionParams : AttentionParams {
   CUtensorMap key_map{};
   CUtensorMap value_map{};
   CUtensorMap bias_map{};
-  int works = 0;
-  int row_tiles = 0;
-  /// A line is one part of the values' columns, of one head of one sequence. The lines of a section
-  /// have keys and values that fit in the L2 cache together.
+  WorkOrder order{};
+  /// A line of the order is one part of the values' columns, of one head of one sequence.
   Divisor column_tiles{};
   Divisor all_heads{};
-  Divisor section_lines[2]{};  ///< Of a full section, and of the last one.
-  Divisor section_works{};
-  int last_section = 0;
   int query_stages = 0;
   int stages = 0;
   int bias_panels = 0;  ///< In one tile; 0 without a bias.
@@ -39,31 +35,14 @@ struct PersistentAttentionParams : AttentionParams {
   /// Scores are kept as plain products, unless there is a bias or a soft cap.
   float to_log2 = 0;
   float key_mask_unit = 0;
-  /// Whether a score may be near the lowest float, and so must not be scaled before the row's
-  /// maximum is subtracted.
-  bool subtracts_first = false;
   /// Whether the last tile of keys moves back to end with the sequence, beyond which may lie NaN.
   bool shifts_last_tile = false;
 
-  /// A block's work in round `round`, or -1. Odd rounds go backwards, to even out a causal mask.
-  [[nodiscard]] __device__ int work_in(int round) const {
-    const auto blocks = static_cast<int>(gridDim.x);
-    const auto block = static_cast<int>(blockIdx.x);
-    const int index = round * blocks + (round % 2 == 0 ? block : blocks - 1 - block);
-    return index < works ? index : -1;
-  }
-
-  /// Within a section, the last rows go first, since under a causal mask they have the most keys.
-  [[nodiscard]] __device__ AttentionWork work(int index, int rows, int columns,
+  [[nodiscard]] __device__ AttentionWork work(WorkOrder::Place place, int rows, int columns,
                                               bool reports) const {
-    const int section = section_works.divide(index);
-    const int within = index - section * section_works;
-    const Divisor& lines = section_lines[section == last_section ? 1 : 0];
-    const int line = section * section_lines[0] + lines.remainder(within);
-    const int head = column_tiles.divide(line);
-    AttentionWork own{all_heads.divide(head), all_heads.remainder(head),
-                      (row_tiles - 1 - lines.divide(within)) * rows,
-                      column_tiles.remainder(line) * columns};
+    const int head = column_tiles.divide(place.line);
+    AttentionWork own{all_heads.divide(head), all_heads.remainder(head), place.row_tile * rows,
+                      column_tiles.remainder(place.line) * columns};
     own.seq = sequence(own.item, reports);
     own.keys = visible(own.seq, own.first_row, own.first_row + rows - 1);
     // TMA reads the bias from multiples of 16 bytes.

@@ -56,7 +56,7 @@ __device__ void add_bias(const PersistentAttentionParams& p, float (&scores)[cou
   for (int k = 0; k < count / 8; ++k) {
     const uint4 words =
         ldmatrix<false>(shared_pointer(address(lane % 16, 2 * k) ^ lane / 16 * vector_bytes));
-    const RawVector<T, 8> bias{{words.x, words.y, words.z, words.w}};
+    const auto bias = elements_of<T>(words);
 #pragma unroll
     for (int e = 0; e < 8; ++e) add_term(scores[8 * k + e], factor, bias[e]);
   }
@@ -108,9 +108,11 @@ struct RowWeights {
       const float growth = (found - maxima[half]) * p.to_log2;
       rescales[half] = growth > slack ? power_of_two(-growth) : 1;
       maxima[half] = growth > slack ? found : maxima[half];
-      offsets[half] = p.subtracts_first || maxima[half] == -FLT_MAX ? 0 : maxima[half] * p.to_log2;
+      offsets[half] = maxima[half] * p.to_log2;
     }
-    if (p.subtracts_first) {
+    // That is also so for a row whose keys a type's lowest value has all masked so far.
+    if (fmaxf(fabsf(offsets[0]), fabsf(offsets[1])) > most_fused_maximum) {
+      offsets[0] = offsets[1] = 0;
 #pragma unroll
       for (int i = 0; i < count; ++i) scores[i] -= maxima[i % 4 / 2];
     }

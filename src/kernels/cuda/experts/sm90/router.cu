@@ -69,7 +69,6 @@ __device__ void multiply_tile(const Params& p, int first_expert, Sums& sums) {
   const uint4* const input = p.input + min(g, p.tokens - 1) * p.vectors;
   const uint4* const rows[4]{row_of(first_expert + g), row_of(first_expert + g + 8), input,
                              p.norm_weight};
-  const auto elements = [](const uint4& v) { return RawVector<T, 8>{{v.x, v.y, v.z, v.w}}; };
   uint4 loaded[at_once][4];
   const auto load = [&](int first) {
 #pragma unroll
@@ -86,7 +85,7 @@ __device__ void multiply_tile(const Params& p, int first_expert, Sums& sums) {
   if (p.eps) {
     const auto add_squares = [&](const uint4& x) {
 #pragma unroll
-      for (int e = 0; e < 8; ++e) scale += elements(x)[e] * elements(x)[e];
+      for (int e = 0; e < 8; ++e) scale += elements_of<T>(x)[e] * elements_of<T>(x)[e];
     };
 #pragma unroll
     for (const auto& own : loaded) add_squares(own[2]);
@@ -113,7 +112,8 @@ __device__ void multiply_tile(const Params& p, int first_expert, Sums& sums) {
       if (p.eps && first + 4 * i < p.vectors) {
         float y[8];
 #pragma unroll
-        for (int e = 0; e < 8; ++e) y[e] = elements(x)[e] * scale * elements(norm_weight)[e];
+        for (int e = 0; e < 8; ++e)
+          y[e] = elements_of<T>(x)[e] * scale * elements_of<T>(norm_weight)[e];
         x = {pack_pair<T>(y[0], y[1]), pack_pair<T>(y[2], y[3]), pack_pair<T>(y[4], y[5]),
              pack_pair<T>(y[6], y[7])};
         if (writes) p.normed[g * p.vectors + first + 4 * i] = x;
@@ -203,7 +203,8 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
   const auto kernel = with_half_type(input.dtype, [&]<class T>(T) {
     return weight[0] <= 4 * warp_size ? &router<T, 4> : &router<T, max_experts / warp_size>;
   });
-  return prepared_launch<Params>({kernel, static_cast<unsigned>(blocks), threads, 0, params});
+  return prepared_launch<Params>(
+      {kernel, static_cast<unsigned>(blocks), threads, 0, params, blocks});
 }
 
 }  // namespace
@@ -211,12 +212,6 @@ Prepared prepare(const Case& problem, const Choice& /*choice*/) {
 void add_router_kernel(KernelDefs& defs) {
   defs.push_back(own_kernel<Params>("cuda.router", ops::Router::name,
                                     {.priority = 0, .supports = supports, .prepare = prepare}));
-  defs.back().launch = [](const Arguments& arguments, Stream stream) {
-    const auto& launcher = arguments.data<Launcher<Params>>();
-    Params params = launcher.params;
-    params.bind(arguments);
-    launch_clusters(launcher, params.blocks, params, arguments.dependent, stream);
-  };
 }
 
 }  // namespace runner::cuda::sm90

@@ -142,6 +142,8 @@ Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row
   const Layout layout = layout_of(weight, tiling);
   const Epilogue& epilogue = params.epilogue;
   params.tile_rows = tiling.rows;
+  params.has_input_maps =
+      tiling.warpgroups && params.routing == Routing::none && params.input_stride * 8 >= weight.k;
   params.k = static_cast<int>(weight.k);
   params.steps = divide_up(params.k, layout.step_k());
   params.row_tiles = Divisor(row_tiles);
@@ -165,8 +167,9 @@ Gemm::Gemm(const Case& problem, const Weight& weight, Tiling tiling, int64_t row
                         : dtype == DType::f16 ? f16_warpgroup_kernel(layout)
                                               : bf16_warpgroup_kernel(layout);
   const unsigned tiles = blocks_for(row_tiles * params.column_tiles, 1);
-  gemm_ = {kernel, tiles * tiling.splits, threads, layout.pipeline_bytes() + sizeof(BlockState),
-           params};
+  gemm_ = {kernel,  tiles * tiling.splits,
+           threads, layout.pipeline_bytes() + sizeof(BlockState),
+           params,  tiling.warpgroups ? tiling.splits : 1};
   gemm_.load();
   if (tiling.warpgroups || tiling.splits == 1) return;
   summing_ = {summing_kernel(dtype), tiles, threads};
@@ -182,13 +185,19 @@ Params Gemm::bound(const Arguments& arguments) const {
   params.zero_points = arguments.input<std::uint8_t>(Weight::zero_points);
   if (scratch_bytes_ > 0) params.partials = static_cast<float*>(arguments.scratch);
   params.fault = arguments.fault;
+  if (!params.has_input_maps) return params;
+  const TmaTensor input{
+      params.input, 2, {params.k, params.rows}, {int64_t{params.input_stride} * 8}};
+  for (const int last : {0, 1}) {
+    const int rows = last == 0 ? params.tile_rows : (params.rows - 1) % params.tile_rows + 1;
+    params.input_maps[last] = tiled_tensor_map(input, {rows}, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+  }
   return params;
 }
 
 void Gemm::launch(const Params& params, bool dependent, Stream stream) const {
-  const bool has_second = summing_.kernel != nullptr;
-  launch_clusters(gemm_, has_second ? 1 : int{params.splits}, params, dependent, stream);
-  if (has_second) summing_.launch(params, dependent, stream);
+  gemm_.launch(params, dependent, stream);
+  if (summing_.kernel != nullptr) summing_.launch(params, dependent, stream);
 }
 
 }  // namespace runner::cuda::mixed

@@ -1,5 +1,6 @@
 // cuda.gemm_mixed: linears with quantised weights, on the kernel of kernel.cuh.
 #include "src/kernels/cuda/gemm/mixed/gemm.cuh"
+#include "src/kernels/cuda/gemm/sm90/selection.h"
 #include "src/kernels/kernel_defs.h"
 
 namespace runner::cuda {
@@ -10,7 +11,8 @@ using mixed::Tiling;
 using mixed::Weight;
 using ops::At;
 
-/// With more rows, it pays to round the input to fp8 as well.
+/// With more rows, it pays to round the input to fp8 for cuBLASLt. Our own kernels for that take
+/// over earlier.
 constexpr int64_t most_fp8_rows = 128;
 /// With more rows, cuBLASLt on an unpacked weight is faster than the instances with mma.sync.
 constexpr int64_t most_warp_rows = 256;
@@ -27,7 +29,9 @@ Support supports(const Case& problem) {
   const bool may_round_input = problem.inputs[At::scales].dtype == DType::f32;
   const bool is_sm90 = problem.gpu->compute_capability == 90;
   // cuBLASLt has the scales of `scaled_linear` on sm_90 alone, and only for aligned results.
-  const int64_t most_rows = may_round_input && is_sm90 && weight.columns % 8 == 0 ? most_fp8_rows
+  const int64_t unrounded_rows =
+      problem.inputs[At::input].dtype == DType::bf16 ? sm90::max_unrounded_rows : most_fp8_rows;
+  const int64_t most_rows = may_round_input && is_sm90 && weight.columns % 8 == 0 ? unrounded_rows
                             : may_round_input || is_sm90                          ? 1 << 24
                                                                                   : most_warp_rows;
   if (rows_of(problem) > most_rows) return Support::no(text("it takes up to {} rows", most_rows));

@@ -24,17 +24,17 @@ class Multiplier {
   float acc[rows / 2]{};
 
   __device__ void run(const Params& p, int steps, unsigned first_stage, Loader<layout>& loader,
-                      Unpacker<T, layout.format>& unpacker) {
+                      TmaInput<layout>& tma, Unpacker<T, layout.format>& unpacker) {
     if constexpr (layout.bits() == 8) {
-      if (p.scales_sums) return loop<0>(p, steps, first_stage, loader, unpacker);
+      if (p.scales_sums) return loop<0>(p, steps, first_stage, loader, tma, unpacker);
     }
     // Looking for the end of a group at each piece takes a fifth of the instructions.
     constexpr int span = std::min(layout.step_k(), 128) / piece_k;
     if constexpr (layout.format != Format::fp4) {
       if (is_dense || p.group_pieces % span == 0)
-        return loop<span>(p, steps, first_stage, loader, unpacker);
+        return loop<span>(p, steps, first_stage, loader, tma, unpacker);
     }
-    if constexpr (!is_dense) loop<1>(p, steps, first_stage, loader, unpacker);
+    if constexpr (!is_dense) loop<1>(p, steps, first_stage, loader, tma, unpacker);
   }
 
  private:
@@ -47,7 +47,7 @@ class Multiplier {
   /// Scales change only at multiples of `span` pieces. With 0, none are applied.
   template <int span>
   __device__ void loop(const Params& p, int steps, unsigned first_stage, Loader<layout>& loader,
-                       Unpacker<T, layout.format>& unpacker) {
+                       TmaInput<layout>& tma, Unpacker<T, layout.format>& unpacker) {
     const auto next = [&](unsigned stage) {
       constexpr int last = layout.pipeline_bytes() - layout.stage_bytes();
       return stage == first_stage + last ? first_stage : stage + layout.stage_bytes();
@@ -58,9 +58,12 @@ class Multiplier {
 #pragma unroll 1
     for (int left = steps; left > 0; --left, stage = next(stage), refilled = next(refilled)) {
       cp_async_wait<layout.steps_ahead() - 1>();
-      if constexpr (layout.warpgroups) fence_proxy_async();
+      if constexpr (layout.warpgroups) {
+        if (!tma.is_used()) fence_proxy_async();
+      }
       if constexpr (layout.warpgroups && !layout.overlaps_steps()) wgmma_wait<0>();
       __syncthreads();
+      if (tma.is_used()) tma.wait();
 #pragma unroll
       for (int chunk = 0; chunk < chunks; ++chunk) {
         load_fragments<span>(p, stage, chunk, unpacker, fragments[chunk % 2]);
@@ -68,7 +71,7 @@ class Multiplier {
         if (chunk == 0) {
           if (left > layout.steps_ahead()) {
             loader.request_weight(refilled);
-            loader.request_input(refilled);
+            tma.is_used() ? tma.request(refilled) : loader.request_input(refilled);
           }
           cp_async_commit();
         }
@@ -180,6 +183,7 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
   const int own_row = thread / warp_size * 16 + thread % warp_size / 4;
   Tile tile(p, static_cast<int>(blockIdx.x));
   Loader<layout> loader(p, tile);
+  TmaInput<layout> tma(p, tile, state);
   Unpacker<T, layout.format> unpacker;
   const auto aim = [&] {
     loader.aim_at_weight(p, tile);
@@ -209,7 +213,9 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
     if (tile.rows == 0) return;
     loader.aim_at_input(p, tile);
   }
-  for_first_steps(tile.all_steps, [&](unsigned stage) { loader.request_input(stage); });
+  for_first_steps(tile.all_steps, [&](unsigned stage) {
+    tma.is_used() ? tma.request(stage) : loader.request_input(stage);
+  });
   const int guess = tile.expert;
   if (!is_sorted) tile.take_id(p, id);
   if (!is_sorted && tile.expert < 0 && thread == 0) p.fault.report(id);
@@ -230,10 +236,13 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
   [[maybe_unused]] const bool is_clustered = p.splits > 1 && p.partials == nullptr;
   float* const partials = reinterpret_cast<float*>(mixed_memory);
   const auto compute = [&]<int rows>(Multiplier<T, layout, rows> multiplier) {
-    multiplier.run(p, tile.steps(), first_stage, loader, unpacker);
+    multiplier.run(p, tile.steps(), first_stage, loader, tma, unpacker);
     cp_async_wait<0>();  // For an id that names no expert, the input's copies are still under way.
     __syncthreads();
     float2 affine[2]{state.affine[own_row], state.affine[own_row + 8]};
+    if (layout.format == Format::int8 && p.scales_sums) {
+      for (float2& own : affine) own.x /= integer_unit<T>;
+    }
     if constexpr (layout.format == Format::fp8) {
       for (int half = 0; half < 2; ++half) affine[half].y += unpacker.poison(half);
     }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "src/kernels/cuda/gemm/epilogue.cuh"
-#include "src/kernels/cuda/primitives/cluster.cuh"
+#include "src/kernels/cuda/primitives/tma.cuh"
 
 // The parameters and the tiles of the mixed-input GEMM; see kernel.cuh.
 namespace runner::cuda::mixed {
@@ -16,6 +16,7 @@ inline constexpr int tile_pairs = warps * warp_pairs;
 inline constexpr int tile_columns = 2 * tile_pairs;
 /// Quantised weights are unpacked in pieces of this many values, which share a scale.
 inline constexpr int piece_k = 32;
+inline constexpr int max_stages = 16;
 
 /// The shared memory of one kernel instance. Each stage holds a K step of the weight and then of
 /// the input.
@@ -55,6 +56,7 @@ struct Layout {
 struct BlockState {
   float2 affine[tile_columns];  ///< For each weight row, what multiplies its sums and is added.
   DsmemBarrier dsmem;
+  Mbarrier inputs[max_stages];  ///< If TMA loads the input.
 };
 
 /// Consecutive entries of the list of (token, choice) pairs, sorted by expert.
@@ -72,6 +74,9 @@ enum class Routing : std::uint8_t {
 };
 
 struct Params {
+  /// For the input's full tiles and for its last one, as TMA is slow to fill rows with zeros.
+  CUtensorMap input_maps[2]{};
+  bool has_input_maps = false;
   int rows = 0;  ///< Of the result.
   int tile_rows = 0;
   int k = 0;

@@ -140,4 +140,64 @@ class Loader {
   unsigned input_rows_[input_copies];
 };
 
+/// Loads the input with TMA, in place of Loader, where its rows need no gathering. That spares all
+/// threads their copies, and a fence in each step.
+template <Layout layout>
+class TmaInput {
+ public:
+  static_assert(layout.stages() <= max_stages);
+
+  /// The barriers are ready after the next __syncthreads.
+  __device__ TmaInput(const Params& p, const Tile& tile, BlockState& state)
+      : p_(p),
+        barriers_(state.inputs),
+        k_(tile.first_step * layout.step_k()),
+        first_row_(tile.first_row),
+        rows_(tile.rows) {
+    if constexpr (layout.warpgroups) {
+      if (!is_used() || threadIdx.x != 0) return;
+      prefetch_tensor_map(map());
+      for (int stage = 0; stage < layout.stages(); ++stage) barriers_[stage].init(1);
+      fence_mbarrier_init();
+    }
+  }
+
+  [[nodiscard]] __device__ bool is_used() const {
+    return layout.warpgroups && layout.format != Format::dense && layout.format != Format::fp4 &&
+           p_.has_input_maps;
+  }
+
+  __device__ void request(unsigned stage) {
+    if constexpr (layout.warpgroups) {
+      if (threadIdx.x != 0) return;
+      Mbarrier& barrier = barriers_[filled_.stage];
+      barrier.arrive_expect_tx(rows_ * layout.step_k() * 2);
+#pragma unroll
+      for (int panel = 0; panel < layout.step_k() / tma_box_width; ++panel) {
+        tma_load(shared_pointer(stage + layout.weight_bytes() + panel * layout.rows * 128), barrier,
+                 map(), {k_ + panel * tma_box_width, first_row_});
+      }
+      k_ += layout.step_k();
+      filled_.advance(layout.stages());
+    }
+  }
+
+  __device__ void wait() {
+    if constexpr (layout.warpgroups) {
+      barriers_[read_.stage].wait(read_.phase);
+      read_.advance(layout.stages());
+    }
+  }
+
+ private:
+  [[nodiscard]] __device__ const CUtensorMap& map() const {
+    return p_.input_maps[rows_ < layout.rows ? 1 : 0];
+  }
+
+  const Params& p_;
+  Mbarrier* barriers_;
+  int k_, first_row_, rows_;
+  PipelineState filled_, read_;
+};
+
 }  // namespace runner::cuda::mixed

@@ -14,7 +14,6 @@ namespace {
 
 /// The consumer warpgroup, and a second one that holds the two producer warps.
 constexpr int threads = 2 * warpgroup_threads;
-constexpr int max_shared_bytes = 111 << 10;
 /// The pairs of columns that a thread takes at a time in the epilogue.
 constexpr int width = 4;
 
@@ -25,8 +24,8 @@ struct Params : GemmParams {
   Divisor epilogue_rows{};
 };
 
-/// The floats between rows of partial sums, padded against bank conflicts.
-__host__ __device__ constexpr int partials_stride(int columns) { return columns + 8; }
+using Memory = policy::NarrowMemory;
+static_assert(Memory::max_stages <= max_stages);
 
 /// One block's tile, and its range of K.
 template <int columns>
@@ -75,7 +74,7 @@ struct Block {
   }
 
   /// Rows beyond those that TMA loaded read stale shared memory, and their results are not used.
-  template <class T>
+  template <class T, bool fp8>
   __device__ void consume(float (&acc)[columns / 2]) const {
     PipelineState state;
 #pragma unroll 1
@@ -85,7 +84,8 @@ struct Block {
       pipeline.wait_until_full(state);
       wgmma_fence();
 #pragma unroll
-      for (int k = 0; k < 4; ++k) wgmma<T>(acc, a + 2 * k, b + 2 * k, k > 0 || step > first_step);
+      for (int k = 0; k < 4; ++k)
+        multiply<T, fp8>(acc, a + 2 * k, b + 2 * k, k > 0 || step > first_step);
       wgmma_commit();
       wgmma_wait<1>();
       if (step > first_step && threadIdx.x == 0) pipeline.release(previous);
@@ -104,9 +104,10 @@ struct Block {
       const int tile_row = thread / warp_size * 16 + thread % warp_size / 4 + 8 * half;
       if (tile_row >= rows) continue;
       const int owner = p.epilogue_rows.divide(tile_row);
-      float* const to = partials +
-                        (tile_row + (rank - owner) * p.epilogue_rows) * partials_stride(columns) +
-                        thread % 4 * 2;
+      float* const to =
+          partials +
+          (tile_row + (rank - owner) * p.epilogue_rows) * Memory::partials_stride(columns) +
+          thread % 4 * 2;
       if (p.cluster == 1) {
 #pragma unroll
         for (int j = 0; j < columns / 8; ++j)
@@ -129,7 +130,7 @@ struct Block {
   int rank, first_row, first_pair, rows, first_step, end_step, input_bytes, stage_bytes;
 };
 
-template <class T, int columns>
+template <class T, int columns, bool fp8>
 __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant__ Params p) {
   constexpr int pairs = columns / 2;
   __shared__ DsmemBarrier dsmem;
@@ -164,8 +165,9 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
   if (warp == 6) block.produce_input();
   Epilogue::Operands<T, width> operands{};
   if (row < end_row) operands = epilogue.load<T, width>(row_offset + row, column);
+  if (fp8 && row < end_row) p.prefetch_scales(row_offset + row, column);
   float acc[pairs];
-  if (warp < 4) block.template consume<T>(acc);
+  if (warp < 4) block.template consume<T, fp8>(acc);
   if (p.cluster == 1) __syncthreads();
   if (warp < 4) block.send_partials(acc, partials, dsmem);
   p.cluster == 1 ? __syncthreads() : dsmem.wait();
@@ -179,11 +181,12 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
 #pragma unroll 4
     for (int from = 0; from < p.cluster; ++from) {
       const float* first =
-          partials + (from * p.epilogue_rows + row) * partials_stride(columns) + pair;
+          partials + (from * p.epilogue_rows + row) * Memory::partials_stride(columns) + pair;
       const RawVector<float, width> halves[2]{RawVector<float, width>::load(first),
                                               RawVector<float, width>::load(first + pairs)};
       Epilogue::add(x, halves);
     }
+    if constexpr (fp8) p.scale(x, row_offset + row, column);
     epilogue.finish(row_offset + row, column, own, x);
     row = next;
   }
@@ -197,10 +200,17 @@ Support supports(const Case& problem) {
   Support support = supports_gemm(problem, 8);
   if (!support.supported && !support.copy_input) return support;
   const int64_t rows = sizes_of(problem).rows;
-  if (rows <= max_matvec_rows || rows > max_narrow_rows)
+  if ((rows <= max_matvec_rows && !is_fp8(problem)) || rows > max_narrow_rows)
     return Support::no(text("it takes {} to {} rows", max_matvec_rows + 1, max_narrow_rows));
   support.reluctant = !narrow_is_fastest(problem);
   return support;
+}
+
+template <class T, bool fp8>
+auto kernel_for(int columns) {
+  return columns == 32   ? &split_k_gemm<T, 32, fp8>
+         : columns == 64 ? &split_k_gemm<T, 64, fp8>
+                         : &split_k_gemm<T, 128, fp8>;
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
@@ -210,32 +220,27 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   p.cluster = Divisor(tiling.splits);
   p.row_tiles = Divisor(divide_up(p.input.rows, wgmma_rows));
   if (p.epilogue.kind == Epilogue::Kind::elementwise) p.weight_box_rows = columns;
-  p.box_rows = std::min(round_up(p.input.rows, 8), wgmma_rows);
-  p.epilogue_rows = Divisor(divide_up<int>(std::min(p.input.rows, wgmma_rows), p.cluster));
-  const int stage_bytes = (p.box_rows + columns) * row_bytes;
-  const int partials_bytes =
-      p.cluster * p.epilogue_rows * partials_stride(columns) * static_cast<int>(sizeof(float));
-  const int after_stages = swizzle_bytes + (p.cluster == 1 ? 0 : partials_bytes);
-  const int overrun = std::max(0, wgmma_rows * row_bytes - stage_bytes);
-  p.stages =
-      std::clamp(divide_up<int>(p.k_steps, p.cluster), 2,
-                 std::min(max_stages, (max_shared_bytes - after_stages - overrun) / stage_bytes));
-  const auto kernel = with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
-    return columns == 32   ? &split_k_gemm<T, 32>
-           : columns == 64 ? &split_k_gemm<T, 64>
-                           : &split_k_gemm<T, 128>;
-  });
+  const Memory memory(sizes_of(problem), tiling);
+  p.box_rows = memory.box_rows;
+  p.epilogue_rows = Divisor(memory.epilogue_rows);
+  p.stages = memory.stages;
+  const auto kernel = is_fp8(problem) ? kernel_for<__nv_bfloat16, true>(columns)
+                                      : with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
+                                          return kernel_for<T, false>(columns);
+                                        });
   const unsigned blocks = blocks_for(p.epilogue.pairs(), columns / 2) * p.row_tiles * p.cluster;
-  const auto bytes = std::max(p.stages * stage_bytes + after_stages + overrun, partials_bytes);
-  return prepared_launch<Params>({kernel, blocks, threads, static_cast<std::size_t>(bytes), p});
+  return Gemm<Params>::prepare(
+      problem, {kernel, blocks, threads, static_cast<std::size_t>(memory.bytes), p, p.cluster});
 }
 
 }  // namespace
 
 void add_split_k_gemm_kernel(KernelDefs& defs) {
-  add_gemm_kernel<Params>(
-      defs, "cuda.gemm_narrow",
-      {.priority = 16, .supports = supports, .choices = choices, .prepare = prepare});
+  add_gemm_kernel<Params>(defs, {.name = "cuda.gemm_narrow",
+                                 .priority = 16,
+                                 .supports = supports,
+                                 .choices = choices,
+                                 .prepare = prepare});
 }
 
 }  // namespace runner::cuda::sm90

@@ -52,8 +52,7 @@ Support supports(const Case& problem) {
   constexpr std::int64_t most = 1 << 24;
   constexpr std::int64_t few_rows = 64;
   if (Support basics = supports_tile_gemm(problem); !basics.supported) return basics;
-  if (pairs_columns(problem) || problem.op.as<ops::FusedLinear>().norm_eps ||
-      problem.has(At::scales))
+  if (needs_wide(problem) || problem.op.as<ops::FusedLinear>().norm_eps || problem.has(At::scales))
     return Support::no("it has no such fusion");
   if (problem.inputs[At::weight].rank() != 2) return Support::no("it takes one matrix of weights");
   const policy::GemmSizes sizes = sizes_of(problem);

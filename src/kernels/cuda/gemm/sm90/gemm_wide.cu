@@ -80,7 +80,7 @@ __device__ void produce(const Params& p, const Pipeline& pipeline, unsigned tile
 /// One thread's epilogue for a tile. The accumulators come in chunks of two rows x eight pairs, one
 /// for each column group of each 64-row part. Each step is applied to a whole chunk, since with so
 /// few warps only instruction-level parallelism hides its stalls.
-template <class T, int columns, int parts>
+template <class T, int columns, int parts, bool fp8>
 class TileEpilogue {
  public:
   /// Starts loading the bias, positions and slots, ahead of the main loop.
@@ -91,7 +91,8 @@ class TileEpilogue {
 #pragma unroll
     for (int s = 0; s < column_groups; ++s) {
       columns_[s] = epilogue.first_column(tile.first_pair + s * shuffle_rows) + thread % 4 * width;
-      epilogue.load(bias_[s], epilogue.bias, 0, columns_[s]);
+      // In fp8, the bias can only be added after the scales.
+      epilogue.load(bias_[s], fp8 ? nullptr : epilogue.bias, 0, columns_[s]);
     }
 #pragma unroll
     for (int r = 0; r < 2 * parts; ++r) {
@@ -99,6 +100,9 @@ class TileEpilogue {
                        ? epilogue.qkv.token(min(row(r), p.input.rows - 1))
                        : QkvWriter::Token{};
     }
+#pragma unroll
+    for (int i = 0; fp8 && i < parts * column_groups; ++i)
+      p.prefetch_scales(row(i % (2 * parts)), columns_[i % column_groups]);
   }
 
   /// The loop is not unrolled, so that its code stays in the instruction cache.
@@ -169,6 +173,14 @@ class TileEpilogue {
           x[i / width][half][i % width] = function(x[i / width][half][i % width], 0.F);
       });
     };
+    if constexpr (fp8) {
+      RawVector<T, width> bias[2];
+      epilogue.load(bias, epilogue.bias, 0, column);
+      both([&](int r) {
+        p_.scale(x[r], min(row(r), p_.input.rows - 1), column);
+        Epilogue::add(x[r], bias);
+      });
+    }
     if (epilogue.kind == Epilogue::Kind::qkv) {
       return both([&](int r) {
         if (!has(r)) return;
@@ -207,7 +219,7 @@ class TileEpilogue {
   QkvWriter::Token tokens_[2 * parts];
 };
 
-template <class T, int columns, bool ping_pong>
+template <class T, int columns, bool ping_pong, bool fp8>
 __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tiles, int group) {
   constexpr int parts = ping_pong ? 2 : 1;
   constexpr int stage_bytes = (tile_rows + columns) * row_bytes;
@@ -224,7 +236,8 @@ __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tile
       state.skip(p.k_steps, p.stages);
       continue;
     }
-    const TileEpilogue<T, columns, parts> tile_epilogue(p, tile_at<columns>(p, index), group_row);
+    const TileEpilogue<T, columns, parts, fp8> tile_epilogue(p, tile_at<columns>(p, index),
+                                                             group_row);
     if (ping_pong && number > 0) named_barrier_sync(1 + group, 2 * warpgroup_threads);
     float acc[parts][columns / 2];
     int previous = 0;
@@ -240,7 +253,7 @@ __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tile
         for (int part = 0; part < parts; ++part) {
           const std::uint64_t a =
               wgmma_descriptor(stage + (group_row + part * wgmma_rows) * row_bytes);
-          wgmma<T>(acc[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
+          multiply<T, fp8>(acc[part], a + 2 * k, b + 2 * k, k > 0 || step > 0);
         }
       }
       wgmma_commit();
@@ -259,7 +272,7 @@ __device__ void consume(const Params& p, const Pipeline& pipeline, unsigned tile
   }
 }
 
-template <class T, int columns, bool ping_pong>
+template <class T, int columns, bool ping_pong, bool fp8>
 __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_constant__ Params p) {
   extern __shared__ float4 shared[];
   const Pipeline pipeline{StaticBarriers()};
@@ -271,14 +284,15 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
   __syncwarp();
   sync_cluster();
   const int warp = uniform_warp();
-  begin_kernel();
   if (warp < 4) {
     use_producer_registers();
+    if (warp > 0 || !p.constant_weight) wait_for_previous_kernel();
     if (warp == 0) produce<columns, true>(p, pipeline, first_tile(shared));
     if (warp == 1) produce<columns, false>(p, pipeline, first_tile(shared));
   } else {
     use_consumer_registers();
-    consume<T, columns, ping_pong>(p, pipeline, first_tile(shared), warp / 4 - 1);
+    begin_kernel();
+    consume<T, columns, ping_pong, fp8>(p, pipeline, first_tile(shared), warp / 4 - 1);
   }
   // Do not exit while the cluster's other block may still release a stage of this one.
   if (p.cluster > 1) {
@@ -289,12 +303,17 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
 
 Support supports(const Case& problem) {
   Support support = supports_gemm(problem, shuffle_rows);
-  support.reluctant = !pairs_columns(problem);
+  support.reluctant = !needs_wide(problem);
   return support;
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t most) {
   return policy::choices_of(policy::tilings(policy::GemmKernel::wide, sizes_of(problem)), most);
+}
+
+template <class T, bool fp8>
+auto kernel_for(bool ping_pong) {
+  return ping_pong ? &persistent_gemm<T, 128, true, fp8> : &persistent_gemm<T, 256, false, fp8>;
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {
@@ -309,20 +328,24 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                       blocks_for(p.epilogue.pairs(), columns / 2), tiling.cluster, 1, *problem.gpu);
   const int stage_bytes = (tile_rows + columns) * row_bytes;
   p.stages = (max_shared_bytes - swizzle_bytes) / stage_bytes;
-  const auto kernel = with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
-    return ping_pong ? &persistent_gemm<T, 128, true> : &persistent_gemm<T, 256, false>;
-  });
-  return prepared_launch<Params>({kernel, p.order.blocks(), threads,
-                                  static_cast<std::size_t>(p.stages * stage_bytes + swizzle_bytes),
-                                  p});
+  const auto kernel = is_fp8(problem) ? kernel_for<__nv_bfloat16, true>(ping_pong)
+                                      : with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
+                                          return kernel_for<T, false>(ping_pong);
+                                        });
+  return Gemm<Params>::prepare(
+      problem,
+      {kernel, p.order.blocks(), threads,
+       static_cast<std::size_t>(p.stages * stage_bytes + swizzle_bytes), p, tiling.cluster});
 }
 
 }  // namespace
 
 void add_persistent_gemm_kernel(KernelDefs& defs) {
-  add_gemm_kernel<Params>(
-      defs, "cuda.gemm_wide",
-      {.priority = 14, .supports = supports, .choices = choices, .prepare = prepare});
+  add_gemm_kernel<Params>(defs, {.name = "cuda.gemm_wide",
+                                 .priority = 14,
+                                 .supports = supports,
+                                 .choices = choices,
+                                 .prepare = prepare});
 }
 
 }  // namespace runner::cuda::sm90

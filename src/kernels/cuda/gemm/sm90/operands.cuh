@@ -1,14 +1,19 @@
 #pragma once
 
 #include <numeric>
+#include <utility>
 
 #include "src/kernels/cuda/gemm/epilogue.cuh"
 #include "src/kernels/cuda/gemm/sm90/selection.h"
 #include "src/kernels/cuda/primitives/tma.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
+#include "src/kernels/cuda/quant/quantize.cuh"
 #include "src/kernels/kernel_defs.h"
 
 // What the split-K and the persistent GEMM share: their operands, pipeline and host-side checks.
+// With fp8 weights, a small kernel first rounds the input to fp8 in the scratch, after any
+// rms_norm. The main loop is then the same on half as many bytes, and the epilogue applies both
+// scales.
 namespace runner::cuda::sm90 {
 
 /// A K step is one row of a TMA box.
@@ -47,7 +52,16 @@ __device__ inline unsigned first_tile(const void* shared) {
   return (shared_address(shared) + swizzle_bytes - 1) & ~(swizzle_bytes - 1U);
 }
 
-/// A K-major matrix of 16-bit elements.
+template <class T, bool fp8, int count>
+__device__ void multiply(float (&acc)[count], std::uint64_t a, std::uint64_t b, bool accumulate) {
+  if constexpr (fp8) {
+    wgmma_fp8(acc, a, b, accumulate);
+  } else {
+    wgmma<T>(acc, a, b, accumulate);
+  }
+}
+
+/// A K-major matrix of 16-bit words, each of which is one element or two of fp8.
 struct Matrix {
   int rows = 0;
   int k = 0;
@@ -55,10 +69,13 @@ struct Matrix {
 
   Matrix() = default;
   /// The tensor's rows must be evenly spaced.
-  explicit Matrix(const TensorDesc& desc)
+  explicit Matrix(const TensorDesc& desc, int word_elements = 1)
       : rows(static_cast<int>(desc.numel() / desc.shape.back())),
-        k(static_cast<int>(desc.shape.back())),
-        stride(rows == 1 ? k : axes_loop<1>({&desc}, 0, desc.rank() - 1).inner_strides()[0]) {}
+        k(static_cast<int>(desc.shape.back() / word_elements)),
+        stride(rows == 1
+                   ? k
+                   : axes_loop<1>({&desc}, 0, desc.rank() - 1).inner_strides()[0] / word_elements) {
+  }
 
   /// The tensor map for boxes of `box_rows` rows. If `shuffled`, row 8t + 2j + e of each 32 arrives
   /// as row 8j + 2t + e, which gives a thread the accumulators of eight adjacent columns.
@@ -88,12 +105,14 @@ struct GemmParams {
   int k_steps = 0;  ///< K divided by `tile_k`, rounded up.
   int stages = 0;
   Divisor cluster{};
+  const float* row_scales = nullptr;  ///< These two are for fp8.
+  const float* column_scales = nullptr;
   Epilogue epilogue{};
 
   GemmParams() = default;
   GemmParams(const Case& problem, int tile_pairs)
-      : input(problem.inputs[ops::At::input]),
-        weight(problem.inputs[ops::At::weight]),
+      : input(problem.inputs[ops::At::input], is_fp8(problem) ? 2 : 1),
+        weight(problem.inputs[ops::At::weight], is_fp8(problem) ? 2 : 1),
         constant_weight(problem.inputs[ops::At::weight].constant),
         k_steps(divide_up(input.k, tile_k)),
         epilogue(problem, tile_pairs) {
@@ -116,8 +135,30 @@ struct GemmParams {
     return input_maps[rows < box_rows ? 1 : 0];
   }
 
-  void bind(const Arguments& arguments) {
-    const void* const data = arguments.inputs[ops::At::input];
+  /// Multiplies the sums for N adjacent pairs of one row by their fp8 scales.
+  template <int N>
+  __device__ void scale(float (&x)[2][N], int row, int column) const {
+    const float row_scale = row_scales[row];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int first = min(column + half * epilogue.distance, epilogue.columns - N);
+      const auto scales = load_pack<N>(column_scales + first);
+#pragma unroll
+      for (int i = 0; i < N; ++i) x[half][i] *= row_scale * scales[i];
+    }
+  }
+
+  /// Brings the scales for `scale` into the L1 cache, ahead of the main loop.
+  __device__ void prefetch_scales(int row, int column) const {
+    const auto prefetch = [](const float* at) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
+    };
+    prefetch(row_scales + min(row, input.rows - 1));
+    prefetch(column_scales + min(column, epilogue.columns - 1));
+    prefetch(column_scales + min(column + epilogue.distance, epilogue.columns - 1));
+  }
+
+  void bind(const Arguments& arguments, const void* data) {
     input_maps[0] = input.map(data, box_rows);
     const int rest = input.rows % box_rows;
     input_maps[1] = rest == 0 ? input_maps[0] : input.map(data, rest);
@@ -125,6 +166,26 @@ struct GemmParams {
     epilogue.bind(arguments);
   }
 };
+
+inline Support supports_fp8(const Case& problem) {
+  using ops::At;
+  const TensorDesc& input = problem.inputs[At::input];
+  // f16 has more digits than the sums of fp8's wgmma keep.
+  if (!is_fp8(problem) || input.dtype != DType::bf16)
+    return Support::no("its only quantised format is fp8 with a rounded bf16 input");
+  if (input.numel() <= max_unrounded_rows * input.shape.back())
+    return Support::no(text("up to {} rows are not rounded to fp8", max_unrounded_rows));
+  if (!takes_fp8_rows(input.dtype, input.shape.back()) ||
+      (problem.has(At::norm_weight) && !problem.inputs[At::norm_weight].constant)) {
+    return Support::no("it rounds rows that fit in registers, after a norm with a constant weight");
+  }
+  for (const std::size_t i : {At::input, At::scales, At::norm_weight}) {
+    if (problem.has(i) &&
+        (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < vector_bytes))
+      return Support::after_copy_of(i);
+  }
+  return Support::yes();
+}
 
 /// The checks of both kernels. N, or each half of it if gated, must be a multiple of
 /// `column_multiple`.
@@ -134,7 +195,11 @@ inline Support supports_gemm(const Case& problem, int column_multiple) {
   const auto fused = problem.op.as<ops::FusedLinear>();
   if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
   if (input.dtype == DType::f32) return Support::no("it takes f16 and bf16");
-  if (fused.norm_eps || problem.has(ops::At::scales)) return Support::no("it has no such fusion");
+  if (problem.has(ops::At::scales)) {
+    if (Support fp8 = supports_fp8(problem); !fp8.supported) return fp8;
+  } else if (fused.norm_eps) {
+    return Support::no("it has no such fusion");
+  }
   constexpr int64_t most = 1 << 24;
   const auto has_disjoint_rows = [](const TensorDesc& desc) {
     return Matrix(desc).stride >= desc.shape.back();
@@ -162,18 +227,62 @@ inline Support supports_gemm(const Case& problem, int column_multiple) {
   return Epilogue::supports(problem);
 }
 
-/// Registers `def` for each op that it serves. Its `prepare` must give a Launcher<Params>.
+/// The launches of either kernel.
 template <class Params>
-void add_gemm_kernel(KernelDefs& defs, const std::string& name, KernelDef def) {
+class Gemm {
+ public:
+  static Prepared prepare(const Case& problem, const Launcher<Params>& launcher) {
+    Gemm gemm;
+    gemm.gemm_ = launcher;
+    const int64_t rows = launcher.params.input.rows;
+    // As a norm of so many rows does.
+    gemm.gemm_.prefers_shared = 2 * rows > problem.gpu->multiprocessors;
+    launcher.load();
+    if (!is_fp8(problem)) return Prepared::of(gemm);
+    const TensorDesc& input = problem.inputs[ops::At::input];
+    const auto eps = problem.op.as<ops::FusedLinear>().norm_eps;
+    gemm.rounding_ =
+        fp8_row_quantizer(*problem.gpu, input.dtype, rows, input.shape.back(), eps.has_value());
+    gemm.rounding_.params.eps = static_cast<float>(eps.value_or(0));
+    gemm.rounding_.params.launches_next_early = rows <= problem.gpu->multiprocessors;
+    gemm.rounding_.prefers_shared =
+        gemm.gemm_.prefers_shared && gemm.rounding_.params.launches_next_early;
+    gemm.rounding_.load();
+    return Prepared::of(gemm, input.numel() + rows * sizeof(float));
+  }
+
+  static void launch(const Arguments& arguments, Stream stream) {
+    const auto& gemm = arguments.data<Gemm>();
+    Params params = gemm.gemm_.params;
+    const void* input = arguments.inputs[ops::At::input];
+    if (gemm.rounding_.kernel != nullptr) {
+      QuantizeParams rounding = gemm.rounding_.params;
+      rounding.input = std::exchange(input, arguments.scratch);
+      rounding.norm_weight = arguments.input<void>(ops::At::norm_weight);
+      rounding.values = static_cast<std::uint8_t*>(arguments.scratch);
+      rounding.scales = rounding.values + rounding.groups * rounding.size;
+      gemm.rounding_.launch(rounding, arguments.dependent, stream);
+      params.row_scales = static_cast<const float*>(rounding.scales);
+      params.column_scales = arguments.input<float>(ops::At::scales);
+    }
+    params.bind(arguments, input);
+    gemm.gemm_.launch(params, arguments.dependent, stream);
+  }
+
+ private:
+  Launcher<QuantizeParams> rounding_;
+  Launcher<Params> gemm_;
+};
+
+/// Registers `def` for each op that it serves. Its `prepare` must end in Gemm<Params>::prepare.
+template <class Params>
+void add_gemm_kernel(KernelDefs& defs, KernelDef def) {
+  def.launch = Gemm<Params>::launch;
   def.describe_fault = QkvWriter::describe_fault;
+  def.dependent_launch = true;
   for (const auto op : {ops::Linear::name, ops::FusedLinear::name, ops::FusedQkv::name}) {
-    defs.push_back(own_kernel<Params>(name, op, def));
-    defs.back().launch = [](const Arguments& arguments, Stream stream) {
-      const auto& launcher = arguments.data<Launcher<Params>>();
-      Params params = launcher.params;
-      params.bind(arguments);
-      launch_clusters(launcher, params.cluster, params, arguments.dependent, stream);
-    };
+    def.op = op;
+    defs.push_back(def);
   }
 }
 

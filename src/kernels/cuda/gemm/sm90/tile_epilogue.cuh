@@ -2,6 +2,7 @@
 
 #include "src/kernels/cuda/gemm/sm90/tile_params.cuh"
 #include "src/kernels/cuda/primitives/activate.cuh"
+#include "src/kernels/cuda/primitives/non_finite.cuh"
 #include "src/kernels/cuda/primitives/raw_vector.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
 
@@ -10,7 +11,7 @@ namespace runner::cuda::sm90 {
 /// One consumer warp's epilogue in tile_gemm.cuh. The warp has 16 rows of each 64-row band, and
 /// takes them in chunks of 32 columns. The residual arrives by TMA in boxes of shared memory, the
 /// results overwrite it there, and TMA stores each box as soon as it is complete.
-template <class T, int bands, int columns>
+template <class T, int bands, int columns, bool marks>
 class TileEpilogue {
  public:
   using Accumulators = float[bands][columns / 2];
@@ -88,6 +89,7 @@ class TileEpilogue {
 
   /// The block must not end while TMA reads its shared memory.
   __device__ void end() const {
+    if constexpr (marks) watch_.report(p_.non_finite);
     if (lane() == 0) tma_store_wait();
   }
 
@@ -159,7 +161,7 @@ class TileEpilogue {
   /// Takes `run` chunks at a time. The loop is not unrolled, so that `update` stays in the
   /// instruction cache.
   template <int run, class Update>
-  __device__ void finish_in_loop(const Accumulators& acc, const Update& update) const {
+  __device__ void finish_in_loop(const Accumulators& acc, const Update& update) {
 #pragma unroll 1
     for (int index = 0; index < chunks / run; ++index) {
       float bias[run][8];
@@ -191,7 +193,7 @@ class TileEpilogue {
   }
 
   template <class Round>
-  __device__ void store(int chunk, const Chunk& values, const Round& round) const {
+  __device__ void store(int chunk, const Chunk& values, const Round& round) {
     const int box = chunk / box_chunks;
     if (box >= 2 && chunk % box_chunks == 0 && p_.warp_boxes < boxes) {
       if (lane() == 0) tma_store_wait<1>();
@@ -200,6 +202,12 @@ class TileEpilogue {
     const auto word = [&](int i) { return round(values[2 * i], values[2 * i + 1]); };
     stmatrix(matrix_row(chunk, 0), {word(0), word(1), word(2), word(3)});
     stmatrix(matrix_row(chunk, 1), {word(4), word(5), word(6), word(7)});
+#pragma unroll
+    for (int half = 0; marks && half < 2; ++half) {
+      // Rows beyond the last come from stale shared memory.
+      if (row_of(box) + 8 * half + lane() / 4 < p_.rows)
+        watch_.add({word(half), word(2 + half), word(4 + half), word(6 + half)});
+    }
     if (chunk % box_chunks != box_chunks - 1 || !is_aligned()) return;
     fence_proxy_async();
     __syncwarp();
@@ -252,6 +260,7 @@ class TileEpilogue {
   unsigned residual_phase_ = 0;
   int row_ = 0;
   int column_ = 0;
+  NonFiniteWatch<T> watch_;
 };
 
 }  // namespace runner::cuda::sm90

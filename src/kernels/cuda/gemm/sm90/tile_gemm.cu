@@ -31,7 +31,9 @@ __global__ void __launch_bounds__(sum_threads) sum_splits(const __grid_constant_
   apply_named_activation(p.activation, values);
   if (!p.residual_first) add(values, residual, first);
   apply_steps(p.activation.then, values);
-  RawVector<T, sum_width>::of(values).store(static_cast<T*>(p.output) + first);
+  const auto rounded = RawVector<T, sum_width>::of(values);
+  rounded.store(static_cast<T*>(p.output) + first);
+  mark_non_finite<T>(rounded.words, p.non_finite);
 }
 
 struct Ready {
@@ -40,6 +42,7 @@ struct Ready {
   int box_columns = 0;
   Launcher<TileGemmParams> tiles{};
   Launcher<TileResults> sum{};
+  TileGemmKernel marking = nullptr;
 };
 
 std::size_t scratch_bytes(const policy::GemmSizes& sizes, const policy::Tiling& tiling) {
@@ -128,9 +131,14 @@ Prepared TileGemm::prepare(const Case& problem, const Choice& choice) const {
 
   Ready ready{*this, tiling.columns, memory.box_columns};
   with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
-    ready.tiles = {tile_gemm_for<T>(tiling.rows / (tiling.cooperative ? 2 : 1), tiling.columns),
-                   p.order.blocks(), 3 * warpgroup_threads, static_cast<std::size_t>(memory.bytes),
-                   p};
+    const int group_rows = tiling.rows / (tiling.cooperative ? 2 : 1);
+    ready.marking = tile_gemm_for<T, true>(group_rows, tiling.columns);
+    ready.tiles = {tile_gemm_for<T, false>(group_rows, tiling.columns),
+                   p.order.blocks(),
+                   3 * warpgroup_threads,
+                   static_cast<std::size_t>(memory.bytes),
+                   p,
+                   tiling.cluster};
     ready.sum = {sum_splits<T>, blocks_for(sizes.rows * sizes.columns, sum_threads * sum_width),
                  sum_threads};
   });
@@ -146,6 +154,7 @@ void TileGemm::launch(const Arguments& arguments, Stream stream) {
   p.bias = arguments.input<void>(2);
   p.residual = arguments.input<void>(3);
   p.output = arguments.outputs[0];
+  p.non_finite = arguments.non_finite;
   p.partials = p.splits > 1 ? static_cast<float*>(arguments.scratch) : nullptr;
 
   const auto input_map = [&](int box_rows) {
@@ -165,7 +174,7 @@ void TileGemm::launch(const Arguments& arguments, Stream stream) {
   // The kernel prefetches this map, even where it has no use for it.
   p.output_map = gemm.sizes.has_aligned_rows() ? result_map(p.output) : p.weight_map;
   if (p.residual != nullptr) p.residual_map = result_map(p.residual);
-  launch_clusters(ready.tiles, p.cluster, p, arguments.dependent, stream);
+  launch_marking(ready.tiles, ready.marking, p, arguments, stream);
   if (p.splits > 1) ready.sum.launch(p, arguments.dependent, stream);
 }
 

@@ -22,7 +22,7 @@ struct TileBarriers {
 };
 
 /// Shared memory holds the barriers, the warps' biases, the stages, and the warps' boxes.
-template <class T, int bands, int columns>
+template <class T, int bands, int columns, bool marks>
 class TileGemmBlock {
  public:
   static constexpr int threads = 3 * warpgroup_threads;
@@ -150,7 +150,7 @@ class TileGemmBlock {
   }
 
  private:
-  using Epilogue = TileEpilogue<T, bands, columns>;
+  using Epilogue = TileEpilogue<T, bands, columns, marks>;
 
   static constexpr int tile_k = tma_box_width;
   static constexpr int row_bytes = tile_k * sizeof(T);
@@ -208,11 +208,11 @@ class TileGemmBlock {
   int stage_bytes_;
 };
 
-template <class T, int bands, int columns>
+template <class T, int bands, int columns, bool marks>
 __global__ void __launch_bounds__(3 * warpgroup_threads, 1)
     tile_gemm(const __grid_constant__ TileGemmParams p) {
   extern __shared__ __align__(swizzle_bytes) char tile_memory[];
-  const TileGemmBlock<T, bands, columns> block(p, tile_memory);
+  const TileGemmBlock<T, bands, columns, marks> block(p, tile_memory);
   block.init();
   const int warp = uniform_warp();
   if (warp < 4) {
@@ -236,11 +236,12 @@ __global__ void __launch_bounds__(3 * warpgroup_threads, 1)
 using TileGemmKernel = void (*)(TileGemmParams);
 
 /// The kernel in which a warpgroup takes so many rows and columns.
-template <class T>
+template <class T, bool marks>
 TileGemmKernel tile_gemm_for(int rows, int columns) {
   TileGemmKernel found = nullptr;
   const auto offer = [&]<int bands, int... widths>() {
-    ((rows == bands* wgmma_rows&& columns == widths ? found = tile_gemm<T, bands, widths> : found),
+    ((rows == bands* wgmma_rows&& columns == widths ? found = tile_gemm<T, bands, widths, marks>
+                                                    : found),
      ...);
   };
   offer.template operator()<1, 64, 96, 128, 160, 192, 256>();
@@ -250,7 +251,9 @@ TileGemmKernel tile_gemm_for(int rows, int columns) {
   return found;
 }
 
-// Each type has a file of its own, so that they compile side by side.
-extern template TileGemmKernel tile_gemm_for<__nv_bfloat16>(int rows, int columns);
+// These have files of their own, so that they compile side by side.
+extern template TileGemmKernel tile_gemm_for<__nv_bfloat16, false>(int rows, int columns);
+extern template TileGemmKernel tile_gemm_for<__half, true>(int rows, int columns);
+extern template TileGemmKernel tile_gemm_for<__nv_bfloat16, true>(int rows, int columns);
 
 }  // namespace runner::cuda::sm90

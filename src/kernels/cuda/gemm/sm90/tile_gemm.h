@@ -39,6 +39,7 @@ inline KernelDef tile_gemm_kernel(KernelDef def, TileGemm (*describe)(const Case
     return describe(problem).prepare(problem, choice);
   };
   def.launch = TileGemm::launch;
+  def.marks_non_finite = true;
   def.dependent_launch = true;
   return def;
 }

@@ -2,6 +2,6 @@
 
 namespace runner::cuda::sm90 {
 
-template TileGemmKernel tile_gemm_for<__nv_bfloat16>(int rows, int columns);
+template TileGemmKernel tile_gemm_for<__nv_bfloat16, false>(int rows, int columns);
 
 }  // namespace runner::cuda::sm90

@@ -16,7 +16,8 @@ struct TileResults {
   const void* bias = nullptr;
   const void* residual = nullptr;
   void* output = nullptr;
-  float* partials = nullptr;  ///< [splits, rows, columns], if K is split.
+  float* partials = nullptr;            ///< [splits, rows, columns], if K is split.
+  std::uint32_t* non_finite = nullptr;  ///< See `Arguments::non_finite`.
 };
 
 struct TileGemmParams : TileResults {
