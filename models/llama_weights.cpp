@@ -102,8 +102,10 @@ LlamaWeights load_weights(const Context& context, const LlamaConfig& config,
     const std::string stored = config.tie_word_embeddings ? table : "lm_head";
     weights.head = loader.joined("lm_head", {{stored, words, shard.padded(words)}}, hidden, false);
   }
+  // In f32, an int8 head would be the only weight of an fp8 model that each run dequantises.
+  const bool keeps_head = config.quantization == Quantization::fp8 && config.dtype == DType::f32;
   // The logits suffer most from coarse weights, so the head is never coarser than int8.
-  if (config.quantization != Quantization::none) {
+  if (config.quantization != Quantization::none && !keeps_head) {
     weights.head = loader.quantized(
         weights.head.value_or(Module{"lm_head", weights.embedding.weight, {}}), Quantization::int8);
   }

@@ -107,6 +107,16 @@ TEST(QuantisedOnAGpu, EachFormatIsReadInPlaceAtAnyNumberOfRows) {
   }
 }
 
+TEST(QuantisedOnAGpu, Fp8NeedsNoWorkspaceForFewRowsIfThereIsNone) {
+  SKIP_WITHOUT_GPU();
+  const Context own({.device = Device::cuda(), .workspace_limit = 256});
+  Graph graph;
+  const Value weight = graph.constant("w", normal({64, 512}, 1).cpu(DType::bf16));
+  graph.output("y", graph.add(ops::Linear{}, {graph.input("x", DType::bf16, {20, 512}), weight}));
+  const Plan plan = OpsRunner(own, quantize_linears(own, graph, Quantization::fp8)).setup_for({});
+  EXPECT_EQ(plan.workspace_bytes(), 0);
+}
+
 TEST_P(Quantised, Int4TakesTheLargestGroupThatFitsAndElseInt8) {
   for (const auto& [columns, groups] :
        std::map<std::int64_t, std::int64_t>{{384, 3}, {576, 9}, {96, 3}}) {

@@ -88,9 +88,11 @@ class VerifyProbe : public Observer {
     const KernelNode& node = watched_.plan.nodes[event.index];
     try {
       const std::string problem = difference(event, false);
+      if (problem.empty()) return;
+      if (!quantizes_input(*node.source)) throw Error(Code::probe, problem);
       // A fused kernel may or may not round its input to fp8.
-      if (!problem.empty() && (!quantizes_input(*node.source) || !difference(event, true).empty()))
-        throw Error(Code::probe, problem);
+      if (const std::string rounded = difference(event, true); !rounded.empty())
+        fail(Code::probe, "{}; and with the input rounded to fp8, {}", problem, rounded);
     } catch (const Error& error) {
       // A bad index, which `check()` reports.
       if (error.code() == Code::data) return;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/kernels/cuda/gemm/epilogue.cuh"
+#include "src/kernels/cuda/gemm/few_rows.cuh"
 #include "src/kernels/cuda/quant/unpack.cuh"
 
 // The parameters of cuda.matvec, and how it stages its input in shared memory.
@@ -19,34 +19,9 @@ __host__ __device__ constexpr int stage_vectors(WeightFormat format) {
   return warp_k_vectors * expansion(format) + 4;
 }
 
-struct Params {
-  int rows = 0;
-  int stage_rows = 1;        ///< Staged rows per warp, including one for the norm's weight.
-  int vectors = 0;           ///< 16-byte vectors in a row of the weight.
-  int groups = 1;            ///< int4 groups in a row of the weight.
-  int group_shift = 0;       ///< log2 of the vectors in a group.
-  int64_t input_stride = 0;  ///< In vectors.
-  int64_t weight_stride = 0;
-  bool normed = false;
-  bool has_f32_scales = false;
-  bool constant_weight = false;
-  float eps = 0;
-  float inverse_k = 0;
-  const uint4* input = nullptr;
-  const uint4* weight = nullptr;
-  const uint4* norm_weight = nullptr;
-  const void* scales = nullptr;
-  const std::uint8_t* zero_points = nullptr;
-  Epilogue epilogue{};
-
-  void bind(const Arguments& arguments) {
-    input = arguments.input<uint4>(ops::At::input);
-    weight = arguments.input<uint4>(ops::At::weight);
-    norm_weight = arguments.input<uint4>(ops::At::norm_weight);
-    scales = arguments.input<void>(ops::At::scales);
-    zero_points = arguments.input<std::uint8_t>(ops::At::zero_points);
-    epilogue.bind(arguments);
-  }
+struct Params : FewRowOperands {
+  int stage_rows = 1;   ///< Staged rows per warp, including one for the norm's weight.
+  int group_shift = 0;  ///< log2 of the vectors in an int4 group.
 };
 
 /// Stages a warp's part of the input in shared memory. A fused rms_norm needs no extra pass: its

@@ -29,6 +29,11 @@ struct QuantizeParams {
 /// Whether `fp8_row_quantizer` takes rows of this length.
 bool takes_fp8_rows(DType dtype, int64_t size);
 
+/// The room for such rows, followed by their scales.
+inline std::size_t fp8_rows_bytes(int64_t rows, int64_t size) {
+  return rows * (size + sizeof(float));
+}
+
 /// Rounds contiguous rows to fp8, with an f32 scale for each, as the inputs of GEMMs need in each
 /// run. A norm's weight must be a constant.
 Launcher<QuantizeParams> fp8_row_quantizer(const GpuInfo& gpu, DType dtype, int64_t rows,

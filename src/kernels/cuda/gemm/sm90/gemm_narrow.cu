@@ -8,6 +8,7 @@
 //   weight. Partial sums go through DSMEM to the block that owns their rows, where all 8 warps
 //   reduce them and run the epilogue.
 #include "src/kernels/cuda/gemm/sm90/operands.cuh"
+#include "src/kernels/cuda/primitives/non_finite.cuh"
 
 namespace runner::cuda::sm90 {
 namespace {
@@ -22,6 +23,12 @@ struct Params : GemmParams {
   Divisor row_tiles{};
   /// How many of a tile's rows each block of a cluster reduces and stores.
   Divisor epilogue_rows{};
+  std::uint32_t* non_finite = nullptr;
+
+  void bind(const Arguments& arguments, const void* data) {
+    GemmParams::bind(arguments, data);
+    non_finite = arguments.non_finite;
+  }
 };
 
 using Memory = policy::NarrowMemory;
@@ -188,6 +195,10 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
     }
     if constexpr (fp8) p.scale(x, row_offset + row, column);
     epilogue.finish(row_offset + row, column, own, x);
+    if (p.non_finite != nullptr) {
+      for (const auto& half : x)
+        mark_non_finite<T>(RawVector<T, width>::of(half).words, p.non_finite);
+    }
     row = next;
   }
 }
@@ -240,7 +251,8 @@ void add_split_k_gemm_kernel(KernelDefs& defs) {
                                  .priority = 16,
                                  .supports = supports,
                                  .choices = choices,
-                                 .prepare = prepare});
+                                 .prepare = prepare,
+                                 .marks_non_finite = true});
 }
 
 }  // namespace runner::cuda::sm90

@@ -208,9 +208,9 @@ inline Support supports_gemm(const Case& problem, int column_multiple) {
       weight.shape[1] > most || input.numel() / weight.shape[1] > most) {
     return Support::no("a size is 0, or too large");
   }
-  // ONNX files store weights as [K, N]. No kernel that takes that layout has the gate.
-  if (fused.gate && problem.inputs[ops::At::weight].constant && !weight.is_contiguous() &&
-      !has_vector_rows(weight)) {
+  // ONNX files store weights as [K, N]. No kernel that takes that layout has the gate or fp8.
+  if ((fused.gate || is_fp8(problem)) && problem.inputs[ops::At::weight].constant &&
+      !weight.is_contiguous() && !has_vector_rows(weight)) {
     return Support::after_copy_of(ops::At::weight);
   }
   if (!has_vector_rows(weight) || !has_disjoint_rows(weight) ||
@@ -248,7 +248,7 @@ class Gemm {
     gemm.rounding_.prefers_shared =
         gemm.gemm_.prefers_shared && gemm.rounding_.params.launches_next_early;
     gemm.rounding_.load();
-    return Prepared::of(gemm, input.numel() + rows * sizeof(float));
+    return Prepared::of(gemm, fp8_rows_bytes(rows, input.shape.back()));
   }
 
   static void launch(const Arguments& arguments, Stream stream) {

@@ -25,17 +25,10 @@ WeightFormat format_of(const Case& problem) {
                                   : WeightFormat::int4;
 }
 
-int64_t rows_of(const Case& problem) {
-  const TensorDesc& input = problem.inputs[At::input];
-  return input.numel() / std::max<int64_t>(input.shape.back(), 1);
-}
-
-int vectors_of(const TensorDesc& weight) {
-  return static_cast<int>(weight.shape[1] * size_of(weight.dtype) / vector_bytes);
-}
-
-int groups_of(const Case& problem) {
-  return problem.has(At::scales) ? static_cast<int>(problem.inputs[At::scales].shape[1]) : 1;
+Params params_of(const Case& problem) {
+  Params p{{problem, band_pairs}};
+  p.spans = divide_up(p.vectors, span_vectors);
+  return p;
 }
 
 /// How many clusters the GPU holds with one block on each SM.
@@ -53,17 +46,12 @@ int clusters_in_wave(int cluster) {
   return std::max(count, 1);
 }
 
-/// The launch in which `cluster` blocks, and at most `warp_splits` warps of each, split K. It lacks
-/// the kernel, and what is no matter of tiling.
-Launcher<Params> tiled(const Case& problem, int cluster, int warp_splits) {
+/// The launch in which `cluster` blocks, and `warp_splits` warps of each, split K. It lacks the
+/// kernel.
+Launcher<Params> tiled(const Case& problem, Params p, int cluster, int warp_splits) {
   const int each = expansion(format_of(problem));
-  Params p{.rows = static_cast<int>(rows_of(problem)),
-           .vectors = vectors_of(problem.inputs[At::weight]),
-           .cluster = Divisor(cluster),
-           .warp_splits = Divisor(warp_splits),
-           .normed = problem.op.as<ops::FusedLinear>().norm_eps.has_value(),
-           .epilogue = Epilogue(problem, band_pairs)};
-  p.spans = divide_up(p.vectors, span_vectors);
+  p.cluster = Divisor(cluster);
+  p.warp_splits = Divisor(warp_splits);
   const auto bands = divide_up<int64_t>(p.epilogue.pairs(), band_pairs);
   const int64_t wave = clusters_in_wave(cluster);
   const int64_t tiles =
@@ -103,12 +91,12 @@ double cycles(const Case& problem, const Launcher<Params>& launcher) {
 }
 
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  const int spans = divide_up(vectors_of(problem.inputs[At::weight]), span_vectors);
+  const Params p = params_of(problem);
   std::vector<std::pair<double, Choice>> timed;
-  for (int cluster = 1; cluster <= std::min(spans, max_cluster_blocks); cluster *= 2) {
+  for (int cluster = 1; cluster <= std::min(p.spans, max_cluster_blocks); cluster *= 2) {
     for (int splits = 1; splits <= warps; splits *= 2) {
-      const Launcher<Params> launcher = tiled(problem, cluster, splits);
-      if (launcher.shared_bytes > lone_bytes || splits / 2 * cluster >= spans) continue;
+      const Launcher<Params> launcher = tiled(problem, p, cluster, splits);
+      if (launcher.shared_bytes > lone_bytes || splits / 2 * cluster >= p.spans) continue;
       timed.emplace_back(cycles(problem, launcher),
                          Choice{text("cluster{}_warps{}", cluster, splits), {cluster, splits}});
     }
@@ -120,62 +108,36 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   return all;
 }
 
-Support supports_quantised(const Case& problem) {
-  const TensorDesc& weight = problem.inputs[At::weight];
-  const int groups = groups_of(problem);
-  if (problem.inputs[At::scales].numel() > INT32_MAX) return Support::no("a size is above 32 bits");
-  if (groups == 1 && weight.dtype == DType::f8e4m3)
-    return Support::no("the other kernels are faster for fp8 without groups");
-  if (groups != 1 && (vectors_of(weight) % (groups * step_vectors) != 0 ||
-                      problem.inputs[At::scales].dtype != problem.inputs[At::input].dtype))
-    return Support::no("it takes groups that are multiples of 64 bytes");
-  for (const std::size_t i : {At::scales, At::zero_points}) {
-    if (problem.has(i) && !problem.inputs[i].is_contiguous()) return Support::after_copy_of(i);
-  }
-  return Support::yes();
-}
-
-bool is_fastest(const Case& problem) {
-  const bool is_large = std::min(problem.inputs[At::weight].shape[0],
-                                 problem.inputs[At::input].shape.back()) >= least_large_side;
+bool is_fastest(const Case& problem, const Params& p) {
+  const bool is_large =
+      std::min<int64_t>(p.epilogue.columns, problem.inputs[At::input].shape.back()) >=
+      least_large_side;
   const WeightFormat format = format_of(problem);
   if (format == WeightFormat::dense) return is_large;
   // cuda.matvec takes no groups of 8-bit weights.
-  return (format != WeightFormat::int4 && groups_of(problem) > 1) ||
-         rows_of(problem) > (is_large ? 1 : 2);
+  return (format != WeightFormat::int4 && p.groups > 1) || p.rows > (is_large ? 1 : 2);
 }
 
 Support supports(const Case& problem) {
-  const TensorDesc& input = problem.inputs[At::input];
-  const TensorDesc& weight = problem.inputs[At::weight];
+  const DType dtype = problem.inputs[At::input].dtype;
   if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
-  if (input.dtype == DType::f32) return Support::no("it takes f16 and bf16");
-  if (input.numel() == 0 || rows_of(problem) > max_rows)
-    return Support::no(text("it takes up to {} rows", max_rows));
-  if (weight.numel() == 0 || !has_vector_rows(weight) || weight.shape[1] > INT32_MAX / 64 ||
-      weight.shape[0] > INT32_MAX / 4) {
-    return Support::no("the weight's rows must be whole, aligned 16-byte vectors");
-  }
-  if (problem.op.as<ops::FusedLinear>().norm_eps && input.dtype == DType::f16)
-    return Support::no("an input that is not yet normalised may leave the range of f16");
-  if (!problem.has(At::scales) && rows_of(problem) > max_matvec_rows)
-    return Support::no(text("it takes up to {} rows without scales", max_matvec_rows));
-  if (problem.has(At::scales)) {
-    if (Support quantised = supports_quantised(problem); !quantised.supported) return quantised;
-  }
-  if (!has_vector_rows(input) || axes_loop<1>({&input}, 0, input.rank() - 1).rank > 1)
-    return Support::after_copy_of(At::input);
-  if (problem.has(At::norm_weight) && !has_vector_rows(problem.inputs[At::norm_weight]))
-    return Support::after_copy_of(At::norm_weight);
-  if (Support epilogue = Epilogue::supports(problem); !epilogue.supported) return epilogue;
-  const int distance = Epilogue(problem, band_pairs).distance;
-  if ((distance != 1 && distance % band_pairs != 0) || weight.shape[0] < 2 * band_pairs ||
-      weight.strides[0] < weight.shape[1]) {
+  if (dtype == DType::f32) return Support::no("it takes f16 and bf16");
+  Support support =
+      FewRowOperands::supports(problem, problem.has(At::scales) ? max_rows : max_matvec_rows);
+  if (!support.supported) return support;
+  const Params p = params_of(problem);
+  if (p.groups == 1 && format_of(problem) == WeightFormat::fp8)
+    return Support::no("the other kernels are faster for fp8 without groups");
+  if (p.groups != 1 &&
+      (p.vectors % (p.groups * step_vectors) != 0 || problem.inputs[At::scales].dtype != dtype))
+    return Support::no("it takes groups that are multiples of 64 bytes");
+  if ((p.epilogue.distance != 1 && p.epilogue.distance % band_pairs != 0) ||
+      p.epilogue.columns < 2 * band_pairs || p.weight_stride < p.vectors) {
     return Support::no(text("it takes distinct rows of the weight, {} at a time", band_pairs));
   }
-  if (choices(problem, 1).empty()) return Support::no("its tiles do not fit in shared memory");
-  Support support = Support::yes();
-  support.reluctant = !is_fastest(problem);
+  if (p.vectors > 1 << 20 || choices(problem, 1).empty())
+    return Support::no("its tiles do not fit in shared memory");
+  support.reluctant = !is_fastest(problem, p);
   return support;
 }
 
@@ -190,27 +152,16 @@ auto kernel_for(WeightFormat format, bool grouped) {
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, SIZE_MAX), choice);
-  const TensorDesc& input = problem.inputs[At::input];
-  const TensorDesc& weight = problem.inputs[At::weight];
-  const auto in_vectors = [](const TensorDesc& desc, int64_t stride) {
-    return stride * static_cast<int64_t>(size_of(desc.dtype)) / vector_bytes;
-  };
-  Launcher<Params> launcher =
-      tiled(problem, static_cast<int>(choice.data[0]), static_cast<int>(choice.data[1]));
+  Launcher<Params> launcher = tiled(problem, params_of(problem), static_cast<int>(choice.data[0]),
+                                    static_cast<int>(choice.data[1]));
   Params& p = launcher.params;
-  p.input_stride =
-      in_vectors(input, axes_loop<1>({&input}, 0, input.rank() - 1).inner_strides()[0]);
-  p.weight_stride = in_vectors(weight, weight.strides[0]);
-  p.groups = groups_of(problem);
   if (p.groups > 1) p.group_steps = Divisor(p.vectors / p.groups / step_vectors);
-  p.eps = static_cast<float>(problem.op.as<ops::FusedLinear>().norm_eps.value_or(0));
-  p.inverse_k = 1 / static_cast<float>(input.shape.back());
-  p.constant_weight = true;
-  for (const std::size_t i : {At::weight, At::scales, At::zero_points, At::norm_weight})
-    p.constant_weight = p.constant_weight && (!problem.has(i) || problem.inputs[i].constant);
-  p.has_f32_scales = problem.has(At::scales) && problem.inputs[At::scales].dtype == DType::f32;
-  launcher.kernel = with_half_type(
-      input.dtype, [&]<class T>(T) { return kernel_for<T>(format_of(problem), p.groups > 1); });
+  // The norm's weight is prefetched too.
+  if (problem.has(At::norm_weight) && !problem.inputs[At::norm_weight].constant)
+    p.constant_weight = false;
+  launcher.kernel = with_half_type(problem.inputs[At::input].dtype, [&]<class T>(T) {
+    return kernel_for<T>(format_of(problem), p.groups > 1);
+  });
   // A launch that starts early puts two blocks on an SM that its predecessor leaves free, and those
   // take twice as long. A GEMM with a norm usually follows one without, which leaves none free.
   if (!p.normed && std::cmp_less_equal(launcher.blocks, problem.gpu->multiprocessors))

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/kernels/cuda/gemm/epilogue.cuh"
+#include "src/kernels/cuda/gemm/few_rows.cuh"
 #include "src/kernels/cuda/primitives/tma.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
 #include "src/kernels/cuda/quant/unpack.cuh"
@@ -33,10 +33,8 @@ struct Barriers {
   DsmemBarrier dsmem;
 };
 
-struct Params {
+struct Params : FewRowOperands {
   CUtensorMap weight_map{};
-  int rows = 0;
-  int vectors = 0;  ///< In a row of the weight.
   int spans = 0;
   int stages = 0;
   int tile_bands = 0;  ///< A cluster has this many, and the first `longer_tiles` one more.
@@ -45,40 +43,21 @@ struct Params {
   Divisor warp_splits{1};  ///< Warps that split a block's part of K.
   int busy_warps = 0;
   Divisor owner_pairs{1};  ///< The most pairs that one block of a cluster adds up.
-  int team_bits = 0;       ///< log2 of the threads that stage one row of the input.
-  int stage_stride = 0;    ///< In vectors, like the next two.
-  int64_t input_stride = 0;
-  int64_t weight_stride = 0;
-  /// Offsets in shared memory, which starts with the warps' rings.
+  int team_bits = 0;       ///< log2 of the threads that prepare one row of the input.
+  int stage_stride = 0;    ///< The vectors from one staged row to the next.
+  /// In vectors of shared memory, which starts with the warps' rings.
   int input_offset = 0;
   int norm_offset = 0;
   int partials_offset = 0;
   int barriers_offset = 0;
-  int groups = 1;
   Divisor group_steps{1 << 30};
-  bool normed = false;
-  bool has_f32_scales = false;
-  bool constant_weight = false;
-  float eps = 0;
-  float inverse_k = 0;
-  const uint4* input = nullptr;
-  const uint4* norm_weight = nullptr;
-  const void* scales = nullptr;
-  const std::uint8_t* zero_points = nullptr;
-  Epilogue epilogue{};
 
   void bind(const Arguments& arguments) {
-    input = arguments.input<uint4>(ops::At::input);
-    constexpr int words = vector_bytes / 2;
-    weight_map = tiled_tensor_map({arguments.inputs[ops::At::weight],
-                                   2,
-                                   {int64_t{vectors} * words, epilogue.columns},
-                                   {weight_stride * words}},
-                                  {band_pairs}, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
-    norm_weight = arguments.input<uint4>(ops::At::norm_weight);
-    scales = arguments.input<void>(ops::At::scales);
-    zero_points = arguments.input<std::uint8_t>(ops::At::zero_points);
-    epilogue.bind(arguments);
+    constexpr int64_t words = vector_bytes / 2;
+    FewRowOperands::bind(arguments);
+    weight_map =
+        tiled_tensor_map({weight, 2, {vectors * words, epilogue.columns}, {weight_stride * words}},
+                         {band_pairs}, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
   }
 };
 
