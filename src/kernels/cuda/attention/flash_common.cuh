@@ -188,7 +188,9 @@ struct OnlineSoftmax {
         visit(scores[i / 2 / rows][2 * half + i % 2], softmax[half]);
       }
     };
-    if (fmaxf(fabsf(softmax[0].row_max), fabsf(softmax[rows - 1].row_max)) > most_fused_maximum) {
+    // For a few keys, the branch would cost more than it saves.
+    if (key_groups <= 2 ||
+        fmaxf(fabsf(softmax[0].row_max), fabsf(softmax[rows - 1].row_max)) > most_fused_maximum) {
       for_each([&](float& score, const OnlineSoftmax&) { score = __fmul_rn(score, scale); });
       scale = 1;
     }

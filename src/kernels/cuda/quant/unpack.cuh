@@ -122,18 +122,13 @@ inline constexpr int largest_exponent = std::is_same_v<T, __half> ? 15 : 127;
 template <class T>
 inline constexpr float integer_unit = std::is_same_v<T, __half> ? 0x1p-9F : 0x1p-6F;
 
-/// Unpacks two int8 values, each plus 128 and in 16 bits, as multiples of `integer_unit`.
-template <class T>
-__device__ Word unpack_int8_pair(Word biased) {
-  constexpr Word minus_128 = std::is_same_v<T, __half> ? 0xB400B400 : 0xC000C000;
-  return multiply_add<T>(biased, power_pair<T>(largest_exponent<T>), minus_128);
-}
-
 /// Unpacks eight int8 values, in order, as multiples of `integer_unit`.
 template <class T>
 __device__ uint4 unpack_int8(Word first, Word second) {
   const auto pair = [](Word bytes, Word selector) {
-    return unpack_int8_pair<T>(__byte_perm(bytes ^ 0x80808080U, 0, selector));
+    constexpr Word minus_128 = std::is_same_v<T, __half> ? 0xB400B400 : 0xC000C000;
+    return multiply_add<T>(__byte_perm(bytes ^ 0x80808080U, 0, selector),
+                           power_pair<T>(largest_exponent<T>), minus_128);
   };
   return {pair(first, 0x4140), pair(first, 0x4342), pair(second, 0x4140), pair(second, 0x4342)};
 }

@@ -240,9 +240,6 @@ __global__ void __launch_bounds__(threads, (Layout{format, tile_rows}.blocks_per
     cp_async_wait<0>();  // For an id that names no expert, the input's copies are still under way.
     __syncthreads();
     float2 affine[2]{state.affine[own_row], state.affine[own_row + 8]};
-    if (layout.format == Format::int8 && p.scales_sums) {
-      for (float2& own : affine) own.x /= integer_unit<T>;
-    }
     if constexpr (layout.format == Format::fp8) {
       for (int half = 0; half < 2; ++half) affine[half].y += unpacker.poison(half);
     }

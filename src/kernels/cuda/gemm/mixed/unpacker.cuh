@@ -26,8 +26,7 @@ class Unpacker {
     pieces_left_ -= pieces;
   }
 
-  /// Unpacks a piece from one or two vectors of each row. Without `scales`, int8 comes out in
-  /// multiples of `integer_unit`.
+  /// Unpacks a piece from one or two vectors of each row.
   template <bool scales, int vectors>
   __device__ void unpack(const uint4 (&stored)[vectors][2], uint4* fragments) {
 #pragma unroll
@@ -130,9 +129,7 @@ class Unpacker {
   [[nodiscard]] __device__ Word eight_bits(Word low, Word high, int half) {
     const Word extended = permute_bytes(low, high, lane_ * 0x2222U + 0x9180U);
     Word value = 0;
-    if constexpr (format == Format::int8 && !scales) {
-      value = unpack_int8_pair<T>((extended ^ 0x00800080U) & 0x00FF00FFU);
-    } else if constexpr (format == Format::int8) {
+    if constexpr (format == Format::int8) {
       value = subtract<T>(insert_bits(extended, 0x007F007F, magic_bias<T>),
                           insert_bits(extended, 0x00800080, magic_bias<T>));
     } else {
