@@ -152,6 +152,8 @@ SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
       params,
       cluster};
   attention_.load();
+  const int64_t wave = int64_t{blocking.resident_warps()} * problem.gpu->multiprocessors;
+  starts_early_ = int64_t{attention_.blocks} * tiling.warps < 2 * wave;
   if (params.splits == cluster && params.extra_splits == 0) return;
   combine_ = {
       blocking.combining,
@@ -169,7 +171,7 @@ void SplitKvDecode::launch(const Arguments& arguments, Stream stream) const {
   auto* scratch = static_cast<char*>(arguments.scratch);
   params.partials = reinterpret_cast<float*>(scratch + partials_offset_);
   params.split_ranges = reinterpret_cast<int2*>(scratch + ranges_offset_);
-  attention_.launch(params, arguments.dependent, stream);
+  attention_.launch(params, arguments.dependent && starts_early_, stream);
   if (combine_.kernel != nullptr) combine_.launch(params, arguments.dependent, stream);
 }
 

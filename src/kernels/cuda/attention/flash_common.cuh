@@ -255,6 +255,9 @@ class SplitKvDecode {
   std::size_t partials_offset_;
   std::size_t ranges_offset_;
   std::size_t scratch_bytes_;
+  /// A kernel that starts early keeps its predecessor's split of the SMs' memory. After a GEMM,
+  /// that leaves too little L1 cache for the loads in flight, which a long kernel cannot afford.
+  bool starts_early_ = true;
 };
 
 /// Launches the kernel of attention_tiled.cuh.

@@ -13,7 +13,7 @@
 //   of its own.
 // - Warps: four producer warps load those three and the key mask. Each consumer warpgroup owns 64
 //   queries. It starts Q * K^T of one tile and P * V of the tile before, and computes the softmax
-//   of the first while the second runs.
+//   of the first while the second runs. The warpgroups take turns at starting their MMAs.
 namespace runner::cuda::sm90 {
 
 template <class T, policy::AttentionTile tile>
