@@ -25,6 +25,7 @@ struct Params : GemmParams {
   Divisor epilogue_rows{};
   std::uint32_t* non_finite = nullptr;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it is called by its own type.
   void bind(const Arguments& arguments, const void* data) {
     GemmParams::bind(arguments, data);
     non_finite = arguments.non_finite;

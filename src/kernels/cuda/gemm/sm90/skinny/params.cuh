@@ -52,6 +52,7 @@ struct Params : FewRowOperands {
   int barriers_offset = 0;
   Divisor group_steps{1 << 30};
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it is called by its own type.
   void bind(const Arguments& arguments) {
     constexpr int64_t words = vector_bytes / 2;
     FewRowOperands::bind(arguments);
