@@ -34,7 +34,7 @@ two correct runs drift far apart, so -fp8 is judged by each kernel of one layer 
   --launches N    Launches in each of the ten batches (default: 20)
   --tune          Measure the kernels' choices first, and also give the time without that
   --no-error      Leave out the f32 run
-  --overflow      Also time it with the overflow check on, and give the error of that too
+  --overflow      Also time it with the overflow check on, which must change no bit
 
 Example: opsrunner_workloads llama1b-decode-b1 bert-b1 --json
 )";
@@ -196,9 +196,10 @@ bool run_all(const Flags& flags) {
         result["overflow_ms"] = std::round(checked.ms * 1e4) / 1e4;
         line += text("   with the overflow check {:.4f} ms ({:+.1f}%)", checked.ms,
                      100 * (checked.ms / timed.ms - 1));
-        // Under the check, a region of rows runs as its ops, which may add up in another order.
-        if (relative_error(checked.output, timed.output) != 0) line += ", with other bits";
-        add_error("overflow_error", checked);
+        if (relative_error(checked.output, timed.output) != 0) {
+          line += ", WHICH CHANGES THE RESULT";
+          sound = false;
+        }
       }
       results[workload.name] = std::move(result);
       (flags.json ? std::cerr : std::cout) << line << '\n' << std::flush;

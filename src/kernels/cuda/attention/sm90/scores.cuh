@@ -110,7 +110,7 @@ struct RowWeights {
       maxima[half] = growth > slack ? found : maxima[half];
       offsets[half] = maxima[half] * p.to_log2;
     }
-    // That is also so for a row whose keys a type's lowest value has all masked so far.
+    // A huge maximum is subtracted before scaling. A mask of a type's lowest value gives one too.
     if (fmaxf(fabsf(offsets[0]), fabsf(offsets[1])) > most_fused_maximum) {
       offsets[0] = offsets[1] = 0;
 #pragma unroll

@@ -29,11 +29,11 @@ Support supports(const Case& problem) {
   const Weight weight(problem, false);
   const bool may_round_input = problem.inputs[At::scales].dtype == DType::f32;
   const bool is_sm90 = problem.gpu->compute_capability == 90;
-  // cuBLASLt has the scales of `scaled_linear` on sm_90 alone, and only for aligned results.
   const TensorDesc& input = problem.inputs[At::input];
   const bool has_own_kernel = input.dtype == DType::bf16 && takes_fp8_rows(input.dtype, weight.k) &&
                               fp8_rows_bytes(rows_of(problem), weight.k) <= problem.scratch_limit;
   const int64_t unrounded_rows = has_own_kernel ? sm90::max_unrounded_rows : most_fp8_rows;
+  // cuBLASLt has the scales of `scaled_linear` on sm_90 alone, and only for aligned results.
   const int64_t most_rows = may_round_input && is_sm90 && weight.columns % 8 == 0 ? unrounded_rows
                             : may_round_input || is_sm90                          ? 1 << 24
                                                                                   : most_warp_rows;
