@@ -54,4 +54,4 @@ format:
 	@.deps/venv/bin/python scripts/lint.py --format $(FILES)
 
 clean:
-	rm -rf build build-cpu build-sanitize build-threads build-fuzz
+	rm -rf build build-cpu build-capped build-sanitize build-threads build-fuzz build-wheel-cuda

@@ -27,6 +27,7 @@ endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPU architectures to compile for")
+  set(prefers_native TRUE)
 endif()
 # Only targets that link opsrunner_cuda get the runtime.
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
@@ -35,6 +36,12 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
   message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but "
                       "opsrunner needs 12.9 or later. Name a newer nvcc in CMAKE_CUDA_COMPILER, or "
                       "set OPSRUNNER_CUDA=OFF to build for the CPU alone.")
+endif()
+# Enabling the language has listed this machine's GPUs.
+set(native ${CMAKE_CUDA_ARCHITECTURES_NATIVE})
+list(FILTER native INCLUDE REGEX "^([89]|1[0-9])[0-9]-real$")
+if(prefers_native AND native)
+  set_property(CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY VALUE "${native}")
 endif()
 if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   # CMake learnt nvcc's flag in 3.25.2, and Debian 12 has 3.25.1.
@@ -64,6 +71,13 @@ endif()
 set(with_cuda 1)
 set(cuda_version "${CMAKE_CUDA_COMPILER_VERSION}")
 list(JOIN CMAKE_CUDA_ARCHITECTURES "," cuda_architectures)
+if(OPSRUNNER_SM80_ON_HOPPER)
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  set(cuda_architectures "80 on 90")
+  set(is_portable "$<NOT:$<STREQUAL:$<TARGET_PROPERTY:NAME>,opsrunner_sm90>>")
+  add_compile_options(
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,${is_portable}>:-gencode=arch=compute_80,code=sm_90>")
+endif()
 message(STATUS "opsrunner: CUDA ${cuda_version}, for ${cuda_architectures}")
 
 find_path(OPSRUNNER_NCCL_INCLUDE_DIR nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}

@@ -2,29 +2,6 @@
 # targets, so they all start with opsrunner.
 find_package(Threads REQUIRED)
 
-# Only the headers of these are used, so that no copy in a host process can clash with ours.
-find_path(OPSRUNNER_FMT_INCLUDE_DIR fmt/format.h REQUIRED)
-find_path(OPSRUNNER_SPDLOG_INCLUDE_DIR spdlog/spdlog.h REQUIRED)
-find_path(OPSRUNNER_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
-find_path(OPSRUNNER_UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
-find_path(OPSRUNNER_CSV_INCLUDE_DIR libfccp/csv.h REQUIRED)
-find_path(OPSRUNNER_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-
-# Distributions carry DLPack 0.6, which has no versioned tensors. 1.1 added the 8-bit floats.
-function(runner_check_dlpack result folder)
-  file(STRINGS "${folder}/dlpack/dlpack.h" lines REGEX kDLFloat8_e4m3fn)
-  if(lines STREQUAL "")
-    set(${result} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-find_path(OPSRUNNER_DLPACK_INCLUDE_DIR dlpack/dlpack.h VALIDATOR runner_check_dlpack
-          HINTS "${PROJECT_SOURCE_DIR}/.deps/dlpack/include" PATH_SUFFIXES tvm_ffi/include
-          DOC "The folder that holds dlpack/dlpack.h")
-if(NOT OPSRUNNER_DLPACK_INCLUDE_DIR)
-  message(FATAL_ERROR "opsrunner needs dlpack/dlpack.h of DLPack 1.1 or later. Run "
-                      "`make -C ${PROJECT_SOURCE_DIR} deps`, or set OPSRUNNER_DLPACK_INCLUDE_DIR.")
-endif()
-
 runner_sources(sources src/base)
 add_library(opsrunner_base STATIC ${sources})
 target_include_directories(opsrunner_base PUBLIC include .)
@@ -126,6 +103,9 @@ set_property(SOURCE src/device/build_info.cpp src/kernels/builtin.cpp PROPERTY C
              RUNNER_WITH_NCCL=${with_nccl} RUNNER_WITH_MPI=${with_mpi}
              RUNNER_VERSION="${PROJECT_VERSION}" RUNNER_CUDA_VERSION="${cuda_version}"
              RUNNER_CUDA_ARCHITECTURES="${cuda_architectures}")
+
+set_property(SOURCE src/device/gpu_cap.cpp PROPERTY COMPILE_DEFINITIONS
+             RUNNER_SM80_ON_HOPPER=$<BOOL:${OPSRUNNER_SM80_ON_HOPPER}>)
 
 runner_shared_library(runner opsrunner)
 target_link_libraries(opsrunner_runner PRIVATE opsrunner_objects)

@@ -1,5 +1,4 @@
 # The command, the benchmarks and the examples.
-find_path(OPSRUNNER_CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 add_library(opsrunner_cli11 INTERFACE)
 target_include_directories(opsrunner_cli11 SYSTEM INTERFACE "${OPSRUNNER_CLI11_INCLUDE_DIR}")
 

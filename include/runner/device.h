@@ -41,6 +41,7 @@ struct GpuInfo {
   int multiprocessors = 0;
   std::size_t memory_bytes = 0;
   std::size_t l2_bytes = 0;
+  std::size_t block_shared_bytes = 0;  ///< The most shared memory that one block can have.
 };
 
 /// Empty where there is no driver or no GPU, and in a CPU-only build.

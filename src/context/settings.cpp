@@ -11,6 +11,7 @@
 #include "src/base/json.h"
 #include "src/base/suggest.h"
 #include "src/base/trimmed.h"
+#include "src/device/gpu_cap.h"
 #include "src/ops/inference.h"
 
 namespace runner {
@@ -253,7 +254,8 @@ Options with_environment(Options options, std::vector<std::string>& warnings) {
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view line = *entry;
     const std::string_view name = line.substr(0, line.find('='));
-    if (!name.starts_with(prefix) || name == "OPSRUNNER_CONFIG" || line.size() <= name.size() + 1) {
+    if (!name.starts_with(prefix) || name == "OPSRUNNER_CONFIG" || name == gpu::cap_variable ||
+        line.size() <= name.size() + 1) {
       continue;
     }
     const std::string key = folded(name.substr(prefix.size()), '_');

@@ -11,6 +11,7 @@
 #include "src/device/cuda/inherited.h"
 #include "src/device/cuda/stubs.h"
 #include "src/device/gpu.h"
+#include "src/device/gpu_cap.h"
 
 RUNNER_STUB(driver, cuCtxGetCurrent)
 RUNNER_STUB(driver, cuCtxGetDevice)
@@ -69,7 +70,10 @@ Inventory take_inventory() {
     cudaDeviceProp gpu{};
     status = cudaGetDeviceProperties(&gpu, index);
     found.gpus.push_back({index, gpu.name, gpu.major * 10 + gpu.minor, gpu.multiProcessorCount,
-                          gpu.totalGlobalMem, static_cast<std::size_t>(gpu.l2CacheSize)});
+                          gpu.totalGlobalMem, static_cast<std::size_t>(gpu.l2CacheSize),
+                          gpu.sharedMemPerBlockOptin});
+    if (status == cudaSuccess && gpu::cap() != nullptr)
+      found.gpus.back() = gpu::cap()->applied_to(found.gpus.back());
   }
   if (status == cudaSuccess) return found;
   return {{},
@@ -110,6 +114,12 @@ bool is_inherited() {
 
 void raise(cudaError_t status, const char* doing) {
   cudaGetLastError();  // Clears it, unless it is sticky.
+  if (status == cudaErrorNoKernelImageForDevice) {
+    fail(Code::device,
+         "this build of opsrunner has code for the CUDA architectures {}, and none for this GPU; "
+         "build it on this machine, or name the GPU's in CMAKE_CUDA_ARCHITECTURES",
+         build_info().cuda_architectures);
+  }
   fail(status == cudaErrorMemoryAllocation ? Code::memory : Code::device,
        "CUDA failed while {}: {} ({}){}", doing, cudaGetErrorString(status),
        cudaGetErrorName(status),
