@@ -88,6 +88,18 @@ TEST_P(RowRegions, TheOverflowProbeNamesTheNodeInside) {
   EXPECT_ERROR(OpsRunner(watched, graph).run(inputs), Code::probe, "huge");
 }
 
+TEST_P(RowRegions, TheOverflowProbeChangesNoBit) {
+  const auto wide = [&] { return input({"batch", 768}); };
+  const Value normed = op(ops::LayerNorm{}, {add(mul(wide(), wide()), wide()), weight({768})});
+  graph.output("y", mul(op(ops::Softmax{}, {mul(normed, wide())}), 3));
+  const Context watched({.device = device(), .overflow = Overflow::stop});
+  TensorList inputs;
+  for (int seed = 0; seed < 4; ++seed) inputs.push_back(random(context, f32, {33, 768}, seed));
+  EXPECT_EQ(relative_error(OpsRunner(watched, graph).run(inputs)[0],
+                           OpsRunner(context, graph).run(inputs)[0]),
+            0);
+}
+
 #if RUNNER_WITH_CUDA
 TEST(Nvrtc, CompilesTheRegionsOfRandomGraphsWithoutAGpu) {
   if (!library_info(Library::nvrtc).available) GTEST_SKIP() << "needs NVRTC";

@@ -17,7 +17,9 @@ std::string Region::text() const {
                         to_string(step.op), join(operands));
   }
   for (const std::int64_t store : stores) all += runner::text("; store v{}", store);
-  return width == 0 ? all : runner::text("rows of {}: {}", width, all);
+  return width == 0
+             ? all
+             : runner::text("rows of {}{}: {}", width, pairs_halves ? " in halves" : "", all);
 }
 
 }  // namespace runner

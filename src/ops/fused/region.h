@@ -36,6 +36,9 @@ struct detail::Region {
   std::vector<std::int64_t> stores{};
   /// The length of the rows, or 0 for a chain of elementwise steps.
   std::int64_t width = 0;
+  /// Whether a thread holds the same columns of both halves of a row, as a rotary embedding may
+  /// need. That decides the order of a row's sums.
+  bool pairs_halves = false;
 
   /// Such as "v2: f16 = mul(v0, v1); v3: f16 = gelu(approximate=tanh)(v2)". Different regions give
   /// different texts, so it serves as a key.

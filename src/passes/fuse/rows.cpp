@@ -53,13 +53,7 @@ class RowRegion {
   /// False if no region that ends at the root would save a kernel. `taken` holds the results of
   /// other regions' nodes.
   bool grow(const std::vector<bool>& taken) {
-    std::optional<RowStep> last = rewrite::row_step_of(flat_, graph_, root_);
-    if (!last || last->kind == Kind::view ||
-        graph_.rank(last->kind == Kind::along_row ? last->operands[0] : root_) == 0)
-      return false;
-    const Dims shape = graph_.shape(last->kind == Kind::along_row ? last->operands[0] : root_);
-    rows_.assign(shape.begin(), shape.end() - 1);
-    if (!admit(root_, std::move(*last), no_value, false)) return false;
+    if (!start()) return false;
     // Latest first, so that all of a value's readers are settled before it is.
     while (!waiting_.empty()) {
       const auto [place, id] = waiting_.extract(std::prev(waiting_.end())).value();
@@ -68,6 +62,20 @@ class RowRegion {
     drop_leading_views();
     return pays();
   }
+
+  /// A region for each step along rows alone, which adds up in the order of this one.
+  [[nodiscard]] std::vector<RowRegion> reductions() const {
+    std::vector<RowRegion> all;
+    for (const auto& [id, member] : members_) {
+      RowRegion own(flat_, graph_, readers_, verified_, id);
+      own.pairs_halves_ = pairs_halves_;
+      if (member.step.kind == Kind::along_row && own.start() && own.width_ == width_)
+        all.push_back(std::move(own));
+    }
+    return all;
+  }
+
+  [[nodiscard]] ValueId root() const { return root_; }
 
   [[nodiscard]] std::vector<const FlatNode*> nodes() const {
     std::vector<const FlatNode*> all;
@@ -79,7 +87,7 @@ class RowRegion {
   [[nodiscard]] rewrite::Fused fused() const {
     Numbering numbering;
     list_loads(root_, no_value, numbering);
-    Region region{.loads = numbering.loads.size(), .width = width_};
+    Region region{.loads = numbering.loads.size(), .width = width_, .pairs_halves = pairs_halves_};
     RowGeometry geometry{rows_, {}};
     rewrite::Fused result{ops::RowRegion{}, {}, {root_}};
     for (const auto& [id, frame] : numbering.loads) result.inputs.push_back(id);
@@ -115,6 +123,17 @@ class RowRegion {
                                  : std::ranges::find(loads, Load{id, frame}) - loads.begin();
     }
   };
+
+  /// Admits the root.
+  bool start() {
+    std::optional<RowStep> last = rewrite::row_step_of(flat_, graph_, root_);
+    if (!last || last->kind == Kind::view ||
+        graph_.rank(last->kind == Kind::along_row ? last->operands[0] : root_) == 0)
+      return false;
+    const Dims shape = graph_.shape(last->kind == Kind::along_row ? last->operands[0] : root_);
+    rows_.assign(shape.begin(), shape.end() - 1);
+    return admit(root_, std::move(*last), no_value, false);
+  }
 
   static Frame operand_frame(ValueId id, const Member& member) {
     return member.step.is_move() ? id : member.frame;
@@ -210,6 +229,7 @@ class RowRegion {
       return false;
     }
     width_ = width;
+    if (tables > 0 && !step.op.as<ops::RotaryEmbedding>().interleaved) pairs_halves_ = true;
     loads_ = std::move(loads);
     for (const ValueId operand : step.operands) {
       if (graph_.is_result(operand)) waiting_.emplace(readers_.places[operand], operand);
@@ -262,6 +282,7 @@ class RowRegion {
   ValueId root_;
   Dims rows_;
   std::int64_t width_ = 0;
+  bool pairs_halves_ = false;
   std::map<ValueId, Member> members_;
   std::set<Load> loads_;
   std::set<std::pair<std::size_t, ValueId>> waiting_;
@@ -270,8 +291,6 @@ class RowRegion {
 }  // namespace
 
 FlatGraph fuse_row_regions(FlatGraph graph, const Context& context) {
-  // A later step could hide an overflow.
-  if (context.options().overflow != Overflow::off) return graph;
   const Readers readers(graph);
   // Regions are found on the whole graph, but an editor fuses nodes only as it passes them.
   struct Found {
@@ -289,10 +308,12 @@ FlatGraph fuse_row_regions(FlatGraph graph, const Context& context) {
   for (auto root = results.rbegin(); root != results.rend(); ++root) {
     RowRegion region(graph, whole, readers, context.options().verify, *root);
     if (taken[*root] || !region.grow(taken)) continue;
-    Found& own = found.emplace(*root, Found{{}, region.fused()}).first->second;
-    for (const FlatNode* node : region.nodes()) {
-      own.results.push_back(node->outputs[0]);
-      taken[node->outputs[0]] = true;
+    for (const FlatNode* node : region.nodes()) taken[node->outputs[0]] = true;
+    // A later step could hide an overflow, so under that check the steps run apart.
+    const bool is_checked = context.options().overflow != Overflow::off;
+    for (const RowRegion& part : is_checked ? region.reductions() : std::vector{region}) {
+      Found& own = found.emplace(part.root(), Found{{}, part.fused()}).first->second;
+      for (const FlatNode* node : part.nodes()) own.results.push_back(node->outputs[0]);
     }
   }
   whole.finish();

@@ -15,11 +15,7 @@ namespace {
 struct Layout {
   explicit Layout(const Region& region) : width(static_cast<int>(region.width)) {
     vector = row_vector(width);
-    const auto turns_halves = [](const Region::Step& step) {
-      return step.op.name == ops::RotaryEmbedding::name &&
-             !step.op.as<ops::RotaryEmbedding>().interleaved;
-    };
-    segments = std::ranges::any_of(region.steps, turns_halves) ? 2 : 1;
+    segments = region.pairs_halves ? 2 : 1;
     const int vectors = width / segments / vector;
     double best = 0;
     for (int packs = 1; packs * segments <= (vector == 8 ? 4 : 8); ++packs) {
