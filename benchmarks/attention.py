@@ -2,8 +2,9 @@
 """Times attention on a prompt beside cuDNN's, in bf16, and prints a table of TFLOP/s.
 
 Each case has 16,384 tokens in all, and heads that are 2,048 wide together, as in the papers on
-FlashAttention. A causal case counts half of the operations. cuDNN runs through PyTorch, and both
-sides replay a CUDA graph, in turns. It exits with 1 if their results differ.
+FlashAttention. A causal case counts half of the operations. Both sides read and write tensors in
+which a token's heads are adjacent, as in a model. cuDNN runs through PyTorch, and both sides replay
+a CUDA graph, in turns. It exits with 1 if their results differ.
 """
 
 import argparse
@@ -29,7 +30,8 @@ def compare(context: opsrunner.Context, size: int, length: int, causal: bool) ->
     ]
     graph = opsrunner.Graph("attention")
     operands = [graph.input(name, "bf16", [batch, heads, length, size]) for name in "qkv"]
-    graph.output("y", graph.add("attention", operands, is_causal=causal))
+    result = graph.add("attention", operands, is_causal=causal)
+    graph.output("y", graph.add("permute", [result], dims=[0, 2, 1, 3]))
     ours = opsrunner.OpsRunner(context, graph).setup(inputs).bind(inputs)
 
     def cudnn() -> torch.Tensor:
@@ -41,7 +43,7 @@ def compare(context: opsrunner.Context, size: int, length: int, causal: bool) ->
 
     ours.launch()
     ours.check()
-    expected = cudnn().float()
+    expected = cudnn().transpose(1, 2).float()
     if not (ours.outputs["y"] - expected).norm() <= TOLERANCE * expected.norm():
         sys.exit(f"The results differ with heads of {size} and {length} tokens.")
 

@@ -82,6 +82,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::sm90::add_tile_gemm_kernel(defs);
   cuda::add_cublaslt_kernels(defs);
   cuda::add_unaligned_gemm_kernel(defs);
+  cuda::add_rescaled_gemm_kernel(defs);
   cuda::add_patch_conv_kernel(defs);
 #endif
 #if RUNNER_WITH_CUDNN

@@ -102,5 +102,6 @@ void add_convolution_ops(OpDefs& defs) {
 }
 
 OpDef fused_conv_op() { return define_op<ops::FusedConv>({.axis_order = convolution_order}); }
+OpDef conv_sum_op() { return define_op<ops::ConvSum>({.axis_order = convolution_order}); }
 
 }  // namespace runner

@@ -8,6 +8,7 @@ namespace runner {
 
 void add_convolution_ops(OpDefs& defs);
 OpDef fused_conv_op();
+OpDef conv_sum_op();
 OpDef fused_group_norm_op();
 
 /// Keeps the product of a step and a size within 64 bits.

@@ -72,6 +72,7 @@ FlatGraph run_passes(FlatGraph graph, const Context& context, Evaluator evaluate
     run("chains", fuse_elementwise_chains, context);
     if (context.options().overflow == Overflow::off)
       run("activations", fuse, context, Stage::activations);
+    run("shortcuts", fuse, context, Stage::shortcuts);
   }
   run("order of writes", order_writes);
   if (context.options().communicator) run("collectives", guard_collectives);

@@ -118,6 +118,17 @@ bool is_collective(const std::string& name) {
          });
 }
 
+/// Whether the kernel takes no case at all on this machine's GPU.
+bool needs_other_gpu(const KernelDef& kernel) {
+  static const std::set<std::string> of_sm90{
+      "cuda.gemm_tiles",     "cuda.gemm_wide", "cuda.gemm_narrow",         "cuda.gemm_skinny",
+      "cuda.conv_warpgroup", "cuda.router",    "cuda.attention_persistent"};
+  const bool is_scaled_by_cublas = kernel.op == "scaled_linear" && kernel.name == "cublaslt.matmul";
+  if (kernel.name == "cuda.gemm_rescaled") return list_gpus()[0].compute_capability < 89;
+  return (of_sm90.contains(kernel.name) || is_scaled_by_cublas) &&
+         list_gpus()[0].compute_capability != 90;
+}
+
 using Coverage = OnEachDevice;
 
 TEST_P(Coverage, EveryOpHasACase) {
@@ -144,7 +155,8 @@ TEST_P(Coverage, EveryKernelRan) {
     std::vector<std::string> keys;
     for (const KernelDef& kernel : kernels) {
       const std::string key = kernel_key(kernel.op, kernel.name);
-      if (!history.runs.contains(key) && !is_collective(kernel.op)) keys.push_back(key);
+      if (!history.runs.contains(key) && !is_collective(kernel.op) && !needs_other_gpu(kernel))
+        keys.push_back(key);
     }
     return join(keys);
   };

@@ -45,6 +45,21 @@ struct FusedConv {
   }
 };
 
+/// A FusedConv whose residual is a second convolution, such as the projection on a residual block's
+/// shortcut. Its input, weight and bias follow the first's operands. Both are dense and forward.
+struct ConvSum {
+  static constexpr std::string_view name = "conv_sum";
+  static constexpr std::size_t second_operands = FusedConv::operands;
+  FusedConv first{};
+  FusedConv second{};
+  void fields(auto&& field) {
+    first.fields(field);
+    field("second_stride", second.stride);
+    field("second_padding", second.padding);
+    field("second_dilation", second.dilation);
+  }
+};
+
 /// The parameters of any convolution, fused or not.
 inline FusedConv fused_conv_of(const Op& conv) {
   auto fused = conv.as<FusedConv>();

@@ -17,6 +17,7 @@ OpDefs private_ops() {
   defs.add(define_op<ops::Router>({}));
   defs.add(define_op<ops::FusedExperts>({.index_use = expert_ids}));
   defs.add(fused_conv_op());
+  defs.add(conv_sum_op());
   defs.add(fused_group_norm_op());
   add_fused_linear_ops(defs);
   defs.add(define_op<ops::Gated>({.axis_order = order_of_input}),

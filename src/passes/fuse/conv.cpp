@@ -1,4 +1,5 @@
-// A convolution takes in a sum with a residual, and then an activation or a clamp.
+// A convolution takes in a sum with a residual, and then an activation or a clamp. If that residual
+// is a convolution too, both become one GEMM with a longer K.
 #include <utility>
 
 #include "runner/ops.h"
@@ -57,6 +58,26 @@ std::optional<Fused> with_clamp(Match& match) {
   return Fused{.op = fused, .inputs = std::move(inputs), .extends = true};
 }
 
+std::optional<Fused> with_shortcut(Match& match) {
+  const FlatNode& root = match.root;
+  const FlatNode* other = match.graph.producer(operand(root, residual));
+  if (root.op.region || other == nullptr || !other->entry->is_builtin() ||
+      !is_bare(match, *other) || match.graph.dtype(match.result()) == DType::f32 ||
+      match.graph.rank(other->inputs[1]) != match.graph.rank(root.inputs[1])) {
+    return {};
+  }
+  const ops::ConvSum sum{ops::fused_conv_of(root.op), ops::fused_conv_of(other->op)};
+  for (const ops::FusedConv& own : {sum.first, sum.second}) {
+    if (own.groups != 1 || own.transposed) return {};
+  }
+  match.claim(*other);
+  std::vector<ValueId> inputs = root.inputs;
+  inputs[residual] = no_value;
+  inputs.resize(ops::ConvSum::second_operands, no_value);
+  inputs.insert(inputs.end(), other->inputs.begin(), other->inputs.end());
+  return Fused{.op = sum, .inputs = std::move(inputs), .path = root.path};
+}
+
 const RuleSet rules([] {
   const Pattern conv = result_of("conv", lacks_activation);
   std::vector<std::string_view> activations = activation_ops();
@@ -74,6 +95,7 @@ const RuleSet rules([] {
        .roots = {ops::Clamp::name},
        .pattern = root_with({conv, any("min"), any("max")}),
        .fuse = with_clamp},
+      {.stage = Stage::shortcuts, .roots = {ops::FusedConv::name}, .fuse = with_shortcut},
   };
 });
 

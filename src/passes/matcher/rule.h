@@ -17,6 +17,7 @@ enum class Stage : std::uint8_t {
   rope,         ///< The way from a GEMM into attention's caches.
   prologues,    ///< What a GEMM or a norm does to its operands as it reads them.
   activations,  ///< The chains that a GEMM or a convolution can apply to its results.
+  shortcuts,    ///< A convolution whose residual is another convolution.
 };
 
 /// A pattern, and either `replace` or `fuse`.

@@ -44,7 +44,7 @@ std::optional<ReadyKernel> Candidates::adapt(const std::shared_ptr<const KernelD
   for (;;) {
     const Support support = support_of(*def, kernel.problem);
     if (support.supported && support.reluctant && putting_off_) {
-      put_off_.push_back(def);
+      if (put_off_.empty() || put_off_.back() != def) put_off_.push_back(def);
       return std::nullopt;
     }
     if (support.supported) return kernel;
@@ -106,6 +106,15 @@ void Candidates::collect(const std::shared_ptr<const KernelDef>& def, std::size_
   }
 }
 
+void Candidates::collect_first(const std::shared_ptr<const KernelDef>& def, ReadyKernels& found) {
+  std::optional<std::string> tried;
+  const auto note = [&](const std::string& name) { return tried = name, true; };
+  collect(def, 1, note, 1, found);
+  // The first choice may need more scratch, shared memory or blocks in a cluster than there are.
+  const auto is_other = [&](const std::string& name) { return name != tried; };
+  if (tried || problem_->scratch_limit != SIZE_MAX) collect(def, most_listed, is_other, 1, found);
+}
+
 void Candidates::warn_of_missing_library(const ReadyKernels& found) const {
   if (missing_library_.empty() || (found.empty() && !entry_->is_private)) return;
   context_->log.warn_once(
@@ -115,13 +124,11 @@ void Candidates::warn_of_missing_library(const ReadyKernels& found) const {
 }
 
 std::shared_ptr<const ReadyKernel> Candidates::first() {
-  // Under a limit, the first choice may be too hungry where a later one is not.
-  const std::size_t most = problem_->scratch_limit == SIZE_MAX ? 1 : most_listed;
   ReadyKernels found;
   putting_off_ = true;
-  for (const auto& def : entry_->kernels) collect(def, most, any_choice, 1, found);
+  for (const auto& def : entry_->kernels) collect_first(def, found);
   putting_off_ = false;
-  for (const auto& def : put_off_) collect(def, most, any_choice, 1, found);
+  for (const auto& def : put_off_) collect_first(def, found);
   warn_of_missing_library(found);
   return found.empty() ? nullptr : found[0];
 }
@@ -143,7 +150,7 @@ std::shared_ptr<const ReadyKernel> Candidates::named(const std::string& name) {
   ReadyKernels found;
   for (const auto& def : entry_->kernels) {
     if (def->name == name) {
-      collect(def, problem_->scratch_limit == SIZE_MAX ? 1 : most_listed, any_choice, 1, found);
+      collect_first(def, found);
     } else if (names_kernel ? def->name == kernel : colon == std::string::npos) {
       collect(def, most_listed, wanted, 1, found);
     }

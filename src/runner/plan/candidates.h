@@ -57,6 +57,7 @@ class Candidates {
   void collect(const std::shared_ptr<const KernelDef>& def, std::size_t most, const Wanted& wanted,
                std::size_t enough, ReadyKernels& found);
   void decline(const KernelDef& def, std::string_view reason);
+  void collect_first(const std::shared_ptr<const KernelDef>& def, ReadyKernels& found);
   void warn_of_missing_library(const ReadyKernels& found) const;
 
   detail::ContextState* context_;

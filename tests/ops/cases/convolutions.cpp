@@ -242,6 +242,25 @@ void convolution_cases(Table& table) {
                     conv_inputs(f16, {2, 8, 4, 5}, {8, 8, 3, 3}, 8, false), 4);
 }
 
+/// Sums of two convolutions, with enough results to become one GEMM.
+void shortcut_cases(Table& table) {
+  const auto add = [&](const Op& first, std::vector<Input> inputs, const Op& second,
+                       const std::vector<Input>& others, const Op& activation) {
+    inputs.insert(inputs.end(), others.begin(), others.end());
+    std::vector<Step> steps{{first, {0, 1, 2}}, {second, {3, 4, 5}}, {ops::Add{}, {6, 7}}};
+    if (!activation.name.empty()) steps.push_back({activation, {8}});
+    table.add_graph(std::move(inputs), std::move(steps));
+  };
+  add(ops::Conv2d{}, conv_inputs(f16, {3, 8, 53, 51}, {136, 8, 1, 1}, 136), ops::Conv2d{{2}},
+      conv_inputs(f16, {3, 16, 105, 102}, {136, 16, 1, 1}, 136), ops::Relu{});
+  std::vector<Input> channels_first = conv_inputs(bf16, {1, 72, 99, 91}, {128, 72, 1, 1}, 128);
+  channels_first[0].layout = {};
+  add(ops::Conv2d{.padding = {1}}, conv_inputs(bf16, {1, 8, 99, 91}, {128, 8, 3, 3}, 0, false),
+      ops::Conv2d{}, channels_first, {});
+  add(ops::Conv1d{}, conv_inputs(f16, {2, 8, 2100}, {264, 8, 1}, 264), ops::Conv1d{{1}, {2}, {2}},
+      conv_inputs(f16, {2, 16, 2100}, {264, 16, 3}, 0), ops::Silu{});
+}
+
 void fused_convolution_cases(Table& table) {
   const ops::Conv2d same{.padding = {1}};
   const Sizes result{2, 72, 7, 10};

@@ -92,6 +92,7 @@ void tiled_gemm_cases(Table& table) {
                                                             {2100, 1160, 136},
                                                             {17000, 24, 200},
                                                             {700, 3001, 64},
+                                                            {1500, 760, 840},
                                                             {130, 200, 2056},
                                                             {65, 8, 4096}}) {
     for (const Op& activation : std::vector<Op>{{}, ops::Relu{}, ops::Silu{}}) {

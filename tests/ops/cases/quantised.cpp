@@ -56,6 +56,7 @@ void scaled_cases(Table& table, DType dtype) {
   }
   table.add(op, inputs({3}, 0, 16, true));
   table.add(op, inputs({4}, 4096, 64, false));
+  if (dtype == bf16) table.add(op, inputs({1031}, 16, 8200, true)).note("two batches of sums");
   table.add_layouts(op, inputs({5}, 64, 32, true), 2);
 }
 

@@ -32,6 +32,7 @@ void matmul_cases(Table& table);
 void fused_cases(Table& table);
 void convolution_cases(Table& table);
 void fused_convolution_cases(Table& table);
+void shortcut_cases(Table& table);
 void depthwise_cases(Table& table);
 void gemm_convolution_cases(Table& table);
 void grouped_convolution_cases(Table& table);
@@ -106,6 +107,7 @@ inline constexpr auto tables = std::to_array<TableEntry>({
     {"prefill", prefill_cases},
     {"convolution", convolution_cases},
     {"fused_convolution", fused_convolution_cases},
+    {"shortcut", shortcut_cases},
     {"depthwise", depthwise_cases},
     {"gemm_convolution", gemm_convolution_cases},
     {"pooling", pooling_cases},

@@ -34,6 +34,10 @@ struct Blocking {
 
   [[nodiscard]] const void* address() const { return reinterpret_cast<const void*>(kernel); }
 
+  [[nodiscard]] int cluster_limit() const {
+    return largest_cluster(address(), SplitKvDecode::max_warps * warp_size);
+  }
+
   /// How many warps of the kernel fit in the registers of an SM, which has four partitions.
   [[nodiscard]] int resident_warps() const {
     constexpr int lane_registers_per_partition = 512;
@@ -72,7 +76,7 @@ std::vector<SplitKvDecode::Tiling> SplitKvDecode::tilings(const Case& problem, i
     return Tiling{static_cast<int>(splits), static_cast<int>(warps)};
   };
   // More splits than fit in a cluster need the `combine` kernel, which pays only for many steps.
-  const int64_t cluster = has_clusters(blocking.address()) ? max_cluster_blocks : 1;
+  const int64_t cluster = blocking.cluster_limit();
   int64_t splits = std::min(2 * sms / unsplit, divide_up<int64_t>(steps, 4));
   if (splits > cluster) {
     splits = steps <= 6 * max_warps * cluster ? cluster : std::min(splits, sms / unsplit);
@@ -130,7 +134,7 @@ SplitKvDecode::SplitKvDecode(const Case& problem, int max_rows, Tiling tiling,
   const Blocking blocking(problem, max_rows);
   Params params{AttentionParams(problem), max_rows,      blocking.rows,
                 blocking.row_tiles,       tiling.splits, tiling.extra_splits};
-  const bool clustered = tiling.splits <= max_cluster_blocks && has_clusters(blocking.address());
+  const bool clustered = tiling.splits <= blocking.cluster_limit();
   const int cluster = clustered ? tiling.splits : 1;
   params.schedule = schedule.sizes();
   params.schedule.blocks = round_up(params.schedule.blocks, cluster);

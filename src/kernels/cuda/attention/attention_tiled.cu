@@ -4,13 +4,6 @@
 namespace runner::cuda::flash {
 namespace {
 
-/// Never launched. Its launch bound tells the host whether this GPU's code was compiled as sm_90a.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-__global__ void __launch_bounds__(4 * warp_size) marker() {}
-#else
-__global__ void __launch_bounds__(warp_size) marker() {}
-#endif
-
 template <class T, int D, int warps, Masking masking, bool fp8 = false>
 Launcher<FlashPrefill::Params> launcher_of() {
   return {flash_prefill<T, D, warps, masking, fp8>, 1, warps * warp_size,
@@ -18,13 +11,6 @@ Launcher<FlashPrefill::Params> launcher_of() {
 }
 
 }  // namespace
-
-bool FlashPrefill::has_warpgroups() {
-  cudaFuncAttributes attributes{};
-  gpu::check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(marker)),
-             "loading a kernel");
-  return attributes.maxThreadsPerBlock > warp_size;
-}
 
 /// Blocks of 8 warps read each key half as often, which pays if they run long and fill the GPU.
 std::vector<int> FlashPrefill::warp_counts(const Case& problem) {
@@ -60,6 +46,10 @@ FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule&
   });
   params.row_tiles = params.packed ? schedule.tile_count()
                                    : divide_up(params.tokens * params.group, warps * warp_rows);
+  if (attention_.shared_bytes > problem.gpu->block_shared_bytes) {
+    params.has_one_stage = true;
+    attention_.shared_bytes -= PrefillLayout<256, 4>::stage_bytes;
+  }
   params.by_row_tiles = Divisor(params.row_tiles);
   params.by_kv_heads = Divisor(params.kv_heads);
   attention_.params = params;

@@ -9,7 +9,8 @@
 //
 // - Tiles: a block takes 64 or 128 rows of one KV head, and loops over tiles of 64 keys.
 // - Pipeline: the queries stay in shared memory. Keys and values arrive by cp.async in 2 stages, or
-//   in 3 for head sizes up to 64. Each thread widens what it has copied of an fp8 cache, in place.
+//   in 3 for head sizes up to 64. Heads above 128 get 1 where shared memory is small. Each thread
+//   widens what it has copied of an fp8 cache, in place.
 // - Warps: each of the 4 or 8 warps owns 16 rows with their online softmax, and copies a part of
 //   each tile. The MMAs are wgmma on sm_90a and mma.sync elsewhere; see tiled_mma.cuh.
 namespace runner::cuda::flash {
@@ -19,7 +20,8 @@ struct PrefillLayout {
   static constexpr int rows = warps * FlashPrefill::warp_rows;
   static constexpr int stages = D == 64 ? 3 : 2;
   static constexpr int tile_vectors = tile_keys * D / 8;
-  static constexpr std::size_t shared_bytes = (rows * D / 8 + 2 * stages * tile_vectors) * 16;
+  static constexpr std::size_t stage_bytes = std::size_t{2} * tile_vectors * vector_bytes;
+  static constexpr std::size_t shared_bytes = rows * D * 2 + stages * stage_bytes;
   static constexpr int min_blocks = D == 64 ? 16 / warps : D == 128 ? 2 : 1;
 };
 
@@ -183,6 +185,7 @@ __global__ void __launch_bounds__(warps* warp_size,
                             p.visible(seq, p.by_group.divide(own_row + 8))};
   Accumulators acc[D / 64]{};
   OnlineSoftmax softmax[2];
+  const bool has_one_stage = D > 128 && p.has_one_stage;
   int current = 0;
   for (int start = range.begin; start < range.end; start += tile_keys) {
     [[maybe_unused]] KeyMask key_mask;
@@ -197,7 +200,7 @@ __global__ void __launch_bounds__(warps* warp_size,
     __syncthreads();
     Accumulators scores;
     qk_mma<T, D>(scores, queries, {stage(current)}, warp, [&] {
-      if (start + (L::stages - 1) * tile_keys < range.end) {
+      if (!has_one_stage && start + (L::stages - 1) * tile_keys < range.end) {
         copy_tile(stage(current == 0 ? L::stages - 1 : current - 1));
       }
       cp_async_commit();
@@ -230,7 +233,12 @@ __global__ void __launch_bounds__(warps* warp_size,
                               pack_pair<T>(scores[n + 1][2], scores[n + 1][3])};
     }
     pv_mma<T>(acc, probabilities, {stage(current) + L::tile_vectors});
-    current = current + 1 == L::stages ? 0 : current + 1;
+    current = current + 1 == L::stages || has_one_stage ? 0 : current + 1;
+    if (has_one_stage && start + tile_keys < range.end) {
+      __syncthreads();
+      copy_tile(stage(0));
+      cp_async_commit();
+    }
   }
 
   // Each warp stages its output in the shared memory of its queries, to store it in whole vectors.

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "src/kernels/common/inner_kernel.h"
 #include "src/kernels/cuda/attention/attention.cuh"
 #include "src/kernels/cuda/attention/cudnn_sdpa.h"
 #include "src/kernels/cuda/primitives/cudnn_handle.h"
@@ -7,10 +8,10 @@
 
 // Attention through cuDNN, whose plans take 50 ms or more to build and are tied to their shapes.
 //
-// The "bucketed" choice rounds the shapes up to powers of two and uses cuDNN's ragged form, in
-// which tensors give each batch item's offsets and lengths, so no row beyond a length is touched. A
-// small prologue kernel writes those tensors, and zeroes the rows that cuDNN leaves alone. Where a
-// head's stride would depend on the length, heads become separate batch items.
+// The "bucketed" choice rounds the shapes up to powers of two and uses cuDNN's ragged form. That
+// form is defined only for sequences that are not empty and follow one another without gaps. So one
+// kernel lists the offsets, a second packs the operands into the scratch, and a third unpacks the
+// result. An empty sequence becomes one token of zeros.
 namespace runner::cuda {
 namespace {
 
@@ -20,70 +21,123 @@ using cudnn::SdpaProblem;
 constexpr int threads = 256;
 constexpr int64_t min_bucket = 512;
 
+/// The operands in cuDNN's order, and the list of each one's offsets.
+enum Operand : std::uint8_t { queries, keys, values, results };
+enum Lengths : std::uint8_t { of_queries = 4, of_keys };
+
 struct Params : AttentionParams {
-  int item_heads = 0;  ///< Query heads in each of cuDNN's batch items.
-  int items = 0;       ///< The plan's batch size. Items beyond the real ones are empty.
-  void* lists = nullptr;
+  int items = 0;               ///< The plan's batch size. Items beyond the real ones are empty.
+  int widths[4]{};             ///< The elements of one token of each operand.
+  int64_t packed_starts[4]{};  ///< In bytes, from the start of the scratch.
+  char* scratch = nullptr;
 
   // Each list starts on a 256-byte boundary.
   [[nodiscard]] __host__ __device__ int64_t list_bytes() const {
     return (items / 32 + 1) * int64_t{256};
   }
-  template <class T>
-  [[nodiscard]] __host__ __device__ T* list(int index) const {
-    return reinterpret_cast<T*>(static_cast<char*>(lists) + index * list_bytes());
+  [[nodiscard]] __host__ __device__ int64_t* offsets(int operand) const {
+    return reinterpret_cast<int64_t*>(scratch + operand * list_bytes());
   }
-  [[nodiscard]] std::size_t all_list_bytes() const { return 6 * list_bytes(); }
+  [[nodiscard]] __host__ __device__ std::int32_t* lengths(Lengths list) const {
+    return reinterpret_cast<std::int32_t*>(scratch + list * list_bytes());
+  }
+  [[nodiscard]] __device__ uint4* packed(int operand, int item, int token) const {
+    return reinterpret_cast<uint4*>(scratch + packed_starts[operand]) +
+           (offsets(operand)[item] + int64_t{token} * widths[operand]) / 8;
+  }
 };
 
 struct Ready {
   std::shared_ptr<const Sdpa> sdpa;
-  Launcher<Params> prologue;  ///< Its kernel is null for the choice "exact".
+  /// These three are for the choice "bucketed".
+  Launcher<Params> listing{}, packing{}, unpacking{};
+  std::size_t own_bytes = 0;  ///< The scratch before cuDNN's.
 };
 
-/// The queries [first, end) see at least one key.
+/// The queries of an item that see at least one key, and the number of its keys.
 struct Span {
-  int first, end;
+  __device__ Span(const Params& p, int item, bool reports) {
+    if (item >= p.batch) return;
+    const Sequence own = p.sequence(item, reports);
+    first = own.keys == 0 ? own.queries : p.causal ? max(own.queries - own.keys, 0) : 0;
+    queries = own.queries - first;
+    keys = queries > 0 ? own.keys : 0;
+  }
+
+  int first = 0;
+  int queries = 0;
+  int keys = 0;
 };
 
-__device__ Span queries_with_keys(const Params& p, const Sequence& lengths) {
-  const int without_keys = lengths.keys == 0 ? lengths.queries
-                           : p.causal        ? lengths.queries - lengths.keys
-                                             : 0;
-  return {max(without_keys, 0), lengths.queries};
+/// One warp runs this.
+__global__ void list_offsets(const __grid_constant__ Params p) {
+  begin_kernel();
+  const auto lane = static_cast<int>(threadIdx.x);
+  int64_t before[2]{};
+  for (int item = lane; item - lane <= p.items; item += warp_size) {
+    const Span span(p, item, true);
+    const int counts[2]{max(span.queries, 1), max(span.keys, 1)};
+    int64_t starts[2];
+    for (int i = 0; i < 2; ++i) {
+      int64_t sum = counts[i];
+      for (int distance = 1; distance < warp_size; distance *= 2) {
+        const int64_t lower = __shfl_up_sync(all_lanes, sum, distance);
+        if (lane >= distance) sum += lower;
+      }
+      starts[i] = before[i] + sum - counts[i];
+      before[i] += __shfl_sync(all_lanes, sum, warp_size - 1);
+    }
+    if (item > p.items) continue;
+    for (const Operand operand : {queries, keys, values, results})
+      p.offsets(operand)[item] = starts[operand == keys || operand == values] * p.widths[operand];
+    p.lengths(of_queries)[item] = counts[0];
+    p.lengths(of_keys)[item] = counts[1];
+  }
 }
 
-__global__ void describe_items(const __grid_constant__ Params p) {
-  wait_for_previous_kernel();
-  const int parts = p.heads() / p.item_heads;
-  for (int64_t i = global_thread(); i <= p.items; i += grid_threads()) {
-    const bool real = i / parts < p.batch;
-    const int64_t item = real ? i / parts : p.batch - 1;
-    const int64_t head = (real ? i % parts : parts - 1) * p.item_heads;
-    const Sequence lengths = p.sequence(static_cast<int>(item), real && head == 0);
-    const Span span = queries_with_keys(p, lengths);
-    const bool empty = !real || span.first == span.end;
-    const int first = real ? span.first : p.tokens;
-    const int first_key = real ? 0 : p.slots;
-    p.list<int64_t>(0)[i] = p.query.offset(item, head, first);
-    p.list<int64_t>(1)[i] = p.key.offset(item, head / p.group, first_key);
-    p.list<int64_t>(2)[i] = p.value.offset(item, head / p.group, first_key);
-    p.list<int64_t>(3)[i] = p.output.offset(item, head, first);
-    p.list<std::int32_t>(4)[i] = empty ? 0 : span.end - span.first;
-    p.list<std::int32_t>(5)[i] = empty ? 0 : lengths.keys;
-  }
-  // Zero the tokens that cuDNN skips, a warp for each. A token's heads are adjacent in the output.
-  for (int64_t row = global_thread() / warp_size; row < p.batch * p.tokens;
+/// A warp calls `visit` with each vector of a token, and its place among the token's packed ones.
+template <class Visitor>
+__device__ void for_each_vector(const AttentionOperand& operand, int item, int token, int width,
+                                int size, const Visitor& visit) {
+  for (auto i = static_cast<int>(threadIdx.x % warp_size); i < width / 8; i += warp_size)
+    visit(reinterpret_cast<uint4*>(operand.row<__half>(item, 8 * i / size, token) + 8 * i % size),
+          i);
+}
+
+/// A warp takes one token of the queries, the keys and the values.
+__global__ void pack_operands(const __grid_constant__ Params p) {
+  begin_kernel();
+  const int tokens = max(p.tokens, p.slots);
+  for (int64_t row = global_thread() / warp_size; row < int64_t{p.items} * tokens;
        row += grid_threads() / warp_size) {
-    const int64_t item = row / p.tokens;
-    const int64_t token = row % p.tokens;
-    const Span span = queries_with_keys(p, p.sequence(static_cast<int>(item), false));
-    if (token >= span.first && token < span.end) continue;
-    auto* output = reinterpret_cast<uint4*>(p.output.row<__half>(item, 0, token));
-    for (auto i = static_cast<int>(threadIdx.x % warp_size); i < p.heads() * p.value_size / 8;
-         i += warp_size) {
-      output[i] = {};
-    }
+    const auto item = static_cast<int>(row / tokens);
+    const auto token = static_cast<int>(row % tokens);
+    const Span span(p, item, false);
+    const auto pack = [&](Operand operand, const AttentionOperand& from, int first, int count,
+                          int size) {
+      if (token >= max(count, 1)) return;
+      uint4* to = p.packed(operand, item, token);
+      for_each_vector(from, item, first + token, p.widths[operand], size,
+                      [&](const uint4* own, int i) { to[i] = count > 0 ? *own : uint4{}; });
+    };
+    pack(queries, p.query, span.first, span.queries, p.size);
+    pack(keys, p.key, 0, span.keys, p.size);
+    pack(values, p.value, 0, span.keys, p.value_size);
+  }
+}
+
+/// A warp takes one token. A query that sees no key gets zeros.
+__global__ void unpack_results(const __grid_constant__ Params p) {
+  begin_kernel();
+  for (int64_t row = global_thread() / warp_size; row < int64_t{p.batch} * p.tokens;
+       row += grid_threads() / warp_size) {
+    const auto item = static_cast<int>(row / p.tokens);
+    const auto token = static_cast<int>(row % p.tokens);
+    const Span span(p, item, false);
+    const bool has_keys = token >= span.first && token < span.first + span.queries;
+    const uint4* from = p.packed(results, item, token - span.first);
+    for_each_vector(p.output, item, token, p.widths[results], p.value_size,
+                    [&](uint4* own, int i) { *own = has_keys ? from[i] : uint4{}; });
   }
 }
 
@@ -93,17 +147,6 @@ int64_t bucket(int64_t size) {
 
 const TensorDesc& operand_of(const Case& problem, std::size_t index) {
   return index < 3 ? problem.inputs[index] : problem.outputs[0];
-}
-
-int item_heads_of(const Case& problem) {
-  const auto head_major = [&](std::size_t i) {
-    const TensorDesc& desc = problem.inputs[i];
-    return desc.shape[1] > 1 && desc.strides[1] > desc.strides[2];
-  };
-  const AttentionShape shape(problem);
-  return static_cast<int>(head_major(0)                    ? 1
-                          : head_major(1) || head_major(2) ? shape.group()
-                                                           : shape.heads);
 }
 
 SdpaProblem exact_problem(const Case& problem) {
@@ -117,20 +160,17 @@ SdpaProblem exact_problem(const Case& problem) {
   return sdpa;
 }
 
-SdpaProblem bucketed_problem(const Case& problem, int item_heads) {
+SdpaProblem bucketed_problem(const Case& problem) {
   const AttentionShape given(problem);
   SdpaProblem sdpa = exact_problem(problem);
   sdpa.ragged = true;
   const int64_t tokens = std::max(bucket(given.tokens), min_bucket);
   const int64_t slots = std::max(bucket(given.slots), tokens);
-  for (std::size_t i = 0; i < 4; ++i) {
-    auto& [shape, strides] = sdpa.operands.at(i);
-    const bool is_kv = i == 1 || i == 2;
-    shape[0] = bucket(given.batch) * (given.heads / item_heads);
-    shape[1] = is_kv ? divide_up<int64_t>(item_heads, given.group()) : item_heads;
-    shape[2] = is_kv ? slots : tokens;
-    if (shape[1] == 1) strides[1] = shape[3];
-    strides[0] = std::max(shape[1] * strides[1], shape[2] * strides[2]);
+  for (const Operand operand : {queries, keys, values, results}) {
+    auto& [shape, strides] = sdpa.operands.at(operand);
+    shape[0] = bucket(given.batch);
+    shape[2] = operand == keys || operand == values ? slots : tokens;
+    strides = {shape[2] * shape[1] * shape[3], shape[3], shape[1] * shape[3], 1};
   }
   return sdpa;
 }
@@ -148,7 +188,7 @@ Support supports(const Case& problem) {
   return support;
 }
 
-/// "exact" saves the prologue but needs a plan for each length, so it comes first only for sizes
+/// "exact" saves the copies but needs a plan for each length, so it comes first only for sizes
 /// that are powers of two already.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const AttentionShape shape(problem);
@@ -163,43 +203,54 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   const bool exact = choice.name == "exact";
-  Params params{AttentionParams(problem), item_heads_of(problem)};
-  const SdpaProblem wanted =
-      exact ? exact_problem(problem) : bucketed_problem(problem, params.item_heads);
+  const SdpaProblem wanted = exact ? exact_problem(problem) : bucketed_problem(problem);
   auto handles = problem.services->resource<cudnn::Handles>();
-  Ready ready{problem.services->library_plan<Sdpa>(wanted.key(),
-                                                   [&] {
-                                                     return std::make_shared<const Sdpa>(
-                                                         std::move(handles), wanted,
-                                                         problem.gpu->compute_capability);
-                                                   }),
-              {}};
+  Ready ready{problem.services->library_plan<Sdpa>(wanted.key(), [&] {
+    return std::make_shared<const Sdpa>(std::move(handles), wanted,
+                                        problem.gpu->compute_capability);
+  })};
   if (exact) return Prepared::of(ready, ready.sdpa->scratch_bytes());
 
-  params.items = static_cast<int>(wanted.operands[0].shape[0]);
-  const unsigned blocks = blocks_for(int64_t{params.batch} * params.tokens, threads / warp_size);
-  ready.prologue = {describe_items, std::min(blocks, 2U * problem.gpu->multiprocessors), threads, 0,
-                    params};
-  ready.prologue.load();
-  return Prepared::of(ready, params.all_list_bytes() + ready.sdpa->scratch_bytes());
+  Params p{AttentionParams(problem), static_cast<int>(wanted.operands[0].shape[0])};
+  int64_t end = (of_keys + 1) * p.list_bytes();
+  for (const Operand operand : {queries, keys, values, results}) {
+    const Shape& shape = operand_of(problem, operand).shape;
+    p.widths[operand] = static_cast<int>(shape[1] * shape[3]);
+    p.packed_starts[operand] = end;
+    const int64_t tokens = p.batch * shape[2] + p.items - p.batch;
+    end += round_up<int64_t>(2 * tokens * p.widths[operand], scratch_alignment);
+  }
+  const auto blocks = [&](int64_t tokens) {
+    return std::min(blocks_for(tokens, threads / warp_size), 8U * problem.gpu->multiprocessors);
+  };
+  ready.listing = {list_offsets, 1, warp_size, 0, p};
+  ready.packing = {pack_operands, blocks(int64_t{p.items} * std::max(p.tokens, p.slots)), threads};
+  ready.unpacking = {unpack_results, blocks(int64_t{p.batch} * p.tokens), threads};
+  for (const auto* launcher : {&ready.listing, &ready.packing, &ready.unpacking}) launcher->load();
+  ready.own_bytes = end;
+  return Prepared::of(ready, ready.own_bytes + ready.sdpa->scratch_bytes());
 }
 
 void launch(const Arguments& arguments, Stream stream) {
-  const auto& [sdpa, prologue] = arguments.data<Ready>();
-  cudnn::SdpaAddresses addresses{.operands = {arguments.inputs[0], arguments.inputs[1],
-                                              arguments.inputs[2], arguments.outputs[0]},
-                                 .scratch = arguments.scratch};
-  if (prologue.kernel != nullptr) {
-    Params params = prologue.params;
-    params.bind(arguments);
-    params.lists = arguments.scratch;
-    prologue.launch(params, arguments.dependent, stream);
-    for (int i = 0; i < 4; ++i) addresses.offsets.at(i) = params.list<int64_t>(i);
-    addresses.query_lengths = params.list<std::int32_t>(4);
-    addresses.kv_lengths = params.list<std::int32_t>(5);
-    addresses.scratch = static_cast<char*>(arguments.scratch) + params.all_list_bytes();
+  const auto& ready = arguments.data<Ready>();
+  cudnn::SdpaAddresses addresses{
+      .operands = {arguments.inputs[0], arguments.inputs[1], arguments.inputs[2],
+                   arguments.outputs[0]},
+      .scratch = static_cast<char*>(arguments.scratch) + ready.own_bytes};
+  if (ready.listing.kernel == nullptr) return ready.sdpa->launch(addresses, stream);
+  Params p = ready.listing.params;
+  p.bind(arguments);
+  p.scratch = static_cast<char*>(arguments.scratch);
+  for (const Operand operand : {queries, keys, values, results}) {
+    addresses.operands.at(operand) = p.scratch + p.packed_starts[operand];
+    addresses.offsets.at(operand) = p.offsets(operand);
   }
-  sdpa->launch(addresses, stream);
+  addresses.query_lengths = p.lengths(of_queries);
+  addresses.kv_lengths = p.lengths(of_keys);
+  ready.listing.launch(p, arguments.dependent, stream);
+  ready.packing.launch(p, arguments.dependent, stream);
+  ready.sdpa->launch(addresses, stream);
+  ready.unpacking.launch(p, arguments.dependent, stream);
 }
 
 }  // namespace

@@ -269,13 +269,12 @@ class FlashPrefill {
     int row_tiles = 1;  ///< Per sequence, or in all if tokens are packed.
     Divisor by_row_tiles{};
     Divisor by_kv_heads{};
+    bool has_one_stage = false;  ///< Only for heads above 128, which alone need more than 99 KB.
     std::uint32_t* non_finite = nullptr;
   };
 
   /// The candidate warps per block, with the count that is likely to be fastest first.
   static std::vector<int> warp_counts(const Case& problem);
-  /// Whether this build has the wgmma version of the kernel for the current GPU.
-  static bool has_warpgroups();
 
   FlashPrefill(const Case& problem, int warps, const RaggedSchedule& schedule);
 

@@ -234,35 +234,52 @@ struct QkvWriter {
     entry_bytes == sizeof(float) ? load(float{}) : load(T{});
   }
 
-  /// Rotates (except for values) and writes N adjacent pairs. `column` is the first pair's first
-  /// element, counted within its part.
+  /// Rotates N adjacent pairs of each of several rows. `column` is the first pair's first element,
+  /// counted within its part.
+  template <class T, int count, int N>
+  __device__ void rotate(const int (&rows)[count], const int64_t (&row_positions)[count],
+                         int column, float (*x)[2][N]) const {
+    const int element = size.remainder(column);
+    float turns[count][2][N];
+    if (entry_bytes == 0) {
+#pragma unroll
+      for (int r = 0; r < count; ++r) compute_turns<T>(row_positions[r], element, turns[r]);
+    } else {
+#pragma unroll
+      for (int r = 0; r < count; ++r) load_turns<T>(rows[r], element, turns[r]);
+    }
+#pragma unroll
+    for (int i = 0; i < count * N; ++i) {
+      auto& [firsts, seconds] = x[i / N];
+      const auto& [cos, sin] = turns[i / N];
+      const float first = firsts[i % N];
+      firsts[i % N] = first * cos[i % N] - seconds[i % N] * sin[i % N];
+      seconds[i % N] = seconds[i % N] * cos[i % N] + first * sin[i % N];
+    }
+  }
+
+  /// Rotates such pairs of one row, unless they are values, and stores them.
   template <class T, int N>
   __device__ void write(int part, const Place& at, int column, float (&x)[2][N]) const {
+    if (part != value) rotate<T>({at.row}, {at.position}, column, &x);
+    store<T>(part, at, column, x);
+  }
+
+  template <class T, int N>
+  __device__ void store(int part, const Place& at, int column, const float (&x)[2][N]) const {
     const int head = size.divide(column);
     const int element = column - head * size;
-    if (part != value) {
-      float turns[2][N];
-      entry_bytes == 0 ? compute_turns<T>(at.position, element, turns)
-                       : load_turns<T>(at.row, element, turns);
-      const auto& [cos, sin] = turns;
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const float first = x[0][i];
-        x[0][i] = first * cos[i] - x[1][i] * sin[i];
-        x[1][i] = x[1][i] * cos[i] + first * sin[i];
-      }
-    }
     const RawVector<T, N> y[2]{RawVector<T, N>::of(x[0]), RawVector<T, N>::of(x[1])};
-    const auto store = [&](void* data, int64_t offset) {
+    const auto put = [&](void* data, int64_t offset) {
       y[0].store(static_cast<T*>(data) + offset);
       y[1].store(static_cast<T*>(data) + offset + distance());
     };
-    if (outputs[part] != nullptr) store(outputs[part], at.row * widths[part] + column);
+    if (outputs[part] != nullptr) put(outputs[part], at.row * widths[part] + column);
     const int64_t in_cache = part == key ? at.in_caches[0] : at.in_caches[1];
     if (part == query || in_cache < 0) return;
     const Cache& cache = caches[part == key ? 0 : 1];
     const int64_t offset = in_cache + head * cache.head_stride + element;
-    if (!has_fp8_caches) return store(cache.data, offset);
+    if (!has_fp8_caches) return put(cache.data, offset);
 #pragma unroll
     for (int half = 0; half < 2; ++half)
       store_fp8(static_cast<std::uint8_t*>(cache.data) + offset + half * distance(), y[half]);

@@ -14,8 +14,9 @@ namespace {
 using flash::FlashPrefill;
 using flash::SplitKvDecode;
 
-/// Up to this many queries, cuDNN's faster inner loop does not repay its extra launches.
 constexpr int64_t short_prompt = 256;
+/// Up to this many queries, cuDNN's faster inner loop does not repay the copies of its operands.
+constexpr int64_t long_prompt = 4096;
 constexpr int decode_block_rows = 16;
 
 struct Launches {
@@ -55,7 +56,7 @@ Support supports_tiled(const Case& problem) {
   const AttentionShape shape(problem);
   // cuDNN is faster where our kernels have no wgmma, but it takes no sinks.
   support.reluctant =
-      shape.tokens > short_prompt && !shape.has_sinks() && !FlashPrefill::has_warpgroups();
+      shape.tokens > long_prompt && !shape.has_sinks() && problem.gpu->compute_capability != 90;
   return support;
 }
 

@@ -101,25 +101,11 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   return prepared_launch(launcher);
 }
 
-void launch(const Arguments& arguments, Stream stream) {
-  const auto& launcher = arguments.data<Launcher<Params>>();
-  Params params = launcher.params;
-  params.bind(arguments);
-  launcher.launch(params, arguments.dependent, stream);
-}
-
 }  // namespace
 
 void add_implicit_gemm_conv_kernel(KernelDefs& defs) {
-  add_for_convolutions(defs,
-                       {.name = "cuda.conv_tiled",
-                        .priority = 25,
-                        .supports = supports,
-                        .choices = choices,
-                        .prepare = prepare,
-                        .launch = launch,
-                        .dependent_launch = true},
-                       false);
+  const KernelDef def{.priority = 25, .supports = supports, .choices = choices, .prepare = prepare};
+  add_for_convolutions(defs, own_kernel<Params>("cuda.conv_tiled", "", def), false);
 }
 
 }  // namespace runner::cuda

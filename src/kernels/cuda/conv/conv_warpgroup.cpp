@@ -16,13 +16,34 @@ bool is_pointwise(const ConvShape& shape) {
          shape.y.padding + shape.x.padding == 0;
 }
 
+sm90::TileGemm::Product product_of(const ConvShape& shape, std::size_t first_operand = 0) {
+  return {shape.input.channels,
+          shape.taps(),
+          shape.input.channels,
+          shape.gemm_k(),
+          is_pointwise(shape) ? std::nullopt : std::optional(shape),
+          first_operand};
+}
+
 sm90::TileGemm describe(const Case& problem) {
   const ConvShape shape(problem);
-  return {.sizes = gemm_sizes_of(problem, shape),
-          .input_stride = shape.input.channels,
-          .weight_stride = shape.gemm_k(),
-          .windows = is_pointwise(shape) ? std::nullopt : std::optional(shape),
-          .residual_first = true};
+  return {gemm_sizes_of(problem, shape), {product_of(shape)}, true};
+}
+
+/// The second convolution of a `conv_sum`, on its own.
+Case second_of(const Case& sum) {
+  Case second = sum;
+  second.op = sum.op.as<ops::ConvSum>().second;
+  second.inputs.erase(second.inputs.begin(), second.inputs.begin() + ops::ConvSum::second_operands);
+  return second;
+}
+
+sm90::TileGemm describe_sum(const Case& problem) {
+  const Case second = second_of(problem);
+  sm90::TileGemm gemm = describe(problem);
+  gemm.sizes.second_steps = describe(second).sizes.k_steps();
+  gemm.products.push_back(product_of(ConvShape(second), ops::ConvSum::second_operands));
+  return gemm;
 }
 
 /// cuda.conv_tiled comes first, and is reluctant where this kernel is faster.
@@ -31,6 +52,19 @@ Support supports(const Case& problem) {
     return support;
   return is_channels_last(problem, 0) ? with_packed_operands(problem)
                                       : after_channels_last_copy(problem, 0);
+}
+
+Support supports_sum(const Case& problem) {
+  const TensorDesc& output = problem.outputs[0];
+  // Smaller convolutions gain more from splitting K, or from running side by side.
+  if (2 * output.numel() < std::int64_t{128} * 128 * problem.gpu->multiprocessors ||
+      ConvShape(problem).output.channels % 8 != 0) {
+    return Support::no("it takes large results, with a multiple of 8 filters");
+  }
+  if (Support first = supports(problem); !first.supported) return first;
+  Support second = supports(second_of(problem));
+  if (second.copy_input) *second.copy_input += ops::ConvSum::second_operands;
+  return second;
 }
 
 }  // namespace
@@ -68,6 +102,10 @@ void add_warpgroup_conv_kernel(KernelDefs& defs) {
       sm90::tile_gemm_kernel({.name = "cuda.conv_warpgroup", .priority = 24, .supports = supports},
                              describe),
       false);
+  defs.push_back(sm90::tile_gemm_kernel({.name = "cuda.conv_warpgroup",
+                                         .op = std::string(ops::ConvSum::name),
+                                         .supports = supports_sum},
+                                        describe_sum));
 }
 
 }  // namespace runner::cuda

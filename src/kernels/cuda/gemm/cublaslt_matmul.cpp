@@ -25,15 +25,9 @@ struct Ready {
 };
 
 Support supports_fp8(const Case& problem) {
-  // cuBLASLt's fp8 GEMM accumulates with fewer bits than f32 has.
-  if (problem.outputs[0].dtype == DType::f32) return Support::no("it is too coarse for f32");
-  if (problem.gpu->compute_capability < 89) return Support::no("this GPU has no fp8 arithmetic");
-  const Shape& weight = problem.inputs[1].shape;
-  if (weight[0] % 8 != 0 || weight[1] % 16 != 0) return Support::no("its rows are not aligned");
-  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-    if (problem.has(i) && !is_plain(problem.inputs[i])) return Support::after_copy_of(i);
-  }
-  return Support::yes();
+  if (problem.gpu->compute_capability != 90)
+    return Support::no("it has scales for each row and column on sm_90 alone");
+  return cublas::supports_fp8_operands(problem);
 }
 
 Support supports_epilogue(const Case& problem) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "src/cache/key.h"
+#include "src/core/layout.h"
 #include "src/ops/fused/linear.h"
 
 namespace runner::cublas {
@@ -43,15 +44,29 @@ std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::
   return std::nullopt;
 }
 
+Support supports_fp8_operands(const Case& problem) {
+  // cuBLASLt's fp8 GEMM accumulates with fewer bits than f32 has.
+  if (problem.outputs[0].dtype == DType::f32) return Support::no("it is too coarse for f32");
+  if (problem.gpu->compute_capability < 89) return Support::no("this GPU has no fp8 arithmetic");
+  const Shape& weight = problem.inputs[1].shape;
+  if (weight[0] % 8 != 0 || weight[1] % 16 != 0) return Support::no("its rows are not aligned");
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.has(i) && !is_plain(problem.inputs[i])) return Support::after_copy_of(i);
+  }
+  return Support::yes();
+}
+
 Gemm::Gemm(const Case& problem, const MatmulShape& shape)
     : element_bytes_(size_of(problem.outputs[0].dtype)),
-      scaled_(problem.inputs[0].dtype == DType::f8e4m3) {
+      is_fp8_(problem.inputs[0].dtype == DType::f8e4m3),
+      scaled_(is_fp8_ && problem.has(2)) {
   const DType dtype = problem.outputs[0].dtype;
   const cudaDataType type = dtype == DType::f32   ? CUDA_R_32F
                             : dtype == DType::f16 ? CUDA_R_16F
                                                   : CUDA_R_16BF;
-  const auto compute =
-      dtype == DType::f32 && problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const auto compute = dtype == DType::f32 && problem.tf32 && !is_fp8_
+                           ? CUBLAS_COMPUTE_32F_FAST_TF32
+                           : CUBLAS_COMPUTE_32F;
   check(stub::cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute, CUDA_R_32F),
         "describing a GEMM");
   const auto epilogue =
@@ -73,7 +88,7 @@ Gemm::Gemm(const Case& problem, const MatmulShape& shape)
                             const Storage& storage) {
     if (storage.transposed) std::swap(rows, columns);
     check(stub::cublasLtMatrixLayoutInit_internal(&layout, sizeof layout,
-                                                  scaled_ && tensor > 0 ? CUDA_R_8F_E4M3 : type,
+                                                  is_fp8_ && tensor > 0 ? CUDA_R_8F_E4M3 : type,
                                                   rows, columns, storage.leading),
           "describing a matrix");
     set(stub::cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
@@ -102,7 +117,9 @@ Gemm::Gemm(const Case& problem, const MatmulShape& shape)
   KeyWriter(key_)
       .number(type)
       .number(compute)
-      .number(scaled_ ? 1 : 0)
+      .number(scaled_   ? 2
+              : is_fp8_ ? 1
+                        : 0)
       .number(epilogue)
       .numbers(alignments_)
       .number(a.transposed ? 1 : 0)
@@ -167,7 +184,7 @@ void Gemm::launch(const Handle& handle, const cublasLtMatmulAlgo_t& algorithm,
     set(stub::cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   }
   if (scaled_) set_scales(operation, arguments.inputs[2], arguments.inputs[3]);
-  const char* residual = scaled_ ? nullptr : arguments.input<char>(ops::At::residual);
+  const char* residual = is_fp8_ ? nullptr : arguments.input<char>(ops::At::residual);
   const float alpha = 1;
   const float beta = residual != nullptr ? 1 : 0;
   for (std::int64_t call = 0; call < calls_.count; ++call) {

@@ -21,6 +21,9 @@ struct Storage {
 std::optional<Storage> storage_of(std::int64_t rows, std::int64_t columns, std::int64_t row_stride,
                                   std::int64_t column_stride);
 
+/// What `scaled_linear` needs for cuBLASLt's fp8 GEMM, whoever applies the scales.
+Support supports_fp8_operands(const Case& problem);
+
 /// The cuBLASLt descriptors for a supported GEMM, fused or not. cuBLASLt computes the transposed
 /// result, b^T * a^T, since its row-major order does not allow a bias.
 class Gemm {
@@ -43,12 +46,13 @@ class Gemm {
   [[nodiscard]] Gemm first_call() const;
 
  private:
-  [[nodiscard]] std::size_t bias_input() const { return scaled_ ? 4 : 2; }
+  [[nodiscard]] std::size_t bias_input() const { return is_fp8_ ? 4 : 2; }
 
   /// cuBLASLt batches over the innermost batch axis. Any other axes are loops over calls.
   Loop<3> calls_;
   std::size_t element_bytes_;
-  bool scaled_;  ///< Set for scaled_linear, which is always one call.
+  bool is_fp8_;  ///< Set for scaled_linear, which is always one call.
+  bool scaled_;  ///< Its scales may be left out.
   std::string key_;
   std::size_t kind_bytes_ = 0;
   std::array<std::uint32_t, 4> alignments_{};  ///< The alignments of cuBLASLt's A, B, C and D.

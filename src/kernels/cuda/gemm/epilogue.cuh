@@ -106,15 +106,14 @@ struct Epilogue {
     if (activation == Activation::gelu_tanh) return use(math::GeluTanh{});
   }
 
-  template <class T, int N>
-  __device__ void write_qkv(const QkvWriter::Place& place, int column, float (&x)[2][N]) const {
+  /// The QkvWriter::Part that a column lies in.
+  [[nodiscard]] __device__ int part_of(int column) const {
     const auto within = [&](int part) {
       return static_cast<unsigned>(column - starts[part]) < static_cast<unsigned>(qkv.widths[part]);
     };
-    const int part = within(QkvWriter::key)     ? QkvWriter::key
-                     : within(QkvWriter::query) ? QkvWriter::query
-                                                : QkvWriter::value;
-    qkv.write<T>(part, place, column - starts[part], x);
+    return within(QkvWriter::key)     ? QkvWriter::key
+           : within(QkvWriter::query) ? QkvWriter::query
+                                      : QkvWriter::value;
   }
 
   template <class T, int N>
@@ -137,7 +136,9 @@ struct Epilogue {
                          float (&x)[2][N]) const {
     add(x, operands.bias);
     if (kind == Kind::qkv) {
-      return write_qkv<T>(qkv.place(row, operands.token, column == 0), column, x);
+      const int part = part_of(column);
+      return qkv.write<T>(part, qkv.place(row, operands.token, column == 0), column - starts[part],
+                          x);
     }
     if (second_gates) swap_halves(x);
     with_activation([&](auto function) {

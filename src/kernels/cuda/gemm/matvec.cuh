@@ -72,7 +72,7 @@ class Int4Groups {
 /// and `groups` holds the two rows' scales and zero points if the weight is int4.
 template <class T, WeightFormat format>
 __device__ void mma_step(float (&acc)[4], const uint4 (&w)[2], const uint4* x,
-                         const Word (&groups)[2]) {
+                         const Word (&groups)[2], Fp8NanWatch<T> (&watches)[2]) {
   const Word upper[4]{w[0].x, w[0].y, w[0].z, w[0].w};
   const Word lower[4]{w[1].x, w[1].y, w[1].z, w[1].w};
 #pragma unroll
@@ -83,8 +83,8 @@ __device__ void mma_step(float (&acc)[4], const uint4 (&w)[2], const uint4* x,
       a = unpack_int8<T>(upper[2 * j], upper[2 * j + 1]);
       b = unpack_int8<T>(lower[2 * j], lower[2 * j + 1]);
     } else if constexpr (format == WeightFormat::fp8) {
-      a = unpack_fp8<T>(upper[2 * j], upper[2 * j + 1]);
-      b = unpack_fp8<T>(lower[2 * j], lower[2 * j + 1]);
+      a = watches[0].unpack(upper[2 * j], upper[2 * j + 1]);
+      b = watches[1].unpack(lower[2 * j], lower[2 * j + 1]);
     } else if constexpr (format == WeightFormat::int4_small_groups) {
       a = unpack_int4<T>(upper[j], groups[0]);
       b = unpack_int4<T>(lower[j], groups[1]);
@@ -181,6 +181,7 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
   }
 
   float acc[4]{};
+  [[maybe_unused]] Fp8NanWatch<T> watches[2];
   for (;;) {
     stager.receive();
     if constexpr (std::is_same_v<T, float>) {
@@ -197,7 +198,7 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
         }
         const uint4* const first = x + 4 * u * expansion(format);
         format == WeightFormat::int4 ? mma_step_int4<T>(acc, w[u], first, own)
-                                     : mma_step<T, format>(acc, w[u], first, own);
+                                     : mma_step<T, format>(acc, w[u], first, own, watches);
       }
     }
     __syncwarp();
@@ -205,6 +206,12 @@ __global__ void __launch_bounds__(max_warps* warp_size, 2) gemv(const __grid_con
     if (start >= p.vectors) break;
     fetch(start);
     stager.request(start);
+  }
+
+  if constexpr (format == WeightFormat::fp8) {
+    const float poisons[2]{watches[0].poison(), watches[1].poison()};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) acc[i] += poisons[i / 2];
   }
 
   // Each warp overwrites its staged input with its partial sums, and then its sum of squares.

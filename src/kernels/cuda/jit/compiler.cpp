@@ -2,12 +2,14 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
 #include "src/base/format.h"
 #include "src/cache/key.h"
 #include "src/device/cuda/stubs.h"
+#include "src/device/gpu_cap.h"
 
 RUNNER_STUB(nvrtc, nvrtcCompileProgram)
 RUNNER_STUB(nvrtc, nvrtcCreateProgram)
@@ -15,6 +17,8 @@ RUNNER_STUB(nvrtc, nvrtcDestroyProgram)
 RUNNER_STUB(nvrtc, nvrtcGetCUBIN)
 RUNNER_STUB(nvrtc, nvrtcGetCUBINSize)
 RUNNER_STUB(nvrtc, nvrtcGetErrorString)
+RUNNER_STUB(nvrtc, nvrtcGetPTX)
+RUNNER_STUB(nvrtc, nvrtcGetPTXSize)
 RUNNER_STUB(nvrtc, nvrtcGetProgramLog)
 RUNNER_STUB(nvrtc, nvrtcGetProgramLogSize)
 RUNNER_STUB(nvrtc, nvrtcVersion)
@@ -58,9 +62,11 @@ std::string run_compiler(const std::string& source, const std::vector<std::strin
     fail(Code::library, "NVRTC failed: {}: {}", stub::nvrtcGetErrorString(status), log_of(program));
   }
   std::size_t size = 0;
-  check(stub::nvrtcGetCUBINSize(program, &size));
+  const bool is_ptx = gpu::cap() != nullptr;
+  check(is_ptx ? stub::nvrtcGetPTXSize(program, &size) : stub::nvrtcGetCUBINSize(program, &size));
   std::string code(size, '\0');
-  check(stub::nvrtcGetCUBIN(program, code.data()));
+  check(is_ptx ? stub::nvrtcGetPTX(program, code.data())
+               : stub::nvrtcGetCUBIN(program, code.data()));
   return code;
 }
 
@@ -68,8 +74,12 @@ std::string run_compiler(const std::string& source, const std::vector<std::strin
 
 std::string compile(const std::string& source, int compute_capability, DiskStore* disk) {
   const int version = compiler_version();
-  std::vector<std::string> options{text("--gpu-architecture=sm_{}", compute_capability),
-                                   "--std=c++17", "--device-as-default-execution-space"};
+  // A capped card cannot run the other GPU's machine code, but its driver can assemble the PTX.
+  const std::string target = gpu::cap() != nullptr
+                                 ? text("compute_{}", std::min(compute_capability, 90))
+                                 : text("sm_{}", compute_capability);
+  std::vector<std::string> options{"--gpu-architecture=" + target, "--std=c++17",
+                                   "--device-as-default-execution-space"};
   // This leaves out the built-in texture and runtime declarations, which are slow to parse.
   if (version >= 1204) options.emplace_back("--minimal");
   if (disk == nullptr) return run_compiler(source, options);

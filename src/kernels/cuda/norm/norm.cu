@@ -1,4 +1,5 @@
 #include "src/base/loop.h"
+#include "src/kernels/cuda/primitives/non_finite.cuh"
 #include "src/kernels/cuda/primitives/row_reduction.cuh"
 #include "src/ops/fused/linear.h"
 
@@ -39,14 +40,6 @@ struct Params {
     if (arguments.outputs.size() > 1) sum = arguments.outputs[1];
   }
 };
-
-template <class T, int N>
-__device__ void mark_non_finite(const Pack<T, N>& pack, std::uint32_t* mark) {
-  float sum = 0;
-#pragma unroll
-  for (int e = 0; e < N; ++e) sum += pack[e] * 0;
-  if (isnan(sum)) *mark = 1;
-}
 
 template <class T, int N, int cached, bool centred>
 __global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Params p) {
@@ -89,7 +82,7 @@ __global__ void __launch_bounds__(max_threads) norm(const __grid_constant__ Para
       }
       store_pack(output + i * N, result);
       // A sum that is not finite spoils its row of the result too.
-      if (p.non_finite != nullptr) mark_non_finite(result, p.non_finite);
+      mark_non_finite(result, p.non_finite);
     });
   }
 }
@@ -157,16 +150,14 @@ Prepared prepare(const Case& problem, const Choice& choice) {
                      1 / static_cast<float>(shape.width), shape.eps,
                      is_constant(1) && is_constant(2)};
   shape_row_grid(launcher, choice, launcher.params.rows.count, max_threads, min_row_threads);
-  // A norm this short would leave the next GEMM too little time to prefetch its weights. The fewest
-  // rows are exempt if they go on to cuda.matvec, which is slower as a third kernel on the GPU.
-  // That kernel would have taken in an rms_norm in bf16.
+  // The fewest rows hand over late if they go on to cuda.matvec, which is slower as a third kernel
+  // on the GPU. That kernel would have taken in an rms_norm in bf16.
   const int64_t rows = launcher.params.rows.count;
   const bool feeds_matvec =
       rows <= max_matvec_rows && (shape.centred || input.dtype != DType::bf16);
-  launcher.params.launches_next_early = !feeds_matvec && rows <= problem.gpu->multiprocessors;
-  // Otherwise its blocks would keep the next GEMM's off most SMs.
-  launcher.prefers_shared =
-      launcher.params.launches_next_early && 2 * rows > problem.gpu->multiprocessors;
+  const Handover handover(*problem.gpu, rows);
+  launcher.params.launches_next_early = handover.is_early && !feeds_matvec;
+  launcher.prefers_shared = launcher.params.launches_next_early && handover.takes_most_sms;
   launcher.kernel = with_float_type(input.dtype, [&]<class T>(T) {
     constexpr int width = vector_width<T>;
     if (!in_vectors(problem)) return kernel_for<T, 1, 0>(shape.centred);

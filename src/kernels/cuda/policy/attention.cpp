@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/base/arithmetic.h"
 #include "src/kernels/cuda/policy/terms.h"
 
 namespace runner::cuda::policy {
@@ -13,10 +14,19 @@ struct KeyTiles {
     const std::int64_t span =
         sizes.window == 0 ? sizes.slots : rows + (sizes.causal ? 1 : 2) * (sizes.window - 1);
     most = parts(std::min(span, sizes.slots), keys);
-    const std::int64_t first =
-        std::clamp<std::int64_t>(sizes.slots - sizes.tokens + rows, 1, sizes.slots);
-    mean =
-        sizes.causal ? std::min(most, (parts(first, keys) + parts(sizes.slots, keys)) / 2) : most;
+    mean = most;
+    if (!sizes.causal) return;
+    // A sample of a long sequence's tiles is enough.
+    constexpr std::int64_t most_samples = 32;
+    const std::int64_t row_tiles = std::max<std::int64_t>(divide_up(sizes.tokens, rows), 1);
+    const std::int64_t samples = std::min(row_tiles, most_samples);
+    double sum = 0;
+    for (std::int64_t i = 0; i < samples; ++i) {
+      const std::int64_t end = ((2 * i + 1) * row_tiles / (2 * samples) + 1) * rows;
+      sum +=
+          parts(std::clamp<std::int64_t>(sizes.slots - sizes.tokens + end, 1, sizes.slots), keys);
+    }
+    mean = std::min(most, sum / static_cast<double>(samples));
   }
 
   double mean;

@@ -166,7 +166,7 @@ void add_tile_variants(const GemmSizes& sizes, const Tiling& plain, std::vector<
   if (sizes.rows > plain.rows && 2 * tiles > sizes.multiprocessors) add(2, 1);
   const std::int64_t splits =
       std::min({sizes.multiprocessors / tiles, sizes.k_steps() / least_split_steps, most_splits});
-  if (splits > 1 && sizes.has_aligned_rows()) add(1, splits);
+  if (splits > 1 && sizes.has_aligned_rows() && sizes.second_steps == 0) add(1, splits);
 }
 
 std::vector<Tiling> unranked(GemmKernel kernel, const GemmSizes& sizes) {
@@ -204,10 +204,18 @@ std::vector<Tiling> unranked(GemmKernel kernel, const GemmSizes& sizes) {
   return all;
 }
 
+/// The models are fitted to kernels alone. Behind another kernel, a cluster waits until both of its
+/// SMs are free, and its input is mostly in the L2 cache, so multicast gains less.
+double cost_in_model(const Tiling& tiling, const GemmSizes& sizes) {
+  constexpr double late_cluster = 3;
+  return cost_of(tiling, sizes, fitted_gemm_coefficients) +
+         (tiling.kernel == GemmKernel::tiles && tiling.cluster > 1 ? late_cluster : 0);
+}
+
 double least_cost(GemmKernel kernel, const GemmSizes& sizes) {
   double least = HUGE_VAL;
   for (const Tiling& tiling : unranked(kernel, sizes))
-    least = std::min(least, cost_of(tiling, sizes, fitted_gemm_coefficients));
+    least = std::min(least, cost_in_model(tiling, sizes));
   // A block of these takes a whole SM, so it cannot load its weights while its predecessor runs.
   // Times of one kernel alone, to which the models are fitted, do not show what that costs.
   constexpr double late_start = 1.5;
@@ -269,7 +277,8 @@ TileMemory::TileMemory(const GemmSizes& sizes, const Tiling& tiling)
   const bool stages_tile = sizes.residual || !sizes.has_aligned_rows();
   warp_boxes = tiling.splits > 1 ? 0 : stages_tile ? tile_boxes : std::min(tile_boxes, 2);
   const bool both_work = tiling.cooperative || count_tiles(sizes, tiling) > sizes.multiprocessors;
-  const int others = fixed_bytes + (both_work ? 8 : 4) * warp_boxes * 16 * box_columns * 2;
+  const int others =
+      fixed_bytes(tiling.columns) + (both_work ? 8 : 4) * warp_boxes * 16 * box_columns * 2;
   const int stage_bytes = (tiling.rows + tiling.columns) * row_bytes;
   stages = std::min(max_stages, (most_bytes - others) / stage_bytes);
   bytes = others + stages * stage_bytes;
@@ -282,7 +291,7 @@ double cost_of(const Tiling& tiling, const GemmSizes& sizes, const GemmCoefficie
 
 std::vector<Tiling> tilings(GemmKernel kernel, const GemmSizes& sizes) {
   std::vector<Tiling> all = unranked(kernel, sizes);
-  for (Tiling& tiling : all) tiling.cost = cost_of(tiling, sizes, fitted_gemm_coefficients);
+  for (Tiling& tiling : all) tiling.cost = cost_in_model(tiling, sizes);
   std::ranges::stable_sort(all, {}, &Tiling::cost);
   return all;
 }

@@ -19,10 +19,14 @@ struct GemmSizes {
   bool residual = false;
   bool smooth = false;  ///< The activation does more than clamp.
   bool transposed_weight = false;
+  /// The K steps of a second product that goes into the same sums.
+  std::int64_t second_steps = 0;
 
   [[nodiscard]] bool has_aligned_rows() const { return columns % 8 == 0; }
   /// In steps of 64 that do not cross from one tap to the next.
-  [[nodiscard]] std::int64_t k_steps() const { return taps * ((channels + 63) / 64); }
+  [[nodiscard]] std::int64_t k_steps() const {
+    return taps * ((channels + 63) / 64) + second_steps;
+  }
 };
 
 enum class GemmKernel : std::uint8_t {
@@ -63,8 +67,11 @@ struct NarrowMemory {
 /// The shared memory of a block of GemmKernel::tiles.
 struct TileMemory {
   static constexpr int max_stages = 8;
+  static constexpr int barrier_bytes = 256;
   /// The barriers, and each consumer warp's bias.
-  static constexpr int fixed_bytes = 5 * 1024;
+  static constexpr int fixed_bytes(int columns) {
+    return (barrier_bytes + 8 * 2 * columns + 1023) / 1024 * 1024;
+  }
 
   TileMemory(const GemmSizes& sizes, const Tiling& tiling);
 

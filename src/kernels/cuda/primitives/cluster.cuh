@@ -7,21 +7,12 @@
 // single block.
 namespace runner::cuda {
 
-inline constexpr int max_cluster_blocks = 8;
-
 /// Lets device code drop the branches that an older GPU could not assemble. False in host code.
 #if __CUDA_ARCH__ >= 900
 constexpr bool from_sm90 = true;
 #else
 constexpr bool from_sm90 = false;
 #endif
-
-/// Whether the code that `kernel` has for this GPU was compiled with clusters.
-inline bool has_clusters(const void* kernel) {
-  cudaFuncAttributes attributes{};
-  gpu::check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-  return attributes.ptxVersion >= 90;
-}
 
 /// A cluster-wide barrier, which also orders the threads' memory accesses.
 __device__ inline void sync_cluster() {
@@ -31,6 +22,13 @@ __device__ inline void sync_cluster() {
 #else
   __syncthreads();
 #endif
+}
+
+/// The same for sm_90 without that order, which takes a slow fence. It is enough after
+/// `fence_mbarrier_init`, and before a block exits.
+__device__ inline void sync_cluster_relaxed() {
+  ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+  ptx::barrier_cluster_wait();
 }
 
 /// Maps a shared-memory address of this block to the same variable in the cluster's block `rank`.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -9,6 +8,7 @@
 #include "src/device/cuda/check.h"
 #include "src/kernels/common/parameters.h"
 #include "src/kernels/cuda/primitives/device.cuh"
+#include "src/kernels/cuda/primitives/kernel_limits.h"
 
 // Host-side helpers for our own kernels. Each kernel takes one struct of parameters. `prepare`
 // fills in its sizes, and each launch binds the addresses.
@@ -18,26 +18,6 @@ namespace runner::cuda {
 /// cuda.gemm_narrow only larger ones. Timed alone, the split-K GEMM wins a few of the GEMV's cases,
 /// but a model step that mixes the two kernels is up to a quarter slower.
 inline constexpr int max_matvec_rows = 6;
-
-/// Loads a kernel, and raises its limit on dynamic shared memory. All threads and contexts share
-/// that limit.
-inline void load_kernel(const void* kernel, std::size_t shared_bytes) {
-  const auto has_room = [&] {
-    cudaFuncAttributes attributes{};
-    gpu::check(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-    return shared_bytes <= static_cast<std::size_t>(attributes.maxDynamicSharedSizeBytes);
-  };
-  if (has_room()) return;
-  // The lock keeps one thread from lowering the limit that another has just raised.
-  static std::mutex raising;
-  const std::scoped_lock lock(raising);
-  if (has_room()) return;
-  const cudaError_t status = cudaFuncSetAttribute(
-      kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shared_bytes));
-  if (status != cudaErrorInvalidValue) return gpu::check(status, "reserving shared memory");
-  cudaGetLastError();
-  fail(Code::unsupported, "this GPU has less than {} bytes of shared memory", shared_bytes);
-}
 
 template <class Params>
 struct Launcher {
@@ -51,8 +31,13 @@ struct Launcher {
   /// that split.
   bool prefers_shared = false;
 
-  /// Loads the kernel now, so that its first launch does not.
-  void load() const { load_kernel(address(), shared_bytes); }
+  /// Loads the kernel now, so that its first launch does not. Declines a launch that the GPU is too
+  /// small for.
+  void load() const {
+    load_kernel(address(), shared_bytes);
+    if (cluster > 1 && cluster > largest_cluster(address(), threads, shared_bytes))
+      fail(Code::unsupported, "this GPU has no room for a cluster of {} blocks", cluster);
+  }
 
   void launch(Params bound, bool dependent, Stream stream) const {
     cudaLaunchAttribute attributes[3]{};
@@ -98,6 +83,18 @@ KernelDef own_kernel(std::string name, std::string_view op, KernelDef def) {
   };
   return def;
 }
+
+/// How a kernel with a block for each row, such as a norm, hands over to the GEMM after it.
+struct Handover {
+  Handover(const GpuInfo& gpu, int64_t rows)
+      : is_early(rows <= gpu.multiprocessors), takes_most_sms(2 * rows > gpu.multiprocessors) {}
+
+  /// So short a kernel would leave the GEMM too little time to prefetch its weights, so it releases
+  /// the GEMM before its own predecessor has ended.
+  bool is_early;
+  /// Both kernels then need `prefers_shared`, or the rows' blocks would keep the GEMM's off.
+  bool takes_most_sms;
+};
 
 /// The grid size for a kernel with a grid-stride loop, which covers any number of items.
 inline unsigned blocks_for(int64_t items, int64_t per_block) {

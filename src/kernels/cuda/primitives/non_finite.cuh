@@ -36,6 +36,16 @@ __device__ void mark_non_finite(const Word (&pairs)[count], std::uint32_t* mark)
   watch.report(mark);
 }
 
+/// The same for any floating type.
+template <class T, int N>
+__device__ void mark_non_finite(const Pack<T, N>& pack, std::uint32_t* mark) {
+  if (mark == nullptr) return;
+  float sum = 0;
+#pragma unroll
+  for (int e = 0; e < N; ++e) sum += pack[e] * 0;
+  if (isnan(sum)) *mark = 1;
+}
+
 /// Even a branch around the watch slows a busy epilogue down by a few percent. Such a kernel has a
 /// second instance, `marking`, which this loads and launches only where there is a mark.
 template <class Params>

@@ -44,6 +44,13 @@ CUtensorMap tiled_tensor_map(const TmaTensor& tensor, const std::array<int, 4>& 
                 box_sizes.data());
 }
 
+RowTileMaps::RowTileMaps(const TmaTensor& matrix, int tile_rows) {
+  constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
+  const auto rest = static_cast<int>(matrix.sizes[1] % tile_rows);
+  maps[0] = tiled_tensor_map(matrix, {tile_rows}, promotion);
+  maps[1] = rest == 0 ? maps[0] : tiled_tensor_map(matrix, {rest}, promotion);
+}
+
 CUtensorMap im2col_tensor_map(const TmaTensor& image, const Im2colWindow& window, int pixels,
                               CUtensorMapL2promotion promotion) {
   std::array<cuuint32_t, 5> element_strides{1, 1, 1, 1, 1};

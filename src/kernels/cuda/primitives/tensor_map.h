@@ -32,6 +32,15 @@ struct Im2colWindow {
 CUtensorMap tiled_tensor_map(const TmaTensor& tensor, const std::array<int, 4>& box,
                              CUtensorMapL2promotion promotion, int width = tma_box_width);
 
+/// The maps of a GEMM's input: one for whole tiles of rows, and one for the last tile. TMA fills
+/// rows that are out of bounds so slowly that it would cost a GEMM up to half of its time.
+struct RowTileMaps {
+  RowTileMaps() = default;
+  RowTileMaps(const TmaTensor& matrix, int tile_rows);
+
+  CUtensorMap maps[2]{};
+};
+
 /// The map for boxes of `tma_box_width` channels from one tap of `pixels` successive windows.
 CUtensorMap im2col_tensor_map(const TmaTensor& image, const Im2colWindow& window, int pixels,
                               CUtensorMapL2promotion promotion);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/kernels/cuda/primitives/cluster.cuh"
+#include "src/kernels/cuda/primitives/prefetch.cuh"
 #include "src/kernels/cuda/primitives/tensor_map.h"
 
 // The Tensor Memory Accelerator (TMA) of sm_90, and the pipeline of shared-memory stages through
@@ -18,6 +19,16 @@ __device__ void tma_load(void* to, Mbarrier& barrier, const CUtensorMap& map,
                          const int (&corner)[rank]) {
   ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, to, &map, corner,
                             &barrier.state);
+}
+
+/// The same in a matrix, under an `l2_policy`.
+__device__ inline void tma_load(void* to, Mbarrier& barrier, const CUtensorMap& map,
+                                const int (&corner)[2], std::uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&barrier)), "r"(corner[0]), "r"(corner[1]), "l"(policy)
+      : "memory");
 }
 
 /// The same for contiguous bytes, which need no tensor map. They must be whole, aligned vectors.

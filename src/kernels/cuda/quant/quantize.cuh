@@ -29,6 +29,12 @@ struct QuantizeParams {
 /// Whether `fp8_row_quantizer` takes rows of this length.
 bool takes_fp8_rows(DType dtype, int64_t size);
 
+/// Whether the GEMMs of sm_90 round this input themselves. f16 has more digits than the sums of
+/// fp8's wgmma keep.
+inline bool rounds_in_gemm(const TensorDesc& input) {
+  return input.dtype == DType::bf16 && takes_fp8_rows(input.dtype, input.shape.back());
+}
+
 /// The room for such rows, followed by their scales.
 inline std::size_t fp8_rows_bytes(int64_t rows, int64_t size) {
   return rows * (size + sizeof(float));

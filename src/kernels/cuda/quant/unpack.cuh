@@ -97,6 +97,35 @@ __device__ uint4 unpack_fp8(Word first, Word second) {
   return {pair(first, 0x9180), pair(first, 0xB3A2), pair(second, 0x9180), pair(second, 0xB3A2)};
 }
 
+/// A cheaper way for a row of a GEMM's weight, where one NaN spoils all sums: this watches the
+/// results of `unpack_fp8_pair` for 480.
+template <class T>
+class Fp8NanWatch {
+ public:
+  __device__ Word unpack_pair(Word extended) {
+    const Word value = unpack_fp8_pair<T>(extended);
+    largest_ = __hmax2(largest_, __habs2(reinterpret_cast<const Half2<T>&>(value)));
+    return value;
+  }
+
+  __device__ uint4 unpack(Word first, Word second) {
+    const auto pair = [&](Word bytes, Word selector) {
+      return unpack_pair(permute_bytes(bytes, 0, selector));
+    };
+    return {pair(first, 0x9180), pair(first, 0xB3A2), pair(second, 0x9180), pair(second, 0xB3A2)};
+  }
+
+  /// NaN if one of the four lanes of an MMA row has met one, and otherwise 0. The whole warp must
+  /// call it.
+  [[nodiscard]] __device__ float poison() const {
+    return warp_reduce<4>(fmaxf(__low2float(largest_), __high2float(largest_)), Max{}) > 448 ? NAN
+                                                                                             : 0;
+  }
+
+ private:
+  Half2<T> largest_{};
+};
+
 /// Packs a group's scale and zero point into one word.
 __device__ inline Word int4_group(Word scale_bits, Word zero_point) {
   return scale_bits | zero_point % 16 << 16U;

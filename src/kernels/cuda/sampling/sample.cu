@@ -311,14 +311,12 @@ Support supports(const Case& problem) {
 /// Prefers as many blocks per row as there are SMs for, with at least two quads per thread.
 /// Clusters cannot fill every SM, since each must lie within one GPC.
 std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
-  if (!has_clusters(reinterpret_cast<const void*>(kernel_for(problem)))) {
-    return numbered_choices("blocks", 1, {});
-  }
+  const int most = largest_cluster(reinterpret_cast<const void*>(kernel_for(problem)), threads);
   const Shape& shape = problem.inputs[0].shape;
   const int64_t wanted =
       std::min(problem.gpu->multiprocessors * 7 / 8 / shape[0], shape[1] / (2 * threads * quad));
-  return numbered_choices("blocks", std::clamp<int64_t>(wanted, 1, max_cluster_blocks),
-                          {1, 2, 4, max_cluster_blocks});
+  return numbered_choices("blocks", std::clamp<int64_t>(wanted, 1, most),
+                          {1, std::min(2, most), std::min(4, most), most});
 }
 
 Prepared prepare(const Case& problem, const Choice& choice) {

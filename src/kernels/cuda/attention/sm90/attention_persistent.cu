@@ -225,6 +225,7 @@ void launch(const Arguments& arguments, Stream stream) {
   p.query_map = map_of(p.query, {p.batch, p.heads(), p.tokens, p.size}, rows);
   p.key_map = map_of(p.key, {p.batch, p.kv_heads, p.slots, p.size}, ready.tile.keys);
   p.value_map = map_of(p.value, {p.batch, p.kv_heads, p.slots, p.value_size}, ready.tile.keys);
+  p.output_map = map_of(p.output, {p.batch, p.heads(), p.tokens, p.value_size}, 16);
   if (p.bias_panels > 0) {
     const int64_t words = p.mask.dtype == DType::f32 ? 2 : 1;
     p.bias_map =

@@ -12,8 +12,9 @@
 // - Pipeline: TMA loads the queries, the keys with their bias, and the values, each through stages
 //   of its own.
 // - Warps: four producer warps load those three and the key mask. Each consumer warpgroup owns 64
-//   queries. It starts Q * K^T of one tile and P * V of the tile before, and computes the softmax
-//   of the first while the second runs. The warpgroups take turns at starting their MMAs.
+//   queries. It starts Q * K^T of one tile and P * V of the tile before, and finds the maxima of
+//   the first while the second runs. The warpgroups take turns at starting their MMAs, so one's
+//   exponentials overlap another's MMAs.
 namespace runner::cuda::sm90 {
 
 template <class T, policy::AttentionTile tile>
@@ -37,6 +38,7 @@ class PersistentAttentionBlock {
       prefetch_tensor_map(p_.query_map);
       prefetch_tensor_map(p_.key_map);
       prefetch_tensor_map(p_.value_map);
+      prefetch_tensor_map(p_.output_map);
     }
     __syncthreads();
   }
@@ -46,11 +48,15 @@ class PersistentAttentionBlock {
     PipelineState state;
     for_each_work(true, [&](const AttentionWork& work) {
       queries().wait_until_empty(state);
+      control_.works[state.stage] = work;
       queries().arrive_expect_tx(state.stage, Memory::query_bytes(tile));
       load_panels(query_tile(state), key_panels, rows, queries().full(state.stage), p_.query_map,
                   {0, work.first_row, work.head, work.item});
       state.advance(p_.query_stages);
     });
+    queries().wait_until_empty(state);
+    control_.works[state.stage].item = -1;
+    queries().full(state.stage).arrive();
   }
 
   __device__ void produce_keys() const {
@@ -102,11 +108,15 @@ class PersistentAttentionBlock {
   }
 
   /// `warp` counts the consumer warps.
-  __device__ void consume(int warp) const {
+  __device__ void consume(int warp) {
     PipelineState query_state;
     PipelineState state;
     if (warp / 4 == tile.groups - 1) end_turn(warp);
-    for_each_work(false, [&](const AttentionWork& work) {
+#pragma unroll 1
+    for (;; query_state.advance(p_.query_stages)) {
+      queries().wait_until_full(query_state);
+      const AttentionWork work = received(control_.works[query_state.stage]);
+      if (work.item < 0) break;
       const int group_row = work.first_row + warp / 4 * wgmma_rows;
       const KeyRange seen = p_.visible(work.seq, group_row, group_row + wgmma_rows - 1);
       const int row = work.first_row + warp * 16 + lane() / 4;
@@ -116,15 +126,14 @@ class PersistentAttentionBlock {
       for (int i = 0; i < tile.value_size / 2; ++i) sums[i] = 0;
       RowWeights weights;
       int first = work.keys.begin;
-      queries().wait_until_full(query_state);
       for (; first < work.keys.end && first + tile.keys <= seen.begin; first += tile.keys)
         skip(warp, state);
       if (first < seen.end)
         first = attend(work, warp, row, {first, seen.end}, query_state, state, sums, weights);
       for (; first < work.keys.end; first += tile.keys) skip(warp, state);
-      store(work, warp, sums, weights, query_state);
-      query_state.advance(p_.query_stages);
-    });
+      store(control_.works[query_state.stage], warp, sums, weights, query_state);
+    }
+    release_stored();
   }
 
  private:
@@ -136,6 +145,9 @@ class PersistentAttentionBlock {
 
   struct Control {
     Barriers queries, keys, values;
+    /// What each stage of queries is for, since working that out would hold the consumers up. A
+    /// negative item ends their work.
+    AttentionWork works[2];
     KeyTerms<tile.keys> key_terms[Memory::max_stages];
   };
   static_assert(sizeof(Control) <= Memory::control_bytes);
@@ -176,6 +188,15 @@ class PersistentAttentionBlock {
       tma_load(shared_pointer(to + panel * panel_rows * row_bytes), full, map,
                {corner.x + panel * tma_box_width, corner.y, corner.z, corner.w});
     }
+  }
+
+  /// The shuffles tell the compiler that what the loops depend on is warp-uniform.
+  static __device__ AttentionWork received(AttentionWork work) {
+    for (int* own : {&work.item, &work.first_row, &work.seq.queries, &work.seq.keys,
+                     &work.keys.begin, &work.keys.end}) {
+      *own = __shfl_sync(all_lanes, *own, 0);
+    }
+    return work;
   }
 
   template <class Visitor>
@@ -248,13 +269,13 @@ class PersistentAttentionBlock {
   /// Runs over the tiles in `range`, and returns the first key of the tile after them.
   __device__ int attend(const AttentionWork& work, int warp, int row, KeyRange range,
                         PipelineState query_state, PipelineState& state, Sums& sums,
-                        RowWeights& weights) const {
+                        RowWeights& weights) {
     const std::uint64_t query =
         wgmma_descriptor(query_tile(query_state) + warp / 4 * wgmma_rows * row_bytes);
     const KeyRange seen[2]{p_.visible(work.seq, row), p_.visible(work.seq, row + 8)};
     Scores scores;
     uint4 probabilities[tile.keys / 16];
-    const auto weigh = [&](int first) {
+    const auto adjust = [&](int first) {
       fence_registers(scores);
       if constexpr (tile.adjusts) {
         if (p_.softcap > 0) cap_scores(p_, scores);
@@ -272,22 +293,35 @@ class PersistentAttentionBlock {
         for (int half = 0; half < 2; ++half)
           hide_unseen(scores, half, {max(seen[half].begin, first) - start, seen[half].end - start});
       }
-      weights.update(p_, scores);
+      weights.raise(p_, scores);
     };
-    const auto settle = [&] {
+    // The exponentials take longest, and the rest of this fits in between them.
+    const auto weigh_first = [&]<int count>() {
+      weights.template weigh<count>(p_, scores);
       as_operands<T>(scores, probabilities);
 #pragma unroll
       for (int k = 0; k < tile.keys / 16; ++k) fence_registers(probabilities[k]);
+    };
+    const auto weigh = [&](int first) {
+      // On the diagonal, a warpgroup often sees only half of a long tile.
+      if (tile.keys > wgmma_rows &&
+          p_.tile_start(work, first, tile.keys) + tile.keys / 2 >= range.end) {
+        weigh_first.template operator()<tile.keys / 4>();
+      } else {
+        weigh_first.template operator()<tile.keys / 2>();
+      }
+      fence_registers(weights.sums);
       fence_registers(sums);
+      values().wait_until_full(state);
     };
 
     wait_for_turn(warp);
     start_scores(scores, query, state);
     end_turn(warp);
+    release_stored();
     wgmma_wait<0>();
+    adjust(range.begin);
     weigh(range.begin);
-    values().wait_until_full(state);
-    settle();
     int first = range.begin + tile.keys;
 #pragma unroll 1
     for (; first < range.end; first += tile.keys) {
@@ -298,15 +332,12 @@ class PersistentAttentionBlock {
       start_sums(sums, probabilities, previous);
       end_turn(warp);
       wgmma_wait<1>();
-      weigh(first);
-      // The loop in this wait also keeps the assembler from moving the softmax behind the next one.
-      fence_registers(scores);
-      values().wait_until_full(state);
+      adjust(first);
       wgmma_wait<0>();
       fence_registers(sums);
       release(values(), previous);
       weights.rescale(sums);
-      settle();
+      weigh(first);
     }
     start_sums(sums, probabilities, state);
     wgmma_wait<0>();
@@ -317,9 +348,10 @@ class PersistentAttentionBlock {
   }
 
   /// Divides the warp's rows by their weights and stores them; a row without weight gives zeros.
-  /// They pass through the place of its queries, so that each store fills whole lines of the cache.
+  /// TMA takes them from the place of its queries.
   __device__ void store(const AttentionWork& work, int warp, const Sums& sums,
-                        const RowWeights& weights, PipelineState query_state) const {
+                        const RowWeights& weights, PipelineState query_state) {
+    release_stored();
     constexpr int vectors = tile.value_size / 8;
     const auto address = [first = query_tile(query_state) + warp * 16 * row_bytes](int row,
                                                                                    int vector) {
@@ -340,27 +372,32 @@ class PersistentAttentionBlock {
     }
     fence_proxy_async();
     __syncwarp();
+    const int row = work.first_row + warp * 16;
+    if (lane() == 0 && row < p_.tokens) {
 #pragma unroll
-    for (int part = 0; part < 16; part += 4) {
-      const int own = part + lane() / 8;
-      const int row = work.first_row + warp * 16 + own;
-      T* const output = p_.output.row<T>(work.item, work.head, row) + work.first_column;
-      const int columns =
-          row < p_.tokens ? min(p_.value_size - work.first_column, tile.value_size) : 0;
-#pragma unroll
-      for (int v = 0; v < vectors; v += 8) {
-        const int vector = v + lane() % 8;
-        const uint4 values =
-            *shared_pointer<uint4>(address(own, lane() % 8) + v / 8 * rows * row_bytes);
-        if (8 * vector < columns) *reinterpret_cast<uint4*>(output + 8 * vector) = values;
+      for (int panel = 0; panel < value_panels; ++panel) {
+        tma_store(p_.output_map, shared_pointer(address(0, 8 * panel)),
+                  {work.first_column + panel * tma_box_width, row, work.head, work.item});
       }
     }
-    release(queries(), query_state);
+    stored_stage_ = query_state.stage;
+    if (p_.query_stages == 1) release_stored();
+  }
+
+  /// Releases the stage of the latest results, once TMA has read them.
+  __device__ void release_stored() {
+    if (stored_stage_ >= 0 && lane() == 0) {
+      tma_store_wait();
+      queries().release(stored_stage_);
+    }
+    stored_stage_ = -1;
+    __syncwarp();
   }
 
   const PersistentAttentionParams& p_;
   Control& control_;
   unsigned tiles_;
+  int stored_stage_ = -1;
 };
 
 template <class T, int index>
@@ -369,7 +406,7 @@ __global__ void __launch_bounds__((policy::attention_tiles[index].groups + 1) * 
     persistent_attention(const __grid_constant__ PersistentAttentionParams p) {
   constexpr policy::AttentionTile tile = policy::attention_tiles[index];
   extern __shared__ __align__(swizzle_bytes) char attention_memory[];
-  const PersistentAttentionBlock<T, tile> block(p, attention_memory);
+  PersistentAttentionBlock<T, tile> block(p, attention_memory);
   block.init();
   const int warp = uniform_warp();
   begin_kernel();

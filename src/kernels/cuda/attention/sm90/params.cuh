@@ -24,6 +24,7 @@ struct PersistentAttentionParams : AttentionParams {
   CUtensorMap key_map{};
   CUtensorMap value_map{};
   CUtensorMap bias_map{};
+  CUtensorMap output_map{};
   WorkOrder order{};
   /// A line of the order is one part of the values' columns, of one head of one sequence.
   Divisor column_tiles{};

@@ -76,12 +76,16 @@ __device__ void add_key_terms(float (&scores)[count], const KeyTerms<2 * count>&
 /// Hides the keys outside `seen`, which counts from the tile's start, in one of the thread's rows.
 template <int count>
 __device__ void hide_unseen(float (&scores)[count], int half, KeyRange seen) {
-  const int own = static_cast<int>(threadIdx.x % 4) * 2 - seen.begin;
-  const auto length = static_cast<unsigned>(max(seen.end - seen.begin, 0));
+  // A bit for each of the thread's scores that lie before a key. Testing bits takes a third of the
+  // instructions of comparing places.
+  const auto before = [](int key) {
+    const int beyond = max(key - static_cast<int>(threadIdx.x % 4) * 2, 0);
+    return __funnelshift_lc(~0U, 0, min(beyond / 8, 16) * 2 + min(beyond % 8, 2));
+  };
+  const unsigned shown = before(seen.end) & ~before(seen.begin);
 #pragma unroll
   for (int i = 0; i < count / 2; ++i) {
-    if (static_cast<unsigned>(own + i / 2 * 8 + i % 2) >= length)
-      scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
+    if ((shown & 1U << i) == 0) scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
   }
 }
 
@@ -94,14 +98,17 @@ struct RowWeights {
   float maxima[2]{-FLT_MAX, -FLT_MAX};
   float sums[2]{};          ///< This thread's parts of the denominators.
   float rescales[2]{1, 1};  ///< What the latest update asks of the sums of values.
+  float offsets[2]{};       ///< The maxima in the log2 domain, unless the scores have lost them.
 
-  /// Turns the scores into unnormalised probabilities.
+  /// Takes in the maxima of a tile.
   template <int count>
-  __device__ void update(const PersistentAttentionParams& p, float (&scores)[count]) {
-    float most[4]{scores[0], scores[1], scores[2], scores[3]};
+  __device__ void raise(const PersistentAttentionParams& p, float (&scores)[count]) {
+    // With fewer chains, each comparison would wait for the one before.
+    float most[8];
 #pragma unroll
-    for (int i = 4; i < count; ++i) most[i % 4] = fmaxf(most[i % 4], scores[i]);
-    float offsets[2];
+    for (int i = 0; i < count; ++i) most[i % 8] = i < 8 ? scores[i] : fmaxf(most[i % 8], scores[i]);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) most[i] = fmaxf(most[i], most[i + 4]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float found = warp_reduce<4>(fmaxf(most[2 * half], most[2 * half + 1]), Max{});
@@ -116,10 +123,17 @@ struct RowWeights {
 #pragma unroll
       for (int i = 0; i < count; ++i) scores[i] -= maxima[i % 4 / 2];
     }
+  }
+
+  /// Then turns the scores into unnormalised probabilities. Those from `seen` on must be hidden.
+  template <int seen, int count>
+  __device__ void weigh(const PersistentAttentionParams& p, float (&scores)[count]) {
     float parts[4]{sums[0] * rescales[0], 0, sums[1] * rescales[1], 0};
 #pragma unroll
-    for (int i = 0; i < count; ++i)
+    for (int i = 0; i < seen; ++i)
       parts[i % 4] += scores[i] = power_of_two(scores[i] * p.to_log2 - offsets[i % 4 / 2]);
+#pragma unroll
+    for (int i = seen; i < count; ++i) scores[i] = 0;
     sums[0] = parts[0] + parts[1];
     sums[1] = parts[2] + parts[3];
   }

@@ -186,12 +186,9 @@ Params Gemm::bound(const Arguments& arguments) const {
   if (scratch_bytes_ > 0) params.partials = static_cast<float*>(arguments.scratch);
   params.fault = arguments.fault;
   if (!params.has_input_maps) return params;
-  const TmaTensor input{
-      params.input, 2, {params.k, params.rows}, {int64_t{params.input_stride} * 8}};
-  for (const int last : {0, 1}) {
-    const int rows = last == 0 ? params.tile_rows : (params.rows - 1) % params.tile_rows + 1;
-    params.input_maps[last] = tiled_tensor_map(input, {rows}, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
-  }
+  params.input_maps = {
+      {params.input, 2, {params.k, params.rows}, {int64_t{params.input_stride} * 8}},
+      params.tile_rows};
   return params;
 }
 

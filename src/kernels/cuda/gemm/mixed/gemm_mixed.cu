@@ -28,15 +28,15 @@ Support supports(const Case& problem) {
   if (problem.op.as<ops::FusedLinear>().norm_eps) return Support::no("it has no such fusion");
   const Weight weight(problem, false);
   const bool may_round_input = problem.inputs[At::scales].dtype == DType::f32;
-  const bool is_sm90 = problem.gpu->compute_capability == 90;
-  const TensorDesc& input = problem.inputs[At::input];
-  const bool has_own_kernel = input.dtype == DType::bf16 && takes_fp8_rows(input.dtype, weight.k) &&
+  const int generation = problem.gpu->compute_capability;
+  const bool has_own_kernel = generation == 90 && rounds_in_gemm(problem.inputs[At::input]) &&
                               fp8_rows_bytes(rows_of(problem), weight.k) <= problem.scratch_limit;
   const int64_t unrounded_rows = has_own_kernel ? sm90::max_unrounded_rows : most_fp8_rows;
-  // cuBLASLt has the scales of `scaled_linear` on sm_90 alone, and only for aligned results.
-  const int64_t most_rows = may_round_input && is_sm90 && weight.columns % 8 == 0 ? unrounded_rows
-                            : may_round_input || is_sm90                          ? 1 << 24
-                                                                                  : most_warp_rows;
+  // cuBLASLt's fp8 GEMM takes only aligned results.
+  const int64_t most_rows = may_round_input && generation >= 89 && weight.columns % 8 == 0
+                                ? unrounded_rows
+                            : may_round_input || generation == 90 ? 1 << 24
+                                                                  : most_warp_rows;
   if (rows_of(problem) > most_rows) return Support::no(text("it takes up to {} rows", most_rows));
   if (Support epilogue = Epilogue::supports(problem); !epilogue.supported) return epilogue;
   return mixed::supports_operands(problem, weight);

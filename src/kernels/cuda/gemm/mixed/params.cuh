@@ -74,8 +74,7 @@ enum class Routing : std::uint8_t {
 };
 
 struct Params {
-  /// For the input's full tiles and for its last one, as TMA is slow to fill rows with zeros.
-  CUtensorMap input_maps[2]{};
+  RowTileMaps input_maps{};
   bool has_input_maps = false;
   int rows = 0;  ///< Of the result.
   int tile_rows = 0;

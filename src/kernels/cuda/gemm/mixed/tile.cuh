@@ -191,7 +191,7 @@ class TmaInput {
 
  private:
   [[nodiscard]] __device__ const CUtensorMap& map() const {
-    return p_.input_maps[rows_ < layout.rows ? 1 : 0];
+    return p_.input_maps.maps[rows_ < layout.rows ? 1 : 0];
   }
 
   const Params& p_;

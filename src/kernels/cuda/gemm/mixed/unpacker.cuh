@@ -46,12 +46,8 @@ class Unpacker {
     }
   }
 
-  /// fp8's NaN is unpacked as 480, above its largest number. This gives NaN for a row that had one,
-  /// and otherwise 0. The whole warp must call it.
-  [[nodiscard]] __device__ float poison(int half) const {
-    const RawVector<T, 2> largest{{largest_[half]}};
-    return warp_reduce<4>(fmaxf(largest[0], largest[1]), Max{}) > 448 ? NAN : 0;
-  }
+  /// What to add to a row's sums; see Fp8NanWatch.
+  [[nodiscard]] __device__ float poison(int half) const { return watches_[half].poison(); }
 
  private:
   static constexpr bool is_f16 = std::is_same_v<T, __half>;
@@ -133,8 +129,7 @@ class Unpacker {
       value = subtract<T>(insert_bits(extended, 0x007F007F, magic_bias<T>),
                           insert_bits(extended, 0x00800080, magic_bias<T>));
     } else {
-      value = unpack_fp8_pair<T>(extended);
-      largest_[half] = word_of(__hmax2(halves(largest_[half]), __habs2(halves(value))));
+      value = watches_[half].unpack_pair(extended);
     }
     return scales ? times<T>(value, scales_[half]) : value;
   }
@@ -149,7 +144,7 @@ class Unpacker {
   Word held_[2]{};
   Word scales_[2]{};
   Word offsets_[2]{};
-  Word largest_[2]{};
+  Fp8NanWatch<T> watches_[2];
 };
 
 }  // namespace runner::cuda::mixed

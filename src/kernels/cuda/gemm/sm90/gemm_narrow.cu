@@ -65,7 +65,8 @@ struct Block {
         tma_load(
             shared_pointer(tiles + state.stage * stage_bytes + input_bytes + tile_row * row_bytes),
             pipeline.full(state.stage), p.weight_map,
-            {step * tile_k, p.weight_row(first_pair, columns / 2, tile_row)});
+            {step * tile_k, p.weight_row(first_pair, columns / 2, tile_row)},
+            l2_policy(p.row_tiles <= 2));
       }
     }
   }

@@ -21,10 +21,10 @@ bool has_tma_rows(const TensorDesc& desc, std::int64_t length, std::int64_t step
 TileGemm describe(const Case& problem) {
   const MatmulShape shape(problem);
   const policy::GemmSizes sizes = sizes_of(problem);
-  return {sizes, shape.rows == 1 ? shape.k : shape.a_row,
-          sizes.transposed_weight ? shape.b_k
-          : shape.columns == 1    ? shape.k
-                                  : shape.b_column};
+  const std::int64_t weight_stride = sizes.transposed_weight ? shape.b_k
+                                     : shape.columns == 1    ? shape.k
+                                                             : shape.b_column;
+  return {sizes, {{sizes.channels, 1, shape.rows == 1 ? shape.k : shape.a_row, weight_stride}}};
 }
 
 Support with_tma_operands(const Case& problem) {
@@ -33,13 +33,13 @@ Support with_tma_operands(const Case& problem) {
   const TensorDesc& weight = problem.inputs[At::weight];
   if (gemm.sizes.transposed_weight
           ? !has_tma_rows(weight, shape.columns, shape.b_column, shape.b_k)
-          : !has_tma_rows(weight, shape.k, shape.b_k, gemm.weight_stride)) {
+          : !has_tma_rows(weight, shape.k, shape.b_k, gemm.products[0].weight_stride)) {
     if (!problem.inputs[At::weight].constant)
       return Support::no("it takes a weight of aligned rows");
     return Support::after_copy_of(At::weight, is_matmul(problem) ? Shape{1, 0} : Shape{});
   }
   if (shape.batch.count > 1 ||
-      !has_tma_rows(problem.inputs[At::input], shape.k, shape.a_k, gemm.input_stride)) {
+      !has_tma_rows(problem.inputs[At::input], shape.k, shape.a_k, gemm.products[0].input_stride)) {
     return Support::after_copy_of(At::input);
   }
   for (const std::size_t i : {At::bias, At::residual}) {

@@ -91,8 +91,10 @@ class TileEpilogue {
 #pragma unroll
     for (int s = 0; s < column_groups; ++s) {
       columns_[s] = epilogue.first_column(tile.first_pair + s * shuffle_rows) + thread % 4 * width;
-      // In fp8, the bias can only be added after the scales.
-      epilogue.load(bias_[s], fp8 ? nullptr : epilogue.bias, 0, columns_[s]);
+      for (int half = 0; epilogue.bias != nullptr && half < 2; ++half) {
+        prefetch_to_l1(static_cast<const T*>(epilogue.bias) +
+                       min(columns_[s] + half * epilogue.distance, epilogue.columns - 1));
+      }
     }
 #pragma unroll
     for (int r = 0; r < 2 * parts; ++r) {
@@ -105,8 +107,13 @@ class TileEpilogue {
       p.prefetch_scales(row(i % (2 * parts)), columns_[i % column_groups]);
   }
 
-  /// The loop is not unrolled, so that its code stays in the instruction cache.
+  /// The general loop is not unrolled, so that its code stays in the instruction cache.
   __device__ void finish(const float (&acc)[parts][columns / 2]) const {
+    const Epilogue& epilogue = p_.epilogue;
+    if (!fp8 && epilogue.kind == Epilogue::Kind::gated && epilogue.activation == Activation::silu &&
+        epilogue.bias == nullptr && !epilogue.second_gates) {
+      return finish_swiglu(acc);
+    }
 #pragma unroll 1
     for (int index = 0; index < parts * column_groups; ++index) {
       Chunk chunk;
@@ -125,8 +132,35 @@ class TileEpilogue {
     float x[2][2][width];
   };
 
-  /// Selects a chunk and adds the bias. Registers cannot be indexed, so each index has its own
-  /// branch.
+  /// Element `e` of one half of a chunk's row `r`.
+  static __device__ const float& sum_of(const float (&acc)[parts][columns / 2], int index, int r,
+                                        int half, int e) {
+    return acc[index / column_groups]
+              [half * (columns / 4) + index % column_groups * 16 + e / 2 * 4 + r * 2 + e % 2];
+  }
+
+  /// The commonest case takes under half of the loop's instructions, so it is unrolled.
+  __device__ void finish_swiglu(const float (&acc)[parts][columns / 2]) const {
+#pragma unroll
+    for (int i = 0; i < 2 * parts * column_groups; ++i) {
+      const int own = row(i / 2 / column_groups * 2 + i % 2);
+      const int column = columns_[i / 2 % column_groups];
+      float values[width];
+#pragma unroll
+      for (int e = 0; e < width; ++e) {
+        values[e] = math::Gate<math::Silu>{}(sum_of(acc, i / 2, i % 2, 0, e),
+                                             sum_of(acc, i / 2, i % 2, 1, e));
+      }
+      const auto rounded = RawVector<T, width>::of(values);
+      if (own < p_.input.rows && column < p_.epilogue.columns) {
+        rounded.store(static_cast<T*>(p_.epilogue.output) + int64_t{own} * p_.epilogue.distance +
+                      column);
+      }
+    }
+  }
+
+  /// Selects a chunk. Registers cannot be indexed, so each index has its own branch. The asm keeps
+  /// the compiler from turning those into selects.
   template <int first, int count>
   __device__ void pick(int index, const float (&acc)[parts][columns / 2], Chunk& chunk) const {
     if constexpr (count > 1) {
@@ -137,21 +171,15 @@ class TileEpilogue {
       constexpr int s = first % column_groups;
       chunk.first_row = row(2 * part);
       chunk.column = columns_[s];
-      // The asm hides the bias from the compiler, which would unpack all of it early and run out of
-      // registers.
-      RawVector<T, width> bias[2]{bias_[s][0], bias_[s][1]};
-#pragma unroll
-      for (int i = 0; i < width; ++i) asm volatile("" : "+r"(bias[i / 4].words[i % 4]));
 #pragma unroll
       for (int i = 0; i < 4 * width; ++i) {
         const int r = i / (2 * width);
         const int half = i / width % 2;
         const int e = i % width;
         chunk.tokens[r] = tokens_[2 * part + r];
-        asm volatile("add.f32 %0, %1, %2;"
+        asm volatile("mov.f32 %0, %1;"
                      : "=f"(chunk.x[r][half][e])
-                     : "f"(acc[part][half * (columns / 4) + s * 16 + e / 2 * 4 + r * 2 + e % 2]),
-                       "f"(bias[half][e]));
+                     : "f"(sum_of(acc, first, r, half, e)));
       }
     }
   }
@@ -173,21 +201,13 @@ class TileEpilogue {
           x[i / width][half][i % width] = function(x[i / width][half][i % width], 0.F);
       });
     };
-    if constexpr (fp8) {
+    if constexpr (fp8) both([&](int r) { p_.scale(x[r], min(row(r), p_.input.rows - 1), column); });
+    if (epilogue.bias != nullptr) {
       RawVector<T, width> bias[2];
       epilogue.load(bias, epilogue.bias, 0, column);
-      both([&](int r) {
-        p_.scale(x[r], min(row(r), p_.input.rows - 1), column);
-        Epilogue::add(x[r], bias);
-      });
+      both([&](int r) { Epilogue::add(x[r], bias); });
     }
-    if (epilogue.kind == Epilogue::Kind::qkv) {
-      return both([&](int r) {
-        if (!has(r)) return;
-        const auto place = epilogue.qkv.place(row(r), chunk.tokens[r], column == 0);
-        epilogue.write_qkv<T>(place, column, x[r]);
-      });
-    }
+    if (epilogue.kind == Epilogue::Kind::qkv) return write_heads(chunk);
     if (epilogue.second_gates) both([&](int r) { Epilogue::swap_halves(x[r]); });
     activate(0);
     if (epilogue.kind == Epilogue::Kind::gated) {
@@ -208,6 +228,33 @@ class TileEpilogue {
     });
   }
 
+  /// Rotates both rows at once, and works out their places in the caches only if they go there.
+  __device__ void write_heads(Chunk& chunk) const {
+    const Epilogue& epilogue = p_.epilogue;
+    const QkvWriter& qkv = epilogue.qkv;
+    if (chunk.column >= epilogue.columns) return;
+    const int part = epilogue.part_of(chunk.column);
+    const int column = chunk.column - epilogue.starts[part];
+    const int last = p_.input.rows - 1;
+    if (part != QkvWriter::value) {
+      qkv.rotate<T>({min(chunk.first_row, last), min(chunk.first_row + 8, last)},
+                    {qkv.positions.value(chunk.tokens[0].position),
+                     qkv.positions.value(chunk.tokens[1].position)},
+                    column, chunk.x);
+    }
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const int own = chunk.first_row + 8 * r;
+      if (own > last) continue;
+      if (part == QkvWriter::query) {
+        qkv.store<T>(QkvWriter::query, {own}, column, chunk.x[r]);
+      } else {
+        const bool reports = part == QkvWriter::key && column == 0;
+        qkv.store<T>(part, qkv.place(own, chunk.tokens[r], reports), column, chunk.x[r]);
+      }
+    }
+  }
+
   [[nodiscard]] __device__ int row(int r) const {
     return first_row_ + r % 2 * 8 + r / 2 * wgmma_rows;
   }
@@ -215,7 +262,6 @@ class TileEpilogue {
   const Params& p_;
   int first_row_;
   int columns_[column_groups];
-  RawVector<T, width> bias_[column_groups][2];
   QkvWriter::Token tokens_[2 * parts];
 };
 
@@ -278,11 +324,12 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
   const Pipeline pipeline{StaticBarriers()};
   if (threadIdx.x == 0) {
     prefetch_tensor_map(p.weight_map);
-    for (const CUtensorMap& map : p.input_maps) prefetch_tensor_map(map);
+    for (const CUtensorMap& map : p.input_maps.maps) prefetch_tensor_map(map);
     init_pipeline(pipeline, p.stages, (ping_pong ? 1 : 2) * p.cluster);
   }
   __syncwarp();
-  sync_cluster();
+  __syncthreads();
+  if (p.cluster > 1) sync_cluster_relaxed();
   const int warp = uniform_warp();
   if (warp < 4) {
     use_producer_registers();
@@ -295,10 +342,7 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
     consume<T, columns, ping_pong, fp8>(p, pipeline, first_tile(shared), warp / 4 - 1);
   }
   // Do not exit while the cluster's other block may still release a stage of this one.
-  if (p.cluster > 1) {
-    ptx::barrier_cluster_arrive(ptx::sem_relaxed);
-    ptx::barrier_cluster_wait();
-  }
+  if (p.cluster > 1) sync_cluster_relaxed();
 }
 
 Support supports(const Case& problem) {

@@ -79,7 +79,7 @@ struct Matrix {
 
   /// The tensor map for boxes of `box_rows` rows. If `shuffled`, row 8t + 2j + e of each 32 arrives
   /// as row 8j + 2t + e, which gives a thread the accumulators of eight adjacent columns.
-  [[nodiscard]] CUtensorMap map(const void* data, int box_rows, bool shuffled = false) const {
+  [[nodiscard]] CUtensorMap map(const void* data, int box_rows, bool shuffled) const {
     constexpr auto promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
     if (!shuffled) return tiled_tensor_map({data, 2, {k, rows}, {stride}}, {box_rows}, promotion);
     const TmaTensor tensor{
@@ -90,9 +90,7 @@ struct Matrix {
 
 /// The parameters that both GEMM kernels have.
 struct GemmParams {
-  /// One map for full tiles, and one for the last, partial tile. TMA fills out-of-bounds rows with
-  /// zeros so slowly that it would cost a GEMM up to half of its time.
-  CUtensorMap input_maps[2]{};
+  RowTileMaps input_maps{};
   CUtensorMap weight_map{};
   Matrix input{};
   Matrix weight{};
@@ -132,7 +130,7 @@ struct GemmParams {
     return max(min(input.rows - first_row, box_rows), 0);
   }
   [[nodiscard]] __device__ const CUtensorMap& input_map(int rows) const {
-    return input_maps[rows < box_rows ? 1 : 0];
+    return input_maps.maps[rows < box_rows ? 1 : 0];
   }
 
   /// Multiplies the sums for N adjacent pairs of one row by their fp8 scales.
@@ -150,18 +148,13 @@ struct GemmParams {
 
   /// Brings the scales for `scale` into the L1 cache, ahead of the main loop.
   __device__ void prefetch_scales(int row, int column) const {
-    const auto prefetch = [](const float* at) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
-    };
-    prefetch(row_scales + min(row, input.rows - 1));
-    prefetch(column_scales + min(column, epilogue.columns - 1));
-    prefetch(column_scales + min(column + epilogue.distance, epilogue.columns - 1));
+    prefetch_to_l1(row_scales + min(row, input.rows - 1));
+    prefetch_to_l1(column_scales + min(column, epilogue.columns - 1));
+    prefetch_to_l1(column_scales + min(column + epilogue.distance, epilogue.columns - 1));
   }
 
   void bind(const Arguments& arguments, const void* data) {
-    input_maps[0] = input.map(data, box_rows);
-    const int rest = input.rows % box_rows;
-    input_maps[1] = rest == 0 ? input_maps[0] : input.map(data, rest);
+    input_maps = {{data, 2, {input.k, input.rows}, {input.stride}}, box_rows};
     weight_map = weight.map(arguments.inputs[ops::At::weight], weight_box_rows, shuffled);
     epilogue.bind(arguments);
   }
@@ -170,15 +163,12 @@ struct GemmParams {
 inline Support supports_fp8(const Case& problem) {
   using ops::At;
   const TensorDesc& input = problem.inputs[At::input];
-  // f16 has more digits than the sums of fp8's wgmma keep.
-  if (!is_fp8(problem) || input.dtype != DType::bf16)
-    return Support::no("its only quantised format is fp8 with a rounded bf16 input");
+  if (!is_fp8(problem) || !rounds_in_gemm(input))
+    return Support::no("its only quantised format is fp8, with bf16 rows that fit in registers");
   if (input.numel() <= max_unrounded_rows * input.shape.back())
     return Support::no(text("up to {} rows are not rounded to fp8", max_unrounded_rows));
-  if (!takes_fp8_rows(input.dtype, input.shape.back()) ||
-      (problem.has(At::norm_weight) && !problem.inputs[At::norm_weight].constant)) {
-    return Support::no("it rounds rows that fit in registers, after a norm with a constant weight");
-  }
+  if (problem.has(At::norm_weight) && !problem.inputs[At::norm_weight].constant)
+    return Support::no("its norm needs a constant weight");
   for (const std::size_t i : {At::input, At::scales, At::norm_weight}) {
     if (problem.has(i) &&
         (!problem.inputs[i].is_contiguous() || problem.inputs[i].alignment < vector_bytes))
@@ -235,8 +225,8 @@ class Gemm {
     Gemm gemm;
     gemm.gemm_ = launcher;
     const int64_t rows = launcher.params.input.rows;
-    // As a norm of so many rows does.
-    gemm.gemm_.prefers_shared = 2 * rows > problem.gpu->multiprocessors;
+    const Handover handover(*problem.gpu, rows);
+    gemm.gemm_.prefers_shared = handover.takes_most_sms;
     launcher.load();
     if (!is_fp8(problem)) return Prepared::of(gemm);
     const TensorDesc& input = problem.inputs[ops::At::input];
@@ -244,9 +234,8 @@ class Gemm {
     gemm.rounding_ =
         fp8_row_quantizer(*problem.gpu, input.dtype, rows, input.shape.back(), eps.has_value());
     gemm.rounding_.params.eps = static_cast<float>(eps.value_or(0));
-    gemm.rounding_.params.launches_next_early = rows <= problem.gpu->multiprocessors;
-    gemm.rounding_.prefers_shared =
-        gemm.gemm_.prefers_shared && gemm.rounding_.params.launches_next_early;
+    gemm.rounding_.params.launches_next_early = handover.is_early;
+    gemm.rounding_.prefers_shared = handover.is_early && handover.takes_most_sms;
     gemm.rounding_.load();
     return Prepared::of(gemm, fp8_rows_bytes(rows, input.shape.back()));
   }

@@ -24,14 +24,30 @@ class TileEpilogue {
                           Mbarrier& residual)
       : p_(p), bias_(bias), boxes_(first_box), residual_(residual) {}
 
+  /// Makes the next `finish` a rehearsal on the boxes that have a bit in `own_boxes`, which stores
+  /// nothing. Its code would otherwise come from memory, line by line, while the tensor cores idle.
+  /// That takes twice as long as running it.
+  __device__ void begin_rehearsal(unsigned own_boxes) {
+    row_ = p_.rows;
+    own_boxes_ = own_boxes;
+  }
+
   /// Starts loading the bias and the residual, ahead of the main loop.
   __device__ void begin(int first_row, int first_column) {
     row_ = first_row;
     column_ = first_column;
+    own_boxes_ = all_boxes;
     if (p_.partials != nullptr) return;
     const int own = column_ + lane() * 8;
     const int count = p_.bias == nullptr ? 0 : max(min(p_.columns - own, 8), 0);
-    if (lane() < columns / 8) {
+    if (lane() < columns / 8 && count > 0 && p_.second_bias != nullptr) {
+      const Bias terms[2]{Bias::load(static_cast<const T*>(p_.bias) + own),
+                          Bias::load(static_cast<const T*>(p_.second_bias) + own)};
+      float sums[8];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) sums[e] = terms[0][e] + terms[1][e];
+      Bias::of(sums).store(shared_pointer<T>(bias_ + lane() * vector_bytes));
+    } else if (lane() < columns / 8) {
       const void* from = count > 0 ? static_cast<const T*>(p_.bias) + own : p_.output;
       cp_async_part(shared_pointer(bias_ + lane() * vector_bytes), from, count * sizeof(T));
     }
@@ -51,23 +67,22 @@ class TileEpilogue {
   __device__ void finish(const Accumulators& acc, int split) {
     if (p_.partials != nullptr) return store_partials(acc, split);
     cp_async_wait<0>();
-    if (p_.residual != nullptr) residual_.wait(residual_phase_);
-    residual_phase_ ^= 1U;
+    if (p_.residual != nullptr && own_boxes_ == all_boxes) {
+      residual_.wait(residual_phase_);
+      residual_phase_ ^= 1U;
+    }
     if (lane() == 0) tma_store_wait();
     __syncwarp();
     const bool adds_after_clamp = p_.residual != nullptr && !p_.residual_first &&
                                   p_.activation.kind != EpilogueActivation::Kind::none;
     if (p_.activation.only_clamps() && !adds_after_clamp) {
-#pragma unroll
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        const Bias bias = bias_of(chunk);
-        const float* sums = acc[chunk / band_chunks] + chunk % band_chunks * 16;
-        Chunk values;
-#pragma unroll
-        for (int i = 0; i < 16; ++i) values[i] = sums[i] + bias[i / 4 * 2 + i % 2];
-        add_residual(chunk, values);
-        store(chunk, values, PairClamp<T>(p_.activation));
-      }
+      const auto with_rounding = [&](const auto& round) {
+        p_.residual != nullptr ? finish_unrolled<true>(acc, round)
+                               : finish_unrolled<false>(acc, round);
+      };
+      p_.activation.kind == EpilogueActivation::Kind::none
+          ? with_rounding([](float a, float b) { return pack_pair<T>(a, b); })
+          : with_rounding(PairClamp<T>(p_.activation));
     } else if (p_.activation.is_smooth() && p_.activation.then.count == 0 &&
                p_.residual == nullptr) {
       // These are the common cases, and a loop of their own takes half the instructions.
@@ -83,7 +98,7 @@ class TileEpilogue {
         apply_steps(p_.activation.then, values);
       });
     }
-    if (!is_aligned()) store_unaligned();
+    if (!is_aligned() && row_ < p_.rows) store_unaligned();
     __syncwarp();
   }
 
@@ -97,6 +112,7 @@ class TileEpilogue {
   using Chunk = float[16];
   using Bias = RawVector<T, 8>;
 
+  static constexpr unsigned all_boxes = ~0U;
   static constexpr int band_chunks = columns / 32;
   static constexpr int chunks = bands * band_chunks;
   static constexpr int box_chunks = box_columns / 32;
@@ -105,6 +121,9 @@ class TileEpilogue {
   static __device__ int lane() { return static_cast<int>(threadIdx.x % warp_size); }
 
   [[nodiscard]] __device__ bool is_aligned() const { return p_.columns % 8 == 0; }
+  [[nodiscard]] __device__ bool takes(int chunk) const {
+    return (own_boxes_ >> chunk / box_chunks & 1U) != 0;
+  }
   [[nodiscard]] __device__ int row_of(int box) const {
     return row_ + box / (boxes / bands) * wgmma_rows;
   }
@@ -112,9 +131,11 @@ class TileEpilogue {
     return column_ + box % (boxes / bands) * box_columns;
   }
 
-  /// A warp with room for fewer boxes than its tile has takes two in turn.
+  /// A warp with room for fewer boxes than its tile has takes two in turn. `has_room` says that
+  /// it is known to have room for all, as it has with a residual.
+  template <bool has_room>
   [[nodiscard]] __device__ unsigned box_address(int box) const {
-    return boxes_ + (p_.warp_boxes < boxes ? box % 2 : box) * box_bytes;
+    return boxes_ + (!has_room && p_.warp_boxes < boxes ? box % 2 : box) * box_bytes;
   }
 
   /// The offset of a 16-byte vector in a box, under TMA's 128-byte or 64-byte swizzle.
@@ -124,8 +145,9 @@ class TileEpilogue {
   }
 
   /// This lane's address for an ldmatrix or an stmatrix of one half of a chunk.
+  template <bool has_room>
   [[nodiscard]] __device__ void* matrix_row(int chunk, int half) const {
-    return shared_pointer(box_address(chunk / box_chunks) +
+    return shared_pointer(box_address<has_room>(chunk / box_chunks) +
                           swizzled(lane() % 16, chunk % box_chunks * 4 + half * 2 + lane() / 16));
   }
 
@@ -158,12 +180,30 @@ class TileEpilogue {
     }
   }
 
+  /// This code often runs only once, so fetching it takes most of its time. That is why each case
+  /// has a copy of its own, without branches.
+  template <bool adds_residual, class Round>
+  __device__ void finish_unrolled(const Accumulators& acc, const Round& round) {
+#pragma unroll
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      if (!takes(chunk)) continue;
+      const Bias bias = bias_of(chunk);
+      const float* sums = acc[chunk / band_chunks] + chunk % band_chunks * 16;
+      Chunk values;
+#pragma unroll
+      for (int i = 0; i < 16; ++i) values[i] = sums[i] + bias[i / 4 * 2 + i % 2];
+      if (adds_residual) add_residual<true>(chunk, values);
+      store<adds_residual>(chunk, values, round);
+    }
+  }
+
   /// Takes `run` chunks at a time. The loop is not unrolled, so that `update` stays in the
   /// instruction cache.
   template <int run, class Update>
   __device__ void finish_in_loop(const Accumulators& acc, const Update& update) {
 #pragma unroll 1
     for (int index = 0; index < chunks / run; ++index) {
+      if (!takes(index * run)) continue;
       float bias[run][8];
 #pragma unroll
       for (int r = 0; r < run; ++r) {
@@ -181,27 +221,28 @@ class TileEpilogue {
     }
   }
 
+  template <bool is_known = false>
   __device__ void add_residual(int chunk, Chunk& values) const {
-    if (p_.residual == nullptr) return;
+    if (!is_known && p_.residual == nullptr) return;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const uint4 words = ldmatrix<false>(matrix_row(chunk, half));
+      const uint4 words = ldmatrix<false>(matrix_row<true>(chunk, half));
       const RawVector<T, 8> residual{{words.x, words.y, words.z, words.w}};
 #pragma unroll
       for (int e = 0; e < 8; ++e) values[half * 8 + e] += residual[e];
     }
   }
 
-  template <class Round>
+  template <bool has_room = false, class Round>
   __device__ void store(int chunk, const Chunk& values, const Round& round) {
     const int box = chunk / box_chunks;
-    if (box >= 2 && chunk % box_chunks == 0 && p_.warp_boxes < boxes) {
-      if (lane() == 0) tma_store_wait<1>();
+    if (!has_room && box >= 2 && chunk % box_chunks == 0) {
+      tma_store_wait<1>();
       __syncwarp();
     }
     const auto word = [&](int i) { return round(values[2 * i], values[2 * i + 1]); };
-    stmatrix(matrix_row(chunk, 0), {word(0), word(1), word(2), word(3)});
-    stmatrix(matrix_row(chunk, 1), {word(4), word(5), word(6), word(7)});
+    stmatrix(matrix_row<has_room>(chunk, 0), {word(0), word(1), word(2), word(3)});
+    stmatrix(matrix_row<has_room>(chunk, 1), {word(4), word(5), word(6), word(7)});
 #pragma unroll
     for (int half = 0; marks && half < 2; ++half) {
       // Rows beyond the last come from stale shared memory.
@@ -211,8 +252,9 @@ class TileEpilogue {
     if (chunk % box_chunks != box_chunks - 1 || !is_aligned()) return;
     fence_proxy_async();
     __syncwarp();
-    if (lane() == 0)
-      tma_store(p_.output_map, shared_pointer(box_address(box)), {column_of(box), row_of(box)});
+    if (lane() == 0 && own_boxes_ == all_boxes)
+      tma_store(p_.output_map, shared_pointer(box_address<has_room>(box)),
+                {column_of(box), row_of(box)});
   }
 
   /// TMA needs rows that start at multiples of 16 bytes. Others leave element by element.
@@ -258,6 +300,7 @@ class TileEpilogue {
   unsigned boxes_;
   Mbarrier& residual_;
   unsigned residual_phase_ = 0;
+  unsigned own_boxes_ = 0;
   int row_ = 0;
   int column_ = 0;
   NonFiniteWatch<T> watch_;

@@ -7,6 +7,8 @@ namespace {
 
 constexpr int sum_threads = 256;
 constexpr int sum_width = 4;
+/// Results with up to this many columns are written row by row, which the memory does faster.
+constexpr int short_row = 1024;
 constexpr auto l2_promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
 
 /// Adds up the parts of a split K, in a fixed order, and applies the epilogue.
@@ -71,17 +73,35 @@ CUtensorMap im2col_map(const void* data, const ConvShape& shape, int box_pixels)
 }
 
 /// The weight is [columns, taps, channels], or [K, 1, columns] if it is transposed.
-CUtensorMap weight_map(const void* data, const Ready& ready) {
-  const policy::GemmSizes& sizes = ready.gemm.sizes;
-  const int64_t stride = ready.gemm.weight_stride;
+CUtensorMap weight_map(const void* data, const TileGemm::Product& product, const Ready& ready) {
+  const int64_t columns = ready.gemm.sizes.columns;
+  const int64_t stride = product.weight_stride;
   const int cluster = ready.tiles.params.cluster;
-  if (sizes.transposed_weight) {
-    return tiled_tensor_map({data, 3, {sizes.columns, 1, sizes.channels}, {stride, stride}},
+  if (ready.gemm.sizes.transposed_weight) {
+    return tiled_tensor_map({data, 3, {columns, 1, product.channels}, {stride, stride}},
                             {1, tma_box_width / cluster}, l2_promotion);
   }
   return tiled_tensor_map(
-      {data, 3, {sizes.channels, sizes.taps, sizes.columns}, {sizes.channels, stride}},
+      {data, 3, {product.channels, product.taps, columns}, {product.channels, stride}},
       {1, ready.tile_columns / cluster}, l2_promotion);
+}
+
+int to_int(int64_t value) { return static_cast<int>(value); }
+
+/// It lacks the tensor maps.
+TileSource source_of(const TileGemm::Product& product) {
+  TileSource source{.chunks = Divisor(divide_up<int64_t>(product.channels, tma_box_width))};
+  source.k_steps = source.chunks * to_int(product.taps);
+  source.im2col = product.windows.has_value();
+  if (const auto& windows = product.windows) {
+    const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size) {
+      return TileSource::Axis{Divisor(windows->output.*size), to_int(windows->weight.*size),
+                              to_int(own.stride), to_int(own.padding), to_int(own.dilation)};
+    };
+    source.y = axis(windows->y, &Image::height);
+    source.x = axis(windows->x, &Image::width);
+  }
+  return source;
 }
 
 }  // namespace
@@ -104,30 +124,23 @@ std::vector<Choice> TileGemm::choices(const Case& problem, std::size_t most) con
 Prepared TileGemm::prepare(const Case& problem, const Choice& choice) const {
   const policy::Tiling tiling = policy::tiling_of(policy::GemmKernel::tiles, sizes, choice);
   const policy::TileMemory memory(sizes, tiling);
-  const auto to_int = [](int64_t value) { return static_cast<int>(value); };
   TileGemmParams p{{to_int(sizes.rows), to_int(sizes.columns), tiling.splits, residual_first,
                     EpilogueActivation::of(problem.op)}};
   p.order = TileOrder(divide_up(p.rows, tiling.rows), divide_up(p.columns, tiling.columns),
-                      tiling.cluster, tiling.splits, *problem.gpu);
-  if (windows) {
-    const auto axis = [&](const ConvShape::Axis& own, int64_t Image::* size) {
-      return TileGemmParams::Axis{Divisor(windows->output.*size), to_int(windows->weight.*size),
-                                  to_int(own.stride), to_int(own.padding), to_int(own.dilation)};
-    };
-    p.y = axis(windows->y, &Image::height);
-    p.x = axis(windows->x, &Image::width);
-  }
+                      tiling.cluster, tiling.splits, *problem.gpu,
+                      p.columns <= short_row ? 1 : TileOrder::tall_band);
+  p.source_count = to_int(std::ssize(products));
+  std::ranges::transform(products, p.sources, source_of);
   p.k_steps = to_int(sizes.k_steps());
-  p.chunks = Divisor(p.k_steps / sizes.taps);
   p.split_steps = divide_up(p.k_steps, tiling.splits);
   p.tile_rows = tiling.rows;
   p.cluster = tiling.cluster;
   p.stages = memory.stages;
   p.warp_boxes = memory.warp_boxes;
   p.cooperative = tiling.cooperative;
-  p.im2col = windows.has_value();
   p.transposed_weight = sizes.transposed_weight;
-  p.constant_weight = problem.inputs[1].constant;
+  p.constant_weight = std::ranges::all_of(
+      products, [&](const Product& own) { return problem.inputs[own.first_operand + 1].constant; });
 
   Ready ready{*this, tiling.columns, memory.box_columns};
   with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
@@ -151,28 +164,29 @@ void TileGemm::launch(const Arguments& arguments, Stream stream) {
   const auto& ready = arguments.data<Ready>();
   const TileGemm& gemm = ready.gemm;
   TileGemmParams p = ready.tiles.params;
-  p.bias = arguments.input<void>(2);
   p.residual = arguments.input<void>(3);
   p.output = arguments.outputs[0];
   p.non_finite = arguments.non_finite;
   p.partials = p.splits > 1 ? static_cast<float*>(arguments.scratch) : nullptr;
 
-  const auto input_map = [&](int box_rows) {
-    return gemm.windows
-               ? im2col_map(arguments.inputs[0], *gemm.windows, box_rows)
-               : tiled_tensor_map(
-                     {arguments.inputs[0], 2, {gemm.sizes.channels, p.rows}, {gemm.input_stride}},
-                     {box_rows}, l2_promotion);
-  };
   const auto result_map = [&](const void* data) {
     return tiled_tensor_map({data, 2, {p.columns, p.rows}, {p.columns}}, {16},
                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, ready.box_columns);
   };
-  p.input_maps[0] = input_map(p.tile_rows);
-  if (!p.im2col && p.rows % p.tile_rows != 0) p.input_maps[1] = input_map(p.rows % p.tile_rows);
-  p.weight_map = weight_map(arguments.inputs[1], ready);
+  for (int i = 0; i < p.source_count; ++i) {
+    const Product& own = gemm.products[i];
+    TileSource& source = p.sources[i];
+    const void* input = arguments.inputs[own.first_operand];
+    if (own.windows) {
+      source.input_maps.maps[0] = im2col_map(input, *own.windows, p.tile_rows);
+    } else {
+      source.input_maps = {{input, 2, {own.channels, p.rows}, {own.input_stride}}, p.tile_rows};
+    }
+    source.weight_map = weight_map(arguments.inputs[own.first_operand + 1], own, ready);
+    (p.bias == nullptr ? p.bias : p.second_bias) = arguments.input<void>(own.first_operand + 2);
+  }
   // The kernel prefetches this map, even where it has no use for it.
-  p.output_map = gemm.sizes.has_aligned_rows() ? result_map(p.output) : p.weight_map;
+  p.output_map = gemm.sizes.has_aligned_rows() ? result_map(p.output) : p.sources[0].weight_map;
   if (p.residual != nullptr) p.residual_map = result_map(p.residual);
   launch_marking(ready.tiles, ready.marking, p, arguments, stream);
   if (p.splits > 1) ready.sum.launch(p, arguments.dependent, stream);

@@ -9,11 +9,12 @@
 // - Tiles: a warpgroup takes 1 to 4 bands of 64 rows, and 32 to 256 columns. A K step is 64
 //   channels of one filter tap. One block stays on each SM and loops over tiles. The two blocks of
 //   a cluster have the same columns, and each multicasts half of the weight. Few, deep tiles are
-//   split along K, and a second kernel sums the parts.
+//   split along K, and a second kernel sums the parts. K may go on through a second input
+//   and weight.
 // - Pipeline: TMA loads up to 8 stages, and an image in im2col mode.
 // - Warps: warp 0 produces the weight, and warp 1 the input. The two consumer warpgroups either
 //   share each tile, or take alternate tiles (ping-pong), so that one runs wgmma while the other
-//   runs its epilogue.
+//   runs its epilogue. Warps 2 and 3 only set the block up.
 namespace runner::cuda::sm90 {
 
 struct TileBarriers {
@@ -34,117 +35,82 @@ class TileGemmBlock {
         memory_(shared_address(memory)),
         stage_bytes_((p.tile_rows + columns) * row_bytes) {}
 
-  __device__ void init() const {
-    if (threadIdx.x < policy::TileMemory::max_stages) {
-      pipeline_.init(threadIdx.x, 2, (p_.cooperative ? 2 : 1) * p_.cluster);
-      barriers_.residual[threadIdx.x].init(1);
+  /// A whole warp runs each of these four.
+  __device__ void init_barriers() const {
+    if (const int i = static_cast<int>(threadIdx.x) % warp_size;
+        i < policy::TileMemory::max_stages) {
+      pipeline_.init(i, 2, (p_.cooperative ? 2 : 1) * p_.cluster);
+      barriers_.residual[i].init(1);
       fence_mbarrier_init();
-    } else if (threadIdx.x == warp_size) {
-      prefetch_tensor_map(p_.weight_map);
-      prefetch_tensor_map(p_.input_maps[0]);
+    }
+    __syncwarp();
+    named_barrier_arrive(consumers_start, 2 * warpgroup_threads + warp_size);
+    join_producers();
+  }
+
+  __device__ void prefetch_maps() const {
+    if (elect_one()) {
+      for (int i = 0; i < p_.source_count; ++i) {
+        prefetch_tensor_map(p_.sources[i].weight_map);
+        prefetch_tensor_map(p_.sources[i].input_maps.maps[0]);
+      }
       prefetch_tensor_map(p_.output_map);
       if (p_.residual != nullptr) prefetch_tensor_map(p_.residual_map);
     }
     __syncwarp();
-    p_.cluster > 1 ? sync_cluster() : __syncthreads();
+    if (p_.cluster > 1) sync_cluster_relaxed();
   }
 
-  /// One thread runs this. In a cluster, it loads half of the weight's rows for both blocks.
   __device__ void produce_weight() const {
-    const int rank = p_.order.rank();
-    const auto load = [&](unsigned to, Mbarrier& full, const int (&corner)[3]) {
-      p_.cluster > 1 ? tma_load_multicast(shared_pointer(to), full, p_.weight_map, corner, 0b11)
-                     : tma_load(shared_pointer(to), full, p_.weight_map, corner);
-    };
-    PipelineState state;
-    for (int item = p_.order.first(); item < p_.order.count; item += p_.order.clusters) {
-      const int column = p_.order.at(item).x * columns;
-      const int end = p_.first_step(item) + p_.steps(item);
-#pragma unroll 1
-      for (int step = p_.first_step(item); step < end; ++step, state.advance(p_.stages)) {
-        const unsigned tile = stage(state) + p_.tile_rows * row_bytes;
-        Mbarrier& full = pipeline_.full(state.stage);
-        pipeline_.wait_until_empty(state);
-        pipeline_.arrive_expect_tx(state.stage, columns * row_bytes);
-        if (!p_.transposed_weight) {
-          load(tile + rank * (columns / 2) * row_bytes, full,
-               {p_.chunks.remainder(step) * tile_k, p_.chunks.divide(step),
-                column + rank * (columns / 2)});
-          continue;
-        }
-#pragma unroll 1
-        for (int panel = 0; panel < columns / tma_box_width; ++panel) {
-          load(tile + panel * panel_bytes + rank * (panel_bytes / 2), full,
-               {column + panel * tma_box_width, 0, step * tile_k + rank * (tile_k / 2)});
-        }
-      }
-    }
+    for_each_source([&](auto&&... arguments) { load_weight(arguments...); });
   }
-
-  /// One thread runs this.
   __device__ void produce_input() const {
-    PipelineState state;
-    for (int item = p_.order.first(); item < p_.order.count; item += p_.order.clusters) {
-      const int row = p_.order.at(item).y * p_.tile_rows;
-      const int left_over = max(min(p_.rows - row, p_.tile_rows), 0);
-      const int rows = p_.im2col && left_over > 0 ? p_.tile_rows : left_over;
-      const int line = p_.x.out_size.divide(row);
-      const int4 corner{0, p_.x.out_size.remainder(row) * p_.x.stride - p_.x.padding,
-                        p_.y.out_size.remainder(line) * p_.y.stride - p_.y.padding,
-                        p_.y.out_size.divide(line)};
-      const int first_tap = p_.chunks.divide(p_.first_step(item));
-      int chunk = p_.chunks.remainder(p_.first_step(item));
-      int down = first_tap / p_.x.taps;
-      int across = first_tap - down * p_.x.taps;
-#pragma unroll 1
-      for (int left = p_.steps(item); left > 0; --left, state.advance(p_.stages)) {
-        Mbarrier& full = pipeline_.full(state.stage);
-        pipeline_.wait_until_empty(state);
-        pipeline_.arrive_expect_tx(state.stage, rows * row_bytes);
-        if (rows == 0) continue;
-        if (p_.im2col) {
-          tma_load_im2col(shared_pointer(stage(state)), full, p_.input_maps[0],
-                          {chunk * tile_k, corner.y, corner.z, corner.w}, across * p_.x.dilation,
-                          down * p_.y.dilation);
-        } else {
-          tma_load(shared_pointer(stage(state)), full, p_.input_maps[rows < p_.tile_rows ? 1 : 0],
-                   {chunk * tile_k, row});
-        }
-        if (++chunk < p_.chunks) continue;
-        chunk = 0;
-        if (++across == p_.x.taps) across = 0, ++down;
-      }
-    }
+    for_each_source([&](auto&&... arguments) { load_input(arguments...); });
   }
 
   /// `warp` counts the consumer warps, from 0 to 7.
   __device__ void consume(int warp) const {
     const int group = warp / 4;
     const int group_row = p_.cooperative ? group * bands * wgmma_rows : 0;
-    Epilogue epilogue(p_, memory_ + swizzle_bytes + warp * bias_bytes,
+    Epilogue epilogue(p_, memory_ + policy::TileMemory::barrier_bytes + warp * columns * sizeof(T),
                       stage({p_.stages}) + warp * p_.warp_boxes * Epilogue::box_bytes,
                       barriers_.residual[warp]);
+    if (p_.cluster > 1) ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+    // The warps share out a rehearsal of the epilogue, which counts as tile -1. It must run the
+    // very same instructions.
+    const bool has_tiles =
+        p_.cooperative || p_.order.first() + group * p_.order.clusters < p_.order.count;
+    epilogue.begin_rehearsal(!has_tiles ? 0 : p_.cooperative ? 0x101U << warp : 0x111U << warp % 4);
     PipelineState state;
-    for (int item = p_.order.first(), number = 0; item < p_.order.count;
+#pragma unroll 1
+    for (int item = p_.order.first() - p_.order.clusters, number = -1; item < p_.order.count;
          item += p_.order.clusters, ++number) {
-      const int steps = p_.steps(item);
-      if (!p_.cooperative && number % 2 != group) {
-        state.skip(steps, p_.stages);
-        continue;
-      }
-      const int2 tile = p_.order.at(item);
-      epilogue.begin(tile.y * p_.tile_rows + group_row + warp % 4 * 16, tile.x * columns);
-      // A barrier's phase is a single bit, so a warpgroup must not wait on a stage before its turn.
-      if (!p_.cooperative && number > 0) named_barrier_sync(1 + group, 2 * warpgroup_threads);
-      const int next_group =
-          !p_.cooperative && item + p_.order.clusters < p_.order.count ? 1 - group : -1;
       typename Epilogue::Accumulators acc;
-      if (columns % tma_box_width == 0 && p_.transposed_weight) {
-        main_loop<columns % tma_box_width == 0>(acc, state, steps, group_row, next_group);
-      } else {
-        main_loop<false>(acc, state, steps, group_row, next_group);
+      if (number == 0) {
+        named_barrier_sync(consumers_start, 2 * warpgroup_threads + warp_size);
+        if (p_.cluster > 1) ptx::barrier_cluster_wait();
+        begin_kernel();
       }
-      epilogue.finish(acc, p_.order.split(item));
+      if (number >= 0) {
+        const int steps = p_.steps(item);
+        if (!p_.cooperative && number % 2 != group) {
+          state.skip(steps, p_.stages);
+          continue;
+        }
+        const int2 tile = p_.order.at(item);
+        epilogue.begin(tile.y * p_.tile_rows + group_row + warp % 4 * 16, tile.x * columns);
+        // A barrier's phase is a single bit, so a warpgroup must not wait on a stage before its
+        // turn.
+        if (!p_.cooperative && number > 0) named_barrier_sync(1 + group, 2 * warpgroup_threads);
+        const int next_group =
+            !p_.cooperative && item + p_.order.clusters < p_.order.count ? 1 - group : -1;
+        if (columns % tma_box_width == 0 && p_.transposed_weight) {
+          main_loop<columns % tma_box_width == 0>(acc, state, steps, group_row, next_group);
+        } else {
+          main_loop<false>(acc, state, steps, group_row, next_group);
+        }
+      }
+      epilogue.finish(acc, p_.order.split(max(item, 0)));
     }
     epilogue.end();
   }
@@ -155,11 +121,104 @@ class TileGemmBlock {
   static constexpr int tile_k = tma_box_width;
   static constexpr int row_bytes = tile_k * sizeof(T);
   static constexpr int panel_bytes = tile_k * row_bytes;
-  static constexpr int bias_bytes = 256 * sizeof(T);
-  static_assert(swizzle_bytes + 8 * bias_bytes == policy::TileMemory::fixed_bytes);
+  /// Named barriers. 1 and 2 are the turns of the warpgroups.
+  static constexpr int producers_start = 3;
+  static constexpr int consumers_start = 4;
+  static_assert(sizeof(TileBarriers) <= policy::TileMemory::barrier_bytes);
 
   [[nodiscard]] __device__ unsigned stage(PipelineState state) const {
-    return memory_ + policy::TileMemory::fixed_bytes + state.stage * stage_bytes_;
+    return memory_ + policy::TileMemory::fixed_bytes(columns) + state.stage * stage_bytes_;
+  }
+
+  /// Waits until the cluster's barriers are initialised. The producers do that only just before
+  /// their first load, so that they fetch their code and parameters meanwhile.
+  __device__ void join_producers() const {
+    named_barrier_sync(producers_start, 3 * warp_size);
+    if (p_.cluster > 1) sync_cluster_relaxed();
+  }
+
+  template <class Load>
+  __device__ void for_each_source(const Load& load) const {
+    PipelineState state;
+#pragma unroll 1
+    for (int item = p_.order.first(); item < p_.order.count; item += p_.order.clusters) {
+#pragma unroll 1
+      for (int i = 0; i < p_.source_count; ++i)
+        load(p_.sources[i], item, i == 0 && item == p_.order.first(), state);
+    }
+  }
+
+  /// In a cluster, a block loads half of the weight's rows for both.
+  __device__ void load_weight(const TileSource& source, int item, bool is_first,
+                              PipelineState& state) const {
+    const int rank = p_.order.rank();
+    const auto load = [&](unsigned to, Mbarrier& full, const int (&corner)[3]) {
+      p_.cluster > 1 ? tma_load_multicast(shared_pointer(to), full, source.weight_map, corner, 0b11)
+                     : tma_load(shared_pointer(to), full, source.weight_map, corner);
+    };
+    const int column = p_.order.at(item).x * columns;
+    const int end = p_.first_step(item) + p_.steps(item, source);
+    const Divisor chunks = source.chunks;
+    if (is_first) join_producers();
+    if (is_first && !p_.constant_weight) wait_for_previous_kernel();
+#pragma unroll 1
+    for (int step = p_.first_step(item); step < end; ++step, state.advance(p_.stages)) {
+      const unsigned tile = stage(state) + p_.tile_rows * row_bytes;
+      Mbarrier& full = pipeline_.full(state.stage);
+      pipeline_.wait_until_empty(state);
+      if (!elect_one()) continue;
+      pipeline_.arrive_expect_tx(state.stage, columns * row_bytes);
+      if (!p_.transposed_weight) {
+        load(tile + rank * (columns / 2) * row_bytes, full,
+             {chunks.remainder(step) * tile_k, chunks.divide(step), column + rank * (columns / 2)});
+        continue;
+      }
+#pragma unroll 1
+      for (int panel = 0; panel < columns / tma_box_width; ++panel) {
+        load(tile + panel * panel_bytes + rank * (panel_bytes / 2), full,
+             {column + panel * tma_box_width, 0, step * tile_k + rank * (tile_k / 2)});
+      }
+    }
+  }
+
+  __device__ void load_input(const TileSource& source, int item, bool is_first,
+                             PipelineState& state) const {
+    const TileSource::Axis y = source.y;
+    const TileSource::Axis x = source.x;
+    const Divisor chunks = source.chunks;
+    const int row = p_.order.at(item).y * p_.tile_rows;
+    const int left_over = max(min(p_.rows - row, p_.tile_rows), 0);
+    const int rows = source.im2col && left_over > 0 ? p_.tile_rows : left_over;
+    const CUtensorMap& map = source.input_maps.maps[rows < p_.tile_rows ? 1 : 0];
+    const int line = x.out_size.divide(row);
+    const int4 corner{0, x.out_size.remainder(row) * x.stride - x.padding,
+                      y.out_size.remainder(line) * y.stride - y.padding, y.out_size.divide(line)};
+    const int first_tap = chunks.divide(p_.first_step(item));
+    int chunk = chunks.remainder(p_.first_step(item));
+    int down = first_tap / x.taps;
+    int across = first_tap - down * x.taps;
+    if (is_first) {
+      join_producers();
+      wait_for_previous_kernel();
+    }
+#pragma unroll 1
+    for (int left = p_.steps(item, source); left > 0; --left, state.advance(p_.stages)) {
+      Mbarrier& full = pipeline_.full(state.stage);
+      pipeline_.wait_until_empty(state);
+      if (elect_one()) {
+        pipeline_.arrive_expect_tx(state.stage, rows * row_bytes);
+        if (rows > 0 && source.im2col) {
+          tma_load_im2col(shared_pointer(stage(state)), full, map,
+                          {chunk * tile_k, corner.y, corner.z, corner.w}, across * x.dilation,
+                          down * y.dilation);
+        } else if (rows > 0) {
+          tma_load(shared_pointer(stage(state)), full, map, {chunk * tile_k, row});
+        }
+      }
+      if (++chunk < chunks) continue;
+      chunk = 0;
+      if (++across == x.taps) across = 0, ++down;
+    }
   }
 
   /// One thread of the warpgroup tells each block of the cluster.
@@ -213,24 +272,20 @@ __global__ void __launch_bounds__(3 * warpgroup_threads, 1)
     tile_gemm(const __grid_constant__ TileGemmParams p) {
   extern __shared__ __align__(swizzle_bytes) char tile_memory[];
   const TileGemmBlock<T, bands, columns, marks> block(p, tile_memory);
-  block.init();
   const int warp = uniform_warp();
   if (warp < 4) {
     use_producer_registers();
-    if (warp > 0 || !p.constant_weight) wait_for_previous_kernel();
-    if (warp == 0 && elect_one()) block.produce_weight();
-    if (warp == 1 && elect_one()) block.produce_input();
+    if (warp == 0) block.produce_weight();
+    if (warp == 1) block.produce_input();
+    if (warp == 2) block.init_barriers();
+    if (warp == 3) block.prefetch_maps();
     __syncwarp();
   } else {
     use_consumer_registers();
-    begin_kernel();
     block.consume(warp - 4);
   }
   // Do not exit while the cluster's other block may still release a stage of this one.
-  if (p.cluster > 1) {
-    ptx::barrier_cluster_arrive(ptx::sem_relaxed);
-    ptx::barrier_cluster_wait();
-  }
+  if (p.cluster > 1) sync_cluster_relaxed();
 }
 
 using TileGemmKernel = void (*)(TileGemmParams);

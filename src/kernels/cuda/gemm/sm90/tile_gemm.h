@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "runner/kernel.h"
 #include "src/kernels/common/conv_shape.h"
@@ -13,11 +14,19 @@
 namespace runner::cuda::sm90 {
 
 struct TileGemm {
+  /// An input, its weight and its bias.
+  struct Product {
+    std::int64_t channels = 0;
+    std::int64_t taps = 1;
+    std::int64_t input_stride = 0;  ///< From one row to the next, unless there are `windows`.
+    std::int64_t weight_stride = 0;
+    /// Set for a convolution whose input is not simply a matrix of pixels.
+    std::optional<ConvShape> windows{};
+    std::size_t first_operand = 0;
+  };
+
   policy::GemmSizes sizes;
-  std::int64_t input_stride = 0;  ///< From one row to the next, unless there are `windows`.
-  std::int64_t weight_stride = 0;
-  /// Set for a convolution whose input is not simply a matrix of pixels.
-  std::optional<ConvShape> windows{};
+  std::vector<Product> products;  ///< One, or two that are added up.
   /// Whether the residual is added before the activation. Otherwise it comes after.
   bool residual_first = false;
 

@@ -12,10 +12,12 @@ namespace runner::cuda::sm90 {
 /// through a band of row tiles, whose input stays in the L2 cache.
 class TileOrder {
  public:
+  static constexpr int tall_band = 16;
+
   TileOrder() = default;
   TileOrder(std::int64_t row_tiles, std::int64_t column_tiles, int cluster, int splits,
-            const GpuInfo& gpu)
-      : cluster_(cluster), band_(16 / cluster) {
+            const GpuInfo& gpu, int band_tiles = tall_band)
+      : cluster_(cluster), band_(std::max(band_tiles / cluster, 1)) {
     const std::int64_t heights = divide_up<std::int64_t>(row_tiles, cluster);
     if (heights * column_tiles * splits > INT32_MAX / 32)
       fail(Code::unsupported, "there are too many tiles");

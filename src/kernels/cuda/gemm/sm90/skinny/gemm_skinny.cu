@@ -31,11 +31,12 @@ Params params_of(const Case& problem) {
   return p;
 }
 
-/// How many clusters the GPU holds with one block on each SM.
+/// How many clusters the GPU holds with one block on each SM. It may be none.
 int clusters_in_wave(int cluster) {
   const auto* kernel =
       reinterpret_cast<const void*>(&skinny_gemm<__half, WeightFormat::dense, false>);
   load_kernel(kernel, lone_bytes);
+  if (cluster > largest_cluster(kernel, threads, lone_bytes)) return 0;
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeClusterDimension;
   attribute.val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
@@ -43,17 +44,16 @@ int clusters_in_wave(int cluster) {
       static_cast<unsigned>(cluster), threads, lone_bytes, nullptr, &attribute, 1};
   int count = 0;
   gpu::check(cudaOccupancyMaxActiveClusters(&count, kernel, &config), "sizing clusters");
-  return std::max(count, 1);
+  return count;
 }
 
 /// The launch in which `cluster` blocks, and `warp_splits` warps of each, split K. It lacks the
 /// kernel.
-Launcher<Params> tiled(const Case& problem, Params p, int cluster, int warp_splits) {
+Launcher<Params> tiled(const Case& problem, Params p, int cluster, int64_t wave, int warp_splits) {
   const int each = expansion(format_of(problem));
   p.cluster = Divisor(cluster);
   p.warp_splits = Divisor(warp_splits);
   const auto bands = divide_up<int64_t>(p.epilogue.pairs(), band_pairs);
-  const int64_t wave = clusters_in_wave(cluster);
   const int64_t tiles =
       std::min(round_up(divide_up<int64_t>(bands, warps / warp_splits * warp_bands), wave), bands);
   p.tile_bands = static_cast<int>(bands / tiles);
@@ -94,8 +94,9 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   const Params p = params_of(problem);
   std::vector<std::pair<double, Choice>> timed;
   for (int cluster = 1; cluster <= std::min(p.spans, max_cluster_blocks); cluster *= 2) {
-    for (int splits = 1; splits <= warps; splits *= 2) {
-      const Launcher<Params> launcher = tiled(problem, p, cluster, splits);
+    const int wave = clusters_in_wave(cluster);
+    for (int splits = 1; wave > 0 && splits <= warps; splits *= 2) {
+      const Launcher<Params> launcher = tiled(problem, p, cluster, wave, splits);
       if (launcher.shared_bytes > lone_bytes || splits / 2 * cluster >= p.spans) continue;
       timed.emplace_back(cycles(problem, launcher),
                          Choice{text("cluster{}_warps{}", cluster, splits), {cluster, splits}});
@@ -152,7 +153,8 @@ auto kernel_for(WeightFormat format, bool grouped) {
 
 Prepared prepare(const Case& problem, const Choice& choice) {
   require_among(choices(problem, SIZE_MAX), choice);
-  Launcher<Params> launcher = tiled(problem, params_of(problem), static_cast<int>(choice.data[0]),
+  const auto cluster = static_cast<int>(choice.data[0]);
+  Launcher<Params> launcher = tiled(problem, params_of(problem), cluster, clusters_in_wave(cluster),
                                     static_cast<int>(choice.data[1]));
   Params& p = launcher.params;
   if (p.groups > 1) p.group_steps = Divisor(p.vectors / p.groups / step_vectors);

@@ -82,7 +82,8 @@ class WeightRing {
         if (box < 2 || has_second_) {
           tma_load(shared_pointer(ring_ + stage * stage_bytes + box * box_bytes), barriers_[stage],
                    p_.weight_map,
-                   {next_ * (vector_bytes / 2), columns_[box / 2] + box % 2 * box_distance_});
+                   {next_ * (vector_bytes / 2), columns_[box / 2] + box % 2 * box_distance_},
+                   l2_policy());
         }
       }
     }
