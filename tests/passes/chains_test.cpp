@@ -5,6 +5,7 @@
 #include "passes/sources.h"
 #include "runner/fixtures.h"
 #include "src/base/json.h"
+#include "src/device/gpu_cap.h"
 #include "src/kernels/cuda/jit/compiler.h"
 #include "src/ops/fused/private_ops.h"
 #include "src/ops/fused/region.h"
@@ -86,7 +87,7 @@ Graph roundings(DType dtype, bool with_f8) {
     picked = graph.add(ops::Where{}, {graph.add(ops::Eq{}, {pick, ++place}), back, picked});
   }
   graph.output("picked", picked);
-  for (const DType type : {with_f8 ? f8e4m3 : f32, dtype == i64 ? i32 : i64})
+  for (const DType type : {with_f8 ? f8e4m3 : dtype == f32 ? f16 : f32, dtype == i64 ? i32 : i64})
     graph.output(text("{}", type), graph.add(ops::Cast{type}, {graph.add(ops::Mul{}, {a, b})}));
   return graph;
 }
@@ -229,13 +230,15 @@ TEST(Nvrtc, TheSourceHoldsNoNameSizeOrInclude) {
 
 TEST(Nvrtc, CompilesEveryOpAndTypeWithoutAGpu) {
   if (!library_info(Library::nvrtc).available) GTEST_SKIP() << "needs NVRTC";
+  // A capped card gets PTX.
+  const char* start = gpu::cap() != nullptr ? "//" : "\177ELF";
   for (const auto& [graph, architecture] :
        {std::pair(every_op(f16), 80), std::pair(every_op(i32), 90),
         std::pair(roundings(i64, true), 90)}) {
     const std::vector<std::string> sources = sources_of(graph, 9);
     EXPECT_EQ(sources.size(), graph.outputs().size());
     for (const std::string& source : sources)
-      EXPECT_THAT(jit::compile(source, architecture, nullptr), testing::StartsWith("\177ELF"));
+      EXPECT_THAT(jit::compile(source, architecture, nullptr), testing::StartsWith(start));
   }
   EXPECT_ERROR(jit::compile("nonsense", 90, nullptr), Code::library, "NVRTC", "generated.cu");
 }

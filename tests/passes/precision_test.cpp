@@ -141,8 +141,10 @@ TEST_P(Precision, QuantisedWeightsKeepTheirScales) {
   const Value rows = graph.add(ops::Reshape{{130, 32}}, {graph.input("x", f32, {130 * 32})});
   graph.output("y", graph.add(ops::Linear{}, {rows, weight}));
   const Graph plain = graph;
-  // So many rows are rounded to fp8 in f16 too, and these give the same fp8 values in both types.
-  const Floats x = random(context, f16, {130, 32}, 2).cpu(f32).to_vector<float>();
+  // So many rows are rounded to fp8 in f16 too, if the GPU can. That leaves these values as they are.
+  constexpr std::array exact{7.F, -0.5F, 1.25F, 3.F, -2.F, 0.1875F, -6.F};
+  Floats x(std::size_t{130} * 32);
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] = exact.at(i % exact.size());
   for (const Quantization format : {Quantization::int8, Quantization::int4, Quantization::fp8}) {
     graph = quantize_linears(context, plain, format);
     EXPECT_LT(relative_error(floats(context, run(as(f16), x)), floats(context, run(graph, x))),

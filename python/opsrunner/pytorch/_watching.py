@@ -11,6 +11,8 @@ from typing import Any
 import sympy
 import torch
 from torch._dynamo.source import ConstantSource
+from torch._dynamo.trace_rules import get_torch_obj_rule_map
+from torch._dynamo.variables.torch import tracing_state_functions
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 
@@ -25,6 +27,9 @@ _ON_LAYOUT = re.compile("is_contiguous|channels_last|non_overlapping")
 
 @contextmanager
 def replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
+    # Dynamo lists PyTorch's functions once, on first use, and must not list a replacement.
+    get_torch_obj_rule_map()
+    tracing_state_functions()
     original = getattr(owner, name)
     setattr(owner, name, replacement)
     try:
@@ -85,6 +90,9 @@ def noting_questions(questions: list[Place], places: Places) -> Iterator[None]:
 
     def noting(question: Callable[[], bool]) -> Callable[[], bool]:
         def ask() -> bool:
+            # Dynamo traces the branches of `torch.cond`, and cannot look at frames.
+            if torch.compiler.is_dynamo_compiling():
+                return question()
             if not Path(sys._getframe(1).f_code.co_filename).is_relative_to(_TORCH):
                 questions.append(places.here())
             return question()
