@@ -17,6 +17,7 @@ _RELAXED_CAPTURE = 2
 _WITHOUT_TIMING = 2
 _CAPTURE_IMPLICIT = 906
 _PER_THREAD_STREAM = 2
+_ALREADY = contextlib.nullcontext()
 
 # A host that ran further ahead of a stream would only pile up arrays.
 MOST_CALLS_WITH_ARRAYS = 64
@@ -62,6 +63,7 @@ class Streams:
     def __init__(self, driver: Any, gpu: int) -> None:
         self._driver = driver
         self._lock = threading.Lock()
+        self._thread = threading.local()
         self._queues: dict[int, deque[_Work]] = {}
         self.context = c_void_p()
         self._process = os.getpid()
@@ -151,16 +153,24 @@ class Streams:
                 if not queue:
                     del self._queues[stream]
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """Makes the GPU current, and spares any capture that is under way on another stream."""
+    def entered(self) -> contextlib.AbstractContextManager[None]:
+        """Makes the GPU current, and spares any capture that is under way on another stream.
+
+        Entering again costs next to nothing, so a caller may enter once around several calls.
+        """
         self._require_own_process()
+        return _ALREADY if getattr(self._thread, "has_entered", False) else self._enter()
+
+    @contextlib.contextmanager
+    def _enter(self) -> Iterator[None]:
         mode = c_int(_RELAXED_CAPTURE)
         self.call("cuCtxPushCurrent_v2", self.context)
         self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
+        self._thread.has_entered = True
         try:
             yield
         finally:
+            self._thread.has_entered = False
             self._driver.cuThreadExchangeStreamCaptureMode(byref(mode))
             self._driver.cuCtxPopCurrent_v2(byref(c_void_p()))
 

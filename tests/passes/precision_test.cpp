@@ -141,7 +141,8 @@ TEST_P(Precision, QuantisedWeightsKeepTheirScales) {
   const Value rows = graph.add(ops::Reshape{{130, 32}}, {graph.input("x", f32, {130 * 32})});
   graph.output("y", graph.add(ops::Linear{}, {rows, weight}));
   const Graph plain = graph;
-  // So many rows are rounded to fp8 in f16 too, if the GPU can. That leaves these values as they are.
+  // So many rows are rounded to fp8 in f16 too, if the GPU can. That leaves these values as they
+  // are.
   constexpr std::array exact{7.F, -0.5F, 1.25F, 3.F, -2.F, 0.1875F, -6.F};
   Floats x(std::size_t{130} * 32);
   for (std::size_t i = 0; i < x.size(); ++i) x[i] = exact.at(i % exact.size());

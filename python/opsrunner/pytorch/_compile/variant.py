@@ -3,11 +3,13 @@
 import functools
 import os
 from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 
 import torch
 
 from ... import _core
 from ..._error import Error
+from ..._streams import streams_of
 from .._plain_context import plain_context
 from . import faults
 from .digests import CpuDigest, GpuDigest
@@ -68,19 +70,22 @@ class Variant:
             light = sentinel.plan(layout, inputs)
             buffers = sentinel.outputs(light), sentinel.workspace(light)
         side = side_stream(self._gpu) if self._gpu is not None and (digest or sentinel) else None
-        try:
-            if side:
-                side.follow(stream)
-            if digest:
-                digest.compare(side.handle if side else stream)
-            checks = (
-                sentinel.launch(light, inputs, *buffers, side.handle) if sentinel and side else None
-            )
-            work = launcher.launch(planned, inputs, outputs, workspace, stream)
-            launcher.keep(work, stream)
-        finally:
-            if side:
-                side.synchronize()
+        with nullcontext() if self._gpu is None else streams_of(self._gpu).entered():
+            try:
+                if side:
+                    side.follow(stream)
+                if digest:
+                    digest.compare(side.handle if side else stream)
+                checks = (
+                    sentinel.launch(light, inputs, *buffers, side.handle)
+                    if sentinel and side
+                    else None
+                )
+                work = launcher.launch(planned, inputs, outputs, workspace, stream)
+                launcher.keep(work, stream)
+            finally:
+                if side:
+                    side.synchronize()
         if digest and digest.has_changed():
             return None
         if checks:

@@ -247,7 +247,7 @@ class TileEpilogue {
       const int own = chunk.first_row + 8 * r;
       if (own > last) continue;
       if (part == QkvWriter::query) {
-        qkv.store<T>(QkvWriter::query, {own}, column, chunk.x[r]);
+        qkv.store<T>(QkvWriter::query, {own, 0, {}}, column, chunk.x[r]);
       } else {
         const bool reports = part == QkvWriter::key && column == 0;
         qkv.store<T>(part, qkv.place(own, chunk.tokens[r], reports), column, chunk.x[r]);
