@@ -187,6 +187,21 @@ TEST_P(Memory, APreparedRangeCoversACopyThatOnlySomeShapesNeed) {
   EXPECT_LE(runner.setup_for({{"n", 1000}, {"m", 999}}).workspace_bytes(), bytes);
 }
 
+TEST_P(Memory, APreparedRangeCoversTheSizesJustBeforeASumOfConvolutionsIsFused) {
+  const Context context({.device = device()});
+  Graph graph;
+  const Value x = graph.input("x", DType::f16, {1, 8, "length"});
+  const auto conv = [&](const std::string& name) {
+    const Tensor weight = random(context, DType::f16, {264, 8, 1}, name.size());
+    return graph.add(ops::Conv1d{}, {x, graph.constant(name, weight)});
+  };
+  graph.output("y", graph.add(ops::Add{}, {conv("first"), conv("second")}));
+  const OpsRunner runner(context, graph);
+  const std::size_t bytes = runner.prepare({{"length", {1, 4000}}});
+  for (std::int64_t length = 3960; length < 3980; ++length)
+    EXPECT_LE(runner.setup_for({{"length", length}}).workspace_bytes(), bytes);
+}
+
 TEST_P(Memory, ThreeRangesStillLeaveNoLibraryPlanToBuild) {
   Graph graph;
   const Value q = graph.input("q", DType::f16, {"batch", 2, "tokens", 64});

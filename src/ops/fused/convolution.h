@@ -50,6 +50,9 @@ struct FusedConv {
 struct ConvSum {
   static constexpr std::string_view name = "conv_sum";
   static constexpr std::size_t second_operands = FusedConv::operands;
+  /// With fewer results the parts run, since they gain more from splitting K or from running side
+  /// by side. No other size may decide that, or `prepare` would not bound the workspace.
+  static constexpr std::int64_t least_results = 1 << 20;
   FusedConv first{};
   FusedConv second{};
   void fields(auto&& field) {

@@ -8,6 +8,7 @@
 #include "src/base/arithmetic.h"
 #include "src/base/buckets.h"
 #include "src/core/dim_bounds.h"
+#include "src/ops/fused/convolution.h"
 #include "src/runner/plan/placement.h"
 
 namespace runner {
@@ -54,6 +55,23 @@ void thin_out(std::vector<std::pair<std::string, Values>>& axes) {
     if (longest == nullptr || combinations <= most_combinations) return;
     longest->erase(std::prev(longest->end(), longest->size() > 2 ? 2 : 1));
   }
+}
+
+/// Just below the size at which a sum of convolutions is fused, one more result is stored.
+std::int64_t bytes_before_fusing(const FlatGraph& graph, const DimRanges& ranges) {
+  constexpr std::int64_t least = ops::ConvSum::least_results;
+  const auto reaches_it = [&](const FlatNode& node) {
+    if (node.op.name != ops::ConvSum::name) return false;
+    std::int64_t most = 1;
+    bool varies = false;
+    for (const Dim& size : graph.values[node.outputs[0]].type.shape) {
+      const DimBounds bounds = bounds_of(size, ranges);
+      most = checked_multiply(most, std::max<std::int64_t>(bounds.greatest, 0));
+      varies = varies || bounds.least != bounds.greatest;
+    }
+    return varies && most >= least;
+  };
+  return std::ranges::any_of(graph.nodes, reaches_it) ? 2 * least + 2 * guard_bytes : 0;
 }
 
 }  // namespace
@@ -105,7 +123,7 @@ std::size_t bytes_that_samples_may_miss(const FlatGraph& graph, const DimRanges&
     const bool cuts = node.dynamic_params && node.op.name != ops::Reshape::name;
     for (const ValueId id : node.outputs) may_be_copied[id] = cuts || may_be_copied[node.inputs[0]];
   }
-  std::int64_t total = 0;
+  std::int64_t total = bytes_before_fusing(graph, ranges);
   for (std::size_t id = 0; id < graph.values.size(); ++id) {
     const FlatValue& value = graph.values[id];
     if (value.kind != GraphData::Kind::result) continue;

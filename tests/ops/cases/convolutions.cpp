@@ -252,13 +252,13 @@ void shortcut_cases(Table& table) {
     table.add_graph(std::move(inputs), std::move(steps));
   };
   add(ops::Conv2d{}, conv_inputs(f16, {3, 8, 53, 51}, {136, 8, 1, 1}, 136), ops::Conv2d{{2}},
-      conv_inputs(f16, {3, 16, 105, 102}, {136, 16, 1, 1}, 136), ops::Relu{});
+      conv_inputs(f16, {3, 24, 105, 102}, {136, 24, 1, 1}, 136), ops::Relu{});
   std::vector<Input> channels_first = conv_inputs(bf16, {1, 72, 99, 91}, {128, 72, 1, 1}, 128);
   channels_first[0].layout = {};
-  add(ops::Conv2d{.padding = {1}}, conv_inputs(bf16, {1, 8, 99, 91}, {128, 8, 3, 3}, 0, false),
+  add(ops::Conv2d{.padding = {1}}, conv_inputs(bf16, {1, 16, 99, 91}, {128, 16, 3, 3}, 0, false),
       ops::Conv2d{}, channels_first, {});
   add(ops::Conv1d{}, conv_inputs(f16, {2, 8, 2100}, {264, 8, 1}, 264), ops::Conv1d{{1}, {2}, {2}},
-      conv_inputs(f16, {2, 16, 2100}, {264, 16, 3}, 0), ops::Silu{});
+      conv_inputs(f16, {2, 40, 2100}, {264, 40, 3}, 0), ops::Silu{});
 }
 
 void fused_convolution_cases(Table& table) {

@@ -197,6 +197,8 @@ std::vector<Choice> choices(const Case& problem, std::size_t /*most*/) {
   }
   const bool round = bucket(shape.batch) == shape.batch && bucket(shape.tokens) == shape.tokens &&
                      shape.slots == shape.tokens;
+  // Where a limit rules out the copies, our own kernel is better than a plan for each length.
+  if (!round && problem.scratch_limit != SIZE_MAX) return {Choice{"bucketed"}};
   return round ? std::vector<Choice>{{"exact"}, {"bucketed"}}
                : std::vector<Choice>{{"bucketed"}, {"exact"}};
 }

@@ -35,7 +35,7 @@ Support supports(const Case& problem) {
     return after_channels_last_copy(problem, 0);
   }
   const policy::GemmSizes sizes = gemm_sizes_of(problem, shape);
-  // Before sm_90, large cases are left to cuDNN.
+  // On other GPUs than sm_90, large cases are left to cuDNN.
   const double load =
       static_cast<double>(shape.output.count()) / (64 * 64) / problem.gpu->multiprocessors;
   support.reluctant = suits_warpgroup_conv(problem, shape).supported
@@ -44,7 +44,7 @@ Support supports(const Case& problem) {
   return support;
 }
 
-/// Only sm_90 has the clusters that split K.
+/// The costs of splitting K across a cluster are known only for sm_90.
 std::vector<Choice> choices(const Case& problem, std::size_t most) {
   std::vector<policy::Tiling> ranked =
       policy::tilings(GemmKernel::small_conv, gemm_sizes_of(problem, ConvShape(problem)));

@@ -55,11 +55,14 @@ Support supports(const Case& problem) {
 }
 
 Support supports_sum(const Case& problem) {
-  const TensorDesc& output = problem.outputs[0];
-  // Smaller convolutions gain more from splitting K, or from running side by side.
-  if (2 * output.numel() < std::int64_t{128} * 128 * problem.gpu->multiprocessors ||
-      ConvShape(problem).output.channels % 8 != 0) {
-    return Support::no("it takes large results, with a multiple of 8 filters");
+  // So many results then have inputs that are large enough for an im2col map.
+  const auto suits = [](const ConvShape& shape) {
+    return shape.output.channels % 8 == 0 &&
+           (is_pointwise(shape) || shape.output.channels <= 8 * shape.input.channels);
+  };
+  if (problem.outputs[0].numel() < ops::ConvSum::least_results || !suits(ConvShape(problem)) ||
+      !suits(ConvShape(second_of(problem)))) {
+    return Support::no("it takes large results, with a multiple of 8 filters and enough channels");
   }
   if (Support first = supports(problem); !first.supported) return first;
   Support second = supports(second_of(problem));
