@@ -10,6 +10,16 @@ Launcher<FlashPrefill::Params> launcher_of() {
           PrefillLayout<D, warps>::shared_bytes};
 }
 
+/// A launch that starts early piles its blocks on the first SMs that come free. This much shared
+/// memory leaves an SM room for its even share of them and no more.
+std::size_t bytes_that_spread(unsigned blocks, const GpuInfo& gpu) {
+  constexpr std::size_t reserved = 1024;  // By the driver, for each block.
+  const auto multiprocessors = static_cast<unsigned>(gpu.multiprocessors);
+  const unsigned share = divide_up(blocks, multiprocessors);
+  if (2 * blocks <= multiprocessors || share > 3) return 0;
+  return (gpu.block_shared_bytes + reserved) / (share + 1) - reserved / 2;
+}
+
 }  // namespace
 
 /// Blocks of 8 warps read each key half as often, which pays if they run long and fill the GPU.
@@ -55,6 +65,8 @@ FlashPrefill::FlashPrefill(const Case& problem, int warps, const RaggedSchedule&
   attention_.params = params;
   attention_.blocks =
       blocks_for(int64_t{params.packed ? 1 : params.batch} * params.kv_heads * params.row_tiles, 1);
+  attention_.shared_bytes =
+      std::max(attention_.shared_bytes, bytes_that_spread(attention_.blocks, *problem.gpu));
   attention_.load();
 }
 

@@ -204,22 +204,38 @@ std::vector<Tiling> unranked(GemmKernel kernel, const GemmSizes& sizes) {
   return all;
 }
 
-/// The models are fitted to kernels alone. Behind another kernel, a cluster waits until both of its
-/// SMs are free, and its input is mostly in the L2 cache, so multicast gains less.
+/// The models are fitted to kernels alone. This adds what they cost behind another kernel.
 double cost_in_model(const Tiling& tiling, const GemmSizes& sizes) {
+  const double alone = cost_of(tiling, sizes, fitted_gemm_coefficients);
+  // A cluster waits until both of its SMs are free, and an image is mostly still in the L2 cache.
   constexpr double late_cluster = 3;
-  return cost_of(tiling, sizes, fitted_gemm_coefficients) +
-         (tiling.kernel == GemmKernel::tiles && tiling.cluster > 1 ? late_cluster : 0);
+  if (tiling.kernel == GemmKernel::tiles && tiling.cluster > 1 && sizes.taps > 1)
+    return alone + late_cluster;
+  if (tiling.kernel != GemmKernel::narrow || sizes.rows <= tiling.rows) return alone;
+  // A launch that starts early puts two blocks on the first SMs that come free, however few blocks
+  // it has. Those share the SM's bandwidth for the steps that their head start does not cover.
+  constexpr double head_start = 12;
+  const double load = load_of(sizes, tiling);
+  const double late_steps = std::max(parts(sizes.k_steps(), tiling.splits) - head_start, 0.);
+  return alone + late_steps * (2 * std::ceil(load / 2) - std::max(load, 1.)) *
+                     (tiling.rows + tiling.columns) * row_bytes *
+                     fitted_gemm_coefficients.narrow.step_byte * nano;
 }
 
 double least_cost(GemmKernel kernel, const GemmSizes& sizes) {
   double least = HUGE_VAL;
   for (const Tiling& tiling : unranked(kernel, sizes))
     least = std::min(least, cost_in_model(tiling, sizes));
-  // A block of these takes a whole SM, so it cannot load its weights while its predecessor runs.
-  // Times of one kernel alone, to which the models are fitted, do not show what that costs.
-  constexpr double late_start = 1.5;
-  return least + (kernel == GemmKernel::tiles || kernel == GemmKernel::wide ? late_start : 0);
+  // Small blocks fit beside their predecessor's, and load their weights while it runs. That shows
+  // only where all of the weights then fit in their stages.
+  constexpr double early_start = 1.5;
+  constexpr double sm_stage_bytes = 96 << 10;
+  const double weight_bytes =
+      2 * parts(sizes.rows, 64) * static_cast<double>(sizes.columns * sizes.channels);
+  const bool starts_early =
+      kernel == GemmKernel::narrow &&
+      weight_bytes <= sm_stage_bytes * static_cast<double>(sizes.multiprocessors);
+  return least - (starts_early ? early_start : 0);
 }
 
 std::vector<std::int64_t> numbers_of(const Tiling& tiling) {
