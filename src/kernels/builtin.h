@@ -78,7 +78,7 @@ void add_nms_kernel(KernelDefs& defs);
 void add_chain_kernel(KernelDefs& defs);
 void add_row_region_kernel(KernelDefs& defs);
 void add_cublaslt_kernels(KernelDefs& defs);
-// These two are built on the kernels of cuBLASLt and on the copy kernel, so they come after those.
+// These three are built on the kernels of cuBLASLt or on the copy kernel, so they come after those.
 void add_unaligned_gemm_kernel(KernelDefs& defs);
 void add_rescaled_gemm_kernel(KernelDefs& defs);
 void add_patch_conv_kernel(KernelDefs& defs);
