@@ -75,6 +75,7 @@ KernelDefs builtin_kernels(Backend backend) {
   cuda::add_f32_attention_kernel(defs);
   cuda::add_short_attention_kernel(defs);
   cuda::sm90::add_persistent_attention_kernel(defs);
+  cuda::sm90::add_one_pass_attention_kernel(defs);
   cuda::sm90::add_router_kernel(defs);
   cuda::sm90::add_skinny_gemm_kernel(defs);
   cuda::sm90::add_split_k_gemm_kernel(defs);

@@ -95,6 +95,7 @@ void add_split_k_gemm_kernel(KernelDefs& defs);
 void add_persistent_gemm_kernel(KernelDefs& defs);
 void add_tile_gemm_kernel(KernelDefs& defs);
 void add_persistent_attention_kernel(KernelDefs& defs);
+void add_one_pass_attention_kernel(KernelDefs& defs);
 }  // namespace cuda::sm90
 
 namespace cudnn {

@@ -121,8 +121,9 @@ bool is_collective(const std::string& name) {
 /// Whether the kernel takes no case at all on this machine's GPU.
 bool needs_other_gpu(const KernelDef& kernel) {
   static const std::set<std::string> of_sm90{
-      "cuda.gemm_tiles",     "cuda.gemm_wide", "cuda.gemm_narrow",         "cuda.gemm_skinny",
-      "cuda.conv_warpgroup", "cuda.router",    "cuda.attention_persistent"};
+      "cuda.gemm_tiles",           "cuda.gemm_wide",         "cuda.gemm_narrow",
+      "cuda.gemm_skinny",          "cuda.conv_warpgroup",    "cuda.router",
+      "cuda.attention_persistent", "cuda.attention_one_pass"};
   const bool is_scaled_by_cublas = kernel.op == "scaled_linear" && kernel.name == "cublaslt.matmul";
   if (kernel.name == "cuda.gemm_rescaled") return list_gpus()[0].compute_capability < 89;
   return (of_sm90.contains(kernel.name) || is_scaled_by_cublas) &&

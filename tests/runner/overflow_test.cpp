@@ -119,6 +119,21 @@ TEST_P(OverflowCheck, SeesWhatANormAndAttentionStore) {
                ": node (", "100 NaN and 0 Inf", "'last'");
 }
 
+TEST(OverflowCheckOnGpu, SeesWhatTiledAttentionStores) {
+  SKIP_WITHOUT_GPU();
+  const Context context({.device = Device::cuda(),
+                         .force = {{"attention", "cuda.attention_tiled"}},
+                         .overflow = Overflow::stop});
+  Floats values(3 * 100 * 64, 1);
+  const Tensor x = Tensor::from({1, 3, 100, 64}, values).cpu(DType::f16);
+  values.back() = NAN;
+  Graph graph;
+  const Value heads = graph.input("x", DType::f16, {1, 3, 100, 64});
+  const Value last = graph.constant("last", Tensor::from({1, 3, 100, 64}, values).cpu(DType::f16));
+  graph.output("y", graph.add(ops::Attention{}, {heads, heads, last}, "node"));
+  EXPECT_ERROR(OpsRunner(context, graph).run({x}), Code::probe, ": node (", "100 NaN and 0 Inf");
+}
+
 TEST_P(OverflowCheck, SeesAValueThatALaterKernelOverwrites) {
   const Context context({.device = device(), .overflow = Overflow::stop});
   Graph graph;

@@ -337,6 +337,20 @@ void prefill_cases(Table& table) {
     table.add_chained(ops::Attention{true}, inputs_of(dtype, {.tokens = 128, .slots = 128}));
     add_faults(table, dtype, 20);
   }
+  for (const Index slots : {64, 65, 96, 150, 161, 192, 255}) {
+    for (const Index size : {64, 128}) {
+      // With one sequence the launch is short enough to rehearse, and with five it is not.
+      const DType dtype = (slots + size / 64) % 2 == 0 ? f16 : bf16;
+      add(table, dtype, {.tokens = 70, .slots = slots, .size = size});
+      OpCase& padded = add(table, dtype,
+                           {.heads = 8,
+                            .tokens = 70,
+                            .slots = slots,
+                            .size = size,
+                            .kv_lengths = {slots, slots - 1, 33, 1, 0}});
+      padded.inputs.push_back(tensor(boolean, {5, 1, 1, slots}));
+    }
+  }
   TypeRota rota;
   for (const Index size : {8, 80, 7, 33, 96, 256, 512, 1, 20}) {
     add(table, rota.next(), {.tokens = 35, .slots = 35, .size = size, .causal = true});

@@ -53,14 +53,7 @@ struct Ready {
   Launcher<Params> attention;
   policy::AttentionTile tile;
   Launcher<StagingParams> staging{};  ///< Its kernel is null if TMA reads the bias in place.
-  std::size_t bias_input = AttentionShape::Inputs::absent;
-  std::size_t key_mask_input = AttentionShape::Inputs::absent;
 };
-
-/// Whether the first mask differs from query to query. Otherwise it serves as the key mask.
-bool has_bias(const AttentionShape& shape) {
-  return shape.masked() && (shape.mask.token != 0 || shape.has_two_masks());
-}
 
 policy::AttentionSizes sizes_of(const Case& problem) {
   const AttentionShape shape(problem);
@@ -80,9 +73,7 @@ policy::AttentionSizes sizes_of(const Case& problem) {
 }
 
 Support supports(const Case& problem) {
-  constexpr int64_t most_elements = int64_t{1} << 38;
   const AttentionShape shape(problem);
-  if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
   // Such a tile could take in values that may be NaN.
   const bool is_anchored = shape.window > 0 || has_bias(shape);
   if ((is_anchored && shape.inputs.kv_lengths != AttentionShape::Inputs::absent) ||
@@ -91,14 +82,11 @@ Support supports(const Case& problem) {
     return Support::no(
         "it takes neither lengths with a window or a bias, nor both of those over a cache");
   }
-  Support support = supports_tensor_core_attention(problem, 512);
+  Support support = supports_tma_attention(problem, 512);
   if (!support.supported && !support.copy_input) return support;
   const policy::AttentionSizes sizes = sizes_of(problem);
   if (policy::tilings(sizes).empty()) return Support::no("its tiles do not fit in shared memory");
-  for (std::size_t i = 0; i < 3; ++i) {
-    const auto [least, most] = std::ranges::minmax(problem.inputs[i].strides);
-    if (least == 0 || most > most_elements) return Support::after_copy_of(i);
-  }
+  if (support.copy_input) return support;
   // A constant is better repacked once than staged in each run.
   if (has_bias(shape) && shape.mask.element > 1 && problem.inputs[shape.inputs.mask].constant)
     return Support::after_copy_of(shape.inputs.mask);
@@ -118,7 +106,6 @@ unsigned describe_work(Params& p, const policy::AttentionSizes& sizes,
                        const policy::AttentionTile& tile) {
   const int row_tiles = divide_up(p.tokens, tile.groups * wgmma_rows);
   p.column_tiles = Divisor(divide_up(p.value_size, tile.value_size));
-  p.all_heads = Divisor(p.heads());
   const int64_t lines = sizes.lines * p.column_tiles;
   if (lines * row_tiles > 1 << 29) fail(Code::unsupported, "there are too many tiles");
   const auto blocks = static_cast<int>(std::min(lines * row_tiles, sizes.multiprocessors));
@@ -166,23 +153,13 @@ Prepared prepare(const Case& problem, const Choice& choice) {
     fail(Code::unsupported, "the choice {} is not this kernel's", choice.name);
   Ready ready{{}, policy::attention_tiles.at(tiling->index)};
   const policy::AttentionMemory memory(sizes, ready.tile);
-  Params p{AttentionParams(problem)};
+  Params p{TmaAttentionParams(problem)};
   const unsigned blocks = describe_work(p, sizes, ready.tile);
   p.query_stages = memory.query_stages;
   p.stages = memory.stages;
   p.bias_panels = memory.bias_panels;
-  std::size_t scratch_bytes = 0;
-  if (has_bias(shape)) {
-    ready.bias_input = shape.inputs.mask;
-    ready.key_mask_input = shape.inputs.key_mask;
-    scratch_bytes = describe_staging(problem, p, ready.staging);
-  } else {
-    ready.key_mask_input = shape.inputs.mask;
-    p.key_mask = p.mask;
-    p.key_mask_period = p.mask_period;
-  }
-  p.to_log2 = sizes.adjusts() ? log2_e : p.scale * log2_e;
-  p.key_mask_unit = sizes.adjusts() ? 1 : 1 / p.scale;
+  const std::size_t scratch_bytes =
+      has_bias(shape) ? describe_staging(problem, p, ready.staging) : 0;
   p.shifts_last_tile = shape.inputs.kv_lengths != AttentionShape::Inputs::absent;
   ready.attention = {
       with_half_type(problem.inputs[0].dtype,
@@ -193,38 +170,18 @@ Prepared prepare(const Case& problem, const Choice& choice) {
   return Prepared::of(ready, scratch_bytes);
 }
 
-/// The map of [items, heads, tokens, words], for boxes of `box_tokens`. `words` are 16 bits each.
-CUtensorMap map_of(const AttentionOperand& operand, std::array<int64_t, 4> sizes, int box_tokens,
-                   int64_t element_words = 1) {
-  // The stride of an axis of size 1 may be anything, but TMA wants a multiple of 16 bytes.
-  const auto stride = [&](int64_t size, int64_t given) {
-    return size > 1 ? given * element_words : 8;
-  };
-  const auto [items, heads, tokens, words] = sizes;
-  return tiled_tensor_map(
-      {operand.data,
-       4,
-       {words, tokens, heads, items},
-       {stride(tokens, operand.token), stride(heads, operand.head), stride(items, operand.item)}},
-      {box_tokens, 1, 1}, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
-}
-
 void launch(const Arguments& arguments, Stream stream) {
   const auto& ready = arguments.data<Ready>();
   const int rows = ready.tile.groups * wgmma_rows;
   Params p = ready.attention.params;
   p.bind(arguments);
-  p.mask.data = arguments.input<void>(ready.bias_input);
-  p.key_mask.data = arguments.input<void>(ready.key_mask_input);
   if (ready.staging.kernel != nullptr) {
     StagingParams staging = ready.staging.params;
     staging.mask.data = std::exchange(p.mask.data, arguments.scratch);
     staging.output = arguments.scratch;
     ready.staging.launch(staging, arguments.dependent, stream);
   }
-  p.query_map = map_of(p.query, {p.batch, p.heads(), p.tokens, p.size}, rows);
-  p.key_map = map_of(p.key, {p.batch, p.kv_heads, p.slots, p.size}, ready.tile.keys);
-  p.value_map = map_of(p.value, {p.batch, p.kv_heads, p.slots, p.value_size}, ready.tile.keys);
+  p.map_operands(rows, ready.tile.keys);
   p.output_map = map_of(p.output, {p.batch, p.heads(), p.tokens, p.value_size}, 16);
   if (p.bias_panels > 0) {
     const int64_t words = p.mask.dtype == DType::f32 ? 2 : 1;

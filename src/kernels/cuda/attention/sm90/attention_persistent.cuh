@@ -86,23 +86,7 @@ class PersistentAttentionBlock {
   /// A whole warp runs this.
   __device__ void produce_key_mask() const {
     for_each_tile(keys(), [&](const AttentionWork& work, int start, PipelineState state) {
-      const int64_t row = p_.key_mask.offset(p_.key_mask_period.remainder(work.item), work.head, 0);
-      KeyTerms<tile.keys>& to = control_.key_terms[state.stage];
-      float terms[tile.keys / warp_size];
-#pragma unroll
-      for (int i = 0; i < tile.keys / warp_size; ++i)
-        terms[i] = p_.key_mask.term(row, max(min(start + i * warp_size + lane(), p_.slots - 1), 0));
-      bool any = false;
-#pragma unroll
-      for (int i = 0; i < tile.keys / warp_size; ++i) {
-        // A type's lowest value, which Hugging Face masks with, must stay finite.
-        const float scaled = terms[i] * p_.key_mask_unit;
-        to.terms[i * warp_size + lane()] = scaled == -INFINITY ? fminf(terms[i], -FLT_MAX) : scaled;
-        any = any || terms[i] != 0;
-      }
-      any = __any_sync(all_lanes, any ? 1 : 0) != 0;
-      if (lane() == 0) to.any = any ? 1 : 0;
-      __syncwarp();
+      control_.key_terms[state.stage].load(p_, work.item, work.head, start);
       if (lane() == 0) keys().full(state.stage).arrive();
     });
   }
@@ -347,29 +331,18 @@ class PersistentAttentionBlock {
     return first;
   }
 
-  /// Divides the warp's rows by their weights and stores them; a row without weight gives zeros.
-  /// TMA takes them from the place of its queries.
+  /// TMA takes the warp's results from the place of its queries.
   __device__ void store(const AttentionWork& work, int warp, const Sums& sums,
                         const RowWeights& weights, PipelineState query_state) {
     release_stored();
-    constexpr int vectors = tile.value_size / 8;
     const auto address = [first = query_tile(query_state) + warp * 16 * row_bytes](int row,
                                                                                    int vector) {
       return first + vector / 8 * rows * row_bytes + row * row_bytes +
              (vector % 8 ^ row % 8) * vector_bytes;
     };
-    const float totals[2]{warp_reduce<4>(weights.sums[0], Sum{}),
-                          warp_reduce<4>(weights.sums[1], Sum{})};
-    const float shares[2]{__fdividef(1, totals[0]), __fdividef(1, totals[1])};
-    const auto word = [&](int i) {
-      const float share = shares[i % 2];
-      return totals[i % 2] == 0 ? 0 : pack_pair<T>(sums[2 * i] * share, sums[2 * i + 1] * share);
-    };
-#pragma unroll
-    for (int v = 0; v < vectors; v += 2) {
-      stmatrix(shared_pointer(address(lane() % 16, v) ^ lane() / 16 * vector_bytes),
-               {word(2 * v), word(2 * v + 1), word(2 * v + 2), word(2 * v + 3)});
-    }
+    weights.normalise<T>(sums, [&](int vector, const uint4& matrices) {
+      stmatrix(shared_pointer(address(lane() % 16, vector) ^ lane() / 16 * vector_bytes), matrices);
+    });
     fence_proxy_async();
     __syncwarp();
     const int row = work.first_row + warp * 16;

@@ -17,25 +17,80 @@ struct AttentionWork {
   KeyRange keys{};
 };
 
-/// In this kernel, `mask` is a bias that differs from query to query, and `key_mask` any other
-/// mask.
-struct PersistentAttentionParams : AttentionParams {
+/// Whether the first mask differs from query to query. Otherwise it serves as the key mask.
+inline bool has_bias(const AttentionShape& shape) {
+  return shape.masked() && (shape.mask.token != 0 || shape.has_two_masks());
+}
+
+/// What the kernels that load by TMA need, for heads of up to `max_size`.
+inline Support supports_tma_attention(const Case& problem, int64_t max_size) {
+  constexpr int64_t most_elements = int64_t{1} << 38;
+  if (problem.gpu->compute_capability != 90) return Support::no("it needs a GPU of sm_90");
+  Support support = supports_tensor_core_attention(problem, max_size);
+  for (std::size_t i = 0; support.supported && i < 3; ++i) {
+    const auto [least, most] = std::ranges::minmax(problem.inputs[i].strides);
+    if (least == 0 || most > most_elements) return Support::after_copy_of(i);
+  }
+  return support;
+}
+
+/// The map of [items, heads, tokens, words], for boxes of `box_tokens`. `words` are 16 bits each.
+inline CUtensorMap map_of(const AttentionOperand& operand, std::array<int64_t, 4> sizes,
+                          int box_tokens, int64_t element_words = 1) {
+  // The stride of an axis of size 1 may be anything, but TMA wants a multiple of 16 bytes.
+  const auto stride = [&](int64_t size, int64_t given) {
+    return size > 1 ? given * element_words : 8;
+  };
+  const auto [items, heads, tokens, words] = sizes;
+  return tiled_tensor_map(
+      {operand.data,
+       4,
+       {words, tokens, heads, items},
+       {stride(tokens, operand.token), stride(heads, operand.head), stride(items, operand.item)}},
+      {box_tokens, 1, 1}, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+}
+
+/// Here `mask` is a bias that differs from query to query, and `key_mask` any other mask.
+struct TmaAttentionParams : AttentionParams {
+  TmaAttentionParams() = default;
+  explicit TmaAttentionParams(const Case& problem) : AttentionParams(problem) {
+    const bool is_biased = has_bias(AttentionShape(problem));
+    if (!is_biased) {
+      inputs.key_mask = std::exchange(inputs.mask, AttentionShape::Inputs::absent);
+      key_mask = mask;
+      key_mask_period = mask_period;
+    }
+    all_heads = Divisor(heads());
+    to_log2 = is_biased || softcap > 0 ? log2_e : scale * log2_e;
+    key_mask_unit = is_biased || softcap > 0 ? 1 : 1 / scale;
+  }
+
+  /// Call this once the addresses are bound.
+  void map_operands(int box_queries, int box_keys) {
+    query_map = map_of(query, {batch, heads(), tokens, size}, box_queries);
+    key_map = map_of(key, {batch, kv_heads, slots, size}, box_keys);
+    value_map = map_of(value, {batch, kv_heads, slots, value_size}, box_keys);
+  }
+
   CUtensorMap query_map{};
   CUtensorMap key_map{};
   CUtensorMap value_map{};
+  Divisor all_heads{};
+  Divisor key_mask_period{};
+  /// Scores are kept as plain products, unless there is a bias or a soft cap.
+  float to_log2 = 0;
+  float key_mask_unit = 0;
+};
+
+struct PersistentAttentionParams : TmaAttentionParams {
   CUtensorMap bias_map{};
   CUtensorMap output_map{};
   WorkOrder order{};
   /// A line of the order is one part of the values' columns, of one head of one sequence.
   Divisor column_tiles{};
-  Divisor all_heads{};
   int query_stages = 0;
   int stages = 0;
   int bias_panels = 0;  ///< In one tile; 0 without a bias.
-  Divisor key_mask_period{};
-  /// Scores are kept as plain products, unless there is a bias or a soft cap.
-  float to_log2 = 0;
-  float key_mask_unit = 0;
   /// Whether the last tile of keys moves back to end with the sequence, beyond which may lie NaN.
   bool shifts_last_tile = false;
 

@@ -6,13 +6,34 @@
 #include "src/kernels/cuda/primitives/raw_vector.cuh"
 #include "src/kernels/cuda/primitives/wgmma.cuh"
 
-// What cuda.attention_persistent does to a tile of scores between its two MMAs. Scores are in the
-// layout of fragments.cuh.
+// What the attention kernels of sm_90 do to a tile of scores between their two MMAs. Scores are in
+// the layout of fragments.cuh.
 namespace runner::cuda::sm90 {
 
 /// A tile's key mask in shared memory, in the units of the scores.
 template <int keys>
 struct alignas(vector_bytes) KeyTerms {
+  /// A whole warp loads the terms of the keys from `start` on.
+  __device__ void load(const TmaAttentionParams& p, int item, int head, int start) {
+    const auto lane = static_cast<int>(threadIdx.x % warp_size);
+    const int64_t row = p.key_mask.offset(p.key_mask_period.remainder(item), head, 0);
+    float given[keys / warp_size];
+#pragma unroll
+    for (int i = 0; i < keys / warp_size; ++i)
+      given[i] = p.key_mask.term(row, max(min(start + i * warp_size + lane, p.slots - 1), 0));
+    bool has_term = false;
+#pragma unroll
+    for (int i = 0; i < keys / warp_size; ++i) {
+      // A type's lowest value, which Hugging Face masks with, must stay finite.
+      const float scaled = given[i] * p.key_mask_unit;
+      terms[i * warp_size + lane] = scaled == -INFINITY ? fminf(given[i], -FLT_MAX) : scaled;
+      has_term = has_term || given[i] != 0;
+    }
+    has_term = __any_sync(all_lanes, has_term ? 1 : 0) != 0;
+    if (lane == 0) any = has_term ? 1 : 0;
+    __syncwarp();
+  }
+
   float terms[keys];
   int any;  ///< 0 if all terms are.
 };
@@ -102,7 +123,7 @@ struct RowWeights {
 
   /// Takes in the maxima of a tile.
   template <int count>
-  __device__ void raise(const PersistentAttentionParams& p, float (&scores)[count]) {
+  __device__ void raise(const TmaAttentionParams& p, float (&scores)[count]) {
     // With fewer chains, each comparison would wait for the one before.
     float most[8];
 #pragma unroll
@@ -127,7 +148,7 @@ struct RowWeights {
 
   /// Then turns the scores into unnormalised probabilities. Those from `seen` on must be hidden.
   template <int seen, int count>
-  __device__ void weigh(const PersistentAttentionParams& p, float (&scores)[count]) {
+  __device__ void weigh(const TmaAttentionParams& p, float (&scores)[count]) {
     float parts[4]{sums[0] * rescales[0], 0, sums[1] * rescales[1], 0};
 #pragma unroll
     for (int i = 0; i < seen; ++i)
@@ -143,6 +164,22 @@ struct RowWeights {
     if (__all_sync(all_lanes, rescales[0] * rescales[1] == 1) != 0) return;
 #pragma unroll
     for (int i = 0; i < count; ++i) values[i] *= rescales[i % 4 / 2];
+  }
+
+  /// Divides the warp's rows by their weights; a row without weight gives zeros. `store` gets each
+  /// two vectors of them as the operand of an stmatrix, with the index of the first.
+  template <class T, int count, class Store>
+  __device__ void normalise(const float (&values)[count], const Store& store) const {
+    const float totals[2]{warp_reduce<4>(sums[0], Sum{}), warp_reduce<4>(sums[1], Sum{})};
+    const float shares[2]{__fdividef(1, totals[0]), __fdividef(1, totals[1])};
+    const auto word = [&](int i) {
+      const float share = shares[i % 2];
+      return totals[i % 2] == 0 ? 0
+                                : pack_pair<T>(values[2 * i] * share, values[2 * i + 1] * share);
+    };
+#pragma unroll
+    for (int v = 0; v < count / 4; v += 2)
+      store(v, {word(2 * v), word(2 * v + 1), word(2 * v + 2), word(2 * v + 3)});
   }
 };
 
