@@ -204,22 +204,36 @@ std::vector<Tiling> unranked(GemmKernel kernel, const GemmSizes& sizes) {
   return all;
 }
 
-/// The models are fitted to kernels alone. This adds what they cost behind another kernel.
-double cost_in_model(const Tiling& tiling, const GemmSizes& sizes) {
-  const double alone = cost_of(tiling, sizes, fitted_gemm_coefficients);
-  // A cluster waits until both of its SMs are free, and an image is mostly still in the L2 cache.
-  constexpr double late_cluster = 3;
-  if (tiling.kernel == GemmKernel::tiles && tiling.cluster > 1 && sizes.taps > 1)
-    return alone + late_cluster;
-  if (tiling.kernel != GemmKernel::narrow || sizes.rows <= tiling.rows) return alone;
+/// What GemmKernel::narrow loses behind another kernel, if it has several tiles of rows.
+double crowding_cost(const Tiling& tiling, const GemmSizes& sizes) {
   // A launch that starts early puts two blocks on the first SMs that come free, however few blocks
   // it has. Those share the SM's bandwidth for the steps that their head start does not cover.
   constexpr double head_start = 12;
+  // The widest tile has too few stages to gain from a head start.
+  constexpr double few_stages = 3;
   const double load = load_of(sizes, tiling);
   const double late_steps = std::max(parts(sizes.k_steps(), tiling.splits) - head_start, 0.);
-  return alone + late_steps * (2 * std::ceil(load / 2) - std::max(load, 1.)) *
-                     (tiling.rows + tiling.columns) * row_bytes *
-                     fitted_gemm_coefficients.narrow.step_byte * nano;
+  return (tiling.columns == 128 ? few_stages : 0) +
+         late_steps * (2 * std::ceil(load / 2) - std::max(load, 1.)) *
+             (tiling.rows + tiling.columns) * row_bytes *
+             fitted_gemm_coefficients.narrow.step_byte * nano;
+}
+
+/// The models are fitted to kernels alone. This adds what they gain or lose behind another kernel.
+double cost_in_model(const Tiling& tiling, const GemmSizes& sizes) {
+  // The set-up of a block, which is long for GemmKernel::tiles, overlaps the kernel before.
+  constexpr double early_setup = 0.8;
+  // A cluster waits until all of its SMs have room. For a multicast those are whole SMs, and it
+  // gains little, since an image is mostly still in the L2 cache.
+  constexpr double late_split = 0.5;
+  constexpr double late_multicast = 3;
+  const double alone = cost_of(tiling, sizes, fitted_gemm_coefficients);
+  if (tiling.kernel == GemmKernel::tiles)
+    return alone - early_setup + (tiling.cluster > 1 && sizes.taps > 1 ? late_multicast : 0);
+  if (tiling.kernel == GemmKernel::small_conv && tiling.splits > 1) return alone + late_split;
+  if (tiling.kernel == GemmKernel::narrow && sizes.rows > tiling.rows)
+    return alone + crowding_cost(tiling, sizes);
+  return alone;
 }
 
 double least_cost(GemmKernel kernel, const GemmSizes& sizes) {
@@ -285,7 +299,8 @@ NarrowMemory::NarrowMemory(const GemmSizes& sizes, const Tiling& tiling) {
 }
 
 TileMemory::TileMemory(const GemmSizes& sizes, const Tiling& tiling)
-    : box_columns(tiling.columns % 64 == 0 ? 64 : 32) {
+    : box_columns(tiling.columns % 64 == 0 ? 64 : 32),
+      stage_bytes((tiling.rows + tiling.columns) * row_bytes) {
   constexpr int most_bytes = 227 * 1024;
   const int tile_boxes =
       tiling.rows / (tiling.cooperative ? 128 : 64) * tiling.columns / box_columns;
@@ -295,7 +310,6 @@ TileMemory::TileMemory(const GemmSizes& sizes, const Tiling& tiling)
   const bool both_work = tiling.cooperative || count_tiles(sizes, tiling) > sizes.multiprocessors;
   const int others =
       fixed_bytes(tiling.columns) + (both_work ? 8 : 4) * warp_boxes * 16 * box_columns * 2;
-  const int stage_bytes = (tiling.rows + tiling.columns) * row_bytes;
   stages = std::min(max_stages, (most_bytes - others) / stage_bytes);
   bytes = others + stages * stage_bytes;
 }

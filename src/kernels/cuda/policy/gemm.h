@@ -77,6 +77,7 @@ struct TileMemory {
 
   int box_columns;  ///< A warp stages its results in boxes of 16 rows and so many columns.
   int warp_boxes;   ///< How many boxes a warp has room for: all of a tile's, or two.
+  int stage_bytes;
   int stages;
   int bytes;
 };

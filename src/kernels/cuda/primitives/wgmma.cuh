@@ -54,6 +54,16 @@ __device__ inline void stmatrix(void* row, const uint4& m) {
       : "memory");
 }
 
+/// The same under a predicate, where a branch would also skip computing `m`.
+__device__ inline void stmatrix_if(bool wanted, void* row, const uint4& m) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0;"
+      "@p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};}" ::"r"(
+          shared_address(row)),
+      "r"(m.x), "r"(m.y), "r"(m.z), "r"(m.w), "r"(wanted ? 1 : 0)
+      : "memory");
+}
+
 /// The matrix descriptor of a K-major, 128-byte-swizzled tile. Adding 1 advances it by 16 bytes.
 __device__ inline std::uint64_t wgmma_descriptor(unsigned tile) {
   constexpr std::uint64_t layout =

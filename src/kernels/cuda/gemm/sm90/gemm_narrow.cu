@@ -77,6 +77,8 @@ struct Block {
       pipeline.wait_until_empty(state);
       if (!elect_one()) continue;
       pipeline.arrive_expect_tx(state.stage, rows * row_bytes);
+      // Waiting only here lets this loop's code be fetched before.
+      if (step == first_step) wait_for_previous_kernel();
       tma_load(shared_pointer(tiles + state.stage * stage_bytes), pipeline.full(state.stage),
                p.input_map(rows), {step * tile_k, first_row});
     }
@@ -170,8 +172,8 @@ __global__ void __launch_bounds__(threads, 2) split_k_gemm(const __grid_constant
     if (!p.constant_weight) wait_for_previous_kernel();
     block.produce_weight();
   }
-  begin_kernel();
   if (warp == 6) block.produce_input();
+  begin_kernel();
   Epilogue::Operands<T, width> operands{};
   if (row < end_row) operands = epilogue.load<T, width>(row_offset + row, column);
   if (fp8 && row < end_row) p.prefetch_scales(row_offset + row, column);

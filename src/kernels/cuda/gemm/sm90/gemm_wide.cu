@@ -57,6 +57,7 @@ __device__ void produce(const Params& p, const Pipeline& pipeline, unsigned tile
   for (int index = p.order.first(); index < p.order.count; index += p.order.clusters) {
     const Tile tile = tile_at<columns>(p, index);
     const int rows = weight ? columns : p.rows_from(tile.first_row);
+    if (index == p.order.first() && (!weight || !p.constant_weight)) wait_for_previous_kernel();
 #pragma unroll 1
     for (int step = 0; step < p.k_steps; ++step, state.advance(p.stages)) {
       const unsigned stage = tiles + state.stage * stage_bytes;
@@ -333,7 +334,6 @@ __global__ void __launch_bounds__(threads, 1) persistent_gemm(const __grid_const
   const int warp = uniform_warp();
   if (warp < 4) {
     use_producer_registers();
-    if (warp > 0 || !p.constant_weight) wait_for_previous_kernel();
     if (warp == 0) produce<columns, true>(p, pipeline, first_tile(shared));
     if (warp == 1) produce<columns, false>(p, pipeline, first_tile(shared));
   } else {

@@ -19,7 +19,7 @@ class TileEpilogue {
   static constexpr int box_columns = columns % 64 == 0 ? 64 : 32;
   static constexpr int box_bytes = 16 * box_columns * sizeof(T);
 
-  /// `bias` and `first_box` are this warp's own shared memory.
+  /// `bias` and `first_box` are this warp's own shared memory, unless it only rehearses.
   __device__ TileEpilogue(const TileGemmParams& p, unsigned bias, unsigned first_box,
                           Mbarrier& residual)
       : p_(p), bias_(bias), boxes_(first_box), residual_(residual) {}
@@ -241,8 +241,9 @@ class TileEpilogue {
       __syncwarp();
     }
     const auto word = [&](int i) { return round(values[2 * i], values[2 * i + 1]); };
-    stmatrix(matrix_row<has_room>(chunk, 0), {word(0), word(1), word(2), word(3)});
-    stmatrix(matrix_row<has_room>(chunk, 1), {word(4), word(5), word(6), word(7)});
+    const bool is_real = own_boxes_ == all_boxes;
+    stmatrix_if(is_real, matrix_row<has_room>(chunk, 0), {word(0), word(1), word(2), word(3)});
+    stmatrix_if(is_real, matrix_row<has_room>(chunk, 1), {word(4), word(5), word(6), word(7)});
 #pragma unroll
     for (int half = 0; marks && half < 2; ++half) {
       // Rows beyond the last come from stale shared memory.
@@ -252,7 +253,7 @@ class TileEpilogue {
     if (chunk % box_chunks != box_chunks - 1 || !is_aligned()) return;
     fence_proxy_async();
     __syncwarp();
-    if (lane() == 0 && own_boxes_ == all_boxes)
+    if (lane() == 0 && is_real)
       tma_store(p_.output_map, shared_pointer(box_address<has_room>(box)),
                 {column_of(box), row_of(box)});
   }

@@ -135,7 +135,9 @@ Prepared TileGemm::prepare(const Case& problem, const Choice& choice) const {
   p.split_steps = divide_up(p.k_steps, tiling.splits);
   p.tile_rows = tiling.rows;
   p.cluster = tiling.cluster;
-  p.stages = memory.stages;
+  // Stages that would stay empty are left to the next kernel's blocks, which can then start early.
+  const int64_t block_steps = int64_t{p.split_steps} * divide_up(p.order.count, p.order.clusters);
+  p.stages = to_int(std::clamp<int64_t>(block_steps, 2, memory.stages));
   p.warp_boxes = memory.warp_boxes;
   p.cooperative = tiling.cooperative;
   p.transposed_weight = sizes.transposed_weight;
@@ -146,12 +148,14 @@ Prepared TileGemm::prepare(const Case& problem, const Choice& choice) const {
   with_half_type(problem.inputs[0].dtype, [&]<class T>(T) {
     const int group_rows = tiling.rows / (tiling.cooperative ? 2 : 1);
     ready.marking = tile_gemm_for<T, true>(group_rows, tiling.columns);
-    ready.tiles = {tile_gemm_for<T, false>(group_rows, tiling.columns),
-                   p.order.blocks(),
-                   3 * warpgroup_threads,
-                   static_cast<std::size_t>(memory.bytes),
-                   p,
-                   tiling.cluster};
+    ready.tiles = {
+        tile_gemm_for<T, false>(group_rows, tiling.columns),
+        p.order.blocks(),
+        3 * warpgroup_threads,
+        static_cast<std::size_t>(memory.bytes - (memory.stages - p.stages) * memory.stage_bytes),
+        p,
+        tiling.cluster,
+        true};
     ready.sum = {sum_splits<T>, blocks_for(sizes.rows * sizes.columns, sum_threads * sum_width),
                  sum_threads};
   });

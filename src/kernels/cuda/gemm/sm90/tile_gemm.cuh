@@ -14,7 +14,7 @@
 // - Pipeline: TMA loads up to 8 stages, and an image in im2col mode.
 // - Warps: warp 0 produces the weight, and warp 1 the input. The two consumer warpgroups either
 //   share each tile, or take alternate tiles (ping-pong), so that one runs wgmma while the other
-//   runs its epilogue. Warps 2 and 3 only set the block up.
+//   runs its epilogue. Warps 2 and 3 set the block up, and for small tiles rehearse the epilogue.
 namespace runner::cuda::sm90 {
 
 struct TileBarriers {
@@ -26,7 +26,8 @@ struct TileBarriers {
 template <class T, int bands, int columns, bool marks>
 class TileGemmBlock {
  public:
-  static constexpr int threads = 3 * warpgroup_threads;
+  /// Whether the consumers need some of the producers' registers.
+  static constexpr bool moves_registers = bands * columns > 192;
 
   __device__ TileGemmBlock(const TileGemmParams& p, char* memory)
       : p_(p),
@@ -44,7 +45,8 @@ class TileGemmBlock {
       fence_mbarrier_init();
     }
     __syncwarp();
-    named_barrier_arrive(consumers_start, 2 * warpgroup_threads + warp_size);
+    named_barrier_arrive(consumers_start, warpgroup_threads + warp_size);
+    named_barrier_arrive(consumers_start + 1, warpgroup_threads + warp_size);
     join_producers();
   }
 
@@ -68,26 +70,29 @@ class TileGemmBlock {
     for_each_source([&](auto&&... arguments) { load_input(arguments...); });
   }
 
-  /// `warp` counts the consumer warps, from 0 to 7.
+  /// `warp` counts the consumer warps, from 0 to 7. The two before those only rehearse.
   __device__ void consume(int warp) const {
     const int group = warp / 4;
     const int group_row = p_.cooperative ? group * bands * wgmma_rows : 0;
-    Epilogue epilogue(p_, memory_ + policy::TileMemory::barrier_bytes + warp * columns * sizeof(T),
-                      stage({p_.stages}) + warp * p_.warp_boxes * Epilogue::box_bytes,
-                      barriers_.residual[warp]);
-    if (p_.cluster > 1) ptx::barrier_cluster_arrive(ptx::sem_relaxed);
-    // The warps share out a rehearsal of the epilogue, which counts as tile -1. It must run the
-    // very same instructions.
+    // A warp without tiles may have no shared memory of its own. Its rehearsal only reads.
     const bool has_tiles =
         p_.cooperative || p_.order.first() + group * p_.order.clusters < p_.order.count;
-    epilogue.begin_rehearsal(!has_tiles ? 0 : p_.cooperative ? 0x101U << warp : 0x111U << warp % 4);
+    const int place = has_tiles ? max(warp, 0) : 0;
+    Epilogue epilogue(p_, memory_ + policy::TileMemory::barrier_bytes + place * columns * sizeof(T),
+                      stage({p_.stages}) + place * p_.warp_boxes * Epilogue::box_bytes,
+                      barriers_.residual[place]);
+    if (p_.cluster > 1 && warp >= 0) ptx::barrier_cluster_arrive(ptx::sem_relaxed);
+    // A rehearsal of the epilogue counts as tile -1, since it must run the very same instructions.
+    const unsigned rehearsed = boxes_to_rehearse(warp);
+    epilogue.begin_rehearsal(rehearsed);
+    const int end = warp < 0 ? p_.order.first() : p_.order.count;
     PipelineState state;
 #pragma unroll 1
-    for (int item = p_.order.first() - p_.order.clusters, number = -1; item < p_.order.count;
-         item += p_.order.clusters, ++number) {
+    for (int number = rehearsed != 0 ? -1 : 0, item = p_.order.first() + number * p_.order.clusters;
+         item < end; item += p_.order.clusters, ++number) {
       typename Epilogue::Accumulators acc;
       if (number == 0) {
-        named_barrier_sync(consumers_start, 2 * warpgroup_threads + warp_size);
+        named_barrier_sync(consumers_start + group, warpgroup_threads + warp_size);
         if (p_.cluster > 1) ptx::barrier_cluster_wait();
         begin_kernel();
       }
@@ -123,11 +128,18 @@ class TileGemmBlock {
   static constexpr int panel_bytes = tile_k * row_bytes;
   /// Named barriers. 1 and 2 are the turns of the warpgroups.
   static constexpr int producers_start = 3;
-  static constexpr int consumers_start = 4;
+  static constexpr int consumers_start = 4;  ///< And 5, for the second warpgroup.
   static_assert(sizeof(TileBarriers) <= policy::TileMemory::barrier_bytes);
 
   [[nodiscard]] __device__ unsigned stage(PipelineState state) const {
     return memory_ + policy::TileMemory::fixed_bytes(columns) + state.stage * stage_bytes_;
+  }
+
+  /// Fetching the epilogue's code takes microseconds, so it falls to warps that the first MMAs do
+  /// not wait for. With large tiles, only the consumers have the registers for it.
+  [[nodiscard]] __device__ unsigned boxes_to_rehearse(int warp) const {
+    if (!moves_registers) return warp < 0 ? 0x555U << (warp + 2) : 0;
+    return warp >= 4 && !p_.cooperative ? 0x111U << (warp - 4) : 0;
   }
 
   /// Waits until the cluster's barriers are initialised. The producers do that only just before
@@ -267,19 +279,27 @@ class TileGemmBlock {
   int stage_bytes_;
 };
 
+/// Small tiles leave a quarter of the registers to the blocks of the kernels before and after.
 template <class T, int bands, int columns, bool marks>
-__global__ void __launch_bounds__(3 * warpgroup_threads, 1)
+__global__ void __launch_bounds__((bands * columns <= 128 ? 4 : 3) * warpgroup_threads, 1)
     tile_gemm(const __grid_constant__ TileGemmParams p) {
   extern __shared__ __align__(swizzle_bytes) char tile_memory[];
   const TileGemmBlock<T, bands, columns, marks> block(p, tile_memory);
   const int warp = uniform_warp();
-  if (warp < 4) {
-    use_producer_registers();
+  constexpr bool moves_registers = decltype(block)::moves_registers;
+  const auto produce = [&] {
     if (warp == 0) block.produce_weight();
     if (warp == 1) block.produce_input();
     if (warp == 2) block.init_barriers();
     if (warp == 3) block.prefetch_maps();
     __syncwarp();
+  };
+  if constexpr (!moves_registers) {
+    if (warp < 4) produce();
+    if (warp >= 2) block.consume(warp - 4);
+  } else if (warp < 4) {
+    use_producer_registers();
+    produce();
   } else {
     use_consumer_registers();
     block.consume(warp - 4);
