@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+from torch._dynamo.exc import RestartAnalysis, TensorifyScalarRestartAnalysis
 from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.export.exported_program import (
@@ -21,6 +21,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from .._decompositions import decompositions
 from .._errors import misuse
 from .._trace import rare_collections
+from .outline import Outline
 from .partition import Partition
 
 
@@ -87,9 +88,27 @@ def backend(
         op: own for op, own in decompositions().materialize().items() if "as_strided" not in str(op)
     }
     composites, others = _split_decomp_table_to_cia_and_python_decomp(table)
-    with _override_composite_implicit_decomp(composites), rare_collections():
-        compiler = aot_autograd(
-            fw_compiler=lambda own, _: _compile(own, freeze), decompositions=others
+
+    def compiled(outline: Outline | None) -> Callable[..., Any]:
+        def compiler(traced: GraphModule, _: object) -> Callable[..., Any]:
+            if outline:
+                outline.inline(traced.graph)
+            return _compile(traced, freeze)
+
+        module = outline.module() if outline else graph
+        result: Callable[..., Any] = aot_autograd(fw_compiler=compiler, decompositions=others)(
+            module, inputs
         )
-        compiled: Callable[..., Any] = compiler(graph, inputs)
-    return compiled
+        return result
+
+    with _override_composite_implicit_decomp(composites), rare_collections():
+        if outline := Outline(graph):
+            try:
+                return compiled(outline)
+            except RestartAnalysis:
+                raise
+            except Exception:
+                # Layers that write their inputs can derail that trace in many ways. An error that
+                # is the model's own comes again in the whole trace.
+                pass
+        return compiled(None)

@@ -50,11 +50,13 @@ class Partition:
         self._device = next((own for own in devices if own.type == "cuda"), torch.device("cpu"))
         #: Why PyTorch runs each op that the library cannot.
         self.reasons: dict[Node, str] = {}
-        for node in calls:
-            if (
-                node.target is not operator.getitem
-                and (reason := self._objection(node)) is not None
-            ):
+        objections: dict[object, str | None] = {}
+        for node in [own for own in calls if own.target is not operator.getitem]:
+            # The nodes of a repeated layer share one verdict.
+            key = node.meta.get("original", node), *map(is_literal, node.all_input_nodes)
+            if key not in objections:
+                objections[key] = self._objection(node)
+            if (reason := objections[key]) is not None:
                 self.reasons[node] = f"{node.target} ({reason})" if reason else str(node.target)
         self._ours = {
             own
