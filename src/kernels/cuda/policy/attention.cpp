@@ -20,9 +20,10 @@ struct KeyTiles {
     constexpr std::int64_t most_samples = 32;
     const std::int64_t row_tiles = std::max<std::int64_t>(divide_up(sizes.tokens, rows), 1);
     const std::int64_t samples = std::min(row_tiles, most_samples);
+    const std::int64_t before = sizes.rows_before(rows);
     double sum = 0;
     for (std::int64_t i = 0; i < samples; ++i) {
-      const std::int64_t end = ((2 * i + 1) * row_tiles / (2 * samples) + 1) * rows;
+      const std::int64_t end = ((2 * i + 1) * row_tiles / (2 * samples) + 1) * rows - before;
       sum +=
           parts(std::clamp<std::int64_t>(sizes.slots - sizes.tokens + end, 1, sizes.slots), keys);
     }
@@ -40,6 +41,10 @@ double makespan(double works, double places, double mean, double longest) {
 }
 
 }  // namespace
+
+std::int64_t AttentionSizes::rows_before(std::int64_t tile_rows) const {
+  return is_triangle() ? (round_up(tokens, tile_rows) - tokens) / 64 * 64 : 0;
+}
 
 AttentionMemory::AttentionMemory(const AttentionSizes& sizes, const AttentionTile& tile)
     : bias_panels(panels(tile.keys * sizes.bias_bytes / 2)) {

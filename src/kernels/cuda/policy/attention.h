@@ -23,6 +23,13 @@ struct AttentionSizes {
   bool capped = false;
 
   [[nodiscard]] bool adjusts() const { return bias_bytes > 0 || capped; }
+  /// Whether late queries see far more keys than early ones.
+  [[nodiscard]] bool is_triangle() const {
+    return causal && slots < 2 * tokens && (window == 0 || 2 * window > slots);
+  }
+  /// How many rows early the first tile of queries starts. In a triangle, the tile that has idle
+  /// warpgroups should be the one with the fewest keys.
+  [[nodiscard]] std::int64_t rows_before(std::int64_t tile_rows) const;
 };
 
 struct AttentionTile {

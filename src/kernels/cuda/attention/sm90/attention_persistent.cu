@@ -109,9 +109,8 @@ unsigned describe_work(Params& p, const policy::AttentionSizes& sizes,
   const int64_t lines = sizes.lines * p.column_tiles;
   if (lines * row_tiles > 1 << 29) fail(Code::unsupported, "there are too many tiles");
   const auto blocks = static_cast<int>(std::min(lines * row_tiles, sizes.multiprocessors));
-  const bool is_triangle = sizes.causal && sizes.slots < 2 * sizes.tokens &&
-                           (sizes.window == 0 || 2 * sizes.window > sizes.slots);
-  p.order = WorkOrder(static_cast<int>(lines), row_tiles, blocks, is_triangle);
+  p.order = WorkOrder(static_cast<int>(lines), row_tiles, blocks, sizes.is_triangle());
+  p.rows_before = static_cast<int>(sizes.rows_before(int64_t{tile.groups} * wgmma_rows));
   return blocks;
 }
 

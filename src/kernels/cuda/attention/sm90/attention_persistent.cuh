@@ -346,7 +346,7 @@ class PersistentAttentionBlock {
     fence_proxy_async();
     __syncwarp();
     const int row = work.first_row + warp * 16;
-    if (lane() == 0 && row < p_.tokens) {
+    if (lane() == 0 && row >= 0 && row < p_.tokens) {
 #pragma unroll
       for (int panel = 0; panel < value_panels; ++panel) {
         tma_store(p_.output_map, shared_pointer(address(0, 8 * panel)),

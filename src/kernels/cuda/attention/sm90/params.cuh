@@ -88,6 +88,7 @@ struct PersistentAttentionParams : TmaAttentionParams {
   WorkOrder order{};
   /// A line of the order is one part of the values' columns, of one head of one sequence.
   Divisor column_tiles{};
+  int rows_before = 0;  ///< See policy::AttentionSizes.
   int query_stages = 0;
   int stages = 0;
   int bias_panels = 0;  ///< In one tile; 0 without a bias.
@@ -97,7 +98,8 @@ struct PersistentAttentionParams : TmaAttentionParams {
   [[nodiscard]] __device__ AttentionWork work(WorkOrder::Place place, int rows, int columns,
                                               bool reports) const {
     const int head = column_tiles.divide(place.line);
-    AttentionWork own{all_heads.divide(head), all_heads.remainder(head), place.row_tile * rows,
+    AttentionWork own{all_heads.divide(head), all_heads.remainder(head),
+                      place.row_tile * rows - rows_before,
                       column_tiles.remainder(place.line) * columns};
     own.seq = sequence(own.item, reports);
     own.keys = visible(own.seq, own.first_row, own.first_row + rows - 1);
