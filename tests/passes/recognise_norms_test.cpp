@@ -147,6 +147,28 @@ TEST_P(Recognise, Activations) {
   }
 }
 
+TEST_P(Recognise, ActivationsWhoseConstantsAreRoundedTo16Bits) {
+  for (const DType type : {f16, bf16}) {
+    auto stored = [&, count = 0](float number) mutable {
+      return graph.constant(text("{}{}", type, ++count),
+                            Tensor::from({}, std::vector{number}).cpu(type));
+    };
+    Value x = rows(type);
+    EXPECT_THAT(ops_for(mul(mul(x, add(1, op<ops::Erf>(div(x, stored(1.4142135F))))), 0.5)),
+                ElementsAre("gelu"));
+    x = rows(type);
+    const Value cubic = add(x, mul(stored(0.044715F), op<ops::Pow>(x, 3.0)));
+    EXPECT_THAT(ops_for(mul(mul(x, add(1, op<ops::Tanh>(mul(stored(0.79788456F), cubic)))), 0.5)),
+                ElementsAre("gelu"));
+    x = rows(type);
+    EXPECT_THAT(ops_for(mul(mul(x, op<ops::Clamp>(add(x, 3), 0, 6)), stored(1.F / 6))),
+                ElementsAre("hardswish"));
+    x = rows(type);
+    EXPECT_THAT(ops_for(mul(mul(x, add(1, op<ops::Erf>(div(x, stored(1.4F))))), 0.5)),
+                Not(Contains("gelu")));
+  }
+}
+
 TEST_P(Recognise, NoActivationInANearMiss) {
   Value x = rows(f32);
   EXPECT_THAT(ops_for(mul(mul(x, 0.5), add(1, op<ops::Erf>(div(x, 1.41))))), Not(Contains("gelu")));

@@ -116,7 +116,7 @@ def relative_error(actual, expected):
 
 
 def expect_agreement(context, path, samples, dtype=None, tolerance=1e-5):
-    """Returns the ops of the last plan."""
+    """Returns the kernels of the last plan."""
     session = onnxruntime.InferenceSession(path)
     runner = opsrunner.OpsRunner(context, opsrunner.load_onnx(context, path, dtype))
     for sample in samples:
@@ -124,7 +124,7 @@ def expect_agreement(context, path, samples, dtype=None, tolerance=1e-5):
         results = runner.run(inputs)
         for port, expected in zip(session.get_outputs(), session.run(None, sample), strict=True):
             assert relative_error(results[port.name].cpu().numpy(), expected) <= tolerance
-    return [kernel.op for kernel in runner.setup(inputs).kernels]
+    return runner.setup(inputs).kernels
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -197,10 +197,22 @@ def sentences():
 @pytest.mark.parametrize(("dtype", "tolerance"), [(None, 1e-5), ("f16", 4e-3)])
 def test_a_real_encoder(context, checkpoint, dtype, tolerance):
     path = checkpoint("all-MiniLM-L6-v2", "onnx/model.onnx") / "onnx/model.onnx"
-    ops = expect_agreement(context, path, sentences(), dtype, tolerance)
-    assert sum("layer_norm" in op for op in ops) == 13
+    kernels = expect_agreement(context, path, sentences(), dtype, tolerance)
+
+    def whole(first, last):
+        """The kernels that run both steps. On a GPU they may run their neighbours too."""
+        return [
+            own
+            for own in kernels
+            if all(any(name.endswith(step) for name in own.fused) for step in (first, last))
+        ]
+
+    norms = whole("LayerNorm/ReduceMean", "LayerNorm/Div")
+    assert len(norms) == 13
+    assert {own.op for own in norms} <= {"layer_norm", "add_layer_norm", "row_region"}
+    assert len(whole("act_fn/Div", "act_fn/Mul_1")) == 6
     if dtype is not None:
-        assert ops.count("attention") == 6
+        assert [own.op for own in kernels].count("attention") == 6
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -227,5 +239,5 @@ def test_a_decoder_that_pytorch_has_written(context, tmp_path):
         dynamic_axes={name: {0: "batch", 1: "tokens"} for name in names},
         dynamo=False,
     )
-    ops = expect_agreement(context, tmp_path / "m.onnx", samples)
-    assert sum("rms_norm" in op for op in ops) == 5
+    kernels = expect_agreement(context, tmp_path / "m.onnx", samples)
+    assert sum("rms_norm" in own.op for own in kernels) == 5

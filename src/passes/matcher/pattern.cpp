@@ -9,6 +9,12 @@
 namespace runner::rewrite {
 namespace {
 
+/// Whether a coefficient is what a 16-bit constant holds of the wanted one, as factor or divisor.
+bool is_rounded(double found, double wanted, DType dtype) {
+  return (dtype == DType::f16 || dtype == DType::bf16) &&
+         (is_near(found, rounded(dtype, wanted)) || is_near(found * rounded(dtype, 1 / wanted), 1));
+}
+
 bool commutes(const FlatNode& node) {
   const OpEntry& entry = *node.entry;
   return entry.traits.commutes && std::ranges::equal(node.op.params, entry.def.params, {},
@@ -223,8 +229,11 @@ Pattern minus(Pattern a, Pattern b) {
 
 Pattern product(std::vector<Factor> factors, double coefficient) {
   return {[all = std::move(factors), coefficient](Match& match, ValueId id, const Rest& rest) {
-    return factors_as(match, id, all,
-                      [&](double found) { return is_near(found, coefficient) && rest(); });
+    return factors_as(match, id, all, [&](double found) {
+      return (is_near(found, coefficient) ||
+              is_rounded(found, coefficient, match.graph.dtype(id))) &&
+             rest();
+    });
   }};
 }
 
