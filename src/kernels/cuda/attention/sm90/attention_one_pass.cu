@@ -22,7 +22,9 @@ struct Params : TmaAttentionParams {
   Divisor row_tiles{};
   std::uint32_t* non_finite = nullptr;
 
-  [[nodiscard]] __host__ __device__ int box_queries() const { return min(tokens, wgmma_rows); }
+  [[nodiscard]] __host__ __device__ int box_queries() const {
+    return std::min(tokens, int{wgmma_rows});
+  }
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): it is called by its own type.
   void bind(const Arguments& arguments) {
