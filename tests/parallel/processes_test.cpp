@@ -11,8 +11,8 @@ using testing::Not;
 
 /// Open MPI's. MPI keeps memory to the end.
 constexpr const char* mpirun =
-    "ASAN_OPTIONS=detect_leaks=0 timeout 300 mpirun --allow-run-as-root --oversubscribe "
-    "--bind-to none --mca btl self,tcp --mca btl_tcp_if_include lo";
+    "ASAN_OPTIONS=detect_leaks=0 timeout --kill-after 10 300 mpirun --allow-run-as-root "
+    "--oversubscribe --bind-to none --mca btl self,tcp --mca btl_tcp_if_include lo";
 constexpr int timed_out = 124;
 
 class Ranks : public testing::TestWithParam<std::tuple<Backend, int>> {
@@ -96,13 +96,29 @@ TEST_P(Ranks, RanksThatDisagreeOnAShapeSaySo) {
 TEST_P(Ranks, ARankThatHangsOrLeavesIsAnErrorInTime) {
   for (const char* scenario : {"stuck", "leaves"}) {
     const Outcome outcome = play(scenario);
-    EXPECT_NE(outcome.status, 0);
+    EXPECT_EQ(outcome.status, 1) << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("; failed: true; then: "));
     EXPECT_THAT(outcome.out, HasSubstr("the communicator has failed before"));
     if (backend() == "cpu") {
       EXPECT_THAT(outcome.out, HasSubstr(text("rank {} has not answered within 5 s", count() - 1)));
     }
   }
+}
+
+// mpirun may crash or hang if it has to kill a rank that is finalised.
+TEST_P(Ranks, ARankThatLeavesIsNotFinalisedBeforeTheOthers) {
+  EXPECT_THAT(play("leaves").out, HasSubstr("finalised: false"));
+}
+
+TEST_P(Ranks, TheHostMayFinaliseMpiOnSomeRanks) { expect_all_ok("finalises"); }
+
+TEST_P(Ranks, AChildOfARankLeavesMpiAlone) {
+  if (backend() != "cpu") GTEST_SKIP() << "a child cannot use its parent's GPU";
+  expect_all_ok("child_ends");
+  const Outcome outcome = play("child_sums");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("a child of fork cannot use MPI"));
+  EXPECT_THAT(outcome.out, HasSubstr("0: ok\n"));
 }
 
 TEST_P(Ranks, ARankThatIsKilledEndsTheJob) {

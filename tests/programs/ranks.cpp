@@ -1,9 +1,13 @@
 // One rank of the tests in tests/parallel: test_ranks cpu|cuda SCENARIO [FOLDER]. It prints "ok",
 // what is wrong or what it has caught.
+#include <dlfcn.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
+#include <thread>
 
 #include "parallel/scenarios.h"
 #include "src/base/format.h"
@@ -35,6 +39,38 @@ struct Saboteur : Observer {
   }
 };
 
+/// A function of the MPI that `from_mpi` has loaded.
+template <class Function>
+Function* mpi_function(const char* name) {
+  void* module = dlopen("libopsrunner_mpi.so", RTLD_NOW | RTLD_NOLOAD);
+  return reinterpret_cast<Function*>(dlsym(module, name));
+}
+
+/// Says how far this process has come in leaving, while the others still wait for it.
+void report_on_leaving() {
+  std::thread([is_finalized = mpi_function<int(int*)>("MPI_Finalized")] {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    int finalized = 0;
+    is_finalized(&finalized);
+    std::cout << text("finalised: {}\n", finalized != 0) << std::flush;
+  }).detach();
+}
+
+/// A child must leave its parent's MPI alone, both when it is asked to sum and when it ends.
+std::string sum_after_fork(const OpsRunner& runner, bool child_sums) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    if (child_sums) std::cout << text("child: {}\n", refusal(runner, 4));
+    std::exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0) return text("the child ended with the status {}", status);
+  static_cast<void>(runner.run({Tensor::from({4}, std::vector<float>(4, 1))}));
+  return "ok";
+}
+
 std::string play(const Context& context, std::string_view scenario, const char* folder) {
   const Communicator& ranks = context.options().communicator.value();
   if (scenario == "collectives") return check_collectives(context);
@@ -45,6 +81,10 @@ std::string play(const Context& context, std::string_view scenario, const char* 
   const bool is_last = ranks.rank() == ranks.size() - 1;
   if (scenario == "other_shape") return refusal(runner, is_last ? 5 : 4);
   if (scenario == "empty_shape") return refusal(runner, is_last ? 0 : 4);
+  if (scenario.starts_with("child_")) return sum_after_fork(runner, scenario == "child_sums");
+  if (scenario == "finalises")
+    return is_last && mpi_function<int()>("MPI_Finalize")() ? "no" : "ok";
+  if (is_last && scenario == "leaves") report_on_leaving();
   if (is_last && scenario == "killed") std::raise(SIGKILL);
   if (is_last && scenario == "stuck") pause();
   if (is_last && scenario != "throws") return "left";

@@ -1,6 +1,7 @@
 #include "src/device/mpi/world.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -20,6 +21,8 @@ namespace {
 constexpr std::size_t most_bytes = 1 << 30;
 
 std::atomic<bool> any_failed = false;
+/// A child of fork inherits its parent's connections, but is no rank.
+const pid_t rank_process = getpid();
 
 [[noreturn]] void refuse(const std::string& why) {
   any_failed = true;
@@ -34,28 +37,49 @@ void check(int status) {
   refuse("MPI failed: " + std::string(words.data(), length));
 }
 
-bool is_finalized() {
+bool is_usable() {
+  if (getpid() != rank_process) return false;
   int finalized = 0;
   MPI_Finalized(&finalized);
-  return finalized != 0;
+  return finalized == 0;
+}
+
+void require_usable() {
+  if (is_usable()) return;
+  refuse(getpid() == rank_process ? "MPI has been finalised" : "a child of fork cannot use MPI");
 }
 
 /// Finalising waits for all ranks, so a process that is failing leaves without. mpirun then ends
 /// the others.
 void finalize(int status, void* /*argument*/) {
-  if (status == 0 && !any_failed && !is_finalized()) MPI_Finalize();
+  if (status == 0 && !any_failed && is_usable()) MPI_Finalize();
 }
 
 void initialize() {
+  require_usable();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  if (is_finalized()) throw std::runtime_error("MPI has been finalised");
   int initialized = 0;
   MPI_Initialized(&initialized);
   if (initialized != 0) return;
   int level = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
   on_exit(finalize, nullptr);
+}
+
+/// MPI_Finalize calls this first, whoever calls that. Open MPI's mpirun may crash, or hang for
+/// good, if it has to kill a rank that has gone further, so no rank does until all are here. There
+/// is no timeout, since the others may have work of their own to finish.
+int await_all_ranks(MPI_Comm /*self*/, int /*key*/, void* communicator, void* /*state*/) {
+  auto* all = static_cast<MPI_Comm*>(communicator);
+  MPI_Request request = MPI_REQUEST_NULL;
+  int status = MPI_Ibarrier(*all, &request);
+  for (int done = 0; status == MPI_SUCCESS && done == 0;) {
+    // A blocking barrier would keep a core busy.
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    status = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  }
+  return status == MPI_SUCCESS ? MPI_Comm_free(all) : status;
 }
 
 class World : public MpiWorld {
@@ -69,11 +93,12 @@ class World : public MpiWorld {
     check(MPI_Comm_idup(MPI_COMM_WORLD, world_, expect(-1)));
     wait();
     check(MPI_Comm_set_errhandler(*world_, MPI_ERRORS_RETURN));
+    finalize_together();
   }
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World() override {
-    if (requests_.empty() && !is_finalized()) MPI_Comm_free(world_);
+    if (requests_.empty() && is_usable()) MPI_Comm_free(world_);
     delete world_;
   }
 
@@ -82,7 +107,7 @@ class World : public MpiWorld {
 
   // From each to each, since a collective could not tell who is missing.
   void exchange(std::byte* all, std::size_t bytes) override {
-    if (is_finalized()) refuse("MPI has been finalised");
+    require_usable();
     for (std::size_t done = 0; done < bytes; done += most_bytes) {
       const auto count = static_cast<int>(std::min(bytes - done, most_bytes));
       const auto part = [&](int owner) { return all + owner * bytes + done; };
@@ -102,6 +127,18 @@ class World : public MpiWorld {
   };
 
   MPI_Request* expect(int other) { return &requests_.emplace_back(Request{.other = other}).handle; }
+
+  /// Once in a process. The barrier has its own communicator, as it outlives every World.
+  void finalize_together() {
+    static MPI_Comm all = MPI_COMM_NULL;
+    static std::atomic_flag is_arranged;
+    if (is_arranged.test_and_set()) return;
+    check(MPI_Comm_idup(*world_, &all, expect(-1)));
+    wait();
+    int key = MPI_KEYVAL_INVALID;
+    check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, await_all_ranks, &key, nullptr));
+    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, static_cast<void*>(&all)));
+  }
 
   void wait() {
     using namespace std::chrono_literals;
