@@ -68,7 +68,7 @@ class Tidy:
             return "-DRUNNER_WITH_CUDNN=1" not in self.flags
         if "/nccl" in file:
             return "-DRUNNER_WITH_NCCL=1" not in self.flags
-        if file.startswith("src/device/mpi/"):
+        if file.startswith(("src/device/mpi/", "tests/programs/mpi_")):
             return "-DRUNNER_WITH_MPI=1" not in self.flags
         if file.endswith((".cu", ".cuh")):
             return self.toolkit is None

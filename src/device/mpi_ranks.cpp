@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <tuple>
 
 #include "src/base/format.h"

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <mutex>
 #include <vector>
 
+#include "src/base/fork.h"
 #include "src/device/mpi/world.h"
 #include "src/device/ranks.h"
 
@@ -21,7 +21,7 @@ class MpiRanks : public Ranks {
   void abandon() noexcept override;
 
   std::unique_ptr<MpiWorld> world_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<std::vector<std::byte>> all_ = std::make_unique<std::vector<std::byte>>();
 };
 

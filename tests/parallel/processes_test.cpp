@@ -11,9 +11,11 @@ using testing::Not;
 
 /// Open MPI's. MPI keeps memory to the end.
 constexpr const char* mpirun =
-    "ASAN_OPTIONS=detect_leaks=0 timeout --kill-after 10 300 mpirun --allow-run-as-root "
-    "--oversubscribe --bind-to none --mca btl self,tcp --mca btl_tcp_if_include lo";
-constexpr int timed_out = 124;
+    "ASAN_OPTIONS=detect_leaks=0 LC_ALL=C timeout --verbose --kill-after 10 300 mpirun "
+    "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,tcp "
+    "--mca btl_tcp_if_include lo";
+/// The exit status cannot tell, since it is 137 also where a rank was killed.
+constexpr const char* timed_out = "timeout: sending signal";
 
 class Ranks : public testing::TestWithParam<std::tuple<Backend, int>> {
  public:
@@ -38,7 +40,7 @@ class Ranks : public testing::TestWithParam<std::tuple<Backend, int>> {
                              const std::string& environment = "") const {
     const Outcome outcome =
         program(text("{} {} .", backend(), scenario), environment + " " + launcher());
-    EXPECT_NE(outcome.status, timed_out);
+    EXPECT_THAT(outcome.err, Not(HasSubstr(timed_out)));
     return outcome;
   }
 
@@ -121,6 +123,13 @@ TEST_P(Ranks, AChildOfARankLeavesMpiAlone) {
   EXPECT_THAT(outcome.out, HasSubstr("0: ok\n"));
 }
 
+TEST_P(Ranks, AChildDoesNotWaitForItsParentsCollective) {
+  if (backend() != "cpu") GTEST_SKIP() << "a child cannot use its parent's GPU";
+  const Outcome outcome = play("forks_in_sum");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("0: ok\n"));
+}
+
 TEST_P(Ranks, ARankThatIsKilledEndsTheJob) {
   const Outcome outcome = play("killed");
   EXPECT_NE(outcome.status, 0);
@@ -162,6 +171,30 @@ TEST(Mpi, RanksNeverShareAGpu) {
       Command("test_ranks")
           .expect(1, "cuda collectives", text("CUDA_VISIBLE_DEVICES=0 {} -n 2", mpirun));
   EXPECT_THAT(outcome.err, HasSubstr("runs 2 ranks, but a rank there sees"));
+}
+
+/// Starts two ranks, each with its own scenario.
+std::string expect_owners_join(const char* first, const char* second) {
+  const std::string launcher =
+      text("{} -n 1 '{}' {} : -n 1", mpirun, bin_dir() / "test_mpi_owner", first);
+  const Outcome outcome = Command("test_mpi_owner").expect(0, second, launcher);
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("0: ok\n"), HasSubstr("1: ok\n")));
+  return outcome.out;
+}
+
+TEST(Mpi, AHostsOwnHookRunsAtFinalisation) {
+  if (!build_info().mpi) GTEST_SKIP() << "needs MPI";
+  expect_owners_join("hook", "hook");
+}
+
+TEST(Mpi, RanksMayTryAgainAfterATimeout) {
+  if (!build_info().mpi) GTEST_SKIP() << "needs MPI";
+  EXPECT_THAT(expect_owners_join("retry", "retry"), HasSubstr("0: joining the other ranks"));
+}
+
+TEST(Mpi, AHostMayInitialiseItOnSomeRanks) {
+  if (!build_info().mpi) GTEST_SKIP() << "needs MPI";
+  expect_owners_join("owns_it", "leaves_it");
 }
 
 TEST(Mpi, OnlyTensorParallelismNeedsIt) {

@@ -71,6 +71,32 @@ std::string sum_after_fork(const OpsRunner& runner, bool child_sums) {
   return "ok";
 }
 
+/// Rank 0 forks while another of its threads waits in a sum for the other ranks. The child's own
+/// sum must be an error, and not a wait for that thread.
+std::string fork_during_sum(const OpsRunner& runner, int rank) {
+  using namespace std::chrono_literals;
+  const Tensor ones = Tensor::from({4}, std::vector<float>(4, 1));
+  const std::jthread summer([&] {
+    if (rank != 0) std::this_thread::sleep_for(2s);
+    static_cast<void>(runner.run({ones}));
+  });
+  if (rank != 0) return "ok";
+  std::this_thread::sleep_for(1s);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    try {
+      static_cast<void>(runner.run({ones}));
+    } catch (const Error&) {
+      _exit(0);
+    }
+    _exit(1);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status == 0 ? "ok" : text("the child ended with the status {}", status);
+}
+
 std::string play(const Context& context, std::string_view scenario, const char* folder) {
   const Communicator& ranks = context.options().communicator.value();
   if (scenario == "collectives") return check_collectives(context);
@@ -82,6 +108,7 @@ std::string play(const Context& context, std::string_view scenario, const char* 
   if (scenario == "other_shape") return refusal(runner, is_last ? 5 : 4);
   if (scenario == "empty_shape") return refusal(runner, is_last ? 0 : 4);
   if (scenario.starts_with("child_")) return sum_after_fork(runner, scenario == "child_sums");
+  if (scenario == "forks_in_sum") return fork_during_sum(runner, ranks.rank());
   if (scenario == "finalises")
     return is_last && mpi_function<int()>("MPI_Finalize")() ? "no" : "ok";
   if (is_last && scenario == "leaves") report_on_leaving();

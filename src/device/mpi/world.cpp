@@ -55,37 +55,40 @@ void finalize(int status, void* /*argument*/) {
   if (status == 0 && !any_failed && is_usable()) MPI_Finalize();
 }
 
-void initialize() {
+/// Returns whether it was this module that initialised MPI, and not the host.
+bool initialize() {
   require_usable();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
+  static bool is_ours = false;
   int initialized = 0;
   MPI_Initialized(&initialized);
-  if (initialized != 0) return;
+  if (initialized != 0) return is_ours;
   int level = 0;
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level));
   on_exit(finalize, nullptr);
+  is_ours = true;
+  return true;
 }
 
 /// MPI_Finalize calls this first, whoever calls that. Open MPI's mpirun may crash, or hang for
 /// good, if it has to kill a rank that has gone further, so no rank does until all are here. There
 /// is no timeout, since the others may have work of their own to finish.
 int await_all_ranks(MPI_Comm /*self*/, int /*key*/, void* communicator, void* /*state*/) {
-  auto* all = static_cast<MPI_Comm*>(communicator);
   MPI_Request request = MPI_REQUEST_NULL;
-  int status = MPI_Ibarrier(*all, &request);
+  int status = MPI_Ibarrier(*static_cast<MPI_Comm*>(communicator), &request);
   for (int done = 0; status == MPI_SUCCESS && done == 0;) {
     // A blocking barrier would keep a core busy.
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     status = MPI_Test(&request, &done, MPI_STATUS_IGNORE);
   }
-  return status == MPI_SUCCESS ? MPI_Comm_free(all) : status;
+  return status;
 }
 
-class World : public MpiWorld {
+class World final : public MpiWorld {
  public:
   explicit World(double seconds) : timeout_(seconds) {
-    initialize();
+    const bool owns_mpi = initialize();
     check(MPI_Comm_rank(MPI_COMM_WORLD, &rank_));
     check(MPI_Comm_size(MPI_COMM_WORLD, &size_));
     // MPI fills it in later, perhaps after a failure, so it is not freed then.
@@ -93,11 +96,14 @@ class World : public MpiWorld {
     check(MPI_Comm_idup(MPI_COMM_WORLD, world_, expect(-1)));
     wait();
     check(MPI_Comm_set_errhandler(*world_, MPI_ERRORS_RETURN));
-    finalize_together();
+    // A host that has initialised MPI may have hooks in MPI_Finalize, behind ours, that other ranks
+    // wait for.
+    if (holds_for_all(owns_mpi)) finalize_together();
   }
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World() override {
+    if (serves_finalize_) return;
     if (requests_.empty() && is_usable()) MPI_Comm_free(world_);
     delete world_;
   }
@@ -128,16 +134,22 @@ class World : public MpiWorld {
 
   MPI_Request* expect(int other) { return &requests_.emplace_back(Request{.other = other}).handle; }
 
-  /// Once in a process. The barrier has its own communicator, as it outlives every World.
+  bool holds_for_all(bool own) {
+    auto* votes = new std::vector<std::byte>(size_, std::byte{own});  // It outlives a failure.
+    exchange(votes->data(), 1);
+    const bool all = std::ranges::count(*votes, std::byte{0}) == 0;
+    delete votes;
+    return all;
+  }
+
+  /// The first World of a process leaves its communicator to the barrier.
   void finalize_together() {
-    static MPI_Comm all = MPI_COMM_NULL;
     static std::atomic_flag is_arranged;
     if (is_arranged.test_and_set()) return;
-    check(MPI_Comm_idup(*world_, &all, expect(-1)));
-    wait();
     int key = MPI_KEYVAL_INVALID;
     check(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, await_all_ranks, &key, nullptr));
-    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, static_cast<void*>(&all)));
+    check(MPI_Comm_set_attr(MPI_COMM_SELF, key, static_cast<void*>(world_)));
+    serves_finalize_ = true;
   }
 
   void wait() {
@@ -163,6 +175,7 @@ class World : public MpiWorld {
   int rank_ = 0;
   int size_ = 0;
   MPI_Comm* world_ = nullptr;
+  bool serves_finalize_ = false;
   std::vector<Request> requests_;
 };
 
