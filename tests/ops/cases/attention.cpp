@@ -177,17 +177,24 @@ void window_cases(Table& table) {
       table.add(op, inputs_of(rota.next(), p));
     }
   }
-  for (const DType dtype : floating_types) {
-    for (const Index tokens : {1, 70}) {
-      std::vector<Input> inputs = inputs_of(dtype, {.kv_heads = 1, .tokens = tokens, .slots = 200});
-      // What has slid out of every window is as good as unused.
-      for (const std::size_t i : {1, 2}) {
-        inputs[i] = inputs[i].with([=](Array& array, Random&) {
-          std::fill_n(array.reals.begin(), (200 - tokens - 49) * 64, not_a_number);
-        });
-      }
-      table.add(ops::Attention{.is_causal = true, .sliding_window = 50}, inputs).note("NaN before");
+  // What has slid out of every window is as good as unused.
+  const auto add_nan_before = [&](DType dtype, Index window, const Problem& p) {
+    const Index queries = p.query_lengths.empty() ? p.tokens : p.query_lengths[0];
+    std::vector<Input> inputs = inputs_of(dtype, p);
+    for (const std::size_t i : {1, 2}) {
+      inputs[i] = inputs[i].with([=](Array& array, Random&) {
+        std::fill_n(array.reals.begin(), (p.slots - queries - window + 1) * p.size, not_a_number);
+      });
     }
+    const ops::Attention op{.is_causal = true, .sliding_window = window};
+    table.add(op, inputs).note("NaN before");
+  };
+  for (const DType dtype : floating_types) {
+    for (const Index tokens : {1, 70})
+      add_nan_before(dtype, 50, {.kv_heads = 1, .tokens = tokens, .slots = 200});
+    // The first tile of these starts before row 0.
+    add_nan_before(dtype, 120, {.kv_heads = 1, .tokens = 192, .slots = 192, .query_lengths = {40}});
+    add_nan_before(dtype, 200, {.kv_heads = 1, .tokens = 320, .slots = 320, .query_lengths = {99}});
   }
 
   for (const Index tokens : {1, 3, 70}) {

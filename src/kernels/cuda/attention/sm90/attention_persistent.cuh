@@ -102,7 +102,8 @@ class PersistentAttentionBlock {
       const AttentionWork work = received(control_.works[query_state.stage]);
       if (work.item < 0) break;
       const int group_row = work.first_row + warp / 4 * wgmma_rows;
-      const KeyRange seen = p_.visible(work.seq, group_row, group_row + wgmma_rows - 1);
+      const KeyRange seen =
+          group_row < 0 ? KeyRange{} : p_.visible(work.seq, group_row, group_row + wgmma_rows - 1);
       const int row = work.first_row + warp * 16 + lane() / 4;
       // An initialiser would become a loop, and so put the array into local memory.
       Sums sums;

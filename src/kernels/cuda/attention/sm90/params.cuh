@@ -102,7 +102,8 @@ struct PersistentAttentionParams : TmaAttentionParams {
                       place.row_tile * rows - rows_before,
                       column_tiles.remainder(place.line) * columns};
     own.seq = sequence(own.item, reports);
-    own.keys = visible(own.seq, own.first_row, own.first_row + rows - 1);
+    // Rows before 0 must not widen the range, since what lies before the first window may be NaN.
+    own.keys = visible(own.seq, max(own.first_row, 0), own.first_row + rows - 1);
     // TMA reads the bias from multiples of 16 bytes.
     if (bias_panels > 0) own.keys.begin &= ~7;
     return own;
