@@ -26,6 +26,17 @@ def gpu():
     return context
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    """For `torch.compile`, with nothing compiled yet and no gradients."""
+    import torch
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield request.getfixturevalue(request.param).device
+
+
 @pytest.fixture
 def checkpoint():
     """Gives the folder of a checkpoint that `make test` downloads, such as "resnet-50"."""

@@ -11,14 +11,6 @@ from test_compile import assert_same, bert, compiled, llama
 from torch import nn
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def device(request):
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield request.getfixturevalue(request.param).device
-
-
 @pytest.fixture
 def stand_ins(monkeypatch):
     """For each outline that was compiled, the number of layers that were not traced."""

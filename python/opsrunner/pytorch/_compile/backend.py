@@ -21,6 +21,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from .._decompositions import decompositions
 from .._errors import misuse
 from .._trace import rare_collections
+from .layouts import keep_layouts
 from .outline import Outline
 from .partition import Partition
 
@@ -102,7 +103,9 @@ def backend(
         return result
 
     with _override_composite_implicit_decomp(composites), rare_collections():
-        if outline := Outline(graph):
+        outline = Outline(graph)  # It compares the nodes' functions, which the next line wraps.
+        keep_layouts(graph)
+        if outline:
             try:
                 return compiled(outline)
             except RestartAnalysis:

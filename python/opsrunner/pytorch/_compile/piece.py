@@ -13,6 +13,7 @@ from .._nodes.values import Value, constant, full
 from .._nodes.views import permute
 from .._trace import Trace
 from .._translate import Translation
+from .layouts import memory_order
 from .piece_graph import PieceGraph
 from .piece_runner import PieceRunner
 
@@ -76,12 +77,6 @@ def translation_of(
     return translation, sources
 
 
-def _memory_order(tensor: torch.Tensor) -> list[int]:
-    """Its axes, the outermost first."""
-    strides = [own if isinstance(own, int) else own.node.hint for own in tensor.stride()]
-    return sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
-
-
 class Piece:
     def __init__(
         self,
@@ -104,7 +99,7 @@ class Piece:
         self._weight_nodes = [own for own in sources if own in fixed]
         self._input_nodes = [own for own in sources if own not in fixed]
         # A result lies as PyTorch's would, since the views that follow may rely on that.
-        self._orders = {own: _memory_order(example(own)) for own in outputs}
+        self._orders = {own: memory_order(example(own)) for own in outputs}
         results = {
             f"{own.name}:out": permute(values[own], order) for own, order in self._orders.items()
         }

@@ -16,6 +16,17 @@ decomposes("narrow_copy")(lambda x, dim, start, length: x.narrow(dim, start, len
 decomposes("unbind_copy.int")(lambda x, dim=0: [own.clone() for own in x.unbind(dim)])
 
 
+@decomposes("index_fill.int_Scalar", "index_fill.int_Tensor")
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """PyTorch's own writes in place if `x` is not contiguous, which a trace cannot hold."""
+    filled = torch.atleast_1d(x)
+    shape = list(filled.shape)
+    shape[dim] = index.numel()
+    if not isinstance(value, Tensor):
+        value = torch.scalar_tensor(value, dtype=x.dtype, device=x.device)
+    return filled.index_copy(dim, index, value.to(x).expand(shape)).reshape(x.shape)
+
+
 @decomposes("index_reduce")
 def _index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
@@ -49,7 +60,8 @@ def _places(x: Tensor) -> Tensor:
 
 @decomposes("diagonal_scatter")
 def _diagonal_scatter(x: Tensor, source: Tensor, *where: int) -> Tensor:
-    return _put(x, _places(x).diagonal(*where), source.to(x.dtype))
+    """A write to a diagonal makes this the new `x`, so it must have the same strides."""
+    return torch.ops.aten.copy(x, _put(x, _places(x).diagonal(*where), source.to(x.dtype)))
 
 
 def _strided_places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: Any) -> Any:
