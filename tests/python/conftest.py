@@ -1,4 +1,5 @@
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -28,12 +29,13 @@ def gpu():
 
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request):
-    """For `torch.compile`, with nothing compiled yet and no gradients."""
+    """For `torch.compile`, with nothing compiled yet, no gradients and no stepping aside."""
     import torch
 
     torch.compiler.reset()
     torch.manual_seed(0)
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "opsrunner cannot trace")
         yield request.getfixturevalue(request.param).device
 
 

@@ -63,6 +63,16 @@ def test_contiguous_copies_where_it_does_in_pytorch(mode, device):
             assert_same(ours, function, matrix(rows, True, device))
 
 
+def test_contiguous_copies_a_scatter_that_has_gaps(device):
+    def function(x):
+        y = x[::2, ::2].diagonal_scatter(x[0, :2])
+        y.contiguous().add_(1)
+        return y
+
+    x = matrix(4, False, device)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
 def test_a_written_input_keeps_its_strides(device):
     def function(x):
         return x.tril_().T.view(-1) * 2
@@ -96,3 +106,47 @@ def test_layers_that_repeat_keep_their_strides(device):
 
     model = nn.Sequential(Layer(), Layer(), Layer())
     assert_same(compiled(model), model, matrix(4, True, device))
+
+
+def written_after(change):
+    def function(x):
+        y = x * 2
+        view = y[1:]
+        change(y)
+        y.tril_()
+        view.add_(1)
+        return y, view
+
+    return function
+
+
+#: Each takes a matrix of 4 by 3.
+PROGRAMS = {
+    "a write after unsqueeze_": written_after(lambda y: y.unsqueeze_(0)),
+    "a write after t_": written_after(lambda y: y.t_()),
+    "an expansion that is returned as it is": lambda x: (
+        (x * 0).log().unsqueeze_(0).tril_().expand(2, 4, 3).float() + 1
+    ),
+    "a broadcast that is returned as it is": lambda x: (
+        torch.broadcast_tensors((x > 0).tril_(), x.new_ones(2, 4, 3))[0].bool() | False
+    ),
+    "windows that overlap": lambda x: (x * 2).tril_().unfold(0, 2, 1).float() + 1,
+    "a diagonal of a slice": lambda x: x[1:].diagonal_scatter(x[0]).fill_diagonal_(5),
+    "a row of a slice": lambda x: x[1:].select_scatter(x[0], 0, 1).fill_diagonal_(5),
+    "a row with gaps": lambda x: x[:2, :2].select_scatter(x[3, :2], 0, 1).fill_diagonal_(5),
+}
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_values_survive_the_layout(name, is_transposed, device):
+    x = matrix(4, is_transposed, device)
+    torch.testing.assert_close(compiled(PROGRAMS[name])(x), PROGRAMS[name](x))
+
+
+def test_a_transform_is_traced_as_it_is(device):
+    def function(x):
+        return torch.func.jvp(lambda y: (y * 2).tril().sin(), (x,), (x,))
+
+    x = matrix(4, True, device)
+    torch.testing.assert_close(compiled(function)(x), function(x))

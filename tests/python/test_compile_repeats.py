@@ -1,5 +1,6 @@
 """The backend traces a layer that repeats only once, and that changes no result."""
 
+import contextlib
 import copy
 import warnings
 
@@ -141,16 +142,17 @@ def test_layers_whose_results_are_unused_still_write(name, device):
     torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("view", [lambda y: y[:1].expand(5, 8), lambda y: y[:, :4]])
-def test_a_write_to_a_result_with_overlaps_or_gaps_reaches_its_base(view, device):
-    layers = stack(lambda layer, x, y: view(y), device)
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_write_to_a_result_with_overlaps_or_gaps_reaches_its_base(overlaps, device):
+    layers = stack(lambda layer, x, y: y[:1].expand(5, 8) if overlaps else y[:, :4], device)
 
     def function(x):
         results = [own(x) for own in layers]
         results[2][0].add_(1)
         return results
 
-    assert_same(compiled(function), function, torch.randn(5, 8, device=device))
+    with pytest.warns(UserWarning, match="expanded") if overlaps else contextlib.nullcontext():
+        assert_same(compiled(function), function, torch.randn(5, 8, device=device))
 
 
 def test_a_layer_may_change_the_shape_of_its_input(device):

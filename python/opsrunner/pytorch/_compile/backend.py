@@ -21,6 +21,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from .._decompositions import decompositions
 from .._errors import misuse
 from .._trace import rare_collections
+from .hazards import Untraceable, fill_diagonal, guard_hazards
 from .layouts import keep_layouts
 from .outline import Outline
 from .partition import Partition
@@ -60,6 +61,43 @@ def _compile(graph: GraphModule, freeze: bool) -> Callable[..., Any]:
     return make_boxed_func(partition.module(freeze).forward)
 
 
+def _trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> Callable[..., Any]:
+    # As `torch.export` does it, so that attention, norms and the like stay whole. PyTorch keeps
+    # `as_strided`, since only its tensors lie as the trace says.
+    table = {
+        op: own for op, own in decompositions().materialize().items() if "as_strided" not in str(op)
+    }
+    composites, others = _split_decomp_table_to_cia_and_python_decomp(table)
+    composites[torch.ops.aten.fill_diagonal_.default] = fill_diagonal
+
+    def compiled(outline: Outline | None) -> Callable[..., Any]:
+        def compiler(traced: GraphModule, _: object) -> Callable[..., Any]:
+            if outline:
+                outline.inline(traced.graph)
+            return _compile(traced, freeze)
+
+        module = outline.module() if outline else graph
+        result: Callable[..., Any] = aot_autograd(fw_compiler=compiler, decompositions=others)(
+            module, inputs
+        )
+        return result
+
+    with _override_composite_implicit_decomp(composites), rare_collections():
+        outline = Outline(graph)  # It compares the nodes' functions, which the next lines wrap.
+        guard_hazards(graph)
+        keep_layouts(graph)
+        if outline:
+            try:
+                return compiled(outline)
+            except RestartAnalysis:
+                raise
+            except Exception:
+                # Layers that write their inputs can derail that trace in many ways. An error that
+                # is the model's own comes again in the whole trace.
+                pass
+        return compiled(None)
+
+
 def backend(
     graph: GraphModule,
     inputs: Sequence[Any],
@@ -82,36 +120,8 @@ def backend(
         )
         return graph.forward
     _fix_floats(graph)
-    freeze = bool((options or {}).get("freeze"))
-    # As `torch.export` does it, so that attention, norms and the like stay whole. PyTorch keeps
-    # `as_strided`, since only its tensors lie as the trace says.
-    table = {
-        op: own for op, own in decompositions().materialize().items() if "as_strided" not in str(op)
-    }
-    composites, others = _split_decomp_table_to_cia_and_python_decomp(table)
-
-    def compiled(outline: Outline | None) -> Callable[..., Any]:
-        def compiler(traced: GraphModule, _: object) -> Callable[..., Any]:
-            if outline:
-                outline.inline(traced.graph)
-            return _compile(traced, freeze)
-
-        module = outline.module() if outline else graph
-        result: Callable[..., Any] = aot_autograd(fw_compiler=compiler, decompositions=others)(
-            module, inputs
-        )
-        return result
-
-    with _override_composite_implicit_decomp(composites), rare_collections():
-        outline = Outline(graph)  # It compares the nodes' functions, which the next line wraps.
-        keep_layouts(graph)
-        if outline:
-            try:
-                return compiled(outline)
-            except RestartAnalysis:
-                raise
-            except Exception:
-                # Layers that write their inputs can derail that trace in many ways. An error that
-                # is the model's own comes again in the whole trace.
-                pass
-        return compiled(None)
+    try:
+        return _trace(graph, inputs, freeze=bool((options or {}).get("freeze")))
+    except Untraceable as what:
+        _warn(f"cannot trace {what}, so PyTorch runs this call")
+        return graph.forward

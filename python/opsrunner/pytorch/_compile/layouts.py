@@ -1,110 +1,130 @@
 """Keeping each tensor's axes in PyTorch's order in memory, while AOTAutograd traces.
 
-A decomposition need not give the strides of its op, and an in-place op takes on those of its
-functional form. But the caller sees the strides, a `view` needs them, and they decide whether
-`contiguous` and `reshape` copy. Dynamo's example values have PyTorch's.
+A decomposition need not give the strides of its op, and a written tensor takes on those of the
+write's functional form. But the caller sees the strides, a `view` needs them, and they decide
+whether `contiguous` and `reshape` copy. So a new tensor gets the order of Dynamo's example value,
+and a written one gets back the order that it had.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from .examples import (
+    calls,
+    examples,
+    function_of,
+    hint,
+    is_expanded,
+    is_in_place_view,
+    long_axes,
+    name_of,
+    storages,
+    tensors,
+    writes,
+)
 
-def _hint(number: Any) -> Any:
-    return number if isinstance(number, int) else number.node.hint
+#: The in-place views that leave the order of the long axes alone.
+_RESHAPES = ("squeeze_", "unsqueeze_", "detach_")
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """Its axes, the outermost first."""
-    strides = list(map(_hint, tensor.stride()))
+    strides = list(map(hint, tensor.stride()))
     return sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
 
 
-def _long_axes(tensor: torch.Tensor) -> list[int]:
-    """The part of the memory order that matters. It is empty if a size depends on data."""
-    sizes = list(map(_hint, tensor.shape))
-    if None in sizes or None in map(_hint, tensor.stride()) or 0 in sizes:
-        return []
-    return [axis for axis in memory_order(tensor) if sizes[axis] > 1]
+def _long_order(tensor: torch.Tensor) -> list[int]:
+    """The memory order of the long axes, numbered among themselves. An expansion has none."""
+    axes = [] if is_expanded(tensor) else long_axes(tensor)
+    return [axes.index(axis) for axis in memory_order(tensor) if axis in axes] if axes else []
 
 
-def _examples(*nodes: Node) -> list[Any]:
-    leaves: list[Any] = tree_leaves([own.meta.get("example_value") for own in nodes])
-    return leaves
-
-
-def _tensors(*nodes: Node) -> list[FakeTensor]:
-    found = _examples(*nodes)
-    return [own for own in found if type(own) is FakeTensor and own.layout == torch.strided]
-
-
-def _changes_strides(node: Node) -> bool:
-    """As `t_` does. Its example then no longer shows how the tensor was made."""
-    name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-    packet = getattr(torch.ops.aten, name, None) if name.endswith("_") else None
-    return isinstance(packet, torch._ops.OpOverloadPacket) and any(
-        torch.Tag.inplace_view in getattr(packet, own).tags for own in packet.overloads()
-    )
-
-
-def _laid_out(tensor: Any, example: FakeTensor, is_operand: bool) -> Any:
-    if not isinstance(tensor, FunctionalTensor) or tensor.elem.dim() != example.dim():
+def _laid_out(tensor: Any, long_order: list[int]) -> Any:
+    """The tensor, or a copy if it lies otherwise."""
+    if not isinstance(tensor, FunctionalTensor) or not long_order:
         return tensor
-    if _long_axes(tensor.elem) == _long_axes(example):
+    axes = long_axes(tensor.elem)
+    if len(axes) != len(long_order) or _long_order(tensor.elem) == long_order:
         return tensor
-    order = memory_order(example)
+    order = list(range(tensor.dim()))
+    for axis, place in zip(axes, long_order, strict=True):
+        order[axis] = axes[place]
     copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
-    copy = copy.permute([order.index(axis) for axis in sorted(order)])
-    if not is_operand:
-        return copy
-    # `copy_` would keep the wrong strides. This also reaches the tensor's base and its views.
-    assert isinstance(copy, FunctionalTensor)
-    tensor.replace_(copy.from_functional())
-    tensor.commit_update()
-    tensor.sync()
-    return tensor
+    return copy.permute([order.index(axis) for axis in sorted(order)])
 
 
-def _keeping(node: Node, examples: dict[int, tuple[FakeTensor, bool]]) -> Callable[..., Any]:
-    """The node's function. `examples` are by the place of a result, and say if it is an operand."""
-    target: Any = node.target
+def _lay_out_in_place(tensor: FunctionalTensor, long_order: list[int]) -> None:
+    """`copy_` would keep the wrong strides. This also reaches the tensor's base and its views."""
+    if (copy := _laid_out(tensor, long_order)) is not tensor:
+        tensor.replace_(copy.from_functional())
+        tensor.commit_update()
+        tensor.sync()
+
+
+def _unshared(tensor: Any, operands: list[FunctionalTensor]) -> Any:
+    """The tensor, or a copy if it aliases an operand.
+
+    `slice_scatter` and its like keep their operand's gaps in PyTorch, but not in the trace.
+    """
+    is_alias = isinstance(tensor, FunctionalTensor) and any(
+        torch._C._is_alias_of(tensor.elem, own.elem) for own in operands
+    )
+    return tensor.clone() if is_alias else tensor
+
+
+def _changes_order(node: Node) -> bool:
+    """As `t_` does. Its example then no longer shows how the tensor was made."""
+    return is_in_place_view(node) and name_of(node) not in _RESHAPES
+
+
+def _keeping(function: Callable[..., Any], orders: dict[int, list[int]]) -> Callable[..., Any]:
+    """The function, which then mends what it has made or written.
+
+    Args:
+        orders: Those of its new tensors, by their places among its results.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if isinstance(target, str):
-            result = getattr(args[0], target)(*args[1:], **kwargs)
-        else:
-            result = target(*args, **kwargs)
+        # Within `vmap` and the like, an op of ours would be transformed too.
+        if torch._C._are_functorch_transforms_active():
+            return function(*args, **kwargs)
+        operands = [own for own in tree_leaves((args, kwargs)) if isinstance(own, FunctionalTensor)]
+        before = [(own, writes(own), _long_order(own.elem)) for own in operands]
+        result = function(*args, **kwargs)
+        for own, count, order in before:
+            if writes(own) != count:
+                _lay_out_in_place(own, order)
+        if not orders:
+            return result
         leaves, tree = tree_flatten(result)
-        for i, known in examples.items():
-            leaves[i] = _laid_out(leaves[i], *known)
+        for i, order in orders.items():
+            leaves[i] = _unshared(_laid_out(leaves[i], order), operands)
         return tree_unflatten(leaves, tree)
 
     return call
 
 
 def keep_layouts(module: GraphModule) -> None:
-    """Makes each node of Dynamo's graph mend its results, which adds ops only where they differ."""
-    calls = [own for own in module.graph.nodes if own.op in ("call_function", "call_method")]
-    changed = [own.all_input_nodes[0] for own in calls if _changes_strides(own)]
-    unreliable = set(map(id, _tensors(*changed)))
-    for node in calls:
-        operands = _tensors(*node.all_input_nodes)
-        storages = {StorageWeakRef(own.untyped_storage()) for own in operands}
-        plain = set(map(id, _tensors(node))) - unreliable
-        examples = {}
-        for i, own in enumerate(_examples(node)):
-            if id(own) not in plain or len(_long_axes(own)) < 2:
-                continue
-            is_operand = any(own is operand for operand in operands)
-            # A view follows its base.
-            if is_operand or StorageWeakRef(own.untyped_storage()) not in storages:
-                examples[i] = own, is_operand
-        if examples:
-            node.op, node.target = "call_function", _keeping(node, examples)
+    """Makes each node of Dynamo's graph mend its tensors, which adds ops only where they differ."""
+    changed = [own.all_input_nodes[0] for own in calls(module) if _changes_order(own)]
+    unreliable = set(map(id, tensors(*changed)))
+    for node in calls(module):
+        if not (shared := storages(*node.all_input_nodes)) and not tensors(node):
+            continue
+        # A view follows its base.
+        new = {
+            id(own) for own in tensors(node) if StorageWeakRef(own.untyped_storage()) not in shared
+        }
+        orders = {
+            i: _long_order(own) if id(own) not in unreliable and len(long_axes(own)) > 1 else []
+            for i, own in enumerate(examples(node))
+            if id(own) in new
+        }
+        node.op, node.target = "call_function", _keeping(function_of(node), orders)
     module.recompile()

@@ -60,8 +60,9 @@ def _places(x: Tensor) -> Tensor:
 
 @decomposes("diagonal_scatter")
 def _diagonal_scatter(x: Tensor, source: Tensor, *where: int) -> Tensor:
-    """A write to a diagonal makes this the new `x`, so it must have the same strides."""
-    return torch.ops.aten.copy(x, _put(x, _places(x).diagonal(*where), source.to(x.dtype)))
+    """A write to a diagonal makes this the new `x`, so its axes must lie in the same order."""
+    values = _put(x, _places(x).diagonal(*where), source.to(x.dtype))
+    return torch.ops.aten.copy(torch.empty_like(x), values)
 
 
 def _strided_places(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: Any) -> Any:
