@@ -54,6 +54,12 @@ def assert_same(ours, theirs, *inputs):
     )
 
 
+def autocast_depth():
+    """PyTorch drops its casts of the weights only when this returns to 0."""
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
 def bert():
     return transformers.BertModel(transformers.BertConfig(**small.PLAIN, intermediate_size=48))
 

@@ -29,6 +29,9 @@ WRITES = {
     "through a slice": lambda y, ids: y[1:].tril_(),
     "through a row": lambda y, ids: y[1].cumsum_(0),
     "through a chunk": lambda y, ids: y.chunk(2)[1].tril_(),
+    "through an unsafe chunk": lambda y, ids: y.unsafe_chunk(2)[1].tril_(),
+    "through an unsafe split": lambda y, ids: torch.unsafe_split(y, split_size=2, dim=0)[1].tril_(),
+    "through unsafe sizes": lambda y, ids: y.unsafe_split_with_sizes([1, 3])[1].tril_(),
     "through a diagonal": lambda y, ids: y.diagonal().mul_(3),
 }
 
@@ -71,6 +74,24 @@ def test_contiguous_copies_a_scatter_that_has_gaps(device):
 
     x = matrix(4, False, device)
     torch.testing.assert_close(compiled(function)(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "dropout",
+    [
+        nn.Dropout().eval(),
+        lambda y: torch.dropout(y, 0.0, True),
+        lambda y: nn.functional.dropout(input=y, training=False),
+    ],
+    ids=["module", "no probability", "keywords"],
+)
+def test_an_idle_dropout_gives_its_operand(dropout, device):
+    def function(x):
+        y = x * 2
+        dropout(y)[1:].add_(1)
+        return y
+
+    assert_same(compiled(function), function, matrix(4, False, device))
 
 
 def test_a_written_input_keeps_its_strides(device):

@@ -8,7 +8,7 @@ import opsrunner
 import pytest
 import torch
 from opsrunner.pytorch._compile import outline
-from test_compile import assert_same, bert, compiled, llama
+from test_compile import assert_same, autocast_depth, bert, compiled, llama
 from torch import nn
 
 
@@ -163,6 +163,24 @@ def test_a_layer_may_change_the_shape_of_its_input(device):
         return [layer(own) + own[0, 1, 2] for layer, own in zip(layers, inputs, strict=True)]
 
     assert_same(compiled(function), function, torch.randn(5, 8, device=device))
+
+
+@pytest.mark.parametrize("changes_shape", [False, True])
+def test_layers_that_do_not_repeat_leave_autocast(changes_shape, device, monkeypatch, stand_ins):
+    if not changes_shape:
+        monkeypatch.setattr(outline, "layout_of", id)
+    layers = stack(lambda layer, x, y: y + x.unsqueeze_(0).sum() if changes_shape else y, device)
+
+    def function(x):
+        inputs = [x + i for i in range(4)]
+        with torch.autocast(x.device.type, enabled=False):
+            return [
+                layer(own) + (own[0, 1, 2] if changes_shape else 1)
+                for layer, own in zip(layers, inputs, strict=True)
+            ]
+
+    assert_same(compiled(function), function, torch.randn(5, 8, device=device))
+    assert (stand_ins, autocast_depth()) == ([], 0)
 
 
 def test_a_fault_names_its_own_layer(device, stand_ins):

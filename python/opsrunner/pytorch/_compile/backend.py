@@ -21,7 +21,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from .._decompositions import decompositions
 from .._errors import misuse
 from .._trace import rare_collections
-from .hazards import Untraceable, fill_diagonal, guard_hazards
+from .hazards import Hazards, Untraceable, fill_diagonal
 from .layouts import keep_layouts
 from .outline import Outline
 from .partition import Partition
@@ -72,6 +72,7 @@ def _trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> Callable[
 
     def compiled(outline: Outline | None) -> Callable[..., Any]:
         def compiler(traced: GraphModule, _: object) -> Callable[..., Any]:
+            hazards.check()
             if outline:
                 outline.inline(traced.graph)
             return _compile(traced, freeze)
@@ -84,12 +85,13 @@ def _trace(graph: GraphModule, inputs: Sequence[Any], freeze: bool) -> Callable[
 
     with _override_composite_implicit_decomp(composites), rare_collections():
         outline = Outline(graph)  # It compares the nodes' functions, which the next lines wrap.
-        guard_hazards(graph)
+        hazards = Hazards(graph)
+        hazards.check()
         keep_layouts(graph)
         if outline:
             try:
                 return compiled(outline)
-            except RestartAnalysis:
+            except (RestartAnalysis, Untraceable):
                 raise
             except Exception:
                 # Layers that write their inputs can derail that trace in many ways. An error that

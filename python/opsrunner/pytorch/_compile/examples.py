@@ -63,7 +63,11 @@ def long_axes(tensor: torch.Tensor) -> list[int]:
 
 
 def is_expanded(tensor: torch.Tensor) -> bool:
-    return any(hint(tensor.stride(axis)) == 0 for axis in long_axes(tensor))
+    """A size that depends on data counts as long."""
+    sizes, strides = list(map(hint, tensor.shape)), map(hint, tensor.stride())
+    return 0 not in sizes and any(
+        stride == 0 and size != 1 for size, stride in zip(sizes, strides, strict=True)
+    )
 
 
 def writes(value: Any) -> int:

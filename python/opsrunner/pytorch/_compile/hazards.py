@@ -1,11 +1,12 @@
 """The programs for which AOTAutograd's trace gives wrong values, whatever backend then runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
 
 from .examples import (
     calls,
@@ -44,71 +45,83 @@ def _has_gaps(tensor: torch.Tensor) -> bool:
     return room is not None and room != hint(tensor.numel() * tensor.element_size())
 
 
-def _check_as_strided(module: GraphModule) -> None:
-    """A trace has a storage only as the values of the tensor that brought it."""
-    partial: set[StorageWeakRef] = set()
-    seen: set[StorageWeakRef] = set()
-    for node in module.graph.nodes:
-        if "as_strided" in name_of(node) and partial & storages(*node.all_input_nodes[:1]):
-            raise Untraceable("as_strided on an input that is a slice")
-        if any(map(_has_gaps, tensors(node))):
-            partial |= storages(node) - seen
-        seen |= storages(node)
+def _is_as_strided(node: Node) -> bool:
+    return "as_strided" in name_of(node)
 
 
-def _check_scatters(module: GraphModule) -> None:
-    """Dynamo predicts an expanded result where PyTorch makes a dense one."""
-    for node in calls(module):
-        if name_of(node).endswith("_scatter") and any(map(is_expanded, tensors(node))):
-            raise Untraceable(f"{name_of(node)} on an expanded tensor")
+def _targets(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """What a call would write, if it wrote anything."""
+    leaves: list[Any] = tree_leaves(kwargs.get("out", args[:1]))
+    return leaves
 
 
-def _refusing_writes(node: Node) -> Callable[..., Any]:
-    function = function_of(node)
+class Hazards:
+    """Makes Dynamo's graph note those that only a trace shows.
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        operand = kwargs.get("out", args[0] if args else None)
-        before = writes(operand)
-        result = function(*args, **kwargs)
-        if writes(operand) != before:
-            raise Untraceable("a write to an expanded tensor")
-        return result
+    The graph itself never raises, since that would skip the nodes that leave autocast and `vmap`.
+    """
 
-    call.__name__ = name_of(node)
-    return call
+    def __init__(self, module: GraphModule) -> None:
+        self._found: list[str] = []
+        # AOTAutograd would write such inputs back with the offsets and the strides of its trace.
+        self._watch_inputs(module, is_in_place_view, "an in-place view op")
+        self._watch_inputs(module, _is_as_strided, "as_strided")
+        for own in module.modules():
+            if isinstance(own, GraphModule):
+                self._find_lost_layouts(own)
+                self._watch_expansions(own)  # Last, since it wraps the nodes' functions.
+                own.recompile()
 
+    def check(self) -> None:
+        if self._found:
+            raise Untraceable(self._found[0])
 
-def _guard_expansions(module: GraphModule) -> None:
-    """A trace passes a write to an expansion on to the base as a sum, as it would a gradient."""
-    expansions: set[Node] = set()
-    for node in calls(module):
-        operand = node.kwargs.get("out", node.args[0] if node.args else None)
-        takes_expansion = isinstance(operand, Node) and operand in expansions
-        is_view = storages(node) & storages(*node.all_input_nodes)
-        if is_view and (takes_expansion or any(map(is_expanded, tensors(node)))):
-            expansions.add(node)
-        if takes_expansion:
-            node.op, node.target = "call_function", _refusing_writes(node)
+    def _watch_inputs(self, module: GraphModule, test: Callable[[Node], bool], what: str) -> None:
+        def note_writes(*inputs: torch.Tensor) -> None:
+            if any(map(writes, inputs)):
+                self._found.append(f"{what} on an input that is also written")
 
+        graph = module.graph
+        taken = storages(*(own.all_input_nodes[0] for own in calls(module) if test(own)))
+        if inputs := [own for own in graph.find_nodes(op="placeholder") if storages(own) & taken]:
+            with graph.inserting_before(graph.output_node()):
+                graph.call_function(note_writes, tuple(inputs))
 
-def _refuse_written(*inputs: torch.Tensor) -> None:
-    if any(map(writes, inputs)):
-        raise Untraceable("an in-place view op on an input that is also written")
+    def _find_lost_layouts(self, module: GraphModule) -> None:
+        with_gaps: set[StorageWeakRef] = set()
+        for node in calls(module):
+            # A trace has a new storage only as the values of the tensor that brought it.
+            if _is_as_strided(node) and with_gaps & storages(*node.all_input_nodes[:1]):
+                self._found.append("as_strided on a result that has gaps")
+            if any(map(_has_gaps, tensors(node))):
+                with_gaps |= storages(node) - storages(*node.all_input_nodes)
+            # Dynamo predicts an expanded result where PyTorch makes a dense one.
+            if name_of(node).endswith("_scatter") and any(map(is_expanded, tensors(node))):
+                self._found.append(f"{name_of(node)} on an expanded tensor")
 
+    def _watch_expansions(self, module: GraphModule) -> None:
+        """A trace passes a write to one on to its base as a sum, as it would a gradient."""
+        expansions: set[int] = set()  # The ids of their examples, and of those of their views.
+        for node in module.graph.nodes:
+            bases = [own for own in tensors(*node.all_input_nodes) if id(own) in expansions]
+            if bases and node.op != "output":
+                operands = [
+                    own for own in _targets(node.args, node.kwargs) if isinstance(own, Node)
+                ]
+                if expansions.intersection(map(id, tensors(*operands))):
+                    node.op, node.target = "call_function", self._noting_writes(node)
+            for own in tensors(node):
+                if is_expanded(own) or any(torch._C._is_alias_of(own, base) for base in bases):
+                    expansions.add(id(own))
 
-def _guard_in_place_views(module: GraphModule) -> None:
-    """AOTAutograd would write such an input back with the offset and the strides of its trace."""
-    graph = module.graph
-    viewed = storages(*filter(is_in_place_view, calls(module)))
-    if inputs := [own for own in graph.find_nodes(op="placeholder") if storages(own) & viewed]:
-        with graph.inserting_before(graph.output_node()):
-            graph.call_function(_refuse_written, tuple(inputs))
+    def _noting_writes(self, node: Node) -> Callable[..., Any]:
+        function = function_of(node)
 
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before = list(map(writes, targets := _targets(args, kwargs)))
+            result = function(*args, **kwargs)
+            if list(map(writes, targets)) != before:
+                self._found.append("a write to an expanded tensor")
+            return result
 
-def guard_hazards(module: GraphModule) -> None:
-    """Raises `Untraceable`, or makes the trace of Dynamo's graph raise it."""
-    _check_as_strided(module)
-    _check_scatters(module)
-    _guard_in_place_views(module)  # It reads the functions that the next line wraps.
-    _guard_expansions(module)
-    module.recompile()
+        return call

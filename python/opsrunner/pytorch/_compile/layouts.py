@@ -31,6 +31,8 @@ from .examples import (
 
 #: The in-place views that leave the order of the long axes alone.
 _RESHAPES = ("squeeze_", "unsqueeze_", "detach_")
+#: A trace takes their results for copies, and so would lose a write to one.
+_UNSAFE_VIEWS = {f"unsafe_{own}": own for own in ("chunk", "split", "split_with_sizes")}
 
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
@@ -83,6 +85,14 @@ def _changes_order(node: Node) -> bool:
     return is_in_place_view(node) and name_of(node) not in _RESHAPES
 
 
+def _is_idle_dropout(node: Node) -> bool:
+    """PyTorch then gives the operand itself, where a trace and Dynamo's example have a copy."""
+    if node.target not in (torch.dropout, torch.nn.functional.dropout):
+        return False
+    given = dict(zip(("p", "train"), node.args[1:], strict=False)) | node.kwargs
+    return given.get("p") == 0 or given.get("train", given.get("training")) is False
+
+
 def _keeping(function: Callable[..., Any], orders: dict[int, list[int]]) -> Callable[..., Any]:
     """The function, which then mends what it has made or written.
 
@@ -115,6 +125,15 @@ def keep_layouts(module: GraphModule) -> None:
     changed = [own.all_input_nodes[0] for own in calls(module) if _changes_order(own)]
     unreliable = set(map(id, tensors(*changed)))
     for node in calls(module):
+        if _is_idle_dropout(node):
+            node.target = lambda input, *args, **kwargs: input
+            continue
+        if name_of(node) in _UNSAFE_VIEWS:
+            node.op, node.target = (
+                "call_function",
+                getattr(torch.ops.aten, _UNSAFE_VIEWS[name_of(node)]),
+            )
+            continue
         if not (shared := storages(*node.all_input_nodes)) and not tensors(node):
             continue
         # A view follows its base.

@@ -50,6 +50,7 @@ class _Kind:
         self._body = Interpreter(module, graph=graph)
         self._layouts: list[str] = []
         self._results: list[torch.Tensor] = []
+        self.repeats = True
 
     def first(self, sizes: Sequence[Any], inputs: Sequence[torch.Tensor]) -> Any:
         self._layouts = list(map(layout_of, inputs))
@@ -64,7 +65,9 @@ class _Kind:
 
     def later(self, number: int, sizes: Sequence[Any], inputs: Sequence[torch.Tensor]) -> Any:
         if list(map(layout_of, inputs)) != self._layouts:
-            raise DoesNotRepeat
+            # To raise here would skip the nodes that leave autocast and `vmap`.
+            self.repeats = False
+            return self._body.run(*sizes, *inputs)
         return _REPEAT(inputs, self._results, number)
 
 
@@ -106,6 +109,7 @@ class Outline:
         self._module, self._kinds = module, repeats(module.graph)
         #: Each layer that is not traced, after the first of its kind.
         self._pairs = [(first, own) for first, *others in self._kinds for own in others]
+        self._traced: dict[Layer, _Kind] = {}
 
     def __bool__(self) -> bool:
         return bool(self._kinds)
@@ -113,7 +117,7 @@ class Outline:
     def module(self) -> GraphModule:
         """A copy of Dynamo's module with the marks and the opaque ops."""
         old = self._module
-        kinds = {own[0]: _Kind(old, own[0]) for own in self._kinds}
+        kinds = self._traced = {own[0]: _Kind(old, own[0]) for own in self._kinds}
         runs: dict[Layer, Callable[..., Any]] = {own: kind.first for own, kind in kinds.items()}
         for number, (first, layer) in enumerate(self._pairs):
             runs[layer] = functools.partial(kinds[first].later, number)
@@ -138,6 +142,8 @@ class Outline:
 
     def inline(self, graph: Graph) -> None:
         """Takes the marks and the opaque ops out of the trace of `module`."""
+        if not all(own.repeats for own in self._traced.values()):
+            raise DoesNotRepeat  # The inputs of its layers lie differently.
         traced = {own: _between(own) for own in graph.find_nodes(op="call_function", target=_END)}
         if len(traced) != len(self._kinds):
             raise DoesNotRepeat  # Their results are unused, and the trace has lost any writes.

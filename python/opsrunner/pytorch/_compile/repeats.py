@@ -11,7 +11,8 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
-from torch.multiprocessing.reductions import StorageWeakRef
+
+from .examples import is_in_place_view, storages
 
 #: Tracing fewer nodes is as quick as standing in for them.
 _LEAST_NODES = 8
@@ -61,12 +62,13 @@ class Layer:
         # Other nodes without a result may change PyTorch's state, as autocast does.
         if any(layouts[own] is None and own.target is not operator.setitem for own in self.nodes):
             return None
+        # An opaque op would not change the shape of its input, as `unsqueeze_` does.
+        if storages(*filter(is_in_place_view, self.nodes)) & storages(*self.inputs):
+            return None
         inputs, outputs = list(map(_example, self.inputs)), list(map(_example, self.outputs))
         if not inputs or not outputs or not all(map(_can_be_remade, inputs + outputs)):
             return None
-        read, made = (
-            {StorageWeakRef(own.untyped_storage()) for own in side} for side in (inputs, outputs)
-        )
+        read, made = storages(*self.inputs), storages(*self.outputs)
         if len(made - read) < len(outputs) or any(own.requires_grad for own in outputs):
             return None
         # A later write to a view with gaps or overlaps must be traced as one to its base.
