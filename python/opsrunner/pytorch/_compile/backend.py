@@ -15,12 +15,12 @@ from torch.export.exported_program import (
     _split_decomp_table_to_cia_and_python_decomp,
 )
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from .._decompositions import decompositions
 from .._errors import misuse
 from .._trace import rare_collections
+from .examples import examples
 from .hazards import Hazards, Untraceable, fill_diagonal
 from .layouts import keep_layouts
 from .outline import Outline
@@ -28,16 +28,14 @@ from .partition import Partition
 
 
 def _needs_gradients(graph: GraphModule) -> bool:
-    results = (own.meta.get("example_value") for own in graph.graph.output_node().all_input_nodes)
-    return any(
-        isinstance(own, torch.Tensor) and own.requires_grad for own in tree_leaves(list(results))
-    )
+    results = examples(*graph.graph.output_node().all_input_nodes)
+    return any(isinstance(own, torch.Tensor) and own.requires_grad for own in results)
 
 
 def _fix_floats(graph: GraphModule) -> None:
     """Under `dynamic=True`, even a norm's epsilon is an input. Dynamo retraces without those."""
-    examples = (own.meta.get("example_value") for own in graph.graph.nodes)
-    floats = (own.node.expr for own in examples if isinstance(own, torch.SymFloat))
+    values = (own.meta.get("example_value") for own in graph.graph.nodes)
+    floats = (own.node.expr for own in values if isinstance(own, torch.SymFloat))
     names = [str(own) for own in floats if own.is_Symbol and symbol_is_type(own, SymT.FLOAT)]
     if new := [own for own in names if not TensorifyState.should_specialize(own)]:
         for name in new:

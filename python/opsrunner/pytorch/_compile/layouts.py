@@ -81,7 +81,7 @@ def _unshared(tensor: Any, operands: list[FunctionalTensor]) -> Any:
 
 
 def _changes_order(node: Node) -> bool:
-    """As `t_` does. Its example then no longer shows how the tensor was made."""
+    """As `t_` does. The example has the order after that op, not the one it was made with."""
     return is_in_place_view(node) and name_of(node) not in _RESHAPES
 
 
@@ -128,11 +128,8 @@ def keep_layouts(module: GraphModule) -> None:
         if _is_idle_dropout(node):
             node.target = lambda input, *args, **kwargs: input
             continue
-        if name_of(node) in _UNSAFE_VIEWS:
-            node.op, node.target = (
-                "call_function",
-                getattr(torch.ops.aten, _UNSAFE_VIEWS[name_of(node)]),
-            )
+        if view := _UNSAFE_VIEWS.get(name_of(node)):
+            node.op, node.target = "call_function", getattr(torch.ops.aten, view)
             continue
         if not (shared := storages(*node.all_input_nodes)) and not tensors(node):
             continue
